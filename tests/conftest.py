@@ -70,3 +70,13 @@ def make_policy():
     backend = "bubblewrap" if why_missing("docker") and sys.platform == "linux" else "docker"
     need(backend)
     return lambda sandbox=(), **sections: Policy(sandbox={"backend": backend, **dict(sandbox)}, **sections)
+
+
+@pytest.fixture(scope="session")
+def make_server(make_policy, tmp_path_factory):
+    """Makes a `serving.Server`, which runs for a `with` block. A start takes seconds, so share one."""
+    from serving import Server
+
+    return lambda **settings: Server(
+        tmp_path_factory.mktemp("server"), make_policy().sandbox.backend, **settings
+    )

@@ -44,6 +44,7 @@ def _checked_pattern(pattern: str) -> str:
     return pattern
 
 
+RateText = Annotated[str, BeforeValidator(_checked_rate)]
 _Lifetime = Annotated[
     float, Field(ge=0, le=365 * 86400), BeforeValidator(parse_duration, json_schema_input_type=str | float)
 ]
@@ -54,7 +55,7 @@ class CallLimits(Section):
 
     timeout: Duration | None = None
     """How long a call may take, retries included. Unset: the tool's own figure, else 60 seconds."""
-    rate: Annotated[str, BeforeValidator(_checked_rate)] | None = None
+    rate: RateText | None = None
     """Calls that one caller may make of each such tool, such as "10/min". Unset: no limit."""
     retries: Annotated[int, Field(ge=0, le=10, strict=True)] | None = None
     """Further tries after a failure, only of a tool that is marked idempotent. Unset: 2."""

@@ -22,6 +22,7 @@ from .name_rules import Ruling
 from .policy_file import Key, describe_problems, read_policy_file, without_faults
 from .roles import Role, narrowed_sections
 from .roles import problems as role_problems
+from .server_policy import ServerSection, quota_problems
 from .tool_policy import ToolsSection, ruling_on_tool
 from .web_policy import HttpSection
 from .withholding import SCHEMA_TOOLS
@@ -90,6 +91,7 @@ class Policy(SandboxPolicy):
     http: HttpSection = HttpSection()
     privacy: PrivacySection = PrivacySection()
     audit: AuditSection = AuditSection()
+    server: ServerSection = ServerSection()
     roles: dict[str, Role] = Field(default_factory=dict)
     """What each kind of caller keeps of the above."""
 
@@ -190,9 +192,12 @@ class Policy(SandboxPolicy):
                 sections = without_faults(sections, error)
         for name, role in self.roles.items():
             found = role_problems(self, role) | dict(database_problems(self.databases, role.databases))
+            found |= quota_problems(self.server.quotas, role.quotas)
             for key, problem in found.items():
                 if not problems.keys() & {key, key.partition(".")[0], key.replace("disk", "memory")}:
                     problems[f"roles.{name}.{key}"] = problem
+        if "roles" not in {key.partition(".")[0] for key in problems}:
+            problems |= self.server.proxy.role_problems(self.roles)
         return problems
 
     @functools.cached_property

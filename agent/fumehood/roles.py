@@ -21,6 +21,7 @@ from fumehood_sandbox.policy import (
 from fumehood_sandbox.units import Duration, Size, format_size
 
 from .database_policy import RoleDatabases
+from .server_policy import RoleQuotas
 from .tool_policy import RoleTools
 
 _SIZES = ("memory", "disk", "output", "max_size", "max_total_size")
@@ -69,6 +70,7 @@ class Role(Section):
     limits: RoleLimits = RoleLimits()
     commands: RoleCommands = RoleCommands()
     python: RolePython = RolePython()
+    quotas: RoleQuotas = RoleQuotas()
 
 
 def narrowed_sections(base: SandboxPolicy, role: Role) -> dict[str, Any]:

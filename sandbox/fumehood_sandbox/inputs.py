@@ -25,6 +25,22 @@ class Input:
     size: int
     source: Path | bytes
     checked: os.stat_result | None = None
+    is_received: bool = False
+
+    @property
+    def path(self) -> str | None:
+        """Where the caller keeps it. None for content that was sent."""
+        return None if self.is_received or isinstance(self.source, bytes) else str(self.source)
+
+
+@dataclass(frozen=True)
+class Received:
+    """Content that a caller sent, held in a file of ours. It is judged as bytes are, by name and size."""
+
+    file: Path
+
+    def __fspath__(self) -> str:
+        return str(self.file)
 
 
 class Inputs:
@@ -42,14 +58,18 @@ class Inputs:
         return self._admit((found for path in paths for found in self._expand(path, None)), taken)
 
     def select_one(self, source: PathLike | bytes, name: str | None, taken: Iterable[str]) -> list[Input]:
-        if not isinstance(source, bytes | bytearray | memoryview):
+        if not isinstance(source, bytes | bytearray | memoryview | Received):
             return self._admit(self._expand(source, name), taken)
         if name is None:
             raise UsageError('Bytes need a name: upload(data, name="table.csv").')
-        content = bytes(source)
-        if rule := self._rules.refusal_of_content(_safe(name), len(content)):
+        if isinstance(source, Received):
+            status = source.file.stat()
+            sent = Input(name, status.st_size, source.file, status, is_received=True)
+        else:
+            sent = Input(name, len(content := bytes(source)), content)
+        if rule := self._rules.refusal_of_content(_safe(name), sent.size):
             raise self._denial(name, rule)
-        return self._admit([Input(name, len(content), content)], taken)
+        return self._admit([sent], taken)
 
     def _denial(self, subject: PathLike, rule: str) -> FileDeniedError:
         self._observer("denial", {"kind": "file", "subject": os.fspath(subject), "rule": rule})

@@ -61,6 +61,11 @@ class Pool:
             }
             return {name: len(group) for name, group in groups.items()}
 
+    @property
+    def is_failing(self) -> bool:
+        """The latest start failed."""
+        return self._failures > 0
+
     def acquire(self, ticket: Ticket, timeout: float) -> Runner:
         """First come, first served."""
         with self._changed:

@@ -103,8 +103,7 @@ class Runner:
         with self._guest, contextlib.ExitStack() as undo:
             link = self._living_link()
             for item in selected:
-                source = str(item.source) if isinstance(item.source, Path) else None
-                self.hooks.observer("input", {"name": item.name, "size": item.size, "source": source})
+                self.hooks.observer("input", {"name": item.name, "size": item.size, "source": item.path})
             staging.stage(selected, self._staged)
             undo.callback(staging.unstage, selected, self._staged)
             _show_inputs(link, [file.name for file in files])

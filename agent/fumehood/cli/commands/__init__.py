@@ -14,11 +14,14 @@ from . import (
     export,
     history,
     image,
+    keys,
     knowledge,
+    mcp,
     policy,
     profile,
     replay,
     run,
+    serve,
     setup,
     tools,
 )
@@ -27,6 +30,7 @@ COMMANDS = {
     module.__name__.rpartition(".")[2]: module
     for module in (
         *(ask, chat, run, profile, calc, history, export, replay),
+        *(serve, keys, mcp),
         *(tools, chain, knowledge, eval, setup, policy, doctor, audit, image),
     )
 }

@@ -1,0 +1,53 @@
+"""`fumehood serve`"""
+
+from argparse import ArgumentParser, Namespace
+
+from fumehood_sandbox.errors import UsageError
+
+from .. import extras, options, status
+
+SUMMARY = "serve the web page, the HTTP API and MCP"
+
+_EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    parser.add_argument("--port", type=int, default=8000, help="the port; 0 is any free one (default: 8000)")
+    options.add_model(parser)
+    options.add_db(parser)
+    options.add_policy(parser)
+
+
+def run(arguments: Namespace) -> int:
+    if not 0 <= arguments.port <= 65535:
+        raise UsageError(f"--port must be from 0 to 65535, not {arguments.port}.")
+    extras.require("server")
+
+    from fumehood_sandbox.errors import ModelError
+    from fumehood_sandbox.notices import notice
+
+    from ...keys import Keys
+    from ...server.running import serve
+    from ...settings import resolve_endpoint
+    from ..environment import load_policy
+
+    policy, model = load_policy(arguments), {"model": arguments.model, "base_url": arguments.base_url}
+    try:
+        resolve_endpoint(policy, **model)
+    except ModelError as error:
+        notice(f"Sandboxes, tools and MCP will work, but questions will not. {error}")
+
+    def announce(port: int) -> None:
+        host = _EVERYWHERE.get(arguments.host, arguments.host)
+        address = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+        if token := Keys().add_first():
+            # In the fragment, which a browser sends to no server and no log.
+            print(
+                f"Open {address}#token={token}\nThe link holds your key, which is shown only now.", flush=True
+            )
+        else:
+            print(f"Serving {address}\nFor a new key, run: fumehood keys add NAME", flush=True)
+
+    serve(policy, host=arguments.host, port=arguments.port, on_ready=announce, **model)
+    return status.DONE

@@ -1,0 +1,1 @@
+"""Who is calling, whether they may, and how much they have used."""

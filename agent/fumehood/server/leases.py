@@ -1,0 +1,160 @@
+"""The sandboxes that callers hold: whose each is, how many they may have, and when one ends."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from fumehood_sandbox.notices import logger
+from fumehood_sandbox.result import File
+
+from .. import asynchronous
+from ..caller import Caller
+from ..policy import Policy
+from ..tools.result import now
+from .access.quotas import key_of, quotas_of
+from .problems import Problem
+
+_MAX_USERS = 16
+
+
+class Holding(Protocol):
+    """Whatever has a sandbox in it."""
+
+    @property
+    def inputs(self) -> list[File]: ...
+
+    @property
+    def outputs(self) -> list[File]: ...
+
+    def close(self) -> None: ...
+
+
+_H = TypeVar("_H", bound=Holding)
+
+
+@dataclass(eq=False)
+class Lease(Generic[_H]):
+    id: str
+    owner: Caller
+    yields: bool
+    """While idle, it may be ended early to make room for another."""
+    held: _H = field(init=False)
+    is_ready: bool = False
+    created: str = field(default_factory=now)
+    users: int = 0
+    last_used: float = field(default_factory=time.monotonic)
+
+    @contextlib.contextmanager
+    def used(self) -> Iterator[_H]:
+        """Keeps it from expiring. Enter it on the event loop, with no `await` since it was found."""
+        if self.users >= _MAX_USERS:
+            message = f"{_MAX_USERS} requests are waiting for this sandbox. Let them finish, or interrupt it."
+            raise Problem(429, "busy", message, retry_after=1)
+        self.users += 1
+        try:
+            yield self.held
+        finally:
+            self.users -= 1
+            self.last_used = time.monotonic()
+
+
+class Leases:
+    """For the event loop alone."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._leases: dict[str, Lease[Any]] = {}
+        self._ending: dict[str, asyncio.Task[None]] = {}
+
+    async def open(
+        self, owner: Caller, start: Callable[[], _H], *, id: str | None = None, yields: bool = False
+    ) -> Lease[_H]:
+        """`start` runs on a thread. Past a quota it is a 429 at once."""
+        lease = Lease[_H](id or f"sb_{secrets.token_hex(12)}", owner, yields)
+        if lease.id in self._leases:
+            raise Problem(409, "busy", "This is being opened by another request. Try again.", retry_after=1)
+        self._make_room(owner)
+        self._leases[lease.id] = lease
+
+        def begin() -> None:
+            lease.held = start()
+            lease.is_ready = True
+
+        try:
+            await self.ended(lease.id)
+            await asynchronous.call(begin)
+        except BaseException:
+            self._end(lease)
+            raise
+        lease.last_used = time.monotonic()
+        return lease
+
+    def find(self, owner: Caller, id: str, kind: type[_H]) -> Lease[_H] | None:
+        """Another caller's does not exist."""
+        lease = self._leases.get(id)
+        if not (lease and lease.is_ready and lease.owner.name == owner.name and isinstance(lease.held, kind)):
+            return None
+        if lease.owner != owner:  # Their role has changed, and the sandbox still has the old one's rights.
+            self._end(lease)
+            return None
+        return lease
+
+    def of(self, owner: Caller) -> list[Lease[Any]]:
+        return [lease for lease in self._leases.values() if lease.owner.name == owner.name]
+
+    async def close(self, lease: Lease[Any]) -> None:
+        self._end(lease)
+        await self.ended(lease.id)
+
+    async def ended(self, id: str) -> None:
+        """Wait for a lease of this id that is on its way out, if there is one."""
+        if ending := self._ending.get(id):
+            await asyncio.wait([ending])
+
+    def expire(self) -> None:
+        oldest = time.monotonic() - self._policy.server.idle_timeout
+        for lease in [each for each in self._leases.values() if _is_idle(each) and each.last_used < oldest]:
+            self._end(lease)
+
+    async def close_all(self) -> None:
+        for lease in list(self._leases.values()):
+            self._end(lease)
+        await asyncio.gather(*self._ending.values())
+
+    def _make_room(self, owner: Caller) -> None:
+        quota, own = quotas_of(self._policy, owner).sandboxes, self.of(owner)
+        if len(own) >= quota and not self._evict(own):
+            key = key_of(self._policy, owner, "sandboxes")
+            message = f"You have {len(own)} sandboxes, the most that {key} allows. Delete one first."
+            raise Problem(429, "sandboxes", message, retry_after=5)
+        cap = self._policy.server.max_sandboxes
+        if len(self._leases) >= cap and not self._evict(list(self._leases.values())):
+            message = f"All {cap} sandboxes of the server (server.max_sandboxes) are in use. Try again soon."
+            raise Problem(429, "busy", message, retry_after=5)
+
+    def _evict(self, leases: list[Lease[Any]]) -> bool:
+        if idle := [lease for lease in leases if lease.yields and _is_idle(lease)]:
+            self._end(min(idle, key=lambda lease: lease.last_used))
+        return bool(idle)
+
+    def _end(self, lease: Lease[Any]) -> None:
+        if self._leases.get(lease.id) is lease:
+            del self._leases[lease.id]
+            if lease.is_ready:
+                self._ending[lease.id] = asyncio.create_task(self._destroy(lease))
+
+    async def _destroy(self, lease: Lease[Any]) -> None:
+        try:
+            await asynchronous.call(lease.held.close)
+        except Exception as error:
+            logger.warning("A sandbox did not end cleanly: %s", error)
+        finally:
+            del self._ending[lease.id]
+
+
+def _is_idle(lease: Lease[Any]) -> bool:
+    return lease.is_ready and not lease.users

@@ -1,0 +1,140 @@
+"""/v1/sandboxes"""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from fumehood_sandbox.result import CellError, File, Result
+
+from ... import asynchronous
+from ...sandbox import Sandbox
+from ..access.identity import Calling
+from ..leases import Lease
+from ..problems import Problem
+from ..replies import Json, download
+from ..sandboxes import ASKER
+from ..services import Serving
+from ..work import Emit, EventStream, attended, described
+from .shapes import DOWNLOADED, STREAMED, UPLOADED, Body
+
+router = APIRouter(prefix="/sandboxes", tags=["sandboxes"])
+
+
+@dataclass
+class SandboxSummary:
+    id: str
+    created: str
+    backend: str
+    partial_limits: dict[str, str]
+    description: str
+    """The files, libraries, limits and tools, as text for a model's prompt."""
+
+
+@dataclass
+class SandboxList:
+    sandboxes: list[SandboxSummary]
+
+
+@dataclass
+class Files:
+    inputs: list[File]
+    outputs: list[File]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellResult(Result):
+    ok: bool = True
+    error: CellError | None = None
+
+
+class Run(Body):
+    code: str
+    timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Seconds. It can only lower the policy's."""
+    checkpoint: bool = True
+    """False gives the cell the memory that its checkpoint would hold."""
+    stream: bool = False
+    """Reply with server-sent events, of which the last is the `result`."""
+
+
+@router.post("", status_code=201)
+async def create_sandbox(request: Request, caller: Calling, services: Serving) -> SandboxSummary:
+    """Open a sandbox. It lasts until it is deleted, or has been idle for the server's `idle_timeout`."""
+    return _summary(await attended(request, services.sandboxes.open(caller)))
+
+
+@router.get("")
+async def list_sandboxes(caller: Calling, services: Serving) -> SandboxList:
+    return SandboxList(list(map(_summary, services.sandboxes.of(caller))))
+
+
+@router.get("/{id}")
+async def get_sandbox(id: str, caller: Calling, services: Serving) -> SandboxSummary:
+    return _summary(services.sandboxes.find(caller, id))
+
+
+@router.delete("/{id}", status_code=204)
+async def delete_sandbox(id: str, caller: Calling, services: Serving) -> None:
+    """Stop any cell, and destroy the sandbox with its files."""
+    await services.leases.close(services.sandboxes.find(caller, id))
+
+
+@router.post("/{id}/run", response_model=CellResult, responses=STREAMED)
+async def run_code(id: str, run: Run, request: Request, caller: Calling, services: Serving) -> Response:
+    """Run a cell. A failure of the code is a result, with status 200. Closing the connection stops it."""
+
+    async def plainly() -> Result:
+        ASKER.set(lambda asked: services.approvals.ask(asked, None))
+        with services.sandboxes.find(caller, id).used() as box:
+            return await box.arun(run.code, timeout=run.timeout, checkpoint=run.checkpoint)
+
+    async def streaming(emit: Emit) -> None:
+        ASKER.set(lambda asked: services.approvals.ask(asked, emit))
+        with services.sandboxes.find(caller, id).used() as box:
+            cell = box._new_cell(run.code, run.timeout, run.checkpoint)
+            emit({"type": "accepted"})
+
+            def relay() -> None:
+                with contextlib.closing(box._stream(cell)) as events:
+                    for event in events:
+                        emit(described(event))
+
+            await asynchronous.call(relay, cell.interrupt)
+
+    return EventStream(streaming) if run.stream else Json((await attended(request, plainly())).to_dict())
+
+
+@router.post("/{id}/interrupt", status_code=204)
+async def interrupt_sandbox(id: str, caller: Calling, services: Serving) -> None:
+    """Stop the running cell, if any. Its result has the status `cancelled`."""
+    services.sandboxes.find(caller, id).held.interrupt()
+
+
+@router.get("/{id}/files")
+async def list_files(id: str, caller: Calling, services: Serving) -> Files:
+    with services.sandboxes.find(caller, id).used() as box:
+        return Files(box.inputs, box.outputs)
+
+
+@router.put("/{id}/files/{name:path}", status_code=201, openapi_extra=UPLOADED)
+async def upload_file(id: str, name: str, request: Request, caller: Calling, services: Serving) -> File:
+    """Attach the body as a read-only input."""
+    with services.sandboxes.find(caller, id).used() as box:
+        async with services.storage.received(caller, request) as content:
+            return (await box.aupload(content, name=name))[0]
+
+
+@router.get("/{id}/files/{name:path}", response_class=Response, responses=DOWNLOADED)
+async def download_file(id: str, name: str, caller: Calling, services: Serving) -> Response:
+    with services.sandboxes.find(caller, id).used() as box:
+        if name not in {file.name for file in (*box.inputs, *box.outputs)}:
+            raise Problem(404, "not_found", f"The sandbox has no file {name!r:.200}. List its files.")
+        return download(await asynchronous.call(lambda: box.open_output(name)), name)
+
+
+def _summary(lease: Lease[Sandbox]) -> SandboxSummary:
+    box = lease.held
+    return SandboxSummary(lease.id, lease.created, box.backend, dict(box.partial_limits), box.describe())

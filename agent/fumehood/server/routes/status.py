@@ -1,0 +1,57 @@
+"""/v1/health, /v1/me and /v1/metrics"""
+
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from ...server_policy import Quotas
+from ..access.identity import Calling
+from ..access.quotas import quotas_of
+from ..problems import Problem
+from ..services import Serving
+
+router = APIRouter(tags=["status"])
+
+
+@dataclass
+class Health:
+    status: str
+
+
+@dataclass
+class Use:
+    sandboxes: int
+    storage: int
+    daily_tokens: int
+
+
+@dataclass
+class Me:
+    name: str
+    role: str | None
+    quotas: Quotas
+    used: Use
+
+
+@router.get("/health")
+async def health(services: Serving) -> Health:
+    """Needs no key. 503 while sandboxes fail to start."""
+    if services.pool._pool.is_failing:
+        raise Problem(503, "unavailable", "Sandboxes fail to start. The server's log says why.")
+    return Health("ok")
+
+
+@router.get("/me")
+async def me(caller: Calling, services: Serving) -> Me:
+    """Who the server takes you for, with your quotas. Sizes are in bytes."""
+    stored = await services.storage.used(caller)
+    used = Use(len(services.leases.of(caller)), stored, services.tokens.used(caller))
+    return Me(caller.name, caller.role, quotas_of(services.policy, caller), used)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request, _: Calling) -> Response:
+    """For Prometheus. No label names a caller."""
+    return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
