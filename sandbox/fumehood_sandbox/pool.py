@@ -35,7 +35,7 @@ class Pool:
     def __init__(
         self, policy: SandboxPolicy, backend: Backend, *, size: int, max_sandboxes: int, idle_timeout: float
     ) -> None:
-        self._policy, self._backend = policy, backend
+        self._kinds, self._backend = [policy], backend
         self._size, self._cap, self._idle_timeout = size, max_sandboxes, idle_timeout
         self._parallel_starts = os.cpu_count() or 1
         self._changed = threading.Condition()
@@ -62,9 +62,16 @@ class Pool:
             return {name: len(group) for name, group in groups.items()}
 
     @property
-    def is_failing(self) -> bool:
-        """The latest start failed."""
-        return self._failures > 0
+    def failure(self) -> Exception | None:
+        """Why the latest start failed, if it did and no sandbox is ready."""
+        return self._last_error if self._failures and not self._warm else None
+
+    def keep_warm(self, policy: SandboxPolicy) -> None:
+        """Keep as many again ready for this policy, unless those that are kept already fit it."""
+        with self._changed:
+            if all(policy.confinement() != kind.confinement() for kind in self._kinds):
+                self._kinds.append(policy)
+                self._changed.notify_all()
 
     def acquire(self, ticket: Ticket, timeout: float) -> Runner:
         """First come, first served."""
@@ -180,7 +187,9 @@ class Pool:
             for runner in [runner for runner in spare if runner in self._warm][:1]:
                 self._discard(runner)
         if refill:
-            wanted += [self._policy] * (self._size - len(spare))
+            kept = self._kinds * self._size
+            room = max(len(kept) - len(spare), 0)
+            wanted += [policy for policy in kept if not _take_fitting(spare, policy)][:room]
         for policy in wanted[
             : max(min(self._cap - self._total(), self._parallel_starts - len(self._starting)), 0)
         ]:

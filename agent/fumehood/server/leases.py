@@ -46,6 +46,8 @@ class Lease(Generic[_H]):
     is_ready: bool = False
     created: str = field(default_factory=now)
     users: int = 0
+    stops: set[Callable[[], None]] = field(default_factory=set)
+    """Each stops one piece of work, even before the sandbox has heard of it."""
     last_used: float = field(default_factory=time.monotonic)
 
     @contextlib.contextmanager
@@ -123,7 +125,8 @@ class Leases:
     async def close_all(self) -> None:
         for lease in list(self._leases.values()):
             self._end(lease)
-        await asyncio.gather(*self._ending.values())
+        for id in list(self._ending):
+            await self.ended(id)
 
     def _make_room(self, owner: Caller) -> None:
         quota, own = quotas_of(self._policy, owner).sandboxes, self.of(owner)

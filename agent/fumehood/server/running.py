@@ -7,8 +7,10 @@ import signal
 import socket
 from collections.abc import Callable, Iterator
 
+import filelock
 import uvicorn
 
+from fumehood_sandbox import locations
 from fumehood_sandbox.errors import PolicyError, UsageError
 from fumehood_sandbox.notices import notice
 
@@ -34,13 +36,29 @@ def serve(
     settings = policy.server
     warm = min(settings.warm_sandboxes, settings.max_sandboxes)
     with (
+        _sole_server(),
         _listener(host, port) as listener,
         # Warm sandboxes never lapse: the first question of the morning should be as quick as the rest.
         SandboxPool(policy, size=warm, max_sandboxes=settings.max_sandboxes, idle_timeout=math.inf) as pool,
     ):
         _check_protections(pool)
+        for role in policy.roles:
+            pool._pool.keep_warm(policy.for_role(role))
         services = Services(pool, model=model, base_url=base_url)
         asyncio.run(_serve(services, host, listener, lambda: on_ready(listener.getsockname()[1])))
+
+
+@contextlib.contextmanager
+def _sole_server() -> Iterator[None]:
+    """Quotas are counted, and conversations held open, in one process."""
+    home = locations.home()
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(home / "server.lock", mode=0o600).acquire(timeout=0)
+    except filelock.Timeout:
+        raise UsageError(f"Another server is using {home}. Stop it, or set another FUMEHOOD_HOME.") from None
+    with held:
+        yield
 
 
 def _listener(host: str, port: int) -> socket.socket:
@@ -102,9 +120,12 @@ class _Server(uvicorn.Server):
         def stop(*_: object) -> None:
             self._is_impatient, self.should_exit = self.should_exit, True
 
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, stop)
-        yield
+        earlier = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """New connections are refused at once. Running work gets its time, and is then stopped."""

@@ -47,6 +47,10 @@ class Storage:
     @contextlib.asynccontextmanager
     async def received(self, caller: Caller, request: Request) -> AsyncIterator[Received]:
         """The request's body, in a file that lasts for this block."""
+        if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            raise Problem(
+                415, "invalid", "Send the file itself as the body, as `curl -T FILE` does, not a form."
+            )
         announced = int(request.headers.get("content-length", 0))
         self._check_size(caller, announced)
         used, folder = await self.used(caller), ownership.new_scratch()

@@ -2,12 +2,13 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from fumehood_sandbox.result import CellError, File, Result
+from fumehood_sandbox.cell import Cell
+from fumehood_sandbox.result import File, Result
 
 from ... import asynchronous
 from ...sandbox import Sandbox
@@ -47,7 +48,6 @@ class Files:
 @dataclass(frozen=True, kw_only=True)
 class CellResult(Result):
     ok: bool = True
-    error: CellError | None = None
 
 
 class Run(Body):
@@ -86,31 +86,29 @@ async def delete_sandbox(id: str, caller: Calling, services: Serving) -> None:
 async def run_code(id: str, run: Run, request: Request, caller: Calling, services: Serving) -> Response:
     """Run a cell. A failure of the code is a result, with status 200. Closing the connection stops it."""
 
-    async def plainly() -> Result:
-        ASKER.set(lambda asked: services.approvals.ask(asked, None))
-        with services.sandboxes.find(caller, id).used() as box:
-            return await box.arun(run.code, timeout=run.timeout, checkpoint=run.checkpoint)
-
-    async def streaming(emit: Emit) -> None:
+    async def work(emit: Emit | None) -> Any:
         ASKER.set(lambda asked: services.approvals.ask(asked, emit))
-        with services.sandboxes.find(caller, id).used() as box:
+        lease = services.sandboxes.find(caller, id)
+        with lease.used() as box:
             cell = box._new_cell(run.code, run.timeout, run.checkpoint)
-            emit({"type": "accepted"})
+            box._cells.origin = "api"
+            lease.stops.add(cell.interrupt)
+            try:
+                return await asynchronous.call(
+                    lambda: _relay(box, cell, emit) if emit else box._run(cell), cell.interrupt
+                )
+            finally:
+                lease.stops.remove(cell.interrupt)
 
-            def relay() -> None:
-                with contextlib.closing(box._stream(cell)) as events:
-                    for event in events:
-                        emit(described(event))
-
-            await asynchronous.call(relay, cell.interrupt)
-
-    return EventStream(streaming) if run.stream else Json((await attended(request, plainly())).to_dict())
+    return EventStream(work) if run.stream else Json((await attended(request, work(None))).to_dict())
 
 
 @router.post("/{id}/interrupt", status_code=204)
 async def interrupt_sandbox(id: str, caller: Calling, services: Serving) -> None:
-    """Stop the running cell, if any. Its result has the status `cancelled`."""
-    services.sandboxes.find(caller, id).held.interrupt()
+    """Stop the running cell, and those that wait for it. Their results have the status `cancelled`."""
+    lease = services.sandboxes.find(caller, id)
+    for stop in (*lease.stops, lease.held.interrupt):
+        stop()
 
 
 @router.get("/{id}/files")
@@ -133,6 +131,13 @@ async def download_file(id: str, name: str, caller: Calling, services: Serving) 
         if name not in {file.name for file in (*box.inputs, *box.outputs)}:
             raise Problem(404, "not_found", f"The sandbox has no file {name!r:.200}. List its files.")
         return download(await asynchronous.call(lambda: box.open_output(name)), name)
+
+
+def _relay(box: Sandbox, cell: Cell, emit: Emit) -> None:
+    emit({"type": "accepted"})
+    with contextlib.closing(box._stream(cell)) as events:
+        for event in events:
+            emit(described(event))
 
 
 def _summary(lease: Lease[Sandbox]) -> SandboxSummary:

@@ -6,6 +6,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from fumehood_sandbox.notices import notice_once
+
 from ...server_policy import Quotas
 from ..access.identity import Calling
 from ..access.quotas import quotas_of
@@ -38,7 +40,8 @@ class Me:
 @router.get("/health")
 async def health(services: Serving) -> Health:
     """Needs no key. 503 while sandboxes fail to start."""
-    if services.pool._pool.is_failing:
+    if failure := services.pool._pool.failure:
+        notice_once(str(failure))
         raise Problem(503, "unavailable", "Sandboxes fail to start. The server's log says why.")
     return Health("ok")
 
