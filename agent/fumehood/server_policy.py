@@ -1,23 +1,58 @@
 """`[server]`: who may reach `fumehood serve`, and how much of it each caller gets."""
 
 import ipaddress
+import re
 from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from fumehood_sandbox.policy import Count, Section, Text
 from fumehood_sandbox.units import Duration, Size
 
 from .gate_policy import RateText, parse_rate
+from .person_names import checked_name
+from .web_hosts import DEFAULT_PORTS, Origin, host_pattern
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
+_WITHOUT_PATH = re.compile(r"(?:\w+://)?[^/?#]*")
+_MAPPED_BITS = 96
+
+
+def _host(text: str) -> str:
+    """A name in one spelling, and any port but the usual ones. People paste whole addresses."""
+    if "*" in text:
+        raise ValueError(f"{text!r} has a wildcard; list each name")
+    try:
+        scheme, host, port = host_pattern(_WITHOUT_PATH.findall(text.strip())[0])
+    except ValueError:
+        raise ValueError(
+            'this is not a host; write one like "data.example.com" or "data.example.com:8443"'
+        ) from None
+    scheme = scheme or "https"
+    return Origin(scheme, host, int(port or DEFAULT_PORTS[scheme])).authority
 
 
 def _network(text: str) -> str:
     try:
-        ipaddress.ip_network(text, strict=False)
+        network = ipaddress.ip_network(text, strict=False)
     except ValueError:
         raise ValueError(f'{text!r} is not an address; write one like "127.0.0.1" or "10.0.8.0/24"') from None
-    return text
+    if mapped := getattr(network.network_address, "ipv4_mapped", None):
+        network = ipaddress.ip_network((mapped, network.prefixlen - _MAPPED_BITS))
+    if not network.prefixlen:
+        raise ValueError(f"with {text} anyone could sign on as anyone; give the proxy's own address")
+    return str(network)
+
+
+def _header(name: str) -> str:
+    if not _HEADER_NAME.fullmatch(name) or name.lower() in ("authorization", "cookie", "host"):
+        raise ValueError(f'{name!r} cannot be the sign-on header; write one like "X-Forwarded-User"')
+    return name
+
+
+def _people(roles: dict[str, str]) -> dict[str, str]:
+    return {checked_name(name): role for name, role in roles.items()}
 
 
 class Quotas(Section):
@@ -48,12 +83,18 @@ class RoleQuotas(Section):
 class ProxySection(Section):
     trusted: tuple[Annotated[Text, AfterValidator(_network)], ...] = ()
     """The addresses or networks of the TLS proxy. Only these are believed about who signed on."""
-    user_header: Text | None = None
+    user_header: Annotated[Text, AfterValidator(_header)] | None = None
     """The header in which the proxy names the person, such as `X-Forwarded-User`. Unset: keys only."""
     role: Text | None = None
     """The role of those who sign on. Unset: the base policy."""
-    roles: dict[str, Text] = Field(default_factory=dict)
+    roles: Annotated[dict[str, Text], AfterValidator(_people)] = Field(default_factory=dict)
     """Other roles for some of them, by name."""
+
+    @model_validator(mode="after")
+    def _needs_trust(self) -> Self:
+        if self.user_header and not self.trusted:
+            raise ValueError('user_header needs the address of the proxy, as in trusted = ["127.0.0.1"]')
+        return self
 
     def role_problems(self, known: Collection[str]) -> dict[str, str]:
         named = {"role": self.role} | {f"roles.{user}": role for user, role in self.roles.items()}
@@ -65,7 +106,7 @@ class ProxySection(Section):
 
 
 class ServerSection(Section):
-    hosts: tuple[Text, ...] = ()
+    hosts: tuple[Annotated[Text, AfterValidator(_host)], ...] = ()
     """The names under which the server is reached, besides localhost and IP addresses."""
     warm_sandboxes: Annotated[int, Field(ge=0, strict=True)] = 2
     """Unused sandboxes that are kept ready."""

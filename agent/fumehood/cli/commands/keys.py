@@ -1,13 +1,96 @@
 """`fumehood keys`"""
 
+import json
+import sys
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
-SUMMARY = "keys"
+from fumehood_sandbox.errors import UsageError
+
+from .. import options, status
+from ..text import printable
+
+if TYPE_CHECKING:
+    from ...keys import Key, Keys
+    from ...policy import Policy
+
+SUMMARY = "add, list and revoke the keys of `fumehood serve`"
 
 
 def configure(parser: ArgumentParser) -> None:
-    pass
+    parser.add_argument("action", nargs="?", choices=["add", "list", "revoke"], help="default: list")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the person or program that holds the key")
+    parser.add_argument("--role", metavar="NAME", help="with add: its role (default: none, the base policy)")
+    options.add_json(parser)
+    options.add_policy(parser)
 
 
 def run(arguments: Namespace) -> int:
-    raise NotImplementedError
+    from ...keys import Keys
+    from ..environment import load_policy
+
+    action = arguments.action or "list"
+    if action == "list" and arguments.name is not None:
+        raise UsageError("list takes no name.")
+    if action != "list" and arguments.name is None:
+        raise UsageError(f"Give the key's name: fumehood keys {action} NAME")
+    if action != "add" and arguments.role is not None:
+        raise UsageError("--role goes with `fumehood keys add`.")
+    policy = load_policy(arguments)
+    report, text = {"add": _add, "list": _list, "revoke": _revoke}[action](Keys(policy), policy, arguments)
+    if arguments.json or text:
+        print(json.dumps(report) if arguments.json else printable(text))
+    return status.DONE
+
+
+def _add(keys: "Keys", policy: "Policy", arguments: Namespace) -> tuple[object, str]:
+    role = arguments.role
+    if policy.source:
+        policy.for_role(role)
+    is_successor = keys.was_revoked(arguments.name)
+    token = keys.add(arguments.name, role=role)
+    key = next(key for key in keys.active() if key.caller == keys.caller_of(token))
+    _tell(f"Added the key {key.name}{f', with the role {role}' if role else ''}. It is shown only now.")
+    if is_successor:
+        _tell("It takes over the conversations of the revoked key of that name.")
+    if role and not policy.source:
+        _tell(f"The server's policy must have [roles.{role}]. With --policy, that is checked here.")
+    if not role and policy.roles:
+        _tell(
+            "It has no role, so it may do all that the base policy allows. To narrow it, revoke it and add "
+            f"it with --role. The roles are {', '.join(policy.roles)}."
+        )
+    return _described(key) | {"key": token}, token
+
+
+def _list(keys: "Keys", policy: "Policy", _: Namespace) -> tuple[object, str]:
+    from rich.cells import cell_len
+
+    found = keys.active()
+    if not found:
+        _tell(f"There are no keys in {keys.path}. Add one: fumehood keys add NAME")
+    for key in found:
+        if policy.source and key.role is not None and key.role not in policy.roles:
+            _tell(f"The key {key.name} is refused under this policy, which has no role {key.role}.")
+    rows = [("NAME", "ROLE", "CREATED"), *((key.name, key.role or "-", key.created) for key in found)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in rows
+    ]
+    return {"keys": list(map(_described, found))}, "\n".join(map(str.rstrip, lines)) if found else ""
+
+
+def _revoke(keys: "Keys", _: "Policy", arguments: Namespace) -> tuple[object, str]:
+    key = keys.revoke(arguments.name)
+    text = f"Revoked the key {key.name}. Its conversations stay, and go to the next key of that name."
+    return _described(key), text
+
+
+def _described(key: "Key") -> dict[str, object]:
+    return {"name": key.name, "role": key.role, "created": key.created}
+
+
+def _tell(text: str) -> None:
+    """Not on stdout, which a script reads for the key."""
+    print(printable(text), file=sys.stderr)

@@ -1,26 +1,51 @@
 """The checks that every request passes."""
 
+import re
+
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ...keys import Keys
 from ...policy import Policy
 from ..problems import Problem
+from .credentials import Credentials
+from .exchange import Exchange
 from .identity import SCOPE_KEY
+from .rates import Rates
+from .sites import Sites
 
-OPEN_PATHS = ("/v1/health", "/v1/openapi.json")
+_OPEN_PATHS = frozenset({"/", "/v1/health", "/v1/openapi.json"})
+_UPLOAD = re.compile(r"/v1/(sandboxes|conversations)/[^/]+/files/")
 
 
 class Guard:
+    """Denies by default. A refusal leaves nothing behind, so no number of them can fill or block anything."""
+
     def __init__(self, app: ASGIApp, *, policy: Policy, host: str) -> None:
-        self._app, self._policy, self._host, self._keys = app, policy, host, Keys()
+        self._app = app
+        self._sites = Sites(policy.server.hosts, host)
+        self._credentials = Credentials(policy)
+        self._rates = Rates(policy)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope.get("path", "")
-        if scope["type"] == "http" and path.startswith(("/v1", "/mcp")) and path not in OPEN_PATHS:
-            caller = self._keys.caller_of(Headers(scope=scope).get("authorization", "").partition(" ")[2])
-            if caller is None:
-                await Problem(401, "unauthorized", "This needs a key.").response()(scope, receive, send)
-                return
-            scope[SCOPE_KEY] = caller
-        await self._app(scope, receive, send)
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+        exchange, headers, token = Exchange(scope, receive, send), Headers(scope=scope), None
+        try:
+            self._sites.check(headers)
+            if not _is_open(scope):
+                self._sites.check_initiator(headers)
+                token = self._credentials.token_in(headers)
+                scope[SCOPE_KEY] = caller = self._credentials.caller(token, headers, scope.get("client"))
+                self._rates.count(caller)
+            if not (scope["method"] == "PUT" and _UPLOAD.match(scope["path"])):  # Storage limits those.
+                exchange.cap_body(headers)
+        except Problem as problem:
+            return await exchange.refuse(problem)
+        return await exchange.run(self._app, (lambda: self._credentials.holder(token)) if token else None)
+
+
+def _is_open(scope: Scope) -> bool:
+    path = scope["path"]
+    return scope["method"] in ("GET", "HEAD") and (path in _OPEN_PATHS or path.startswith("/static/"))
