@@ -2,7 +2,7 @@ BIN := .venv/bin
 # Set-up writes only to stderr, so that a target's stdout is its own.
 .SILENT:
 .DEFAULT_GOAL := help
-.PHONY: help setup sandbox demo lint test test-model bench pins references
+.PHONY: help setup sandbox demo lint test test-model bench bench-load pins references
 
 help: ## List these targets
 	awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -33,6 +33,9 @@ test-model: setup ## Hold a conversation with a tiny real model under llama-serv
 bench: setup ## Measure speed against other sandboxes; ARGS=--write renews docs/performance.md
 	$(BIN)/python scripts/prepare.py tests
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+bench-load: setup ## Hold 50 clients on a server for 5 minutes, with faults mixed in
+	$(BIN)/python benchmarks/load.py $(ARGS)
 
 references: setup ## Renew docs/tools.md and the policy's JSON Schema
 	$(BIN)/python scripts/references.py

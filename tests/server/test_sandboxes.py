@@ -1,8 +1,13 @@
 """/v1/sandboxes, /v1/tools and the metrics, on one server."""
 
 import concurrent.futures
+import contextlib
 import itertools
 import json
+import os
+import re
+import subprocess
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -256,3 +261,22 @@ def test_an_approval_needs_a_stream(ann):
         stream = events(reply)
         ann.post(f"/v1/approvals/{until(stream, 'approval')['id']}", json={"approved": True})
         assert until(stream, "result")["result"]["result"] == "sent hi"
+
+
+def test_calls_under_way_are_bounded(stranger):
+    call = {"arguments": {"text": "hi"}, "stream": True}
+    with contextlib.ExitStack() as waiting:
+        for _ in range(16):
+            assert waiting.enter_context(stranger.stream("POST", "/v1/tools/send", json=call)).is_success
+        assert refusal(stranger.post("/v1/tools/send", json=call)) == (429, "busy")
+    eventually(lambda: stranger.post("/v1/tools/double", json={"arguments": {"n": 1}}).is_success)
+
+
+def test_the_example_in_the_docs_runs(server, stranger):
+    checkout = Path(__file__).parents[2]
+    script = re.findall(r"(?s)```sh\n(.*?)```", (checkout / "docs/api.md").read_text("utf-8"))[1]
+    variables = {"PATH": os.environ["PATH"], "KEY": stranger.token, "URL": server.url}
+    printed = subprocess.check_output(["sh", "-ec", script], cwd=checkout, env=variables, text=True)
+    assert '"text": "(1846, ' in printed
+    assert '"stdout": "1846\\n"' in printed
+    assert stranger.get("/v1/sandboxes").json() == {"sandboxes": []}

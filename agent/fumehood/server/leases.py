@@ -1,6 +1,7 @@
 """The sandboxes that callers hold: whose each is, how many they may have, and when one ends."""
 
 import asyncio
+import collections
 import contextlib
 import secrets
 import time
@@ -71,6 +72,7 @@ class Leases:
         self._policy = policy
         self._leases: dict[str, Lease[Any]] = {}
         self._ending: dict[str, asyncio.Task[None]] = {}
+        self._bare_calls: collections.Counter[str] = collections.Counter()
 
     async def open(
         self, owner: Caller, start: Callable[[], _H], *, id: str | None = None, yields: bool = False
@@ -107,6 +109,19 @@ class Leases:
 
     def of(self, owner: Caller) -> list[Lease[Any]]:
         return [lease for lease in self._leases.values() if lease.owner.name == owner.name]
+
+    @contextlib.contextmanager
+    def bare_call(self, owner: Caller) -> Iterator[None]:
+        """For a tool call with no sandbox. Each takes a thread, and the calculator's a process."""
+        if self._bare_calls[owner.name] >= _MAX_USERS:
+            raise Problem(
+                429, "busy", f"{_MAX_USERS} of your calls are under way. Let them end.", retry_after=1
+            )
+        self._bare_calls[owner.name] += 1
+        try:
+            yield
+        finally:
+            self._bare_calls -= collections.Counter([owner.name])
 
     async def close(self, lease: Lease[Any]) -> None:
         self._end(lease)

@@ -74,6 +74,7 @@ async def call_tool(
         cancelled = threading.Event()
         with contextlib.ExitStack() as held:
             if call.sandbox is None:
+                held.enter_context(services.leases.bare_call(caller))
                 gate = held.enter_context(contextlib.closing(await _gate(services.policy, caller)))
             else:
                 gate = held.enter_context(services.sandboxes.find(caller, call.sandbox).used())._gate
