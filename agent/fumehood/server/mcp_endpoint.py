@@ -1,14 +1,132 @@
 """MCP on Streamable HTTP, at /mcp."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from sse_starlette.sse import AppStatus
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
+from fumehood_sandbox.errors import FumehoodError
+from fumehood_sandbox.result import File
+
+from .. import asynchronous
+from ..caller import Caller
+from ..mcp_server.host import Figures, Held
+from ..mcp_server.protocol import Context, serving
+from ..mcp_server.sessions import Sessions, refusal
+from ..mcp_server.visit import Refused
+from ..sandbox import Sandbox
+from ..tools.context import ToolError
+from ..tools.gate import Approver, Gate
+from .access.identity import SCOPE_KEY
+from .leases import Lease
+from .problems import Problem, problem_of
+from .sandboxes import ASKER, ask
 from .services import Services
+
+_HANG_UP = "fumehood.mcp.hang_up"
 
 
 @contextlib.asynccontextmanager
 async def mount(app: FastAPI, services: Services) -> AsyncIterator[None]:
     """Adds the routes, for as long as the server runs."""
-    yield
+    # It would cut each reply short at the first signal, when running calls are to drain.
+    AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
+    async with serving(
+        lambda context: _SharedHost(services, _in_scope(context, SCOPE_KEY)),
+        lambda context: _in_scope(context, _HANG_UP),
+    ) as server:
+        # With no security settings of its own: the guard has checked Host and Origin.
+        manager = StreamableHTTPSessionManager(server)
+        app.router.routes.append(Route("/mcp", _Endpoint(Sessions(manager.handle_request))))
+        async with manager.run():
+            yield
+
+
+def _in_scope(context: Context, key: str) -> Any:
+    assert context.request is not None
+    return context.request.scope[key]
+
+
+class _Endpoint:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] not in ("POST", "DELETE"):
+            # The server has nothing to say unasked, and a stream that never ends would hold up the drain.
+            message = "This is an MCP endpoint (Streamable HTTP). Send messages with POST."
+            await refusal(405, message, Allow="POST, DELETE")(scope, receive, send)
+            return
+        # In the older protocol, the SDK lets a call run on when its connection has ended.
+        scope[_HANG_UP] = hang_up = asyncio.Event()
+        try:
+            await self._sessions.handle(scope[SCOPE_KEY].name, scope, receive, send)
+        finally:
+            hang_up.set()
+
+
+class _SharedHost:
+    """A caller's sandboxes are those of /v1/sandboxes, under the same quotas."""
+
+    is_local = False
+    attached: Sequence[File] = ()
+
+    def __init__(self, services: Services, caller: Caller) -> None:
+        self._services, self.caller = services, caller
+        self.policy = services.policy.for_role(caller.role)
+
+    @contextlib.asynccontextmanager
+    async def gate(self) -> AsyncIterator[Gate]:
+        policy, caller = self._services.policy, self.caller
+        gate = await asynchronous.call(
+            lambda: Gate.open(policy, role=caller.role, caller=caller.name, approve=ask)
+        )
+        with contextlib.closing(gate):
+            yield gate
+
+    @contextlib.asynccontextmanager
+    async def sandbox(self, handle: str | None) -> AsyncIterator[Held]:
+        # A model that forgets its handles must not run into the quota.
+        lease = (
+            self._find(handle) if handle else await self._services.sandboxes.open(self.caller, yields=True)
+        )
+        with lease.used() as box:
+            yield Held(lease.id, box)
+
+    async def close_sandbox(self, handle: str | None) -> None:
+        await self._services.leases.close(self._find(handle or ""))
+
+    def ask_through(self, approver: Approver) -> None:
+        ASKER.set(approver)
+
+    @contextlib.asynccontextmanager
+    async def room_for(self, size: int) -> AsyncIterator[None]:
+        if not size:
+            await self._services.storage.check(self.caller)
+        async with self._services.storage.reserved(self.caller, size) if size else contextlib.nullcontext():
+            yield
+
+    async def deliver(self, held: Held, figures: Figures) -> list[Path]:
+        return []
+
+    def way_out(self, handle: str) -> str:
+        return f"With their key, the user can GET /v1/sandboxes/{handle}/files/NAME from this server."
+
+    def explain(self, error: FumehoodError) -> str:
+        return str(error if isinstance(error, Refused | ToolError) else problem_of(error))
+
+    def _find(self, handle: str) -> Lease[Sandbox]:
+        try:
+            return self._services.sandboxes.find(self.caller, handle)
+        except Problem:
+            raise Refused(
+                f"You have no sandbox {handle!r:.60}. It may have been closed, have expired, or have made "
+                "way for a newer one. A call without sandbox starts a new, empty one."
+            ) from None

@@ -2,12 +2,34 @@
 
 from argparse import ArgumentParser, Namespace
 
-SUMMARY = "mcp"
+from .. import extras, options, status
+
+SUMMARY = "serve the sandbox and the tools to an MCP client, on stdio"
 
 
 def configure(parser: ArgumentParser) -> None:
-    pass
+    options.add_files(parser)
+    options.add_db(parser)
+    options.add_out(parser)
+    options.add_role(parser)
+    options.add_policy(parser)
 
 
 def run(arguments: Namespace) -> int:
-    raise NotImplementedError
+    extras.require("mcp")
+
+    import asyncio
+
+    from fumehood_sandbox.notices import notice
+
+    from ...mcp_server import stdio
+    from ...mcp_server.local import LocalHost
+    from ..environment import load_policy
+    from ..output_folder import OutputFolder
+
+    source, sink = stdio.take_streams()
+    host = LocalHost(load_policy(arguments), arguments.role, arguments.files, OutputFolder(arguments.out))
+    if source.isatty():
+        notice("This command is for an MCP client to start, such as Claude Desktop. Ctrl-C ends it.")
+    asyncio.run(stdio.serve(host, source, sink))
+    return status.DONE

@@ -1,0 +1,65 @@
+"""Serves one client on standard input and output."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator
+from typing import Any, TextIO, cast
+
+import anyio
+from mcp.server.stdio import stdio_server
+
+from .local import LocalHost
+from .protocol import serving
+
+
+def take_streams() -> tuple[TextIO, TextIO]:
+    """Keeps both for the protocol. From now on, what a tool or a program prints goes to stderr.
+
+    The SDK does this only while it serves, but tools are imported before that.
+    """
+    source = os.fdopen(os.dup(0), encoding="utf-8", errors="replace")
+    sink = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return source, sink
+
+
+async def serve(host: LocalHost, source: TextIO, sink: TextIO) -> None:
+    """Returns, with the sandbox ended, once the input ends or a signal comes."""
+    try:
+        async with (
+            serving(lambda _: host) as server,
+            stdio_server(cast(Any, _lines(source)), anyio.wrap_file(sink)) as (reading, writing),
+        ):
+            await server.run(reading, writing, server.create_initialization_options())
+    except* BrokenPipeError:
+        pass  # The client has gone, which is an end like any other.
+    finally:
+        await host.close()
+        with contextlib.suppress(OSError):
+            sink.close()
+
+
+async def _lines(source: TextIO) -> AsyncIterator[str]:
+    """A signal ends them. The SDK's own reader could not be stopped until the next line came."""
+    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
+
+    def hand_over(line: str) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has ended.
+            loop.call_soon_threadsafe(lines.put_nowait, line)
+
+    def read() -> None:
+        with contextlib.suppress(OSError), source:
+            for line in source:
+                hand_over(line)
+        hand_over("")
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: hand_over(""))
+    threading.Thread(target=read, name="fumehood-stdin", daemon=True).start()
+    while line := await lines.get():
+        yield line
