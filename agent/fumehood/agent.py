@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import BinaryIO, Self
 
-from fumehood_sandbox.errors import UsageError
+from fumehood_sandbox.errors import FumehoodError, UsageError
 from fumehood_sandbox.result import File
 
 from . import asynchronous, prompt, withholding
@@ -33,6 +33,8 @@ _WIND_DOWN = 15.0
 
 class Agent:
     """Answers questions by having a model write code, which runs in a sandbox of its own."""
+
+    _rebuilds_at_once = True
 
     def __init__(
         self,
@@ -61,9 +63,7 @@ class Agent:
         self._busy = threading.Lock()
         self._current: Budget | None = None
         with ExitStack() as parts:
-            keeping = Keeping(
-                _policy_of(policy, pool).for_role(role), wanted=store, resume=resume, caller=caller
-            )
+            keeping = self._keeping_for(_policy_of(policy, pool).for_role(role), store, resume, caller)
             self._keeping = parts.enter_context(closing(keeping))
             self._policy = policy = keeping.policy
             endpoint = resolve_endpoint(policy, model=model, base_url=base_url, api_key=api_key, api=api)
@@ -82,8 +82,8 @@ class Agent:
             parts.callback(keeping.settle)
             self._parts = parts.pop_all()
         self._dispatcher = Dispatcher(gate, self._sandbox, self._deliverables)
-        self._loop = Loop(policy, client, self._dispatcher, self._history)
-        if not asynchronous.on_event_loop():
+        self._loop = Loop(policy, client, self._dispatcher, self._history, self._explain)
+        if self._rebuilds_at_once and not asynchronous.on_event_loop():
             self._rebuild()
 
     @property
@@ -174,6 +174,13 @@ class Agent:
 
     async def __aexit__(self, *exception: object) -> None:
         await asynchronous.call(self.close)
+
+    def _keeping_for(self, policy: Policy, store: bool, resume: str | None, caller: str | None) -> Keeping:
+        return Keeping(policy, wanted=store, resume=resume, caller=caller)
+
+    @staticmethod
+    def _explain(error: FumehoodError) -> str:
+        return str(error)
 
     def _start(self, question: str) -> tuple[Generator[Event, None, None], Budget]:
         self._check_open()

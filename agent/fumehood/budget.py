@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from typing import Protocol
 
 from .events import Usage
 from .policy import AgentSection
@@ -12,14 +13,23 @@ class Stopped(Exception):
     """A reply was abandoned, because the question was cancelled or ran out of time."""
 
 
+class Allowance(Protocol):
+    """Tokens that several questions share."""
+
+    @property
+    def is_spent(self) -> bool: ...
+
+    def spend(self, tokens: int) -> None: ...
+
+
 class Budget:
-    def __init__(self, limits: AgentSection) -> None:
+    def __init__(self, limits: AgentSection, allowance: Allowance | None = None) -> None:
         self.usage = Usage()
         # A plain flag, since a signal handler must not take a lock.
         self.cancelled = False
         self.began: float | None = None
         """When the model was first asked, by `time.monotonic`."""
-        self._limits = limits
+        self._limits, self._allowance = limits, allowance
         self._deadline = math.inf
 
     @property
@@ -34,10 +44,17 @@ class Budget:
         return "time" if self.time_left <= 0 else None
 
     @property
+    def is_overdrawn(self) -> bool:
+        """Not even a last reply can be afforded."""
+        return bool(self._allowance and self._allowance.is_spent)
+
+    @property
     def limit(self) -> str | None:
         """Why no further step may begin."""
         if interruption := self.interruption:
             return interruption
+        if self.is_overdrawn:
+            return "tokens"
         if self.usage.steps >= self._limits.max_steps:
             return "steps"
         return "tokens" if self.usage.total_tokens >= self._limits.max_tokens else None
@@ -60,6 +77,8 @@ class Budget:
             output_tokens=self.usage.output_tokens + output_tokens,
             estimated=self.usage.estimated or estimated,
         )
+        if self._allowance:
+            self._allowance.spend(input_tokens + output_tokens)
 
     def count_step(self) -> None:
         self.usage = replace(self.usage, steps=self.usage.steps + 1)

@@ -1,9 +1,9 @@
 """The loop: ask the model, carry out its calls, and go on until it answers or the budget is spent."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 
-from fumehood_sandbox.errors import ModelError, SandboxError
+from fumehood_sandbox.errors import FumehoodError, ModelError, SandboxError
 
 from . import prompt
 from .budget import Budget, Stopped
@@ -17,8 +17,18 @@ from .policy import Policy
 
 
 class Loop:
-    def __init__(self, policy: Policy, model: Model, dispatcher: Dispatcher, history: History) -> None:
+    """`explain` words a failure that the user reads of in an answer or an event."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        model: Model,
+        dispatcher: Dispatcher,
+        history: History,
+        explain: Callable[[FumehoodError], str] = str,
+    ) -> None:
         self._policy, self._model, self._dispatcher, self._history = policy, model, dispatcher, history
+        self._explain = explain
 
     def answer(self, request: Request, budget: Budget) -> Generator[Event, None, Answer]:
         """Work on the question at the end of the history."""
@@ -68,7 +78,7 @@ class Loop:
                 return second
             why = f"It was cut short ({second.limit if second else budget.limit})."
         except (ModelError, SandboxError) as error:
-            why = str(error)
+            why = self._explain(error)
         self._history.conclude(first.text)
         yield Retrying(f"The second try failed, so the first answer stands. {why}", again=False)
         yield TextDelta(first.text)
@@ -76,7 +86,9 @@ class Loop:
 
     def _wrap_up(self, request: Request, budget: Budget, limit: str) -> Generator[Event, None, Answer]:
         text = f"The {limit} limit was reached before the model gave an answer."
-        if not budget.cancelled:
+        if budget.is_overdrawn:
+            text = "Today's tokens were used up before the model gave an answer."
+        elif not budget.cancelled:
             self._history.add(UserMessage(prompt.wrap_up(limit), is_question=False))
             budget.start_clock(self._policy.model.timeout)
             try:
@@ -87,7 +99,7 @@ class Loop:
                 pass
             except ModelError as error:
                 # The files and outputs so far are still worth having.
-                text += f" {error}"
+                text += f" {self._explain(error)}"
         if budget.cancelled:
             return Answer(text="", limit="cancelled")
         yield TextDelta(text)

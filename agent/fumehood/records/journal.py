@@ -82,8 +82,10 @@ class Journal:
     def exists(self) -> bool:
         return os.path.exists(self.folder / store.RECORD)
 
-    def create(self, caller: str) -> None:
+    def create(self, caller: str, role: str | None = None) -> None:
+        """`role` holds until a session names one."""
         head = {"kind": "conversation", "version": store.VERSION, "id": self.folder.name, "caller": caller}
+        head |= {"role": role} if role else {}
         with self._guard():
             for folder in (self.folder.parent.parent, self.folder.parent, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)

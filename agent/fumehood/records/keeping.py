@@ -2,8 +2,10 @@
 
 from collections.abc import Generator
 from contextlib import ExitStack
+from pathlib import Path
 
 from fumehood_sandbox.errors import UsageError
+from fumehood_sandbox.result import File
 
 from ..budget import Budget
 from ..caller import local_user
@@ -22,9 +24,20 @@ from .resuming import Resumption
 
 
 class Keeping:
-    """Made before the sandbox, so that a resume which is refused costs none."""
+    """Made before the sandbox, so that a resume which is refused costs none.
 
-    def __init__(self, policy: Policy, *, wanted: bool, resume: str | None, caller: str | None) -> None:
+    `held` is the folder of a record that the server holds for a caller. It is resumed, and always written.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        *,
+        wanted: bool = True,
+        resume: str | None = None,
+        caller: str | None = None,
+        held: Path | None = None,
+    ) -> None:
         if not isinstance(wanted, bool):
             raise UsageError("store must be True or False. To choose the folder, set FUMEHOOD_HOME.")
         self.policy = policy
@@ -32,13 +45,13 @@ class Keeping:
         self.resumed: Resumption | None = None
         self._recorder: Recorder | None = None
         self._is_rebuilt = False
-        folder = (
+        folder = held or (
             store.root() / store.new_id()
             if resume is None
             else store.find(resume, caller=caller or local_user())
         )
-        self._journal = Journal(folder) if wanted and policy.agent.store else None
-        if resume is not None:
+        self._journal = Journal(folder) if held or (wanted and policy.agent.store) else None
+        if held or resume is not None:
             with ExitStack() as undo:
                 if self._journal:
                     undo.callback(self._journal.close)
@@ -79,8 +92,12 @@ class Keeping:
 
     def stop_rebuilding(self) -> None:
         if self.resumed:
-            self.resumed.is_cancelled = True
+            self.resumed.cancelled.set()
             self._sandbox.interrupt()
+
+    def keep_upload(self, file: File, content: Path) -> None:
+        if self._recorder:
+            self._recorder.keep_upload(file, content)
 
     def begin_question(self, text: str, asked: str, profile: str, budget: Budget) -> None:
         """`text` is what the model gets."""

@@ -101,11 +101,11 @@ class _Reader:
         match entry["kind"]:
             case "conversation":
                 self._head = {name: _read(str, entry[name]) for name in ("id", "time", "caller")}
+                self._session = _read(Session, {"role": entry.get("role")})
             case "session":
                 self._session = _read(Session, entry)
             case "input":
-                self._latest_input[entry["name"]] = len(self._inputs)
-                self._inputs.append(_read(Input, entry))
+                self._input(_read(Input, entry))
             case "hash":
                 index = self._latest_input[entry["name"]]
                 self._inputs[index] = _read(Input, vars(self._inputs[index]) | {"sha256": entry["sha256"]})
@@ -141,6 +141,14 @@ class _Reader:
             columns=self._columns,
             turns=tuple(map(self._closed, self._turns)),
         )
+
+    def _input(self, new: Input) -> None:
+        index = self._latest_input.get(new.name)
+        if index is not None and self._inputs[index].turn >= len(self._turns):
+            self._inputs[index] = new  # No question ever had the earlier one.
+        else:
+            self._latest_input[new.name] = len(self._inputs)
+            self._inputs.append(new)
 
     def _versions(self) -> tuple[Input, ...]:
         """A file that has only moved is one input, at its latest path."""

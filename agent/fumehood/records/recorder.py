@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Generator, Iterable, Mapping
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import File, Finished, Result
@@ -14,6 +15,7 @@ from ..deliverables import Deliverables
 from ..events import Answer, Code, Event, ToolUsed
 from ..models.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from ..sandbox import Sandbox
+from . import uploads
 from .clearance import session_of
 from .journal import Journal, sha256_of
 from .reading import SPEAKERS
@@ -61,6 +63,13 @@ class Recorder:
             self._journal.add("columns", tables=tables)
             self._tables.update(tables)
         self._question, self._budget = {"question": question, "profile": profile}, budget
+
+    def keep_upload(self, file: File, content: Path) -> None:
+        """At once, where another input waits for the next question."""
+        if not self._has_begun:
+            self._begin()
+        uploads.keep(self._journal, file, content, self._turns)
+        self._inputs.add(file.name)
 
     def message(self, message: Message) -> None:
         fields = asdict(message) | {"from": _SPEAKER[type(message)]}

@@ -1,5 +1,6 @@
 """Continues a stored conversation: its messages come back, and its cells run again for their variables."""
 
+import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
@@ -38,7 +39,7 @@ class Resumption:
         self.introduced: set[str] = set()
         """Those whose profile the model still has."""
         self.rebuilt = 0
-        self.is_cancelled = False
+        self.cancelled = threading.Event()
         self._told: list[str] = []
         self._is_stale = False
 
@@ -51,7 +52,7 @@ class Resumption:
 
     def rebuild(self, sandbox: Sandbox, deliverables: Deliverables, history: History) -> None:
         conversation, gate = self.conversation, sandbox._gate
-        if conversation.policy != gate.policy.fingerprint:
+        if conversation.policy not in ("", gate.policy.fingerprint):
             notice("The policy is not the one that this conversation last had. The present one applies.")
         inputs, clearance = ReturningInputs(conversation, sandbox, {}), Clearance(gate)
         for each in inputs.missing:
@@ -59,14 +60,12 @@ class Resumption:
         denied_at = {inputs.first_turn[each.name] for each in inputs.missing if each.state == "denied"}
         self.barred, self.hidden = clearance.sort(conversation, denied_at)
         rerun = Rerun(conversation, sandbox, deliverables, clearance)
+        rerun.cancelled = self.cancelled
         # One more, for files that came with a question which was never stored.
         for index in range(len(conversation.turns) + 1):
             for each in inputs.attach(index):
                 self._tell_of_input(each)
-                if (
-                    each.state == "same"
-                    and sandbox._cells.sources[each.name] == inputs.recorded[each.name].path
-                ):
+                if each.is_latest and sandbox._cells.sources[each.name] == inputs.recorded[each.name].path:
                     self.as_recorded.add(each.name)
                 if each.state == "same" and index not in self.hidden and index < len(conversation.turns):
                     self.introduced.add(each.name)
@@ -85,7 +84,7 @@ class Resumption:
             if isinstance(step, Cell | DirectCall):
                 outcome: Outcome | None
                 work = rerun.cell(step, turn.session) if isinstance(step, Cell) else rerun.call(step)
-                if self.is_cancelled:
+                if self.cancelled.is_set():
                     outcome = Outcome(step, skipped="the rebuilding was interrupted")
                 else:
                     outcome = _finished(work)

@@ -4,6 +4,7 @@ import collections
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from fumehood_sandbox import inputs
 from fumehood_sandbox.errors import FileDeniedError, FileError
@@ -19,6 +20,8 @@ class Returned:
     state: str
     """`same`, `changed`, `unverified`, `replaced`, `gone` or `denied`."""
     message: str = ""
+    is_latest: bool = False
+    """Its content is the last that the record has under this name."""
 
 
 class ReturningInputs:
@@ -64,7 +67,7 @@ class ReturningInputs:
 
     def _find(self, each: Input) -> None:
         try:
-            source: str | bytes
+            source: str | inputs.Received
             if each.path is not None:
                 # A relative path lets a record travel with its data.
                 source = os.path.normpath(self._conversation.folder / each.path)
@@ -72,7 +75,7 @@ class ReturningInputs:
                     raise FileError(f"{source} is a folder now.")
             elif each.sha256:
                 with self._conversation.open_content(each.sha256, each.name) as content:
-                    source = content.read()
+                    source = inputs.Received(Path(content.name))
             else:
                 raise FileError("It was uploaded, and the conversation ended before it was stored.")
             self._due[self.first_turn[each.name]] += self._rules.select_one(source, each.name, ())
@@ -96,8 +99,9 @@ class ReturningInputs:
         if not is_same:
             return Returned(name, "changed", f"{name} has changed since the conversation.")
         if len(self._versions[name]) > 1:
-            return Returned(name, "changed", f"{name} changed during the conversation, between two resumes.")
-        return Returned(name, "same")
+            message = f"{name} changed during the conversation, between two resumes."
+            return Returned(name, "changed", message, is_latest=True)
+        return Returned(name, "same", is_latest=True)
 
 
 def within(old: str, names: Mapping[str, object]) -> list[str]:

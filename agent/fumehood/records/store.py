@@ -6,7 +6,7 @@ import json
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +27,20 @@ class RecordError(UsageError):
     """A conversation is missing, in use, damaged, or from a later release."""
 
 
+class InUseError(RecordError):
+    """Another agent or process holds the conversation."""
+
+
 def root() -> Path:
     return locations.home().absolute() / "conversations"
 
 
 def new_id() -> str:
     return secrets.token_hex(6)
+
+
+def is_id(text: str) -> bool:
+    return bool(_ID.fullmatch(text))
 
 
 def folders() -> list[Path]:
@@ -104,17 +112,17 @@ def lock(folder: Path) -> filelock.BaseFileLock:
     try:
         held.acquire(timeout=0)
     except filelock.Timeout:
-        raise RecordError(
-            f"The conversation {folder.name} is open elsewhere. Close it there first."
-        ) from None
+        raise InUseError(f"The conversation {folder.name} is open elsewhere. Close it there first.") from None
     except OSError as error:
         raise RecordError(f"Cannot write to {folder}: {error.strerror}.") from None
     return held
 
 
-def delete(folder: Path) -> None:
+def delete(folder: Path, announce: Callable[[], None] = lambda: None) -> None:
+    """`announce` is called once nothing else holds it, and can still prevent the deletion by raising."""
     held = lock(folder)
     try:
+        announce()
         # The record goes last, so that a deletion which is cut short can be seen, and repeated.
         if (folder / CONTENTS).exists():
             shutil.rmtree(folder / CONTENTS)

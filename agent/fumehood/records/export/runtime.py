@@ -54,7 +54,7 @@ class _Tools:
         if call["error"] is not None:
             raise (ToolDenied if call["denied"] else ToolError)(call["error"])
         if not call["reply"]:
-            raise ToolError(f"This result of {name} was too large to include. Use `fumehood replay`.")
+            raise ToolError(f"This result of {name} was too large to include.")
         return values.decode(call["format"], iter([(self._folder / call["reply"]).read_bytes()]))
 
 

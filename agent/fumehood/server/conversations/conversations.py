@@ -1,0 +1,147 @@
+"""The callers' conversations. The record is the conversation, and a sandbox only a passing aid to it."""
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fumehood_sandbox.notices import notice
+
+from ... import asynchronous
+from ...audit import AuditTrail
+from ...budget import Budget
+from ...caller import Caller
+from ...policy import Policy
+from ...records import reading, store
+from ...records.conversation import Conversation
+from ...records.journal import Journal
+from ...redaction import Redactor
+from ..problems import Problem
+from ..services import Services
+from .catalog import Catalog, Entry
+from .failures import not_found, not_stored, translated
+from .served import ServedAgent
+
+MAX_CONVERSATIONS = 2000
+"""For each caller."""
+
+
+@dataclass
+class Running:
+    """A question, from its arrival on."""
+
+    budget: Budget
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Conversations:
+    """For the event loop alone, but for `audit`."""
+
+    def __init__(self, services: Services, root: Path) -> None:
+        self.services, self.catalog = services, Catalog(root)
+        self.running: dict[str, Running] = {}
+        self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+    async def create(self, caller: Caller) -> Entry:
+        async with self._lock(caller.name):
+            if len(self.catalog.of(caller)) >= MAX_CONVERSATIONS:
+                message = f"You have {MAX_CONVERSATIONS:,} conversations, the most allowed. Delete some."
+                raise Problem(429, "conversations", message)
+            await self.services.storage.check(caller)
+            return await asynchronous.call(lambda: self._create(caller))
+
+    async def of(self, caller: Caller) -> list[Entry]:
+        """The most recently changed first."""
+        await asyncio.to_thread(self.catalog.review, [entry.id for entry in self.catalog.of(caller)])
+        return sorted(self.catalog.of(caller), key=lambda entry: (entry.changed, entry.created), reverse=True)
+
+    async def stored_bytes(self, caller: Caller) -> int:
+        return sum(entry.size for entry in self.catalog.of(caller))
+
+    def owned(self, caller: Caller, id: str) -> Entry:
+        """Enough to stop or delete it."""
+        entry = self.catalog.get(id)
+        if not entry or entry.owner.name != caller.name:
+            raise not_found(id)
+        return entry
+
+    async def find(self, caller: Caller, id: str) -> Entry:
+        """It may hold what only its own role may see. A caller with no role has all that any role has."""
+        await asyncio.to_thread(self.catalog.review, [self.owned(caller, id).id])
+        entry = self.owned(caller, id)
+        if caller.role not in (None, entry.owner.role):
+            then = f"the role {entry.owner.role}" if entry.owner.role else "no role"
+            message = f"You had {then} when this conversation began, and have the role {caller.role} now."
+            raise Problem(403, "role", f"{message} You can only delete it. Start a new one.")
+        return entry
+
+    async def load(self, caller: Caller, id: str) -> Conversation:
+        await self.find(caller, id)
+        with translated():
+            try:
+                return await asyncio.to_thread(reading.load, self.catalog.root / id)
+            except store.RecordError:
+                await self.find(caller, id)  # It may just have been deleted.
+                raise
+
+    def policy_of(self, entry: Entry) -> Policy:
+        if (role := entry.owner.role) is not None and role not in self.services.policy.roles:
+            message = f"This conversation has the role {role}, which no longer exists. Start a new one."
+            raise Problem(403, "role", message)
+        return self.services.policy.for_role(role)
+
+    @contextlib.asynccontextmanager
+    async def changing(self, id: str) -> AsyncIterator[None]:
+        """Questions, uploads and the deletion take turns."""
+        async with self._lock(id):
+            try:
+                yield
+            finally:
+                await asynchronous.call(lambda: self.catalog.refresh(id))
+
+    def is_in_use(self, id: str) -> bool:
+        return id in self.running or self._lock(id).locked()
+
+    async def interrupt(self, id: str) -> None:
+        """Returns once the conversation can take another question."""
+        if running := self.running.get(id):
+            running.budget.cancel()
+            await running.ended.wait()
+
+    async def put_to_sleep(self, caller: Caller, id: str) -> None:
+        if lease := self.services.leases.find(caller, id, ServedAgent):
+            await self.services.leases.close(lease)
+        await self.services.leases.ended(id)
+
+    async def delete(self, caller: Caller, id: str, reason: str = "request") -> None:
+        def record() -> None:
+            self.audit(caller).record("deletion", conversation=id, reason=reason)
+
+        self.owned(caller, id)
+        if running := self.running.get(id):
+            running.budget.cancel()
+        async with self.changing(id):
+            self.owned(caller, id)
+            await self.put_to_sleep(caller, id)
+            try:
+                with translated():
+                    await asynchronous.call(lambda: store.delete(self.catalog.root / id, record))
+            except OSError as error:
+                notice(f"The conversation {id} cannot be deleted: {error}")
+                raise not_stored() from None
+
+    def audit(self, caller: Caller) -> AuditTrail:
+        policy = self.services.policy
+        return AuditTrail(policy, caller, Redactor(policy).value)
+
+    def _create(self, caller: Caller) -> Entry:
+        with contextlib.closing(Journal(self.catalog.root / store.new_id())) as journal:
+            journal.create(caller.name, caller.role)
+        if not (entry := self.catalog.refresh(journal.folder.name)):
+            raise not_stored()
+        return entry
+
+    def _lock(self, name: str) -> asyncio.Lock:
+        return self._locks.setdefault(name, asyncio.Lock())

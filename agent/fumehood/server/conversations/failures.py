@@ -1,0 +1,52 @@
+"""Errors in words for a remote caller. The library's own name the host's paths and commands."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from fumehood_sandbox.errors import FileDeniedError, FumehoodError, ModelError, UsageError
+from fumehood_sandbox.notices import notice
+
+from ...records.store import InUseError, RecordError
+from ...records.uploads import NotStoredError
+from ..problems import Problem, problem_of
+
+_FOR_THE_OPERATOR = re.compile(r"`fumehood |OPENAI_|FUMEHOOD_")
+_BETWEEN_SENTENCES = re.compile(r"(?<=\.) ")
+
+
+def not_found(id: str) -> Problem:
+    message = f"You have no conversation {id!r:.60}. It may have been deleted, or expired. Start a new one."
+    return Problem(404, "not_found", message)
+
+
+def not_stored() -> Problem:
+    return Problem(507, "disk", "The server cannot write to its disk. Its log tells the operator why.")
+
+
+def translate(error: FumehoodError) -> Problem:
+    if isinstance(error, Problem | FileDeniedError) or not isinstance(error, UsageError | ModelError):
+        return problem_of(error)
+    notice(str(error))
+    match error:
+        case ModelError():
+            sentences = _BETWEEN_SENTENCES.split(str(error))
+            told = [each for each in sentences if not _FOR_THE_OPERATOR.search(each)]
+            advice = [] if told == sentences else ["The server's operator can mend this."]
+            return Problem(502, "model", " ".join(told + advice))
+        case NotStoredError():
+            return not_stored()
+        case InUseError():
+            return Problem(409, "busy", "Another process holds this conversation. Try again.", retry_after=5)
+        case RecordError():
+            message = "This conversation cannot be opened. Delete it, or ask the operator to restore it."
+            return Problem(409, "damaged", message)
+    return Problem(503, "unavailable", "The server cannot do this now. Its log tells the operator why.")
+
+
+@contextlib.contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except FumehoodError as error:
+        raise translate(error) from None

@@ -1,0 +1,38 @@
+"""A conversation's files, as its record has them."""
+
+from typing import BinaryIO
+
+from fumehood_sandbox.errors import FileError
+
+from ...records.conversation import Conversation, Input, StoredFile
+from ..problems import Problem
+
+
+def inputs_of(conversation: Conversation) -> dict[str, Input]:
+    return {each.name: each for each in conversation.inputs}
+
+
+def outputs_of(conversation: Conversation) -> dict[str, StoredFile]:
+    return {file.name: file for turn in conversation.turns for file in turn.files}
+
+
+def open_file(conversation: Conversation, name: str, turn: int | None) -> BinaryIO:
+    """As it was when the turn of that index ended. By default, the latest."""
+    asked = len(conversation.turns)
+    if turn is not None and turn >= asked:
+        raise Problem(404, "not_found", f"The conversation has {asked} turns, which count from 0.")
+    latest: Input | StoredFile | None = None
+    for index in range(asked + 1 if turn is None else turn + 1):
+        versions: list[Input | StoredFile] = [each for each in conversation.inputs if each.turn == index]
+        for each in conversation.turns[index : index + 1]:
+            versions += [file for step in (*each.cells, each) for file in step.files]
+        latest = next((file for file in reversed(versions) if file.name == name), latest)
+    if isinstance(latest, Input) and turn is None:
+        latest = inputs_of(conversation)[name]  # An earlier version may have been uploaded again.
+    if latest is None:
+        raise Problem(404, "not_found", f"The conversation has no file {name!r:.200}. List its files.")
+    try:
+        return conversation.open_content(latest.sha256 or "", name)
+    except FileError:
+        why = "is no longer stored" if getattr(latest, "kept", True) else "was too large to store"
+        raise Problem(404, "not_found", f"{name} {why}.") from None

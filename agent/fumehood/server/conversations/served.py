@@ -1,0 +1,83 @@
+"""The agent of a conversation that the server holds."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from fumehood_sandbox.errors import FumehoodError
+from fumehood_sandbox.inputs import Received
+from fumehood_sandbox.result import File
+
+from ...agent import Agent
+from ...budget import Budget
+from ...caller import Caller
+from ...dispatch import _stoppable
+from ...events import Answer, Answered, Event
+from ...policy import Policy
+from ...records.keeping import Keeping
+from ..sandboxes import ask
+from ..services import Services
+from .failures import translate
+
+STOPPED = Answer(text="", limit="cancelled")
+
+
+class ServedAgent(Agent):
+    """It always resumes a record. Its cells run again as part of its first question, so a stop ends that."""
+
+    _rebuilds_at_once = False
+
+    def __init__(self, services: Services, owner: Caller, folder: Path) -> None:
+        self.is_rebuilt = False
+        self._folder = folder
+        self._budget: Budget | None = None
+        self._working = threading.RLock()
+        super().__init__(
+            pool=services.pool,
+            model=services.model,
+            base_url=services.base_url,
+            caller=owner.name,
+            role=owner.role,
+            approve=ask,
+        )
+
+    def answer(self, question: str, budget: Budget, on_event: Callable[[Event], None]) -> Answer:
+        """`on_event` gets all events but the last."""
+        with self._working:
+            self._budget = budget
+            if self._closed or not (self.is_rebuilt or self._wake(budget)):
+                return STOPPED
+            with contextlib.closing(self._work(question, budget)) as events:
+                while not isinstance(event := next(events), Answered):
+                    on_event(event)
+            return event.answer
+
+    def receive(self, file: File, content: Received) -> None:
+        with self._working:
+            self.upload(content, name=file.name)
+            self._keeping.keep_upload(file, content.file)
+
+    def close(self) -> None:
+        """A running question ends first, so that it is stored and its caller hears of it."""
+        self._closed = True
+        if self._budget:
+            self._budget.cancel()
+        with self._working:
+            super().close()
+
+    def _wake(self, budget: Budget) -> bool:
+        with _stoppable(budget, self._keeping.stop_rebuilding):
+            self._rebuild()
+        if (resumed := self._keeping.resumed) and (asked := len(resumed.conversation.turns)):
+            new = {each.name for each in resumed.conversation.inputs if each.turn == asked}
+            self._uploads += [file for file in self.inputs if file.name in new]
+        self.is_rebuilt = not budget.cancelled
+        return self.is_rebuilt
+
+    def _keeping_for(self, policy: Policy, store: bool, resume: str | None, caller: str | None) -> Keeping:
+        return Keeping(policy, held=self._folder)
+
+    @staticmethod
+    def _explain(error: FumehoodError) -> str:
+        return str(translate(error))

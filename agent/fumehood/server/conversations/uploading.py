@@ -1,0 +1,83 @@
+"""Takes a file into a conversation. It is in the record before the caller hears so."""
+
+import asyncio
+
+from starlette.requests import Request
+
+from fumehood_sandbox.errors import FileError
+from fumehood_sandbox.inputs import Inputs, Received
+from fumehood_sandbox.result import File
+
+from ... import asynchronous
+from ...caller import Caller
+from ...records import uploads
+from ...records.conversation import Conversation
+from ...records.journal import sha256_of
+from ..problems import Problem
+from . import files
+from .conversations import Conversations
+from .failures import translated
+from .served import ServedAgent
+
+
+async def upload(conversations: Conversations, caller: Caller, id: str, name: str, request: Request) -> File:
+    policy = conversations.policy_of(await conversations.find(caller, id))
+    if id in conversations.running:
+        raise Problem(409, "busy", "This conversation is working on a question. Upload the file after it.")
+
+    def judge(conversation: Conversation, content: Received | bytes) -> File:
+        audit, outputs = conversations.audit(caller), files.outputs_of(conversation)
+        if name in outputs:
+            raise Problem(409, "exists", f"The code has made a file {name}. Upload this under another name.")
+        rules = Inputs(policy, audit.observer)
+        rules.attached = {
+            each.name: File(each.name, each.size) for each in conversation.inputs if each.name != name
+        }
+        return File(name, rules.select_one(content, name, outputs)[0].size)
+
+    # By its name first, so that a refusal does not wait for the whole body.
+    await asyncio.to_thread(judge, await conversations.load(caller, id), b"")
+    async with (
+        conversations.services.storage.received(caller, request) as content,
+        conversations.changing(id),
+    ):
+        conversation = await conversations.load(caller, id)
+        file = await asyncio.to_thread(judge, conversation, content)
+        if not await asyncio.to_thread(_has_already, conversation, file, content):
+            with translated():
+                await _store(conversations, caller, conversation, file, content)
+    return file
+
+
+def _has_already(conversation: Conversation, file: File, content: Received) -> bool:
+    if not (old := files.inputs_of(conversation).get(file.name)) or old.size != file.size:
+        return False
+    with content.file.open("rb") as new:
+        return sha256_of(new) == old.sha256
+
+
+async def _store(
+    conversations: Conversations, caller: Caller, conversation: Conversation, file: File, content: Received
+) -> None:
+    id, is_new = conversation.id, file.name not in files.inputs_of(conversation)
+    lease = conversations.services.leases.find(caller, id, ServedAgent)
+    if is_new and lease and lease.held.is_rebuilt:
+        try:
+            with lease.used() as agent:
+                await asynchronous.call(lambda: agent.receive(file, content))
+            return
+        except FileError as error:
+            raise Problem(400, "invalid", str(error)) from None
+        except BaseException:
+            await conversations.put_to_sleep(caller, id)  # It may have a file that the record lacks.
+            raise
+
+    def add() -> None:
+        conversations.audit(caller).record("input", name=file.name, size=file.size, conversation=id)
+        uploads.add(conversation, file, content.file)
+
+    # Variables that were read from the old file must not outlive it.
+    await conversations.put_to_sleep(caller, id)
+    await asynchronous.call(add)
+    if not is_new:
+        await asyncio.to_thread(uploads.discard_replaced, conversation, await conversations.load(caller, id))

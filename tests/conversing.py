@@ -1,0 +1,89 @@
+"""A scripted model that tests can add to, and one conversation with a server."""
+
+import collections
+import contextlib
+import json
+
+from fumehood.models.scripted import Reply, ScriptedServer
+from serving import events
+
+KEY = "sk-the-operators-own-key"
+DONE = Reply(text="Done.")
+ENDLESS = "print('begun', flush=True)\nwhile True: pass"
+
+
+class Model(ScriptedServer):
+    def __init__(self):
+        self.script = collections.deque()
+        super().__init__(self, api_key=KEY)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if not self.script:
+            raise StopIteration
+        return self.script.popleft()
+
+    @property
+    def section(self):
+        return {"name": "scripted", "base_url": self.base_url, "api_key": KEY, "retries": 0}
+
+    @property
+    def last_question(self):
+        return [each["content"] for each in self.requests[-1]["messages"] if each["role"] == "user"][-1]
+
+
+class Talk:
+    def __init__(self, client, model):
+        self.client, self.model = client, model
+        created = client.post("/v1/conversations")
+        assert created.status_code == 201, created.text
+        self.id = created.json()["id"]
+        self.path = f"/v1/conversations/{self.id}"
+
+    def get(self, rest="", **params):
+        return self.client.get(self.path + rest, params=params)
+
+    def put(self, name, content):
+        return self.client.put(f"{self.path}/files/{name}", content=content)
+
+    def ask(self, *replies, question="Go on."):
+        self.model.script.extend(replies)
+        return self.client.post(f"{self.path}/ask", json={"question": question})
+
+    @contextlib.contextmanager
+    def stream(self, *replies, question="Go on."):
+        self.model.script.extend(replies)
+        with self.client.stream(
+            "POST", f"{self.path}/ask", json={"question": question, "stream": True}
+        ) as reply:
+            yield events(reply)
+
+    def run(self, code):
+        """The cell's result, with the types of all events under `events`."""
+        with self.stream(Reply(code=code), DONE) as stream:
+            seen = list(stream)
+        assert seen[-1]["type"] == "answer", seen
+        return until(iter(seen), "result")["result"] | {"events": [event["type"] for event in seen]}
+
+    @property
+    def turns(self):
+        return self.get().json()["turns"]
+
+
+def until(stream, kind):
+    return next(event for event in stream if event["type"] == kind)
+
+
+def listed(client, **params):
+    return [each["id"] for each in client.get("/v1/conversations", params=params).json()["conversations"]]
+
+
+def used(client):
+    return client.get("/v1/me").json()["used"]
+
+
+def audited(server, kind):
+    records = map(json.loads, (server.home / "audit.jsonl").read_text("utf-8").splitlines())
+    return [record for record in records if record["kind"] == kind]
