@@ -1,0 +1,140 @@
+"""Each quota, as a caller meets it on a real server."""
+
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from serving import refusal
+from support import eventually
+
+ROLES = {
+    "single": {"quotas": {"sandboxes": 1}},
+    "slow": {"quotas": {"rate": "3/h"}},
+    "bursty": {"quotas": {"rate": "1/500ms"}},
+    "small": {"quotas": {"upload": 1000, "storage": 2500}},
+}
+
+
+@pytest.fixture(scope="module")
+def server(make_server):
+    proxy = {"trusted": ["127.0.0.1"], "user_header": "X-User", "role": "slow"}
+    settings = {"max_sandboxes": 3, "quotas": {"sandboxes": 2, "upload": "2MiB"}, "proxy": proxy}
+    with make_server(server=settings, roles=ROLES) as server:
+        yield server
+
+
+@pytest.fixture
+def caller(server, request):
+    """Makes clients, whose sandboxes end with the test."""
+    made = []
+
+    def make(role=None):
+        made.append(server.client(f"{request.node.name} {len(made)}", role))
+        return made[-1]
+
+    yield make
+    for client in made:
+        for box in client.get("/v1/sandboxes").json().get("sandboxes", ()):
+            client.delete(f"/v1/sandboxes/{box['id']}")
+
+
+def opened(client):
+    return f"/v1/sandboxes/{client.post('/v1/sandboxes').json()['id']}"
+
+
+def used(client):
+    return client.get("/v1/me").json()["used"]
+
+
+def begun_upload(server, client, path, size):
+    """A connection on which the body has been announced, but not sent."""
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+    head = f"PUT {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {client.token}\r\n"
+    connection.sendall(f"{head}Expect: 100-continue\r\nContent-Length: {size}\r\n\r\n".encode())
+    return connection
+
+
+def test_a_role_lowers_only_what_it_names(caller):
+    base, small = (caller(role).get("/v1/me").json()["quotas"] for role in (None, "small"))
+    assert base["upload"] == 2 * 2**20
+    assert small == base | {"upload": 1000, "storage": 2500}
+
+
+def test_the_rate_is_for_each_caller(server, caller):
+    client, other = caller("slow"), caller("slow")
+    assert [client.get("/v1/me").status_code for _ in range(4)] == [200, 200, 200, 429]
+    reply = client.post("/v1/sandboxes")
+    assert refusal(reply) == (429, "rate") and "3/h (roles.slow.quotas.rate)" in reply.text
+    assert 3000 < int(reply.headers["Retry-After"]) <= 3600
+    assert client.get("/v1/health").status_code == other.get("/v1/me").status_code == 200
+    proxy = server.client()
+    statuses = [proxy.get("/v1/me", headers={"X-User": name}).status_code for name in "aaaab"]
+    assert statuses == [200, 200, 200, 429, 200]
+
+
+def test_waiting_as_told_is_enough(caller):
+    client = caller("bursty")
+    eventually(lambda: client.get("/v1/me").status_code == 429)
+    time.sleep(int(client.get("/v1/me").headers.get("Retry-After", 1)))
+    assert client.get("/v1/me").status_code == 200
+
+
+def test_sandboxes_of_a_caller_and_of_the_server(caller):
+    single, plain = caller("single"), caller()
+    with ThreadPoolExecutor() as threads:
+        replies = list(threads.map(single.post, ["/v1/sandboxes"] * 4))
+    made, refused, *_ = replies = sorted(replies, key=lambda reply: reply.status_code)
+    assert [reply.status_code for reply in replies] == [201, 429, 429, 429]
+    assert refusal(refused) == (429, "sandboxes") and "roles.single.quotas.sandboxes" in refused.text
+    assert int(refused.headers["Retry-After"]) > 0
+
+    opened(plain), opened(plain)
+    assert "server.quotas.sandboxes" in plain.post("/v1/sandboxes").text
+    full = (late := caller()).post("/v1/sandboxes")
+    assert refusal(full) == (429, "busy") and "server.max_sandboxes" in full.text
+
+    single.delete(f"/v1/sandboxes/{made.json()['id']}")
+    assert late.post("/v1/sandboxes").status_code == 201
+    assert [used(client)["sandboxes"] for client in (single, plain, late)] == [0, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("role", "limit", "key"),
+    [(None, 2 * 2**20, "server.quotas.upload"), ("small", 1000, "roles.small.quotas.upload")],
+)
+def test_uploads(server, caller, role, limit, key):
+    box = opened(client := caller(role))
+    for content in (bytes(limit + 1), iter([bytes(limit), b"x"])):
+        reply = client.put(f"{box}/files/over", content=content)
+        assert refusal(reply) == (413, "upload") and key in reply.text
+    with begun_upload(server, client, f"{box}/files/over", 10**12) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 413"
+    assert client.put(f"{box}/files/announced", content=bytes(limit)).status_code == 201
+    assert client.put(f"{box}/files/chunked", content=iter([bytes(limit)])).status_code == 201
+    assert {file["name"] for file in client.get(f"{box}/files").json()["inputs"]} == {"announced", "chunked"}
+
+
+def test_storage_spans_a_callers_sandboxes(caller):
+    client, other = caller("small"), caller("small")
+    first, second = opened(client), opened(client)
+    for box in (first, second):
+        assert client.put(f"{box}/files/a", content=bytes(1000)).status_code == 201
+    for content in (bytes(501), iter([bytes(501)])):
+        reply = client.put(f"{second}/files/b", content=content)
+        assert refusal(reply) == (413, "storage") and "roles.small.quotas.storage" in reply.text
+    assert (used(client)["storage"], used(other)["storage"]) == (2000, 0)
+    assert client.put(f"{second}/files/b", content=bytes(500)).status_code == 201
+    client.delete(first)
+    assert client.put(f"{second}/files/c", content=bytes(1000)).status_code == 201
+
+
+def test_outputs_and_unfinished_uploads_count_as_storage(server, caller):
+    box = opened(client := caller("small"))
+    client.post(f"{box}/run", json={"code": "open('out', 'w').write('x' * 1000)"})
+    assert used(client)["storage"] == 1000
+    with begun_upload(server, client, f"{box}/files/slow", 1000) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 100"
+        assert refusal(client.put(f"{box}/files/a", content=bytes(1000))) == (413, "storage")
+    eventually(lambda: client.put(f"{box}/files/a", content=bytes(1000)).status_code == 201)
