@@ -59,8 +59,7 @@ async def call(visit: Visit, gate: Gate, name: str, given: dict[str, Any]) -> No
         lambda: serving.call(name, arguments, origin="mcp", cancelled=cancelled), cancelled.set
     )
     visit.failed, output = not result.ok, _spelt(result)
-    # The calculator and an unknown tool can only repeat what the model itself wrote.
-    if not (visit.withholds and tool) or name == "calculate" or (_tells_schema(tool) and result.ok):
+    if not (visit.withholds and tool) or _holds_no_value(tool, result):
         visit.lines.append(head_and_tail(output, visit.max_chars))  # The gate has redacted it.
         return
     visit.lines.append(withholding.call_for_model(result))
@@ -94,6 +93,12 @@ def _takes_handle(tool: Definition, policy: Policy) -> bool:
 def _is_withheld(tool: Definition, policy: Policy) -> bool:
     """Then its result reaches the user as a file of a sandbox."""
     return policy.privacy.share == "schema" and tool.name != "calculate" and not _tells_schema(tool)
+
+
+def _holds_no_value(tool: Definition, result: ToolResult) -> bool:
+    # These two can only repeat what the model itself wrote.
+    is_echo = tool.name == "calculate" or (tool.origin == "built-in" and result.outcome == "invalid")
+    return is_echo or (_tells_schema(tool) and result.ok)
 
 
 def _tells_schema(tool: Definition) -> bool:
