@@ -1,0 +1,79 @@
+"""/page/…, which only the page calls. These are no part of the API, and may change with any release."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field
+
+from fumehood_sandbox.errors import ModelError
+
+from ...records.conversation import Conversation
+from ...records.export import prose
+from ...records.export.text import one_line
+from ...settings import resolve_endpoint
+from ..access.identity import Calling
+from ..replies import Json
+from ..services import Serving
+from . import shapes
+from .locating import locate
+from .turns import inputs_for, turn_shapes
+
+router = APIRouter()
+
+_TURNS = 10
+_MAX_TITLE = 200
+_MAX_DRAFT = 200_000
+
+Index = Annotated[int, Query(ge=0)]
+
+
+class Draft(BaseModel):
+    """Part of a turn that is still running, and so has no record yet."""
+
+    kind: Literal["prose", "code", "table"]
+    text: Annotated[str, Field(max_length=_MAX_DRAFT)]
+
+
+@router.get("/model")
+async def model(_: Calling, services: Serving) -> Response:
+    """So that the page can say that there is none before a question is typed."""
+    try:
+        endpoint = await asyncio.to_thread(
+            resolve_endpoint, services.policy, model=services.model, base_url=services.base_url
+        )
+    except ModelError:
+        return Json({"name": None})
+    return Json({"name": endpoint.model})
+
+
+@router.post("/drafts")
+async def draft(body: Draft, _: Calling) -> Response:
+    makers: dict[str, Callable[[], object]] = {
+        "prose": lambda: list(shapes.prose(prose.parse(body.text))),
+        "code": lambda: shapes.code(body.text),
+        "table": lambda: shapes.table(body.text),
+    }
+    return await asyncio.to_thread(lambda: Json(makers[body.kind]()))
+
+
+@router.get("/conversations/{id}")
+async def turns(
+    request: Request, caller: Calling, id: str, start: Index | None = None, stop: Index | None = None
+) -> Response:
+    """The last few turns from `start` to `stop`."""
+    conversation: Conversation = await request.app.state.conversations.load(caller, id)
+    total = len(conversation.turns)
+    stop = total if stop is None else min(stop, total)
+    start = max(start or 0, stop - _TURNS)
+    title = one_line(conversation.turns[0].question[:_MAX_TITLE]) if total else ""
+    shown = turn_shapes(conversation, start, stop)
+    head = {"title": title, "uploaded": inputs_for(conversation, total)}
+    return await asyncio.to_thread(lambda: Json({**head, "turns": list(shown)}))
+
+
+@router.get("/conversations/{id}/evidence")
+async def evidence(request: Request, caller: Calling, id: str, turn: Index, start: Index) -> Response:
+    conversation: Conversation = await request.app.state.conversations.load(caller, id)
+    return Json(await asyncio.to_thread(locate, conversation, turn, start))

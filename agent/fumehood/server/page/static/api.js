@@ -1,0 +1,87 @@
+// Every request to the server. The key travels only here, as a header.
+
+/** Fires `unauthorized` and `unreachable`. */
+export const connection = new EventTarget();
+let currentKey = null;
+
+export function useKey(key) {
+  currentKey = key;
+}
+
+/** `code` is the server's, or `offline` or `dropped`. */
+export class Failure extends Error {
+  constructor({ code, message = "" }, status = 0, retryAfter = null) {
+    super(message);
+    Object.assign(this, { code, status, retryAfter });
+  }
+}
+
+export const conversationPath = (id) => `/v1/conversations/${encodeURIComponent(id)}`;
+export const viewPath = (id) => `/page/conversations/${encodeURIComponent(id)}`;
+
+export function filePath(id, name) {
+  const parts = name.split("/");
+  // The browser would resolve these, and send the key to another route.
+  if (parts.some((part) => /^\.{0,2}$/.test(part))) throw new Failure({ code: "invalid", message: name });
+  return `${conversationPath(id)}/files/${parts.map(encodeURIComponent).join("/")}`;
+}
+
+/** With `key`, that one is tried in place of the current one, and a refusal signs nobody out. */
+export async function request(path, { method = "GET", body, signal, key } = {}) {
+  const headers = authorization(key === undefined ? currentKey : key);
+  if (body) headers["Content-Type"] = "application/json";
+  const options = { method, headers, signal, body: body && JSON.stringify(body), cache: "no-store", redirect: "manual" };
+  const response = await reached(fetch(path, options));
+  if (response.ok) return response;
+  // A proxy whose sign-on has expired redirects to its own page.
+  const status = response.type === "opaqueredirect" ? 401 : response.status;
+  throw refusal(status, await reached(response.text()), response.headers.get("Retry-After"), key === undefined);
+}
+
+export const json = async (path, options) => reached((await request(path, options)).json());
+export const bytes = async (path) => reached((await request(path)).blob());
+
+/** Through XMLHttpRequest, since `fetch` reports no progress. */
+export function upload(path, file, onProgress, signal) {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const sending = new XMLHttpRequest();
+    sending.open("PUT", path);
+    const headers = { ...authorization(currentKey), "Content-Type": "application/octet-stream" };
+    for (const [name, value] of Object.entries(headers)) sending.setRequestHeader(name, value);
+    sending.upload.onprogress = ({ loaded, total }) => onProgress(total ? loaded / total : 1);
+    sending.onload = () => {
+      if (sending.status < 300) resolve();
+      else reject(refusal(sending.status, sending.responseText, sending.getResponseHeader("Retry-After"), true));
+    };
+    sending.onerror = () => reject(unreachable());
+    sending.onabort = () => reject(signal.reason);
+    signal.addEventListener("abort", () => sending.abort());
+    sending.send(file);
+  });
+}
+
+const authorization = (key) => (key ? { Authorization: `Bearer ${key}` } : {});
+
+async function reached(reply) {
+  try {
+    return await reply;
+  } catch (error) {
+    throw error.name === "AbortError" ? error : unreachable();
+  }
+}
+
+function unreachable() {
+  connection.dispatchEvent(new Event("unreachable"));
+  return new Failure({ code: "offline" });
+}
+
+function refusal(status, text, retryAfter, isCurrentKey) {
+  if (status === 401 && isCurrentKey) connection.dispatchEvent(new Event("unauthorized"));
+  try {
+    return new Failure(JSON.parse(text).error, status, Number(retryAfter) || null);
+  } catch {
+    // A proxy's own page.
+    return status >= 502 ? unreachable() : new Failure({ code: "http", message: `HTTP ${status}` }, status);
+  }
+}

@@ -1,0 +1,61 @@
+// Asks for a person's word on a call. What they see is exactly what would be sent.
+
+import { request } from "./api.js";
+import { announce, button, fill, h, notice } from "./dom.js";
+import { failureNotice } from "./failures.js";
+import { icon } from "./icons.js";
+import { visible } from "./text.js";
+import { say } from "./words.js";
+
+// All that has no glyph or passes for a space, except the space and the line end themselves.
+const UNSEEN = /((?:(?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]){1,1000})/u;
+
+export class ApprovalCard {
+  #id;
+  #foot = h("div.actions");
+  #problem = h("div");
+
+  constructor({ id, tool, arguments: given, description }) {
+    this.#id = id;
+    const rows = Object.entries(given).map(([name, value]) => [h("dt", {}, exactly(name)), h("dd", {}, shown(value))]);
+    const list = rows.length ? h("dl", {}, rows) : h("p.soft", {}, say("noArguments"));
+    this.element = h(
+      "section.approval",
+      { tabindex: -1, "aria-label": say("approvalTitle") },
+      h("h3", {}, icon("shield"), say("approvalTitle"), h("code", {}, exactly(tool))),
+      description && h("p.soft", {}, visible(description)),
+      list,
+      list.querySelector(".codepoint") && notice("warning", "", say("hiddenCharacters")),
+      this.#problem,
+      this.#foot,
+    );
+    fill(this.#foot, button("plain", say("deny"), () => this.#answer(false)), button("primary", say("approve"), () => this.#answer(true)));
+    announce(say("approvalNeeded", visible(tool)));
+  }
+
+  end(approved) {
+    if (this.element.contains(document.activeElement)) this.element.focus({ preventScroll: true });
+    this.element.classList.add("ended");
+    fill(this.#problem);
+    fill(this.#foot, h("b", {}, icon(approved ? "check" : "close"), say(approved ? "approved" : "denied")));
+  }
+
+  async #answer(approved) {
+    try {
+      await request(`/v1/approvals/${encodeURIComponent(this.#id)}`, { method: "POST", body: { approved } });
+    } catch (error) {
+      // After a 404 the event that ends the card is on its way.
+      if (error.status !== 404) fill(this.#problem, failureNotice(error));
+    }
+  }
+}
+
+/** A string as it reads, between quotes that the style sheet draws. Anything else as JSON. */
+function shown(value) {
+  return typeof value === "string" ? h("pre.quoted", {}, exactly(value)) : h("pre", {}, exactly(JSON.stringify(value, null, 2)));
+}
+
+function exactly(text) {
+  const code = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+  return text.split(UNSEEN).map((piece, at) => (at % 2 ? h("span.codepoint", {}, [...piece].map(code).join(" ")) : piece));
+}

@@ -1,0 +1,58 @@
+// A file that waits in the composer, and goes up with the next question.
+
+import { Failure, filePath, upload } from "./api.js";
+import { h, iconButton } from "./dom.js";
+import { icon } from "./icons.js";
+import { size, visible } from "./text.js";
+import { say } from "./words.js";
+
+export class Chip {
+  isUploaded = false;
+  #file;
+  #detail = h("small");
+  #progress;
+  #remover;
+
+  constructor(name, file, onRemove) {
+    this.name = name;
+    this.size = file.size;
+    this.#file = file;
+    const shown = visible(name);
+    this.#progress = h("progress", { hidden: true, "aria-label": say("uploading", shown) });
+    this.#remover = iconButton("close", say("remove", shown), onRemove);
+    const label = h("span.name", { title: shown }, shown);
+    this.element = h("li.chip", {}, icon("file"), label, this.#detail, this.#remover, this.#progress);
+    this.#show("waiting", size(this.size));
+  }
+
+  markUploaded() {
+    this.isUploaded = true;
+    this.#show("uploaded", say("uploaded"));
+  }
+
+  async upload(id, signal) {
+    const onProgress = (share) => {
+      this.#progress.value = share;
+      this.#show("uploading", `${Math.floor(share * 100)}%`);
+    };
+    try {
+      onProgress(0);
+      // A browser refuses a file that was saved again since it was chosen, as if the network had failed.
+      await this.#file.slice(0, 1).arrayBuffer().catch(() => {
+        throw new Failure({ code: "unreadable", message: say("unreadable", this.name) });
+      });
+      await upload(filePath(id, this.name), this.#file, onProgress, signal);
+      this.markUploaded();
+    } catch (error) {
+      this.#show(signal.aborted ? "waiting" : "failed", signal.aborted ? size(this.size) : say("notUploaded"));
+      throw error;
+    }
+  }
+
+  #show(state, detail) {
+    this.element.dataset.state = state;
+    this.#detail.textContent = detail;
+    this.#progress.hidden = state !== "uploading";
+    this.#remover.hidden = state === "uploading" || state === "uploaded";
+  }
+}

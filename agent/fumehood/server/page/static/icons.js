@@ -1,0 +1,41 @@
+// Line icons on a grid of 24.
+
+const SVG = "http://www.w3.org/2000/svg";
+const RING = "M3 12a9 9 0 1 0 18 0a9 9 0 1 0-18 0";
+const SHEET = "M6 3h8l5 5v13H6zM14 3v5h5";
+const PATHS = {
+  logo: "M5 19V10l4-5h6l4 5v9zM9 16v-2M12 16v-5M15 16v-3",
+  plus: "M12 5v14M5 12h14",
+  send: "M12 19V5M6 11l6-6 6 6",
+  down: "M12 5v14M6 13l6 6 6-6",
+  stop: "M7 7h10v10H7z",
+  close: "M6 6l12 12M18 6L6 18",
+  check: "M5 13l4.5 4.5L19 7",
+  chevron: "M9 6l6 6-6 6",
+  menu: "M4 7h16M4 12h16M4 17h10",
+  clip: "M17 8v8a5 5 0 0 1-10 0V6.5a3.5 3.5 0 0 1 7 0V15a1.75 1.75 0 0 1-3.5 0V8",
+  file: SHEET,
+  report: `${SHEET}M9.5 13h6M9.5 17h4`,
+  folder: "M3 6h7l2 2.5h9V19H3z",
+  download: "M12 4v11M7.5 11l4.5 4.5 4.5-4.5M5 20h14",
+  upload: "M12 16V5M7.5 9L12 4.5 16.5 9M5 20h14",
+  copy: "M9 9h11v11H9zM5 15H4V4h11v1",
+  trash: "M4 7h16M9 7V4h6v3M6.5 7l1 13h9l1-13",
+  back: "M9 5L4 10l5 5M4 10h11a4.5 4.5 0 0 1 0 9h-3",
+  leave: "M10 4H5v16h5M15 8l4 4-4 4M19 12H10",
+  sun: "M8 12a4 4 0 1 0 8 0a4 4 0 1 0-8 0M12 3v1.5M12 19.5V21M3 12h1.5M19.5 12H21M5.6 5.6l1.1 1.1M17.3 17.3l1.1 1.1M5.6 18.4l1.1-1.1M17.3 6.7l1.1-1.1",
+  moon: "M20 14.5A8.5 8.5 0 1 1 9.5 4a7 7 0 0 0 10.5 10.5z",
+  info: `${RING}M12 11v5M12 8v.01`,
+  warning: "M12 4l9.5 16h-19zM12 10v4.5M12 17.3v.01",
+  shield: "M12 3l7.5 3v6c0 4.5-3 7.5-7.5 9-4.5-1.5-7.5-4.5-7.5-9V6z",
+  busy: "M12 4a8 8 0 1 1-8 8",
+};
+
+export function icon(name) {
+  const drawing = document.createElementNS(SVG, "svg");
+  drawing.setAttribute("viewBox", "0 0 24 24");
+  drawing.setAttribute("aria-hidden", "true");
+  drawing.classList.add("icon", `icon-${name}`);
+  drawing.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", PATHS[name]);
+  return drawing;
+}

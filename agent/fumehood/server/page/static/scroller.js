@@ -1,0 +1,55 @@
+// Keeps the end of a growing thread in view, unless the person has scrolled away from it.
+
+import { h, iconButton } from "./dom.js";
+import { say } from "./words.js";
+
+const NEAR = 40;
+
+export class Scroller {
+  isFollowing = true;
+  #top = 0;
+  #observer = new ResizeObserver(() => this.#settle());
+  #jump = iconButton("down", say("latest"), () => this.follow());
+
+  constructor(content) {
+    this.port = h("div.port", { tabindex: 0, role: "region", "aria-label": say("conversation") }, content);
+    this.element = h("div.scroller", {}, this.port, this.#jump);
+    this.port.addEventListener("scroll", () => {
+      // Growth alone moves the end away too, so only a move upwards lets go.
+      if (this.#distance() > NEAR && this.port.scrollTop < this.#top) this.isFollowing = false;
+      else if (this.#distance() <= NEAR && this.port.scrollTop > this.#top) this.isFollowing = true;
+      this.#top = this.port.scrollTop;
+      this.#offerJump();
+    });
+    // What a click opens stays under the pointer.
+    content.addEventListener("click", ({ target }) => target.closest("summary") && (this.isFollowing = false));
+    for (const each of [content, this.port]) this.#observer.observe(each);
+  }
+
+  follow() {
+    this.isFollowing = true;
+    this.#settle();
+  }
+
+  reveal(element, block = "center") {
+    this.isFollowing = false;
+    element.scrollIntoView({ block, inline: "nearest" });
+  }
+
+  dispose() {
+    this.#observer.disconnect();
+  }
+
+  #distance() {
+    return this.port.scrollHeight - this.port.scrollTop - this.port.clientHeight;
+  }
+
+  #settle() {
+    if (this.isFollowing) this.port.scrollTop = this.port.scrollHeight;
+    this.#offerJump();
+  }
+
+  #offerJump() {
+    this.#jump.hidden = this.#distance() < 5 * NEAR;
+  }
+}

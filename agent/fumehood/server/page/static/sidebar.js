@@ -1,0 +1,113 @@
+// The list of conversations, and who is signed in. On a narrow screen it is a drawer.
+
+import { json } from "./api.js";
+import { attempt } from "./dialogs.js";
+import { button, fill, h, iconButton } from "./dom.js";
+import { icon } from "./icons.js";
+import { signOut } from "./session.js";
+import { visible } from "./text.js";
+import { toggleTheme } from "./theme.js";
+import { say } from "./words.js";
+
+const PAGE = 50;
+const DAY = 86_400_000;
+
+export class Sidebar {
+  #app;
+  #conversations = [];
+  #refreshes = 0;
+  #list = h("nav", { "aria-label": say("conversations") });
+  #account = h("footer");
+  #new = button("new", say("newConversation"), () => this.#app.go(null), "plus");
+  opener = iconButton("menu", say("conversations"), () => this.#setOpen(true));
+
+  constructor(app) {
+    this.#app = app;
+    const closer = iconButton("close", say("close"), () => this.close());
+    const brand = h("div.brand", {}, h("span.logo", {}, icon("logo")), h("b", {}, "fumehood"), closer);
+    const onkeydown = ({ key }) => key === "Escape" && this.close();
+    const panel = h("aside", { onkeydown }, brand, this.#new, this.#list, this.#account);
+    this.element = h("div.sidebar", { onclick: ({ target }) => target === this.element && this.close() }, panel);
+    for (const each of [this.opener, closer]) each.classList.add("narrow-only");
+    matchMedia("(max-width: 800px)").addEventListener("change", () => this.close());
+  }
+
+  focus() {
+    this.#new.focus();
+  }
+
+  close() {
+    if (this.element.classList.contains("open")) this.#setOpen(false);
+  }
+
+  async refresh() {
+    const refresh = ++this.#refreshes;
+    try {
+      const page = await this.#page(0);
+      if (refresh === this.#refreshes) this.#show([], page);
+    } catch {
+      if (!this.#conversations.length) fill(this.#list, button("quiet", say("retry"), () => this.refresh()));
+    }
+  }
+
+  /** `activityOf` gives `working` or `waiting` for the id of a conversation that is. */
+  mark(current, activityOf) {
+    for (const link of this.#list.querySelectorAll("a")) {
+      link.ariaCurrent = link.dataset.id === current ? "page" : null;
+      link.dataset.activity = activityOf(link.dataset.id) ?? "";
+    }
+  }
+
+  async #page(offset) {
+    return (await json(`/v1/conversations?limit=${PAGE}&offset=${offset}`)).conversations;
+  }
+
+  #show(earlier, page) {
+    const focused = this.#list.contains(document.activeElement) && document.activeElement.dataset.id;
+    this.#conversations = [...new Map([...earlier, ...page].map((each) => [each.id, each])).values()];
+    const groups = [...Map.groupBy(this.#conversations, ({ updated }) => ageOf(updated))];
+    const more = async () => {
+      const last = this.#conversations.length - 1;
+      this.#show(this.#conversations, await this.#page(last + 1));
+      this.#list.querySelectorAll("a")[last].focus();
+    };
+    fill(
+      this.#list,
+      groups.map(([age, group]) => [h("h2", {}, say(age)), h("ul", {}, group.map((each) => this.#row(each)))]),
+      !groups.length && h("p.soft", {}, say("noConversations")),
+      page.length === PAGE && button("quiet", say("more"), () => attempt(more)),
+    );
+    if (focused) this.#list.querySelector(`[data-id="${CSS.escape(focused)}"]`)?.focus();
+    this.#app.changed();
+  }
+
+  #row({ id, title }) {
+    const name = visible(title || say("untitled"));
+    const onclick = ({ currentTarget }) => currentTarget.ariaCurrent && this.close();
+    const link = h("a", { href: `#c=${id}`, "data-id": id, title: name, onclick }, h("span", {}, name), icon("busy"), icon("shield"));
+    return h("li", {}, link, iconButton("trash", say("deleteNamed", name), () => attempt(() => this.#app.remove(id, name))));
+  }
+
+  showAccount({ name, role, key }) {
+    const theme = iconButton("moon", say("theme"), toggleTheme);
+    theme.append(icon("sun"));
+    fill(
+      this.#account,
+      h("span.avatar", { "aria-hidden": "true" }, [...name][0].toUpperCase()),
+      h("span.who", {}, h("b", {}, name), role && h("small", {}, role)),
+      theme,
+      key && iconButton("leave", say("signOut"), signOut),
+    );
+  }
+
+  #setOpen(isOpen) {
+    this.element.classList.toggle("open", isOpen);
+    this.#app.main.inert = isOpen;
+    (isOpen ? this.#new : this.opener).focus();
+  }
+}
+
+function ageOf(time) {
+  const sinceMidnight = new Date(time) - new Date().setHours(0, 0, 0, 0);
+  return sinceMidnight >= 0 ? "today" : sinceMidnight >= -7 * DAY ? "week" : "older";
+}

@@ -1,0 +1,79 @@
+// A cell or a tool call, with its output. What is inside is built when it is first opened.
+
+import { copyButton } from "./copying.js";
+import { fill, h } from "./dom.js";
+import { icon } from "./icons.js";
+import { dataTable } from "./tables.js";
+import { count, visible } from "./text.js";
+import { named, say } from "./words.js";
+
+const MAX_TITLE = 160;
+
+export class Step {
+  #shape;
+  #summary = h("summary");
+  #code = h("pre.code", { tabindex: 0, role: "group", "aria-label": say("code") });
+  outputs = h("div.outputs");
+
+  constructor(shape) {
+    this.#shape = shape;
+    const ontoggle = () => this.element.open && this.#build();
+    this.element = h("details.step", { "data-number": shape.number, ontoggle }, this.#summary);
+    this.finish(shape);
+  }
+
+  open() {
+    this.#build();
+    this.element.open = true;
+  }
+
+  finish({ status, state = "kept", duration }) {
+    const { number, tool, code } = this.#shape;
+    const outcome = [named("status", status), state !== "kept" && named("state", state)].filter(Boolean);
+    this.element.dataset.status = status;
+    fill(
+      this.#summary,
+      icon("chevron"),
+      h("b", {}, say("step", number)),
+      h("code", {}, [tool, titleOf(code)].filter(Boolean).join(" ")),
+      duration >= 0.05 && h("small.duration", {}, say("seconds", count(duration, 1))),
+      h(status === "ok" ? "small.unseen" : "small.outcome", {}, outcome.join(say("comma"))),
+      icon(status === "ok" ? "check" : status === "running" ? "busy" : "warning"),
+    );
+  }
+
+  showCode(runs) {
+    fill(this.#code, runs.map(([kind, text]) => (kind ? h("span", { "data-syntax": kind }, text) : text)));
+  }
+
+  add(element) {
+    this.outputs.append(element);
+  }
+
+  addCall({ tool, arguments: given, error }) {
+    this.add(h("p.call", {}, h("b", {}, visible(tool)), " ", visible(given), error && h("span", {}, visible(error))));
+  }
+
+  #build() {
+    if (this.#code.parentNode) return;
+    const { code, calls = [], outputs = [], omitted } = this.#shape;
+    this.showCode(code);
+    for (const call of calls) this.addCall(call);
+    for (const output of outputs) this.add(outputBlock(output));
+    if (omitted) this.add(outputBlock({ type: "note", text: say("omitted", count(omitted)) }));
+    const copy = copyButton(say("copyCode"), () => this.#code.textContent);
+    this.element.append(h("div.source", {}, this.#code, copy), this.outputs);
+  }
+}
+
+export function outputBlock(output) {
+  if (output.type === "table") return dataTable(output);
+  if (output.type === "note") return h("p.note", {}, output.text);
+  return h("pre.printed", { "data-stream": output.type, tabindex: 0, role: "group", "aria-label": say("output") }, output.text);
+}
+
+/** The first line that does something. */
+function titleOf(runs) {
+  const lines = runs.map(([, text]) => text).join("").split("\n").filter((line) => line.trim());
+  return (lines.find((line) => !/^(import|from) /.test(line)) ?? lines[0] ?? "").replace(/^# /, "").slice(0, MAX_TITLE);
+}
