@@ -22,6 +22,7 @@ from .base import Confinement, writable_mounts
 from .docker_stream import AttachStream, archive
 
 LABEL = "fumehood.sandbox"
+SCRATCH_LABEL = "fumehood.scratch"
 _NOBODY = 65534
 _CPU_PERIOD = 100_000
 _ANSWER_SECONDS = 10
@@ -58,23 +59,23 @@ class Docker:
             self._check_runtime()
             image = self.prepare()
             confinement = self._confinement()
-            container = None
+            create, container = functools.partial(self._create, image, limits, inputs.parent.name), None
             if self._may_share_files():
                 # This fails when the engine has its own file system, as when fumehood runs in a container.
                 with contextlib.suppress(docker.errors.APIError):
-                    container = self._create(
-                        image, limits, Mount(INPUTS, str(inputs), type="bind", read_only=True)
-                    )
+                    container = create(Mount(INPUTS, str(inputs), type="bind", read_only=True))
             if container:
                 return Container(self._api, container, confinement, streamed_from=None)
             # The volume and its files belong to root, so the sandbox's user cannot write to them.
-            container = self._create(image, limits, Mount(INPUTS, None, type="volume", no_copy=True))
+            container = create(Mount(INPUTS, None, type="volume", no_copy=True))
             return Container(self._api, container, confinement, streamed_from=inputs)
 
     def sweep(self) -> None:
         with contextlib.suppress(*_ENGINE_ERRORS):
             for container in self._api.containers(all=True, filters={"label": LABEL}):
-                if ownership.is_abandoned(container["Labels"][LABEL]):
+                # The scratch folder's lock also tells of an owner that ran in another container.
+                names = container["Labels"][LABEL], container["Labels"].get(SCRATCH_LABEL, "")
+                if any(map(ownership.is_abandoned, names)):
                     _remove(self._api, container["Id"])
 
     def close(self) -> None:
@@ -105,7 +106,7 @@ class Docker:
             and not any("selinux" in option for option in self._engine.get("SecurityOptions") or ())
         )
 
-    def _create(self, image: str, limits: Limits, inputs: Mount) -> str:
+    def _create(self, image: str, limits: Limits, scratch: str, inputs: Mount) -> str:
         name = ownership.new_name()
         # An image's own volumes would be writable space on the engine's disk, with no limit.
         volumes = (self._client.images.get(image).attrs.get("Config") or {}).get("Volumes") or {}
@@ -134,7 +135,7 @@ class Docker:
         created = self._api.create_container(
             image,
             name=name,
-            labels={LABEL: name},
+            labels={LABEL: name, SCRATCH_LABEL: scratch},
             entrypoint=["python3"],
             command=list(PYTHON_ARGUMENTS),
             user=f"{_NOBODY}:{_NOBODY}",
