@@ -144,6 +144,9 @@ class Leases:
             await self.ended(id)
 
     def _make_room(self, owner: Caller) -> None:
+        for lease in self.of(owner):
+            if lease.is_ready and lease.owner != owner:
+                self._end(lease)
         quota, own = quotas_of(self._policy, owner).sandboxes, self.of(owner)
         if len(own) >= quota and not self._evict(own):
             key = key_of(self._policy, owner, "sandboxes")

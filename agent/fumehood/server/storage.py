@@ -69,7 +69,8 @@ class Storage:
                         await asyncio.to_thread(file.write, batch)
             except OSError as error:
                 raise Problem(507, "disk", f"The server cannot store this: {error.strerror}.") from None
-            self._check_room(caller, await self.used(caller))  # Other uploads may have ended meanwhile.
+            if not announced:  # No room was set aside, and other uploads may have ended meanwhile.
+                self._check_room(caller, await self.used(caller))
             yield Received(folder / "upload")
 
     @contextlib.contextmanager

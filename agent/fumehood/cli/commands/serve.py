@@ -38,10 +38,13 @@ def run(arguments: Namespace) -> int:
     except ModelError as error:
         notice(f"Sandboxes, tools and MCP will work, but questions will not. {error}")
 
+    keys = Keys(policy)
+    keys.active()  # A damaged file stops the start.
+
     def announce(port: int) -> None:
         host = _EVERYWHERE.get(arguments.host, arguments.host)
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
-        if token := Keys().add_first():
+        if token := keys.add_first():
             # In the fragment, which a browser sends to no server and no log.
             print(
                 f"Open {address}#token={token}\nThe link holds your key, which is shown only now.", flush=True

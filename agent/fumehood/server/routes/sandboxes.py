@@ -88,6 +88,7 @@ async def run_code(id: str, run: Run, request: Request, caller: Calling, service
 
     async def work(emit: Emit | None) -> Any:
         ASKER.set(lambda asked: services.approvals.ask(asked, emit))
+        await services.storage.check(caller)
         lease = services.sandboxes.find(caller, id)
         with lease.used() as box:
             cell = box._new_cell(run.code, run.timeout, run.checkpoint)
