@@ -12,8 +12,10 @@ import httpx2
 import pytest
 from starlette.responses import Response
 
+from conversing import DONE, ENDLESS, Model, Talk, audited, until
 from fumehood import Policy
 from fumehood.keys import Keys
+from fumehood.models.scripted import Reply
 from fumehood.server.access.exchange import MAX_BODY
 from fumehood.server.access.guard import Guard
 from serving import events, refusal
@@ -24,7 +26,13 @@ JSON = {"Content-Type": "application/json"}
 
 
 @pytest.fixture(scope="module")
-def server(make_server):
+def model():
+    with Model() as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def server(make_server, model):
     proxy = {
         "trusted": ["127.0.0.1"],
         "user_header": USER,
@@ -32,7 +40,7 @@ def server(make_server):
         "roles": {"王芳": "analyst", "Boss": "analyst"},
     }
     settings = {"hosts": ["https://Data.Example/", "数据.example", "odd.example:8443"], "proxy": proxy}
-    with make_server(server=settings, roles={"guest": {}, "analyst": {}}) as server:
+    with make_server(model=model.section, server=settings, roles={"guest": {}, "analyst": {}}) as server:
         yield server
 
 
@@ -155,6 +163,43 @@ def test_revoking_a_key_stops_its_running_work(server, ann, box):
     successor = server.client("leaver")
     for run in (first, second):  # Both cells have stopped, or these would wait.
         assert successor.post(run, json={"code": "1 + 1"}).json()["text"] == "2"
+
+
+def test_revoking_a_key_stops_its_question_and_keeps_its_conversation(server, model):
+    talk = Talk(server.client("asker"), model)
+    with talk.stream(Reply(code=ENDLESS)) as stream:
+        until(stream, "stdout")
+        revoke(server, "asker")
+        assert list(stream)[-1]["error"]["code"] == "unauthorized"
+    talk.client = server.client("asker")
+    assert talk.ask(DONE).json()["text"] == "Done."
+    assert len(talk.turns) == 2
+
+
+def test_revoking_a_key_stops_its_mcp_call(server):
+    client, headers = server.client("agent"), {"Accept": "application/json, text/event-stream"}
+
+    def send(method, params, **id):
+        return client.post(
+            "/mcp", json={"jsonrpc": "2.0", "method": method, "params": params, **id}, headers=headers
+        )
+
+    def records(kind):
+        return [record for record in audited(server, kind) if record["caller"] == "key:agent"]
+
+    hello = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "test", "version": "1"},
+    }
+    headers["Mcp-Session-Id"] = send("initialize", hello, id=1).headers["Mcp-Session-Id"]
+    send("notifications/initialized", {})
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(send, "tools/call", {"name": "run_code", "arguments": {"code": ENDLESS}}, id=2)
+        eventually(lambda: records("cell"), 60)
+        revoke(server, "agent")
+        assert "was revoked" in call.result().text
+    assert eventually(lambda: records("result"))[0]["outcome"] == "cancelled"
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from conversing import Model, Talk
+from fumehood.models.scripted import Reply
 from serving import refusal
 from support import eventually
 
@@ -13,15 +15,22 @@ ROLES = {
     "single": {"quotas": {"sandboxes": 1}},
     "slow": {"quotas": {"rate": "3/h"}},
     "bursty": {"quotas": {"rate": "1/500ms"}},
+    "frugal": {"quotas": {"daily_tokens": 1000}},
     "small": {"quotas": {"upload": 1000, "storage": 2500}},
 }
 
 
 @pytest.fixture(scope="module")
-def server(make_server):
+def model():
+    with Model() as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def server(make_server, model):
     proxy = {"trusted": ["127.0.0.1"], "user_header": "X-User", "role": "slow"}
     settings = {"max_sandboxes": 3, "quotas": {"sandboxes": 2, "upload": "2MiB"}, "proxy": proxy}
-    with make_server(server=settings, roles=ROLES) as server:
+    with make_server(model=model.section, server=settings, roles=ROLES) as server:
         yield server
 
 
@@ -138,3 +147,14 @@ def test_outputs_and_unfinished_uploads_count_as_storage(server, caller):
         assert connection.recv(12) == b"HTTP/1.1 100"
         assert refusal(client.put(f"{box}/files/a", content=bytes(1000))) == (413, "storage")
     eventually(lambda: client.put(f"{box}/files/a", content=bytes(1000)).status_code == 201)
+
+
+def test_daily_tokens_outlast_a_restart(server, model):
+    talk, costly = Talk(server.client("spender", "frugal"), model), Reply(text="Done.", usage=(900, 100))
+    assert talk.ask(costly).status_code == 200
+    server.stop()
+    server.start()
+    reply = talk.ask()
+    assert refusal(reply) == (429, "daily_tokens") and "roles.frugal.quotas.daily_tokens" in reply.text
+    assert 0 < int(reply.headers["Retry-After"]) <= 86_400
+    assert used(server.client("saver", "frugal"))["daily_tokens"] == 0
