@@ -5,7 +5,6 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -17,6 +16,7 @@ from ..audit import AuditError
 from .replies import Json
 
 _SHOWN_FAULTS = 10
+_TEXT = {"type": "string"}
 
 
 class Problem(FumehoodError):
@@ -36,18 +36,15 @@ class Problem(FumehoodError):
         return Json(self.to_dict(), self.status, headers)
 
 
-class ErrorDetail(BaseModel):
-    code: str
-    message: str
+def _object(**properties: object) -> dict[str, object]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-class Error(BaseModel):
-    error: ErrorDetail
-
-
+# Spelt out, since FastAPI would give a model the media type of the route's own reply.
+_ERROR = {"application/json": {"schema": _object(error=_object(code=_TEXT, message=_TEXT))}}
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Error, "description": "Refused. The message names the fix."},
-    "5XX": {"model": Error, "description": "No sandbox or model can be reached."},
+    "4XX": {"content": _ERROR, "description": "Refused. The message names the fix."},
+    "5XX": {"content": _ERROR, "description": "No sandbox or model can be reached."},
 }
 
 

@@ -16,6 +16,7 @@ from fumehood_sandbox.notices import notice
 
 from ..policy import Policy
 from ..pool import SandboxPool
+from .access.connection import BoundedConnection
 from .app import running_app
 from .services import Services
 
@@ -93,6 +94,7 @@ async def _serve(
     async with running_app(services, host) as app:
         config = uvicorn.Config(
             app,
+            http=BoundedConnection,
             ws="none",
             lifespan="off",
             log_level="warning",
