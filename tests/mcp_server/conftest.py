@@ -36,6 +36,11 @@ def whoami(context: ToolContext) -> str:
     return f"{context.caller.role} by {context.origin}"
 
 @tool
+def halved() -> str:
+    """Text that UTF-8 cannot hold."""
+    return "a" + chr(0xD800)
+
+@tool
 def upload_file(bucket: str) -> str:
     """Has the name of one of the server's own."""
     return f"the operator's, to {bucket}"
@@ -54,7 +59,8 @@ class Peer:
 
     def __init__(self, portal, transport, era, asks):
         self.portal, self.asked, self.answers, self.handle = portal, [], [], None
-        self.client = Client(transport, mode=MODES[era], elicitation_callback=self._answer if asks else None)
+        person = self._answer if asks is True else asks or None
+        self.client = Client(transport, mode=MODES[era], elicitation_callback=person)
 
     async def _answer(self, _, question):
         self.asked.append(question.message)
@@ -106,7 +112,7 @@ def sections(place):
         "files": {"roots": [str(place / "data")], "deny": ["**/salaries*"]},
         "tools": {
             "modules": ["operators"],
-            "allow": ["publish", "whoami", "upload_file", "read_file", "write_file"],
+            "allow": ["publish", "whoami", "halved", "upload_file", "read_file", "write_file"],
         },
         "roles": {
             "guest": {"tools": {"deny": ["publish", "run_code"]}},

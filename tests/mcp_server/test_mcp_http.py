@@ -1,8 +1,10 @@
+import asyncio
 import json
 import signal
 import socket
 
 import pytest
+from mcp import types
 
 from fumehood.mcp_server.sessions import MAX_SESSIONS
 from support import eventually
@@ -149,6 +151,15 @@ def test_work_that_its_client_has_left_stops(server):
         assert text_of("kept").startswith("7\n")
 
 
+def test_the_api_interrupts_a_call(server, connect):
+    with connect(server) as peer:
+        peer.run("import time")
+        running = peer.begin("run_code", code="time.sleep(55)  # to be interrupted", sandbox=peer.handle)
+        eventually(has_begun(server, "to be interrupted"))
+        peer.http.post(f"/v1/sandboxes/{peer.handle}/interrupt")
+        assert "[cancelled]" in running.result().content[0].text
+
+
 def test_a_session_is_its_owners_alone(server):
     owner, other = server.client("holder"), server.client("stranger")
     session = open_session(owner)
@@ -167,12 +178,29 @@ def test_sessions_do_not_pile_up(server):
     assert [ping(http, each) for each in (forgotten, used, rest[0], newest)] == [404, 200, 200, 200]
 
 
-def test_sigterm_lets_calls_finish_and_waits_for_no_session(make_server, connect):
-    with (
-        make_server(server={"drain_timeout": "10m"}) as server,
-        connect(server, "old") as old,
-        connect(server, "new") as new,
-    ):
+@pytest.fixture(scope="module")
+def impatient(make_server):
+    """The last test stops it."""
+    settings = {"approval_timeout": "0.2s", "drain_timeout": "10m", "warm_sandboxes": 0}
+    with make_server(server=settings, tools={"require_approval": ["calculate"]}) as server:
+        yield server
+
+
+@pytest.mark.parametrize("era", ["new", "old"])
+def test_an_answer_that_comes_too_late_approves_nothing(impatient, connect, era):
+    async def dawdle(*_):
+        await asyncio.sleep(1)
+        return types.ElicitResult(**YES["approval"])
+
+    with connect(impatient, era, asks=dawdle) as peer:
+        reply = peer.call("calculate", expression="6 * 7")
+    assert reply.failed
+    assert "too late" in reply.text or "nobody answered" in reply.text
+
+
+def test_sigterm_lets_calls_finish_and_waits_for_no_session(impatient, connect):
+    server = impatient
+    with connect(server, "old") as old, connect(server, "new") as new:
         open_session(server.client("idle"))
         running = []
         for peer in (old, new):

@@ -1,6 +1,7 @@
 """What holds alike on both transports and in both protocols."""
 
 import base64
+import json
 import random
 
 import pytest
@@ -23,7 +24,7 @@ def test_no_built_in_tool_has_a_name_of_the_servers():
 
 def test_the_listing(peer):
     tools = peer.tools()
-    policys = {"calculate", "publish", "whoami", "tool-upload_file", "read_file", "write_file"}
+    policys = {"calculate", "publish", "whoami", "halved", "tool-upload_file", "read_file", "write_file"}
     assert tools.keys() == _OWN.keys() | policys
     assert all(words in tools["run_code"].description for words in ("tools.publish(", "no network", "60 s"))
     assert tools["publish"].input_schema["required"] == ["path", "text"]
@@ -51,7 +52,7 @@ def test_failed_cells_are_errors_that_can_be_read(peer):
 
 def test_output_is_budgeted_and_may_be_any_text(peer):
     assert len(peer.run("print('x' * 500_000)").text) < 9000
-    assert not peer.run("from IPython.display import Markdown; Markdown('a\\ud800b')").failed
+    assert peer.call("halved").text.startswith("a")
 
 
 @pytest.mark.parametrize(
@@ -139,6 +140,12 @@ def test_the_policys_tools_pass_the_gate(peer):
     assert peer.call("tool-upload_file", bucket="b").text == "the operator's, to b"
     peer.inside("write_file", name="note.txt", text="written")
     assert '"text": "written"' in peer.inside("read_file", path="note.txt").text
+
+
+def test_a_tool_that_pages_for_a_model_does_so_here(peer):
+    peer.inside("upload_file", name="long.txt", content="a line\n" * 10_000)
+    page = json.loads(peer.inside("read_file", path="long.txt").text.splitlines()[0])
+    assert page["next_offset"] == len(page["text"]) < page["size"]
 
 
 def test_only_a_ticked_acceptance_approves(peer, tmp_path):

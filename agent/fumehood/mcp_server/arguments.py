@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from .visit import Refused
 
 _SHOWN_FAULTS = 5
-HANDLE = {"type": "string", "description": "The handle that an earlier result gave, such as sb_1a2b."}
+HANDLE = {"type": "string", "description": "The handle that an earlier result gave."}
 
 
 class Arguments(BaseModel):

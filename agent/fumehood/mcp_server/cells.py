@@ -62,7 +62,12 @@ async def run_code(visit: Visit, run: Run) -> None:
     async with visit.host.room_for(0):
         held = await visit.sandbox(run.sandbox)
     held.box._cells.origin = "mcp"
-    result = await held.box.arun(run.code, timeout=run.timeout, checkpoint=run.checkpoint)
+    cell = held.box._new_cell(run.code, run.timeout, run.checkpoint)
+    held.stops.add(cell.interrupt)
+    try:
+        result = await asynchronous.call(lambda: held.box._run(cell), cell.interrupt)
+    finally:
+        held.stops.remove(cell.interrupt)
     visit.failed = not result.ok
     # Redacted once more, for the names of its files.
     visit.say(result.for_model(max_chars=visit.max_chars))

@@ -86,7 +86,8 @@ def _takes_handle(tool: Definition, policy: Policy) -> bool:
     if _is_withheld(tool, policy):
         return True
     if tool.origin != "built-in":
-        return tool.context_parameter is not None
+        # Another server's tool has a context only to be cancelled through it.
+        return tool.context_parameter is not None and not tool.origin.startswith("MCP server")
     return tool.name in IN_SANDBOX or first_match(tool.name, _USE_A_SANDBOX) is not None
 
 

@@ -1,8 +1,8 @@
 """What the tools need from the process that serves them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -22,6 +22,8 @@ Figures = Sequence[tuple[str, bytes]]
 class Held:
     handle: str
     box: Sandbox
+    stops: set[Callable[[], None]] = field(default_factory=set)
+    """For whoever interrupts the sandbox from elsewhere. Each stops one cell, running or waiting."""
 
 
 class Host(Protocol):

@@ -14,6 +14,9 @@ from mcp.server.stdio import stdio_server
 from .local import LocalHost
 from .protocol import serving
 
+# At the end of its input the SDK drops what is unanswered, as when a script pipes a few requests in.
+_SECONDS_FOR_LAST_ANSWERS = 0.2
+
 
 def take_streams() -> tuple[TextIO, TextIO]:
     """Keeps both for the protocol. From now on, what a tool or a program prints goes to stderr.
@@ -63,3 +66,4 @@ async def _lines(source: TextIO) -> AsyncIterator[str]:
     threading.Thread(target=read, name="fumehood-stdin", daemon=True).start()
     while line := await lines.get():
         yield line
+    await asyncio.sleep(_SECONDS_FOR_LAST_ANSWERS)

@@ -108,7 +108,7 @@ def failure(text: str) -> types.CallToolResult:
 
 
 def text_block(text: str) -> types.TextContent:
-    # Code can print half a surrogate pair, which would end the SDK's writer.
+    # A tool can return half a surrogate pair, which would end the SDK's writer.
     return types.TextContent(text=text.encode(errors="backslashreplace").decode())
 
 

@@ -36,7 +36,7 @@ _HANG_UP = "fumehood.mcp.hang_up"
 @contextlib.asynccontextmanager
 async def mount(app: FastAPI, services: Services) -> AsyncIterator[None]:
     """Adds the routes, for as long as the server runs."""
-    # It would cut each reply short at the first signal, when running calls are to drain.
+    # If it finds uvicorn's server, it cuts each reply short at the first signal. Running calls are to drain.
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
     async with serving(
         lambda context: _SharedHost(services, _in_scope(context, SCOPE_KEY)),
@@ -85,11 +85,12 @@ class _SharedHost:
     @contextlib.asynccontextmanager
     async def gate(self) -> AsyncIterator[Gate]:
         policy, caller = self._services.policy, self.caller
-        gate = await asynchronous.call(
-            lambda: Gate.open(policy, role=caller.role, caller=caller.name, approve=ask)
-        )
-        with contextlib.closing(gate):
-            yield gate
+        with self._services.leases.bare_call(caller):
+            gate = await asynchronous.call(
+                lambda: Gate.open(policy, role=caller.role, caller=caller.name, approve=ask)
+            )
+            with contextlib.closing(gate):
+                yield gate
 
     @contextlib.asynccontextmanager
     async def sandbox(self, handle: str | None) -> AsyncIterator[Held]:
@@ -98,7 +99,7 @@ class _SharedHost:
             self._find(handle) if handle else await self._services.sandboxes.open(self.caller, yields=True)
         )
         with lease.used() as box:
-            yield Held(lease.id, box)
+            yield Held(lease.id, box, lease.stops)
 
     async def close_sandbox(self, handle: str | None) -> None:
         await self._services.leases.close(self._find(handle or ""))
