@@ -18,6 +18,7 @@ from .database_policy import DatabaseSection, narrow_databases, ruling_on_databa
 from .database_policy import role_problems as database_problems
 from .gate_policy import PrivacySection
 from .knowledge_policy import KnowledgeSection
+from .mcp_policy import McpServers, may_allow
 from .name_rules import Ruling
 from .policy_file import Key, describe_problems, read_policy_file, without_faults
 from .roles import Role, narrowed_sections
@@ -89,6 +90,8 @@ class Policy(SandboxPolicy):
     databases: dict[str, DatabaseSection] = Field(default_factory=dict)
     knowledge: KnowledgeSection = KnowledgeSection()
     http: HttpSection = HttpSection()
+    mcp: McpServers = Field(default_factory=dict)
+    """MCP servers, by the name that begins the names of their tools."""
     privacy: PrivacySection = PrivacySection()
     audit: AuditSection = AuditSection()
     server: ServerSection = ServerSection()
@@ -142,6 +145,12 @@ class Policy(SandboxPolicy):
         # With outputs hidden, a direct call is the model's only way to a database's columns.
         is_needed = ruling.allowed and self.privacy.share == "schema" and name in SCHEMA_TOOLS
         return dataclasses.replace(ruling, direct=True) if is_needed else ruling
+
+    def usable_mcp_servers(self) -> list[str]:
+        """Those of which a tool could be allowed. No other is started or contacted."""
+        return [
+            name for name in self.mcp if may_allow(name, [("tools", self.tools), *self._role_layer("tools")])
+        ]
 
     def ruling_on_database(self, name: str) -> Ruling:
         return ruling_on_database(name, (self._base or self).databases, self._role_layer("databases"))

@@ -21,6 +21,7 @@ _CREDENTIAL = re.compile(
 _IN_ADDRESS = re.compile(r"^\s*[\w+.-]+://[^:/]*:(.+)@|^https?://([^:/@]+):?@", re.IGNORECASE | re.DOTALL)
 _PARAMETER = re.compile(r"(?:^|[?&;=\s])([\w.-]+)(?==([^&;\s]+))")
 _SCHEME = re.compile(r"^(bearer|basic|token) +", re.IGNORECASE)
+_FLAG_OR_HEADER = re.compile(r"([\w.-]+)(?:=|: *)(.+)", re.DOTALL)
 _ADDRESSES = ("url", "base_url", "package_index")
 _WITH_CREDENTIALS = ("databases", "roles", "knowledge", "http")
 _FREE_TABLES = (("tools", "settings"), ("model", "options"))
@@ -35,6 +36,8 @@ def examine(sections: dict[str, Any], variables: Mapping[Key, list[str]]) -> tup
         if isinstance(value, dict):
             return {name: masked(item, (*key, name)) for name, item in value.items()}
         if isinstance(value, list):
+            if key[0] == "mcp":
+                value = _with_flags_joined(value)
             return [masked(item, (*key, index)) for index, item in enumerate(value)]
         if not isinstance(value, str):
             return value
@@ -54,6 +57,8 @@ def _split(value: str, key: Key, variables: list[str]) -> tuple[set[str], str]:
     name = next(part for part in reversed(key) if isinstance(part, str))
     if key[0] == "databases" and key[2:3] == ("notes",):
         return set(), value  # Its keys are the names of tables, such as "tokens".
+    if key[0] == "mcp":
+        return _split_mcp(value, key[2], variables)
     is_free = key[:2] in _FREE_TABLES
     is_address = name in _ADDRESSES or name.endswith("_url")
     secrets, rest = _split_address(value) if is_free or is_address else (set(), value)
@@ -65,6 +70,25 @@ def _split(value: str, key: Key, variables: list[str]) -> tuple[set[str], str]:
     if key == ("model", "api_key") or ((is_free or key[0] in _WITH_CREDENTIALS) and _CREDENTIAL.search(name)):
         secrets, rest = secrets | {value, _SCHEME.sub("", value).strip()}, _HIDDEN
     return secrets, rest
+
+
+def _split_mcp(value: str, field: str | int, variables: list[str]) -> tuple[set[str], str]:
+    secrets, rest = _split_address(value)
+    if field in ("env", "headers"):
+        return secrets | {value, _SCHEME.sub("", value).strip()}, _HIDDEN
+    if field == "url" and variables:  # Some services put the key in the path.
+        return secrets | set(variables), _HIDDEN
+    if field == "args" and (pair := _FLAG_OR_HEADER.fullmatch(value)) and _CREDENTIAL.search(pair[1]):
+        return secrets | {pair[2], _SCHEME.sub("", pair[2])}, _HIDDEN
+    return secrets, rest
+
+
+def _with_flags_joined(words: list[str]) -> list[str]:
+    """The word after `--token` becomes `--token=WORD`, so that both spellings are found alike."""
+    return [
+        f"{flag}={word}" if re.fullmatch(r"-[\w.-]+", flag) and _CREDENTIAL.search(flag) else word
+        for flag, word in zip(["", *words], words, strict=False)
+    ]
 
 
 def _split_address(address: str) -> tuple[set[str], str]:

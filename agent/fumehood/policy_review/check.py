@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from fumehood_sandbox.command_rules import LAUNCHERS
 from fumehood_sandbox.errors import PolicyError
 
+from ..mcp_policy import may_match
 from ..name_rules import first_match
 from ..policy import Policy
 from ..tools.registry import Loading
-from . import databases
+from . import databases, mcp_servers
 
 _TOOL_LISTS = ("allow", "deny", "direct", "require_approval", "waive_approval", "limits")
 
@@ -42,7 +43,7 @@ def review(path: str, offered: Collection[str] = ()) -> Review:
     problems = [
         *(Remark(key, message) for key, message in faults.items()),
         *(Remark("tools", fault) for fault in dict.fromkeys(tools.faults)),
-        *_unmatched_tools(policy, names),
+        *_unmatched_tools(policy, names, mcp_servers.unasked(policy, tools, faults)),
         *_contradictions(policy, faults),
     ]
     warnings = [
@@ -54,6 +55,7 @@ def review(path: str, offered: Collection[str] = ()) -> Review:
         *_idle_roots(policy),
         *_idle_imports(policy),
         *(Remark(key, message) for key, message in databases.warnings(policy)),
+        *(Remark(key, message) for key, message in mcp_servers.warnings(policy, tools)),
         *(Remark("tools", f"skipped, since the policy does not allow it: {each}") for each in tools.warnings),
     ]
     # A faulty key has given way to its default, so what is said of that would mislead.
@@ -67,17 +69,24 @@ def _find_tools(policy: Policy) -> Loading:
     loading.add_own(())
     loading.add_builtin()
     loading.add_installed()
+    loading.add_mcp()
     return loading
 
 
-def _unmatched_tools(policy: Policy, names: Collection[str]) -> Iterator[Remark]:
+def _unmatched_tools(policy: Policy, names: Collection[str], unasked: Collection[str]) -> Iterator[Remark]:
+    """A pattern may be meant for one of the `unasked` MCP servers, whose tools are unknown."""
     sections = {"tools": policy.tools} | {
         f"roles.{name}.tools": role.tools for name, role in policy.roles.items()
     }
     advice = "see `fumehood tools list`, or name a tool that your program passes with --tool"
     for prefix, section in sections.items():
         for name in _TOOL_LISTS:
-            yield from _unmatched(f"{prefix}.{name}", getattr(section, name, None), names, "tool", advice)
+            patterns = [
+                pattern
+                for pattern in getattr(section, name, None) or ()
+                if not any(may_match(pattern, server) for server in unasked)
+            ]
+            yield from _unmatched(f"{prefix}.{name}", patterns, names, "tool", advice)
 
 
 def _contradictions(policy: Policy, faults: Collection[str]) -> Iterator[Remark]:

@@ -54,6 +54,8 @@ def _tool(policy: Policy, name: str, offered: bool) -> Ruling:
     tool = registry.get(name)
     ruling = policy.ruling_on_tool(name, offered=offered, asks_approval=bool(tool and tool.approval))
     if ruling.allowed and not offered and name not in registry.names:
+        if outage := registry.outage_of(name):
+            return replace(ruling, rule=f"{ruling.rule}; whether it exists is unknown. {outage[:-1]}")
         close = difflib.get_close_matches(name.lower(), sorted(registry.names), n=1)
         advice = f"did you mean {close[0]}?" if close else "if your program passes it, add --tool " + name
         return Ruling(False, f"there is no such tool, though {ruling.rule}; {advice}")

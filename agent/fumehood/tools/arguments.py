@@ -32,7 +32,11 @@ class Arguments:
         properties = self.schema["properties"]
         for name in properties.keys() & descriptions.keys():
             properties[name]["description"] = descriptions[name]
-        required = self.schema.setdefault("required", [])
+        self._show()
+
+    def _show(self) -> None:
+        """The schema, as a signature and its notes."""
+        properties, required = self.schema["properties"], self.schema.setdefault("required", [])
         self.shown = [
             (name, type_text(each), None if name in required else _default_text(each))
             for name, each in properties.items()
@@ -59,8 +63,12 @@ class Arguments:
         else:
             if not faults:
                 return {name: getattr(model, field) for field, name in self._names.items()}, []
-        listed = list(dict.fromkeys(f"{_dotted(path)} {words}" for path, words in faults))
-        return {}, listed[:_MAX_FAULTS] + (["and more"] if len(listed) > _MAX_FAULTS else [])
+        return {}, worded(faults)
+
+
+def worded(faults: Faults) -> list[str]:
+    listed = list(dict.fromkeys(f"{_dotted(path)} {words}" for path, words in faults))
+    return listed[:_MAX_FAULTS] + (["and more"] if len(listed) > _MAX_FAULTS else [])
 
 
 def _default_text(schema: Mapping[str, Any]) -> str:
@@ -75,7 +83,7 @@ def _faults(error: ValidationError, data: Any) -> Faults:
             faults.append(((*_path(problem["loc"][:-1], data), problem["loc"][-1]), "is missing"))
         elif problem["msg"].startswith("Input should"):
             words = problem["msg"].replace("Input should", "must", 1)
-            faults.append((path, f"{words}, not {_shortened(problem['input'])}"))
+            faults.append((path, f"{words}, not {shortened(problem['input'])}"))
         else:
             faults.append((path, f"is not valid ({problem['msg'].removeprefix('Value error, ')})"))
     return faults
@@ -91,7 +99,7 @@ def _path(location: Path, data: Any) -> Path:
     return tuple(path)
 
 
-def _shortened(value: Any) -> str:
+def shortened(value: Any) -> str:
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "an object"
     text = json.dumps(value, ensure_ascii=False, default=str)

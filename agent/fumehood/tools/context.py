@@ -22,7 +22,7 @@ class ToolContext:
     policy: "Policy" = field(repr=False)
     """Narrowed to the caller's role."""
     origin: str
-    """Where the call came from: "code", "model", "command" or "chain". More may be added."""
+    """Where the call came from: "code", "model", "command", "chain", "api" or "mcp". More may be added."""
     deadline: float
     """When the call times out, on the clock of `time.monotonic()`."""
     sandbox: Any = None

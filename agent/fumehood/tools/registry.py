@@ -3,16 +3,19 @@
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, Self
 
 from fumehood_sandbox.notices import logger
 
+from ..mcp_policy import may_match, server_of
 from ..name_rules import first_match
 from ..policy import Policy
 from . import builtin
 from .definition import Definition, ToolDefinitionError
 from .describing import describe
 from .discovery import Fault, Search, installed
+from .mcp_servers.outage import Outage
 
 RESERVED = ("run_code", "calculate")
 
@@ -20,8 +23,14 @@ RESERVED = ("run_code", "calculate")
 class Registry(Mapping[str, Definition]):
     """It may hold tools that the policy denies. The gate decides."""
 
-    def __init__(self, definitions: dict[str, Definition], names: Iterable[str], warnings: list[str]) -> None:
-        self._definitions = definitions
+    def __init__(
+        self,
+        definitions: dict[str, Definition],
+        names: Iterable[str],
+        warnings: list[str],
+        outages: Mapping[str, Outage] | None = None,
+    ) -> None:
+        self._definitions, self._outages = definitions, outages or {}
         self.names = frozenset(names)
         """Also of the tools that were not loaded because the policy does not allow them."""
         self.warnings = warnings
@@ -35,11 +44,23 @@ class Registry(Mapping[str, Definition]):
         loading.add_builtin()
         if everything or policy.tools.allow:
             loading.add_installed()
+        if not loading.faults:
+            loading.add_mcp()
         if loading.faults:
             raise ToolDefinitionError(list(dict.fromkeys(loading.faults)))
         for warning in loading.warnings:
-            _warn_once(warning)
-        return cls(loading.definitions, loading.names, loading.warnings)
+            _warn_once(f"Skipped, since the policy does not allow it: {warning}")
+        for server, reason in loading.left_out:
+            _warn_once(f"mcp.{server}: {reason}")
+        for outage in loading.outages.values():
+            outage.announce()
+        return cls(loading.definitions, loading.names, loading.warnings, loading.outages)
+
+    def outage_of(self, name: str) -> str | None:
+        """Why there is no such tool, if its MCP server could not be asked."""
+        if server := server_of(name, self._outages):
+            return f"{self._outages[server]} Once it is back, a new sandbox will have its tools."
+        return None
 
     def __getitem__(self, name: str) -> Definition:
         return self._definitions[name]
@@ -59,6 +80,12 @@ class Loading:
         self.names = set(RESERVED)
         self.faults: list[str] = []
         self.warnings: list[str] = []
+        self.listed: set[str] = set()
+        """The MCP servers that have told their tools."""
+        self.outages: dict[str, Outage] = {}
+        """Those that were asked in vain."""
+        self.left_out: list[tuple[str, str]] = []
+        """An MCP server, and why a tool of it cannot be used."""
 
     def add_own(self, tools: Any) -> None:
         """What the program and the policy name. Every fault here stops the start."""
@@ -101,7 +128,9 @@ class Loading:
         missing = [
             pattern
             for pattern in self._policy.tools.allow or ()
-            if self._is_allowed(pattern) and not any(first_match(name, [pattern]) for name in self.names)
+            if self._is_allowed(pattern)
+            and not any(first_match(name, [pattern]) for name in self.names)
+            and not any(may_match(pattern, server) for server in self._policy.mcp)
         ]
         for fault, entry_name in faults:
             if any(map(self._is_allowed, fault.names or entry_name)):
@@ -112,6 +141,35 @@ class Loading:
                 )
             else:
                 self._report(fault, is_needed=False)
+
+    def add_mcp(self) -> None:
+        """Last, so that a server can take no other tool's name. One that is down stops nothing."""
+        if not (usable := self._policy.usable_mcp_servers()):
+            return
+        if not find_spec("mcp"):
+            self.faults.append(f"mcp.{usable[0]}: it needs more packages. Run: pip install 'fumehood[mcp]'")
+            return
+        from .mcp_servers.shared import listings
+
+        taken = {name.lower() for name in self.names}  # The policy's lists ignore letter case.
+        for server, listing in listings(self._policy, usable).items():
+            if isinstance(listing, Outage):
+                self.outages[server] = listing
+                continue
+            self.listed.add(server)
+            faults = dict(listing.faults)
+            for name, definition in listing.definitions.items():
+                if name.lower() in taken:
+                    faults[name] = "another tool has that name. Rename the server"
+                    continue
+                self.names.add(name)
+                if self._is_wanted(name):
+                    self.definitions[name] = definition
+            self.left_out += [
+                (server, f"{name} is left out, as {why}")
+                for name, why in faults.items()
+                if self._is_wanted(name)
+            ]
 
     def _take(self, search: Search) -> list[Fault]:
         faults = list(search.faults)
@@ -146,5 +204,5 @@ def _calculator() -> Definition:
 
 
 @functools.lru_cache(maxsize=256)
-def _warn_once(fault: str) -> None:
-    logger.warning("Skipped, since the policy does not allow it: %s", fault)
+def _warn_once(text: str) -> None:
+    logger.warning("%s", text)

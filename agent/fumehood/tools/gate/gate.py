@@ -88,6 +88,10 @@ class Gate:
     def needs_approval(self, name: str) -> bool:
         return self._rulings[name].needs_approval
 
+    def outage_of(self, name: str) -> str | None:
+        """Why there is no such tool, if its MCP server could not be asked."""
+        return self._registry.outage_of(name)
+
     def serve(self, sandbox: object) -> None:
         """Tools get it as `context.sandbox`."""
         self._execution.sandbox = weakref.ref(sandbox)
@@ -172,6 +176,8 @@ class Gate:
     def _permitted(self, call: Call) -> Definition:
         name = call.tool
         ruling = self._rulings.get(name) or self.policy.ruling_on_tool(name[:_LONGEST_NAME])
+        if name not in self._rulings and ruling.allowed and (outage := self.outage_of(name)):
+            raise Failure("error", outage)
         if name not in self._rulings and (ruling.allowed or name not in self._registry.names):
             # What the policy does not allow may never have been looked for.
             rule = "none by that name is installed" if ruling.allowed else ruling.rule

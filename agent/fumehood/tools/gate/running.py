@@ -122,7 +122,12 @@ def _spare_loop(process: int) -> asyncio.AbstractEventLoop:
 
 @functools.cache
 def _loop_of(process: int) -> asyncio.AbstractEventLoop:
+    return background_loop("fumehood-loop")
+
+
+def background_loop(name: str) -> asyncio.AbstractEventLoop:
+    """A running loop that holds up no exit."""
     loop = asyncio.new_event_loop()
     loop.set_default_executor(_Daemons())
-    threading.Thread(target=loop.run_forever, name="fumehood-loop", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
     return loop
