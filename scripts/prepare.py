@@ -1,12 +1,12 @@
 """What the make targets need beyond .venv.
 
 `prepare.py backend` installs bubblewrap if no Docker engine answers.
-`prepare.py tests` builds what each backend needs, and the database servers, so that no test waits for that.
-It also installs Chromium, in which a test opens a report.
+`prepare.py tests` builds what each backend needs, the database servers and the server's image, so that no
+test waits for that. It also installs Chromium, in which a test opens a report.
 """
 
 import contextlib
-import runpy
+import importlib
 import shutil
 import sys
 from pathlib import Path
@@ -16,7 +16,7 @@ from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.notices import notice
 from fumehood_sandbox.policy import SandboxPolicy, SandboxSection
 
-SERVERS = Path(__file__).parents[1] / "tests" / "databases" / "servers.py"
+TESTS = Path(__file__).parents[1] / "tests"
 
 
 def provide_backend() -> None:
@@ -24,6 +24,15 @@ def provide_backend() -> None:
     if not shutil.which("bwrap"):
         with contextlib.suppress(SandboxError):
             backends.connect(SandboxPolicy(), install=True).close()
+
+
+def prepare_images() -> None:
+    sys.path.insert(0, str(TESTS))
+    importlib.import_module("databases.servers").ensure_image()
+    try:
+        importlib.import_module("deployment.stack").prepare()
+    except SandboxError as error:
+        notice(f"Carrying on without the server's image. {error}")
 
 
 def prepare_tests() -> None:
@@ -36,7 +45,7 @@ def prepare_tests() -> None:
         with contextlib.closing(backend):
             backend.prepare()
         if name == "docker":
-            runpy.run_path(str(SERVERS))["ensure_image"]()
+            prepare_images()
     try:
         system_packages.require("chromium", package="chromium", install=True)
     except SandboxError as error:
