@@ -111,7 +111,7 @@ def test_an_analysis_from_upload_to_report(begin, server):
 
 def test_an_evicted_conversation_comes_back_and_the_model_hears_what_was_lost(begin, model):
     talk = begin("single")
-    talk.run("x = 41")
+    talk.run("import os; os.mkdir('taken'); x = 41")
     with talk.stream(Reply(code=f"lost = 1\n{ENDLESS}")) as stream:
         until(stream, "stdout")
         other = Talk(talk.client, model)
@@ -120,7 +120,7 @@ def test_an_evicted_conversation_comes_back_and_the_model_hears_what_was_lost(be
         talk.client.post(f"{talk.path}/interrupt")
     assert talk.put("a.csv", b"awake").status_code == 201
     assert other.ask(DONE).status_code == 200
-    assert talk.put("b.txt", b"asleep").status_code == 201
+    assert talk.put("taken", b"").status_code == talk.put("b.txt", b"asleep").status_code == 201
 
     result = talk.run(f"x + 1, {READ}, open('b.txt').read(), 'lost' in globals()")
     assert (result["events"][:2], result["text"]) == (
@@ -128,6 +128,7 @@ def test_an_evicted_conversation_comes_back_and_the_model_hears_what_was_lost(be
         "(42, 'awake', 'asleep', False)",
     )
     assert "was not run again, because it was cancelled" in model.last_question
+    assert "The file taken could not be attached" in model.last_question
     assert "Newly attached: a.csv" in model.last_question
     assert listed(talk.client) == [talk.id, other.id]
     assert listed(talk.client, limit=1, offset=1) == [other.id]
@@ -353,3 +354,14 @@ def test_the_operator_deletes_one_and_another_is_damaged(begin, server, model):
         assert "cannot be opened" in reply.text
         assert str(server.home) not in reply.text
     assert damaged.client.delete(damaged.path).status_code == 204
+
+
+def test_an_upload_that_cannot_be_stored_is_refused(begin, server):
+    talk = begin()
+    contents = server.home / "conversations" / talk.id / "contents"
+    contents.rmdir()
+    contents.touch()
+    assert refusal(talk.put("a.csv", b"x")) == (507, "disk")
+    assert talk.get().json()["inputs"] == []
+    contents.unlink()
+    assert talk.put("a.csv", b"x").status_code == 201

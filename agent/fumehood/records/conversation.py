@@ -161,6 +161,11 @@ class Turn:
     def cells(self) -> list[Cell]:
         return [step for step in self.steps if isinstance(step, Cell)]
 
+    @property
+    def versions(self) -> list[StoredFile]:
+        """Each file as each cell left it, and then as the user received it."""
+        return [*(file for cell in self.cells for file in cell.files), *self.files]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Conversation:

@@ -68,6 +68,10 @@ class Keeping:
     def is_stored(self) -> bool:
         return bool(self._journal and self._journal.exists)
 
+    @property
+    def is_broken(self) -> bool:
+        return bool(self._journal and self._journal.is_broken)
+
     def serve(
         self,
         sandbox: Sandbox,

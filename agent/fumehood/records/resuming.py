@@ -24,6 +24,7 @@ _HIDDEN = "(The policy now hides my work on this question from me.)"
 _INPUTS = {
     "gone": "is no longer there",
     "denied": "is no longer there",
+    "blocked": "could not be attached. Ask the user to upload it under another name",
     "changed": "has changed, so earlier results from it may be out of date",
     "unverified": "may have changed",
 }

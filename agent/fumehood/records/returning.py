@@ -18,7 +18,7 @@ from .journal import sha256_of
 class Returned:
     name: str
     state: str
-    """`same`, `changed`, `unverified`, `replaced`, `gone` or `denied`."""
+    """`same`, `changed`, `unverified`, `replaced`, `gone`, `blocked` or `denied`."""
     message: str = ""
     is_latest: bool = False
     """Its content is the last that the record has under this name."""
@@ -51,11 +51,22 @@ class ReturningInputs:
     def attach(self, turn: int) -> list[Returned]:
         """Those that came with this turn. One that the caller has attached anew stands for the old."""
         names = [name for name in self._present if self.first_turn.get(name) == turn]
-        if due := self._due.pop(turn, None):
-            # Together too, for the limits on all inputs.
-            admitted = self._sandbox._inputs._admit(due, [file.name for file in self._sandbox.outputs])
-            names += [file.name for file in self._sandbox._runner.attach(admitted)]
-        return list(map(self._compare, names))
+        due, blocked = self._due.pop(turn, []), []
+        names += self._attach([each for each in due if not each.is_received])
+        for each in filter(lambda each: each.is_received, due):
+            try:
+                names += self._attach([each])
+            except FileDeniedError:
+                raise
+            except FileError as error:
+                # An upload cannot be taken back, so a name that the code has used must not end everything.
+                blocked.append(Returned(each.name, "blocked", f"{each.name} is left out. {error}"))
+        return [*map(self._compare, names), *blocked]
+
+    def _attach(self, due: list[inputs.Input]) -> list[str]:
+        # Admitted again, for the limits on all inputs together.
+        admitted = self._sandbox._inputs._admit(due, [file.name for file in self._sandbox.outputs])
+        return [file.name for file in self._sandbox._runner.attach(admitted)]
 
     def _swap(self, old: str, new: str, turn: int) -> None:
         found = self._rules.select_one(new, old, ())

@@ -35,7 +35,7 @@ def add(conversation: Conversation, file: File, content: Path) -> None:
 def discard_replaced(before: Conversation, after: Conversation) -> None:
     """Free the room of an upload that was replaced before any question had it."""
     needed = {each.sha256 for each in after.inputs}
-    needed |= {file.sha256 for step in (*after.turns, *after.cells) for file in step.files}
+    needed |= {file.sha256 for turn in after.turns for file in turn.versions}
     needed |= {call.reply for cell in after.cells for call in cell.calls}
     for sha256 in filter(None, {each.sha256 for each in before.inputs} - needed):
         (after.folder / CONTENTS / sha256).unlink(missing_ok=True)

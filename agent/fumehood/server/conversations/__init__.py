@@ -1,6 +1,5 @@
 """/v1/conversations"""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
@@ -12,7 +11,7 @@ from ...records import store
 from ..services import Services
 from . import routes
 from .conversations import Conversations
-from .retention import Retention
+from .retention import swept
 
 
 @contextlib.asynccontextmanager
@@ -20,18 +19,19 @@ async def mount(app: FastAPI, services: Services) -> AsyncIterator[None]:
     """Adds the routes, for as long as the server runs."""
     settings = services.policy.server
     async with contextlib.AsyncExitStack() as parts:
-        if services.policy.agent.store:
-            root, seconds = store.root(), settings.retention
-        else:
-            # A passing record, which is cleared away just as a sandbox's files are.
-            root, seconds = ownership.new_scratch(), min(settings.retention, settings.idle_timeout)
-            ownership.make_scratch(root)
-            parts.callback(ownership.remove_scratch, root)
+        conversations = Conversations(services, store.root())
+        # Also with storing off, for those that were stored before.
+        await parts.enter_async_context(swept(conversations, settings.retention))
+        if not services.policy.agent.store:
+            # Passing records, which are cleared away just as a sandbox's files are.
+            ownership.make_scratch(folder := ownership.new_scratch())
+            parts.callback(ownership.remove_scratch, folder)
             parts.push_async_callback(services.leases.close_all)
-        conversations = app.state.conversations = Conversations(services, root)
+            conversations = Conversations(services, folder)
+            await parts.enter_async_context(
+                swept(conversations, min(settings.retention, settings.idle_timeout))
+            )
+        app.state.conversations = conversations
         services.storage.meters.append(conversations.stored_bytes)
-        retention = Retention(conversations, seconds)
-        await retention.sweep()
-        parts.callback(asyncio.create_task(retention.keep_sweeping()).cancel)
         app.include_router(routes.router, prefix="/v1")
         yield

@@ -84,7 +84,7 @@ class Asking:
                     lambda: agent.answer(question, self._budget, self._relay), self._budget.cancel
                 )
         finally:
-            if not lease.held.is_rebuilt:  # Half of the variables would pass for all.
+            if not lease.held.follows_record:
                 await self._services.leases.close(lease)
 
     async def _lease(self, entry: Entry) -> Lease[ServedAgent] | None:

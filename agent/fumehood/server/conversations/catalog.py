@@ -85,7 +85,7 @@ def _read(folder: Path) -> Entry | None:
         with (folder / store.RECORD).open("rb") as record:
             status, head = os.fstat(record.fileno()), json.loads(record.readline())
         owner = Caller(head["caller"], head.get("role"))
-        if not owner.name.startswith(_SERVED):
+        if not owner.name.startswith(_SERVED) or not isinstance(owner.role, str | None):
             return None
         size = status.st_size + _size_of(folder / store.CONTENTS)
         created = str(head["time"])
@@ -96,7 +96,7 @@ def _read(folder: Path) -> Entry | None:
 
 def _size_of(contents: Path) -> int:
     total = 0
-    with contextlib.suppress(FileNotFoundError), os.scandir(contents) as files:
+    with contextlib.suppress(OSError), os.scandir(contents) as files:
         for file in files:
             with contextlib.suppress(FileNotFoundError):
                 total += file.stat().st_size

@@ -48,7 +48,7 @@ class Conversations:
         async with self._lock(caller.name):
             if len(self.catalog.of(caller)) >= MAX_CONVERSATIONS:
                 message = f"You have {MAX_CONVERSATIONS:,} conversations, the most allowed. Delete some."
-                raise Problem(429, "conversations", message)
+                raise Problem(429, "conversations", message, retry_after=60)
             await self.services.storage.check(caller)
             return await asynchronous.call(lambda: self._create(caller))
 

@@ -24,8 +24,7 @@ def open_file(conversation: Conversation, name: str, turn: int | None) -> Binary
     latest: Input | StoredFile | None = None
     for index in range(asked + 1 if turn is None else turn + 1):
         versions: list[Input | StoredFile] = [each for each in conversation.inputs if each.turn == index]
-        for each in conversation.turns[index : index + 1]:
-            versions += [file for step in (*each.cells, each) for file in step.files]
+        versions += conversation.turns[index].versions if index < asked else []
         latest = next((file for file in reversed(versions) if file.name == name), latest)
     if isinstance(latest, Input) and turn is None:
         latest = inputs_of(conversation)[name]  # An earlier version may have been uploaded again.

@@ -29,7 +29,7 @@ class ServedAgent(Agent):
     _rebuilds_at_once = False
 
     def __init__(self, services: Services, owner: Caller, folder: Path) -> None:
-        self.is_rebuilt = False
+        self._is_rebuilt = False
         self._folder = folder
         self._budget: Budget | None = None
         self._working = threading.RLock()
@@ -42,11 +42,16 @@ class ServedAgent(Agent):
             approve=ask,
         )
 
+    @property
+    def follows_record(self) -> bool:
+        """False with only half of the variables, and once the disk has failed it."""
+        return self._is_rebuilt and not self._keeping.is_broken
+
     def answer(self, question: str, budget: Budget, on_event: Callable[[Event], None]) -> Answer:
         """`on_event` gets all events but the last."""
         with self._working:
             self._budget = budget
-            if self._closed or not (self.is_rebuilt or self._wake(budget)):
+            if self._closed or not (self._is_rebuilt or self._wake(budget)):
                 return STOPPED
             with contextlib.closing(self._work(question, budget)) as events:
                 while not isinstance(event := next(events), Answered):
@@ -72,8 +77,8 @@ class ServedAgent(Agent):
         if (resumed := self._keeping.resumed) and (asked := len(resumed.conversation.turns)):
             new = {each.name for each in resumed.conversation.inputs if each.turn == asked}
             self._uploads += [file for file in self.inputs if file.name in new]
-        self.is_rebuilt = not budget.cancelled
-        return self.is_rebuilt
+        self._is_rebuilt = not budget.cancelled
+        return self._is_rebuilt
 
     def _keeping_for(self, policy: Policy, store: bool, resume: str | None, caller: str | None) -> Keeping:
         return Keeping(policy, held=self._folder)

@@ -1,7 +1,7 @@
 """What the routes take and give. A record also holds what is no caller's business, such as paths."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
@@ -132,7 +132,7 @@ def listed(stored: Iterable[records.Input | records.StoredFile]) -> list[File]:
 def _step(step: records.Step) -> WordsStep | CellStep | ToolStep:
     if isinstance(step, records.Cell):
         calls = [CallFromCode(**_shared(CallFromCode, call)) for call in step.calls]
-        return CellStep(**_shared(CellStep, step) | {"files": listed(step.files), "calls": calls})
+        return replace(CellStep(**_shared(CellStep, step)), files=listed(step.files), calls=calls)
     shape = WordsStep if isinstance(step, records.Words) else ToolStep
     return shape(**_shared(shape, step))
 

@@ -26,10 +26,10 @@ async def upload(conversations: Conversations, caller: Caller, id: str, name: st
         raise Problem(409, "busy", "This conversation is working on a question. Upload the file after it.")
 
     def judge(conversation: Conversation, content: Received | bytes) -> File:
-        audit, outputs = conversations.audit(caller), files.outputs_of(conversation)
+        outputs = files.outputs_of(conversation).keys() - files.inputs_of(conversation).keys()
         if name in outputs:
             raise Problem(409, "exists", f"The code has made a file {name}. Upload this under another name.")
-        rules = Inputs(policy, audit.observer)
+        rules = Inputs(policy, conversations.audit(caller).observer)
         rules.attached = {
             each.name: File(each.name, each.size) for each in conversation.inputs if each.name != name
         }
@@ -61,7 +61,7 @@ async def _store(
 ) -> None:
     id, is_new = conversation.id, file.name not in files.inputs_of(conversation)
     lease = conversations.services.leases.find(caller, id, ServedAgent)
-    if is_new and lease and lease.held.is_rebuilt:
+    if is_new and lease and lease.held.follows_record:
         try:
             with lease.used() as agent:
                 await asynchronous.call(lambda: agent.receive(file, content))
