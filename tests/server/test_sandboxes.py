@@ -42,7 +42,7 @@ def server(make_server, tmp_path_factory):
         files={"deny": ["**/salaries*"]},
         tools={
             "modules": ["our_tools"],
-            "allow": ["double", "send", "read_file"],
+            "allow": ["double", "send", "read_file", "execute_shell"],
             "require_approval": ["send"],
         },
         roles={"guest": {"tools": {"allow": []}, "limits": {"memory": "512MiB"}}},
@@ -261,6 +261,13 @@ def test_an_approval_needs_a_stream(ann):
         stream = events(reply)
         ann.post(f"/v1/approvals/{until(stream, 'approval')['id']}", json={"approved": True})
         assert until(stream, "result")["result"]["result"] == "sent hi"
+
+
+def test_a_tool_gets_no_sandbox_outside_the_quota(ann, box):
+    call = {"arguments": {"command": "echo hi"}}
+    assert "Give the id of one" in ann.post("/v1/tools/execute_shell", json=call).json()["error"]
+    call["sandbox"] = box.rpartition("/")[2]
+    assert ann.post("/v1/tools/execute_shell", json=call).json()["result"]["stdout"] == "hi\n"
 
 
 def test_calls_under_way_are_bounded(stranger):

@@ -18,6 +18,7 @@ from fumehood import Agent, Chain, Policy, Sandbox, tool
 from fumehood.models.scripted import Call, Reply, ScriptedServer
 from fumehood.policy_review.check import review
 from fumehood.policy_review.explain import explain
+from fumehood.records.clearance import Clearance, session_of
 from fumehood.tools.gate import Gate
 from fumehood.tools.mcp_servers import server as server_module
 from fumehood.tools.mcp_servers.shared import close_all
@@ -326,6 +327,12 @@ def test_a_model_calls_one_directly(make_policy):
         agent.ask("What comes after 41?")
     assert "crm_add" in [each["function"]["name"] for each in model.requests[0]["tools"]]
     assert "42" in model.requests[1]["messages"][-1]["content"]
+
+
+def test_recorded_results_need_the_server_that_gave_them(remote):
+    then = session_of(gate_of(STDIO))
+    assert Clearance(gate_of(STDIO)).objection(then, "crm_add") is None
+    assert "[mcp.crm] is not as it was" in Clearance(gate_of(remote.at("/mcp"))).objection(then, "crm_add")
 
 
 def test_a_chain_passes_a_result_on(tmp_path):

@@ -25,7 +25,8 @@ def _faults(gate: Gate, step: Step, computed: set[str], can_ask: bool) -> Iterat
     elif step.tool == "run_code" and ruling.allowed:
         yield from _cell_faults(step, computed)
     else:
-        rule = "none by that name is installed" if ruling.allowed else ruling.rule
+        missing = gate.outage_of(step.tool) or "none by that name is installed"
+        rule = missing if ruling.allowed else ruling.rule
         gate.audit.record("denial", what="tool", subject=step.tool, rule=rule)
         hint = suggest(step.tool, [name for name in (*gate.definitions, "run_code") if name != step.tool])
         yield f"the tool {step.tool} is {'unknown' if ruling.allowed else 'not allowed'}{hint}: {rule}"

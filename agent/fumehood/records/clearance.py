@@ -9,6 +9,7 @@ from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.hooks import ToolStub
 
 from ..gate_policy import PrivacySection
+from ..mcp_policy import server_of
 from ..policy import Policy
 from ..policy_secrets import examine
 from ..redaction import Redactor
@@ -25,6 +26,7 @@ _SECTIONS = {
     ("read_file", "list_files", "file_info"): ("files",),
 }
 _OF_A_DATABASE = {"url", "user", "tables", "allow_functions"}
+_OF_A_SERVER = {"command", "args", "env", "cwd", "url", "headers"}
 
 
 def secret_hider(gate: Gate) -> Callable[[str], str]:
@@ -74,6 +76,8 @@ def session_of(gate: Gate) -> Session:
         rules[f"databases.{name}"] = digest(
             "databases", {name: given(database, _OF_A_DATABASE) | {"role": of_role}}
         )
+    for name, server in policy.mcp.items():
+        rules[f"mcp.{name}"] = digest("mcp", {name: given(server, _OF_A_SERVER)})
     return Session(
         policy=policy.fingerprint,
         role=policy.role,
@@ -109,7 +113,9 @@ class Clearance:
             return "privacy.redact has a new pattern"
         sections = [name for starts, names in _SECTIONS.items() if tool.startswith(starts) for name in names]
         for key, digest in then.rules.items():
-            if key.partition(".")[0] in sections and self._now.rules.get(key) != digest:
+            section, _, name = key.partition(".")
+            applies = section in sections or (section == "mcp" and server_of(tool, [name]))
+            if applies and self._now.rules.get(key) != digest:
                 return f"the policy's [{key}] is not as it was"
         return None
 

@@ -29,6 +29,11 @@ class ToolContext:
     """The caller's `Sandbox`, if there is one."""
 
 
+def is_for_model(context: ToolContext) -> bool:
+    """A model reads the result itself, so a page of it will do."""
+    return context.origin in ("model", "mcp")
+
+
 class ToolError(FumehoodError):
     """A tool's failure, in words meant for the model. `retryable` says that another try may succeed."""
 

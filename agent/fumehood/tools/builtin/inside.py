@@ -14,6 +14,8 @@ from ..context import ToolContext, ToolError
 from ..gate.cells import waiting_call
 
 _T = TypeVar("_T")
+_REMOTE = ("api", "mcp")
+_NAME_ONE = 'This tool works in a sandbox. Give the id of one as "sandbox".'
 
 
 @contextlib.contextmanager
@@ -22,6 +24,8 @@ def runner_of(context: ToolContext) -> Iterator[Runner]:
     if context.sandbox is not None:
         yield context.sandbox._runner
         return
+    if context.origin in _REMOTE:  # One made here would pass by the server's pool and quotas.
+        raise ToolError(_NAME_ONE)
     with (
         contextlib.closing(backends.connect_and_sweep(context.policy)) as backend,
         contextlib.closing(Runner(context.policy)) as runner,
@@ -42,6 +46,8 @@ def perform(context: ToolContext, runner: Runner, answer: type[_T], task: str, *
 
 
 def require_sandbox(context: ToolContext, tool: str) -> None:
+    if context.sandbox is None and context.origin in _REMOTE:
+        raise ToolError(_NAME_ONE)
     if context.sandbox is None:
         raise ToolError(
             f"{tool} needs a sandbox that outlasts the call. Use it in a conversation, or `fumehood run`."

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from fumehood_sandbox import command_rules
 from fumehood_sandbox.units import format_size
 
-from ..context import ToolContext, ToolDeniedError, ToolError
+from ..context import ToolContext, ToolDeniedError, ToolError, is_for_model
 from ..decorator import tool
 from .inside import perform, require_sandbox, runner_of
 
@@ -66,7 +66,7 @@ def run_command(
         if is_listed:
             raise ToolError(f"{arguments[0]} cannot be executed.")
         raise ToolDeniedError(f"{arguments[0]} may not start: commands.allow has only {allowed}.", rule=rule)
-    if ran.dropped and context.origin != "model":
+    if ran.dropped and not is_for_model(context):
         raise ToolError(
             f"It ran, but printed more than {format_size(keep)}. Send the output to a file, with shell=True."
         )

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ....policy import Policy
-from ...context import ToolContext
+from ...context import ToolContext, is_for_model
 from ...decorator import tool
 from ...values import Table
 from . import statements
@@ -69,7 +69,7 @@ def sql_query(
         limit: Only this many rows. To page with offset, use ORDER BY.
     """
     access = Access(context, database)
-    if context.origin != "model":
+    if not is_for_model(context):
         return statements.read(access, sql, params or {}, limit, offset)
     # The declared type is what code gets.
     page: Any = statements.page(

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from fumehood_sandbox.guest.layout import WORK, is_safe_name
 
-from ...context import ToolContext, ToolError
+from ...context import ToolContext, ToolError, is_for_model
 from ...decorator import tool
 from ...tables import Table
 from ..inside import perform, require_sandbox
@@ -41,7 +41,7 @@ def read_file(
         text, size, and next_offset, which is null after the last page.
     """
     decoder = codecs.getincrementaldecoder(_text_encoding(encoding))()
-    is_model = context.origin == "model"
+    is_model = is_for_model(context)
     # The gate would cut the middle out of a longer page, and JSON's escapes take room too.
     page = min(limit or _MAX_PAGE, context.policy.agent.max_output_chars // 2 if is_model else _MAX_PAGE)
     with Places(context).open(path) as file:
