@@ -1,5 +1,6 @@
 """One caller of the load test. Its data holds its own mark, so another's mark in a reply is cross-talk."""
 
+import asyncio
 import collections
 import random
 import re
@@ -7,6 +8,8 @@ import socket
 import time
 
 import httpx2
+import mcp
+from mcp.client.streamable_http import streamable_http_client
 
 SPIN = "print(mark, flush=True)\nwhile True: pass"
 HOARD = "def hoard():\n    held = []\n    while True: held.append(b'x' * 50_000_000)\nhoard()"
@@ -73,13 +76,20 @@ class Client:
             self._send("GET", f"{other.box}/files/mine.txt", 404)
 
     def mcp_call(self):
-        arguments = {"code": "print(mark)", "sandbox": self.box.rpartition("/")[2]}
-        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
-        call["params"] = {"name": "run_code", "arguments": arguments}
-        reply = self._send(
-            "POST", "/mcp", 200, json=call, headers={"Accept": "application/json, text/event-stream"}
-        )
-        assert self._mark in reply.text, reply.text
+        async def call():
+            async with (
+                httpx2.AsyncClient(headers=self._http.headers, timeout=120, trust_env=False) as http,
+                mcp.Client(
+                    streamable_http_client(str(self._http.base_url.join("/mcp")), http_client=http)
+                ) as client,
+            ):
+                return await client.call_tool(
+                    "run_code", {"code": "mark", "sandbox": self.box.split("/")[-1]}
+                )
+
+        text = asyncio.run(call()).content[0].text
+        self._check_marks("MCP", text)
+        assert self._mark in text, text
 
     def timeout(self):
         self._run(SPIN, "timeout", timeout=0.3)
@@ -137,7 +147,10 @@ class Client:
             self.done["told_to_wait"] += 1
         if reply.status_code >= 500:
             self.faults.append(("Server errors", f"{method} {path}: {reply.text}"))
-        if set(_MARK.findall(reply.text)) - {self._mark}:
-            self.faults.append(("Cross-talk", f"{method} {path}: {reply.text}"))
+        self._check_marks(f"{method} {path}", reply.text)
         assert reply.status_code == status, f"{method} {path}: {reply.status_code} {reply.text}"
         return reply
+
+    def _check_marks(self, source, text):
+        if set(_MARK.findall(text)) - {self._mark}:
+            self.faults.append(("Cross-talk", f"{source}: {text}"))

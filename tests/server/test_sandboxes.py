@@ -42,7 +42,7 @@ def server(make_server, tmp_path_factory):
         files={"deny": ["**/salaries*"]},
         tools={
             "modules": ["our_tools"],
-            "allow": ["double", "send", "read_file", "execute_shell"],
+            "allow": ["double", "send", "read_file", "run_command"],
             "require_approval": ["send"],
         },
         roles={"guest": {"tools": {"allow": []}, "limits": {"memory": "512MiB"}}},
@@ -265,9 +265,9 @@ def test_an_approval_needs_a_stream(ann):
 
 def test_a_tool_gets_no_sandbox_outside_the_quota(ann, box):
     call = {"arguments": {"command": "echo hi"}}
-    assert "Give the id of one" in ann.post("/v1/tools/execute_shell", json=call).json()["error"]
+    assert "Give the id of one" in ann.post("/v1/tools/run_command", json=call).json()["error"]
     call["sandbox"] = box.rpartition("/")[2]
-    assert ann.post("/v1/tools/execute_shell", json=call).json()["result"]["stdout"] == "hi\n"
+    assert ann.post("/v1/tools/run_command", json=call).json()["result"]["stdout"] == "hi\n"
 
 
 def test_calls_under_way_are_bounded(stranger):

@@ -78,7 +78,7 @@ class Leases:
         self, owner: Caller, start: Callable[[], _H], *, id: str | None = None, yields: bool = False
     ) -> Lease[_H]:
         """`start` runs on a thread. Past a quota it is a 429 at once."""
-        lease = Lease[_H](id or f"sb_{secrets.token_hex(12)}", owner, yields)
+        lease = Lease[_H](id or f"sb_{secrets.token_hex(12)}", owner, yields, users=1)
         if lease.id in self._leases:
             raise Problem(409, "busy", "This is being opened by another request. Try again.", retry_after=1)
         self._make_room(owner)
@@ -94,7 +94,7 @@ class Leases:
         except BaseException:
             self._end(lease)
             raise
-        lease.last_used = time.monotonic()
+        lease.users, lease.last_used = lease.users - 1, time.monotonic()
         return lease
 
     def find(self, owner: Caller, id: str, kind: type[_H]) -> Lease[_H] | None:

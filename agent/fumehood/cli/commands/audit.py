@@ -21,7 +21,8 @@ SUMMARY = "show who did what; `audit verify` checks that the log is unchanged"
 _FILTERS = {
     "caller": "who acted",
     "role": "the caller's role",
-    "kind": "cell, result, input, output, download, call, tool, approval, denial, key, start, close or torn",
+    "kind": "cell, result, input, output, download, deletion, call, tool, approval, denial, key, start, "
+    "close or torn",
     "tool": "the calls, approvals and denials of a tool",
     "outcome": "such as ok, error, timeout or denied",
     "sandbox": "a sandbox's name in the log",

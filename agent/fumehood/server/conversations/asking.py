@@ -89,9 +89,8 @@ class Asking:
 
     async def _lease(self, entry: Entry) -> Lease[ServedAgent] | None:
         leases = self._services.leases
-        # Again if another request took its place the moment that it was ready.
-        while not (lease := leases.find(self._caller, self._id, ServedAgent)) and not self._budget.cancelled:
-            await leases.open(self._caller, lambda: self._start(entry), id=self._id, yields=True)
+        if not (lease := leases.find(self._caller, self._id, ServedAgent)) and not self._budget.cancelled:
+            lease = await leases.open(self._caller, lambda: self._start(entry), id=self._id, yields=True)
         return lease
 
     def _start(self, entry: Entry) -> ServedAgent:
