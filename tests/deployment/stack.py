@@ -28,6 +28,7 @@ from fumehood import SandboxError
 from support import eventually
 
 DOMAIN = "fumehood.test"
+MIRROR_PASSWORD = "mirror-password"
 KEY = re.compile(r"fh_[\w-]+")
 _LABEL = "com.docker.compose."
 
@@ -57,6 +58,8 @@ class Stack:
         self.origin, self.network = f"https://{DOMAIN}:{self.https_port}", _free_network(engine)
         self.set(
             **images.settings(),
+            # Never asked, since the base holds the wheels.
+            PIP_INDEX_URL=f"https://user:{MIRROR_PASSWORD}@mirror.invalid/simple",
             DOMAIN=DOMAIN,
             DOCKER_SOCKET=engine_socket(),
             DOCKER_GID=os.stat(engine_socket()).st_gid,

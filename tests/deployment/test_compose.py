@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 
-from deployment.stack import DOMAIN, KEY
+from deployment.stack import DOMAIN, KEY, MIRROR_PASSWORD
 from fumehood import Policy
 from fumehood_sandbox.backends.docker import LABEL, SCRATCH_LABEL
 from fumehood_sandbox.units import parse_duration
@@ -70,6 +70,12 @@ def test_the_server_is_confined_and_reports_its_health(stack):
     assert server.exec_run(["touch", "/tmp/new"]).exit_code == 0
     assert [port["HostIp"] for port in server.ports["8000/tcp"]] == ["127.0.0.1"]
     assert server.exec_run(server.attrs["Config"]["Healthcheck"]["Test"][1:]).exit_code == 0
+
+
+def test_the_image_does_not_record_the_mirror(stack):
+    server = stack.container("server")
+    assert MIRROR_PASSWORD in str(server.attrs["Config"]["Env"])
+    assert MIRROR_PASSWORD not in f"{server.image.attrs} {server.image.history()}"
 
 
 def test_a_stop_leaves_time_to_drain(stack, monkeypatch):
