@@ -30,11 +30,11 @@ def locate(conversation: Conversation, index: int, start: int) -> Shape | None:
     if (at := finder.among(lines)) is None:
         return None
     line = lines[at]
-    whole = list(numerals(plain(line)))
-    for found in (whole, [part for numeral in whole for part in numeral.parts()]):
-        if (at := finder.among([line[each.start : each.end] for each in found])) is not None:
-            return _excerpt(line, found[at].start, found[at].end)
-    return _excerpt(line, 0, min(len(line), _CONTEXT))
+    start, end, found = 0, min(len(line), _CONTEXT), list(numerals(plain(line)))
+    # Twice, where what looks like one number is a list, as in a line of CSV.
+    while (at := finder.among([line[each.start : each.end] for each in found])) is not None:
+        start, end, found = found[at].start, found[at].end, found[at].parts()
+    return _excerpt(line, start, end)
 
 
 def _lines(turns: Sequence[Turn], source: str) -> Iterator[str]:

@@ -69,7 +69,7 @@ def code(text: str) -> list[tuple[str, str]]:
         return [("", text)]
     runs: list[tuple[str, str]] = []
     for found, piece in PythonLexer(ensurenl=False).get_tokens(text):
-        kind = next((kind for family, kind in _KINDS.items() if found in family), "")
+        kind = next((kind for family, kind in _KINDS.items() if syntax.is_token_subtype(found, family)), "")
         runs.append((kind, runs.pop()[1] + piece if runs and runs[-1][0] == kind else piece))
     return runs
 

@@ -12,6 +12,8 @@ from .shapes import Shape
 _MAX_OUTPUT = 40_000
 _MAX_DISPLAYS = 30
 _MAX_CALLS = 20
+# Characters of HTML in one step. Laying out more cells would freeze the page, so the rest are plain text.
+_MAX_TABLES = 150_000
 
 
 def step_shape(step: Cell | DirectCall) -> Shape:
@@ -50,10 +52,13 @@ def outputs_of(
         yield from text("stdout" if step.ok else "error", step.output)
         return
     yield from text("stdout", step.stdout)
+    room = _MAX_TABLES
     for bundle in step.displays[:displays]:
         if any(kind.startswith("image/") for kind in bundle):
             continue
-        if table := shapes.table(bundle.get("text/html")):
+        html = str(bundle.get("text/html", ""))
+        if len(html) <= room and (table := shapes.table(html)):
+            room -= len(html)
             yield {"type": "table", **table}
         else:
             yield from text("stdout", bundle.get("text/markdown") or bundle.get("text/plain"))

@@ -30,12 +30,24 @@ export function filePath(id, name) {
 export async function request(path, { method = "GET", body, signal, key } = {}) {
   const headers = authorization(key === undefined ? currentKey : key);
   if (body) headers["Content-Type"] = "application/json";
-  const options = { method, headers, signal, body: body && JSON.stringify(body), cache: "no-store", redirect: "manual" };
+  const options = {
+    method,
+    headers,
+    signal,
+    body: body && JSON.stringify(body),
+    cache: "no-store",
+    redirect: "manual",
+  };
   const response = await reached(fetch(path, options));
   if (response.ok) return response;
   // A proxy whose sign-on has expired redirects to its own page.
   const status = response.type === "opaqueredirect" ? 401 : response.status;
-  throw refusal(status, await reached(response.text()), response.headers.get("Retry-After"), key === undefined);
+  throw refusal(
+    status,
+    await reached(response.text()),
+    response.headers.get("Retry-After"),
+    key === undefined,
+  );
 }
 
 export const json = async (path, options) => reached((await request(path, options)).json());
@@ -52,7 +64,8 @@ export function upload(path, file, onProgress, signal) {
     sending.upload.onprogress = ({ loaded, total }) => onProgress(total ? loaded / total : 1);
     sending.onload = () => {
       if (sending.status < 300) resolve();
-      else reject(refusal(sending.status, sending.responseText, sending.getResponseHeader("Retry-After"), true));
+      else
+        reject(refusal(sending.status, sending.responseText, sending.getResponseHeader("Retry-After"), true));
     };
     sending.onerror = () => reject(unreachable());
     sending.onabort = () => reject(signal.reason);

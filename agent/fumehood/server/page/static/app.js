@@ -22,13 +22,19 @@ export class App {
 
   constructor() {
     this.sidebar = new Sidebar(this);
-    const banner = outageBanner(() => this.#refresh());
+    const banner = outageBanner(() => {
+      for (const chat of this.#chats.values()) chat.composer.showProblem(null);
+      this.#refresh();
+    });
     const bar = h("header.bar", {}, this.sidebar.opener, this.#title, this.#files, this.#report);
     this.main = h("main", {}, bar, banner, this.#stage);
     const skip = button("skip", say("skip"), () => this.#chat.composer.focus());
     const drop = acceptFiles((files) => this.element.isConnected && this.#chat.composer.add(files));
     this.element = h("div.app", {}, skip, this.sidebar.element, this.main, drop);
-    document.addEventListener("visibilitychange", () => document.hidden || !this.element.isConnected || this.#refresh());
+    document.addEventListener(
+      "visibilitychange",
+      () => document.hidden || !this.element.isConnected || this.#refresh(),
+    );
     addEventListener("beforeunload", (event) => {
       if ([...this.#chats.values()].some((chat) => chat.isBusy)) event.preventDefault();
     });

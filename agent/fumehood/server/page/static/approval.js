@@ -1,7 +1,7 @@
 // Asks for a person's word on a call. What they see is exactly what would be sent.
 
 import { request } from "./api.js";
-import { announce, button, fill, h, notice } from "./dom.js";
+import { announce, button, deliberate, fill, h, notice } from "./dom.js";
 import { failureNotice } from "./failures.js";
 import { icon } from "./icons.js";
 import { visible } from "./text.js";
@@ -9,6 +9,7 @@ import { say } from "./words.js";
 
 // All that has no glyph or passes for a space, except the space and the line end themselves.
 const UNSEEN = /((?:(?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]){1,1000})/u;
+const MAX_PIECES = 2000;
 
 export class ApprovalCard {
   #id;
@@ -17,7 +18,10 @@ export class ApprovalCard {
 
   constructor({ id, tool, arguments: given, description }) {
     this.#id = id;
-    const rows = Object.entries(given).map(([name, value]) => [h("dt", {}, exactly(name)), h("dd", {}, shown(value))]);
+    const rows = Object.entries(given).map(([name, value]) => [
+      h("dt", {}, exactly(name)),
+      h("dd", {}, shown(value)),
+    ]);
     const list = rows.length ? h("dl", {}, rows) : h("p.soft", {}, say("noArguments"));
     this.element = h(
       "section.approval",
@@ -29,7 +33,12 @@ export class ApprovalCard {
       this.#problem,
       this.#foot,
     );
-    fill(this.#foot, button("plain", say("deny"), () => this.#answer(false)), button("primary", say("approve"), () => this.#answer(true)));
+    const answering = (approved) => deliberate(() => this.#answer(approved));
+    fill(
+      this.#foot,
+      button("plain", say("deny"), answering(false)),
+      button("primary", say("approve"), answering(true)),
+    );
     announce(say("approvalNeeded", visible(tool)));
   }
 
@@ -52,10 +61,23 @@ export class ApprovalCard {
 
 /** A string as it reads, between quotes that the style sheet draws. Anything else as JSON. */
 function shown(value) {
-  return typeof value === "string" ? h("pre.quoted", {}, exactly(value)) : h("pre", {}, exactly(JSON.stringify(value, null, 2)));
+  return typeof value === "string"
+    ? h("pre.quoted", {}, exactly(value))
+    : h("pre", {}, exactly(JSON.stringify(value, null, 2)));
 }
 
 function exactly(text) {
   const code = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
-  return text.split(UNSEEN).map((piece, at) => (at % 2 ? h("span.codepoint", {}, [...piece].map(code).join(" ")) : piece));
+  const pieces = text.split(UNSEEN).map((piece, at) => (at % 2 ? [...piece].map(code).join(" ") : piece));
+  const marked = pieces
+    .slice(0, MAX_PIECES)
+    .map((piece, at) => (at % 2 ? h("span.codepoint", {}, piece) : piece));
+  // So many elements would freeze the page, and nothing may be left out.
+  return [
+    marked,
+    pieces
+      .slice(MAX_PIECES)
+      .map((piece, at) => (at % 2 ? `⟨${piece}⟩` : piece))
+      .join(""),
+  ];
 }

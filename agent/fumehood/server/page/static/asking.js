@@ -74,14 +74,16 @@ export class Asking {
     for (const chip of sent) composer.drop(chip);
     // The person may have typed on during an upload.
     const typed = composer.text.trim();
-    if (this.#wasTyped && typed.startsWith(this.#question)) composer.text = typed.slice(this.#question.length).trim();
+    if (this.#wasTyped && typed.startsWith(this.#question))
+      composer.text = typed.slice(this.#question.length).trim();
     this.#turn = new LiveTurn(this.#chat, this.#question, sent);
     this.#chat.begin(this.#turn.element, this.#question);
     app.changed();
     let isListed = false;
     for await (const event of eventsOf(response)) {
       this.#turn.take(event);
-      if (event.type === "answer") announce(say(event.answer?.limit === "cancelled" ? "stoppedTitle" : "answered"));
+      if (event.type === "answer")
+        announce(say(event.answer?.limit === "cancelled" ? "stoppedTitle" : "answered"));
       if (!isListed && event.type !== "accepted" && event.type !== "waking") {
         isListed = true; // By now the question is on record, and is the title.
         app.sidebar.refresh();

@@ -32,7 +32,10 @@ export class Chat {
 
   constructor(app, id) {
     Object.assign(this, { app, id });
-    this.composer = new Composer(app, { onSend: (text) => this.ask(text), onStop: () => this.#asking?.stop() });
+    this.composer = new Composer(app, {
+      onSend: (text) => this.ask(text),
+      onStop: () => this.#asking?.stop(),
+    });
     this.scroller = new Scroller(h("div.thread", {}, this.#state, this.#earlier, this.#turns, this.live));
     this.element = h("div.chat", {}, this.scroller.element, this.composer.element);
     this.#earlier.hidden = true;
@@ -52,8 +55,12 @@ export class Chat {
     return this.#next > 0;
   }
 
+  get #lastAnswer() {
+    return this.#turns.lastChild?.querySelector(".answer");
+  }
+
   show() {
-    if (this.id) this.scroller.follow();
+    if (this.id) this.scroller.follow(this.isBusy ? null : this.#lastAnswer);
     this.composer.offerFocus();
     this.refresh();
   }
@@ -121,6 +128,8 @@ export class Chat {
     fill(this.#state, !this.hasTurns && welcome(this.composer));
     this.#earlier.hidden = this.#first === 0;
     if (hadFocus) this.composer.offerFocus();
+    // An answer is read from its start, however long it is.
+    if (turns.length && this.scroller.isFollowing) this.scroller.follow(this.#lastAnswer);
     this.app.changed();
     return this.#next > known;
   }
@@ -137,7 +146,14 @@ export class Chat {
     } catch (error) {
       const start = button("plain", say("newConversation"), () => this.app.go(null));
       if (error.status === 404) fill(this.#state, notice("info", say("missingTitle"), say("missing"), start));
-      else if (!this.exists) fill(this.#state, failureNotice(error, button("plain", say("retry"), () => this.refresh())));
+      else if (!this.exists)
+        fill(
+          this.#state,
+          failureNotice(
+            error,
+            button("plain", say("retry"), () => this.refresh()),
+          ),
+        );
     }
   }
 

@@ -38,13 +38,19 @@ export class Chip {
     try {
       onProgress(0);
       // A browser refuses a file that was saved again since it was chosen, as if the network had failed.
-      await this.#file.slice(0, 1).arrayBuffer().catch(() => {
-        throw new Failure({ code: "unreadable", message: say("unreadable", this.name) });
-      });
+      await this.#file
+        .slice(0, 1)
+        .arrayBuffer()
+        .catch(() => {
+          throw new Failure({ code: "unreadable", message: say("unreadable", this.name) });
+        });
       await upload(filePath(id, this.name), this.#file, onProgress, signal);
       this.markUploaded();
     } catch (error) {
-      this.#show(signal.aborted ? "waiting" : "failed", signal.aborted ? size(this.size) : say("notUploaded"));
+      this.#show(
+        signal.aborted ? "waiting" : "failed",
+        signal.aborted ? size(this.size) : say("notUploaded"),
+      );
       throw error;
     }
   }

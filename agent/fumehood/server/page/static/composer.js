@@ -2,7 +2,7 @@
 
 import { listed, MAX_FILES } from "./attaching.js";
 import { Chip } from "./chips.js";
-import { announce, button, fill, h, iconButton, notice } from "./dom.js";
+import { announce, button, deliberate, fill, h, iconButton, notice } from "./dom.js";
 import { icon } from "./icons.js";
 import { size, visible } from "./text.js";
 import { say } from "./words.js";
@@ -27,14 +27,22 @@ export class Composer {
 
   constructor(app, { onSend, onStop }) {
     this.#app = app;
-    this.#stop = button("stop", say("stop"), onStop, "stop");
+    this.#stop = button("stop", say("stop"), deliberate(onStop), "stop");
     const onsubmit = (event) => {
       event.preventDefault();
       if (!this.#isBusy && this.text.trim()) onSend(this.text.trim());
       else this.#field.focus();
     };
     const attach = iconButton("clip", say("addFiles"), () => this.pick());
-    const row = h("div.row", {}, attach, h("small.keys", {}, say("keys")), this.#model, this.#send, this.#stop);
+    const row = h(
+      "div.row",
+      {},
+      attach,
+      h("small.keys", {}, say("keys")),
+      this.#model,
+      this.#send,
+      this.#stop,
+    );
     const form = h("form", { onsubmit }, this.#list, this.#field, row, this.#picker);
     this.element = h("div.composer", {}, this.#noModel, this.#problem, form);
     this.#field.addEventListener("input", () => this.#fit());

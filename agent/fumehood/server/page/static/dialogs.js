@@ -5,7 +5,12 @@ import { failureNotice } from "./failures.js";
 import { say } from "./words.js";
 
 export function openDialog(kind, title, ...content) {
-  const head = h("header", {}, h("h2", {}, title), iconButton("close", say("close"), () => dialog.close()));
+  const head = h(
+    "header",
+    {},
+    h("h2", {}, title),
+    iconButton("close", say("close"), () => dialog.close()),
+  );
   const dialog = h(`dialog.${kind}`, { "aria-label": title }, h("div.sheet", {}, head, content));
   dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
   dialog.addEventListener("close", () => dialog.remove());
@@ -16,10 +21,17 @@ export function openDialog(kind, title, ...content) {
 
 export function confirmed(title, text, action) {
   const cancel = button("plain", say("cancel"), () => dialog.close());
-  const actions = h("div.actions", {}, cancel, button("destructive", action, () => dialog.close("yes")));
+  const actions = h(
+    "div.actions",
+    {},
+    cancel,
+    button("destructive", action, () => dialog.close("yes")),
+  );
   const dialog = openDialog("narrow", title, h("p", {}, text), actions);
   cancel.focus();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes")));
+  return new Promise((resolve) =>
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes")),
+  );
 }
 
 /** For an action that has no place of its own to show a failure. */

@@ -24,6 +24,9 @@ export function button(kind, label, onclick, symbol) {
   return h(`button.${kind}`, { type: "button", onclick }, symbol && icon(symbol), h("span", {}, label));
 }
 
+/** For a button that appears where another was: the second half of a double click is not meant for it. */
+export const deliberate = (action) => (event) => event.detail < 2 && action();
+
 export function iconButton(symbol, label, onclick) {
   return h("button.tool", { type: "button", "aria-label": label, title: label, onclick }, icon(symbol));
 }
@@ -36,7 +39,7 @@ export function notice(kind, title, text, ...actions) {
 
 /** Tells a screen reader, once it has finished what it is saying. */
 export function announce(text) {
-  const line = h("p", {}, text);
-  document.getElementById("announcer").append(line);
-  setTimeout(() => line.remove(), 10_000);
+  const announcer = document.getElementById("announcer");
+  announcer.append(h("p", {}, text));
+  if (announcer.children.length > 8) announcer.firstChild.remove();
 }

@@ -16,10 +16,21 @@ export async function showFiles(chat) {
   const files = await json(`${conversationPath(chat.id)}/files`);
   const lists = ["outputs", "inputs"].map((kind) => [
     h("h3", {}, say(kind)),
-    files[kind].length ? h("ul.listing", {}, files[kind].map((file) => h("li", {}, chat.files.chip(file)))) : h("p.soft", {}, say("none")),
+    files[kind].length
+      ? h(
+          "ul.listing",
+          {},
+          files[kind].map((file) => h("li", {}, chat.files.chip(file))),
+        )
+      : h("p.soft", {}, say("none")),
   ]);
   const exports = Object.keys(SUFFIXES).map((format) =>
     button("plain", say(`export_${format}`), () => attempt(() => downloadExport(chat, format)), "download"),
   );
-  openDialog("medium", say("files"), lists, chat.hasTurns && [h("h3", {}, say("exports")), h("div.exports", {}, exports)]);
+  openDialog(
+    "medium",
+    say("files"),
+    lists,
+    chat.hasTurns && [h("h3", {}, say("exports")), h("div.exports", {}, exports)],
+  );
 }

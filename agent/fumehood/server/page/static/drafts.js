@@ -15,7 +15,9 @@ const FORMAT_EVERY = 700;
 /** The server's rendering, or null: plain text will do until the record is there. */
 export async function drafted(kind, text) {
   if (text.length > MAX_DRAFT) return null;
-  return json("/page/drafts", { method: "POST", body: { kind, text: text.toWellFormed() } }).catch(() => null);
+  return json("/page/drafts", { method: "POST", body: { kind, text: text.toWellFormed() } }).catch(
+    () => null,
+  );
 }
 
 /** The end of an output. */
@@ -45,7 +47,11 @@ export class Tail {
     this.#timer = null;
     this.#dropped += Math.max(this.#text.length - MAX_TAIL, 0);
     this.#text = this.#text.slice(-MAX_TAIL);
-    fill(element, this.#dropped && `${say("shortened", count(this.#dropped))}\n`, visible(this.#text).trimEnd());
+    fill(
+      element,
+      this.#dropped && `${say("shortened", count(this.#dropped))}\n`,
+      visible(this.#text).trimEnd(),
+    );
     if (isAtEnd) element.scrollTop = element.scrollHeight;
   }
 }

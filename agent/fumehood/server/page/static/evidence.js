@@ -8,9 +8,14 @@ import { say } from "./words.js";
 let clear = () => {};
 
 export function numberIn(chat, turn, shape) {
-  if (shape.origin === "unsupported") return h("mark.unverified", {}, shape.text, h("small", {}, ` ${say("unverified")}`));
+  if (shape.origin === "unsupported")
+    return h("mark.unverified", {}, shape.text, h("small", {}, ` ${say("unverified")}`));
   const onclick = () => attempt(() => show(chat, turn, shape, number));
-  const number = h("button.number", { type: "button", title: say(`from_${shape.origin}`, shape.step), onclick }, shape.text);
+  const number = h(
+    "button.number",
+    { type: "button", title: say(`from_${shape.origin}`, shape.step), onclick },
+    shape.text,
+  );
   return number;
 }
 
@@ -32,12 +37,21 @@ async function show(chat, turn, shape, number) {
     h("p", {}, h("b", {}, shape.text), " · ", number.title, !place && ` · ${say("notLocated")}`),
     button("quiet", say("backToAnswer"), goBack, "back"),
     // A question, a profile, or the part of a long output that is not shown.
-    place && !isInPlace && h("pre", {}, place.before.trimStart(), Object.assign(mark, { textContent: place.number }), place.after.trimEnd()),
+    place &&
+      !isInPlace &&
+      h(
+        "pre",
+        {},
+        place.before.trimStart(),
+        Object.assign(mark, { textContent: place.number }),
+        place.after.trimEnd(),
+      ),
   );
   if (isInPlace) mark.closest(".outputs > *").after(note);
   else if (step) step.add(note);
   else number.closest(".prose > *").after(note);
-  for (const each of [mark, note]) each.addEventListener("keydown", ({ key }) => key === "Escape" && goBack());
+  for (const each of [mark, note])
+    each.addEventListener("keydown", ({ key }) => key === "Escape" && goBack());
   number.classList.add("current");
   clear = () => {
     const parent = mark.parentNode;

@@ -27,20 +27,43 @@ export class Files {
   }
 
   chip(file) {
-    return this.#downloader("chip", file, icon("file"), h("span.name", {}, visible(file.name)), h("small", {}, size(file.size)));
+    return this.#downloader(
+      "chip",
+      file,
+      icon("file"),
+      h("span.name", {}, visible(file.name)),
+      h("small", {}, size(file.size)),
+    );
   }
 
   /** The file's real name is always in sight, whatever the model called it. */
   link(file, words) {
     const name = visible(file.name);
-    return this.#downloader("link", file, icon("download"), words.includes(name) ? words : `${words} (${name})`);
+    return this.#downloader(
+      "link",
+      file,
+      icon("download"),
+      words.includes(name) ? words : `${words} (${name})`,
+    );
   }
 
   chart(file, words) {
     const name = visible(file.name);
-    const image = h("img", { alt: words || name, onerror: () => frame.replaceWith(h("span.note", {}, say("noPicture"))) });
-    const enlarge = () => openDialog("wide", name, h("div.enlarged", { tabindex: 0 }, h("img", { src: image.src, alt: image.alt })));
-    const frame = h("button.picture", { type: "button", title: say("enlarge", name), onclick: enlarge }, image);
+    const image = h("img", {
+      alt: words || name,
+      onerror: () => frame.replaceWith(h("span.note", {}, say("noPicture"))),
+    });
+    const enlarge = () =>
+      openDialog(
+        "wide",
+        name,
+        h("div.enlarged", { tabindex: 0 }, h("img", { src: image.src, alt: image.alt })),
+      );
+    const frame = h(
+      "button.picture",
+      { type: "button", title: say("enlarge", name), onclick: enlarge },
+      image,
+    );
     this.#address(file).then(
       (address) => (image.src = address),
       () => image.dispatchEvent(new Event("error")),
@@ -65,10 +88,14 @@ export class Files {
 
   async #address(file) {
     const picture = new Blob([await this.#content(file)], { type: file.media });
-    if (file.media !== "image/svg+xml") return this.#addresses[this.#addresses.push(URL.createObjectURL(picture)) - 1];
+    if (file.media !== "image/svg+xml")
+      return this.#addresses[this.#addresses.push(URL.createObjectURL(picture)) - 1];
     // "Open image in new tab" makes a document of an SVG. As a blob it would share our origin, and the key.
     return new Promise((resolve, reject) => {
-      const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: reject });
+      const reader = Object.assign(new FileReader(), {
+        onload: () => resolve(reader.result),
+        onerror: reject,
+      });
       reader.readAsDataURL(picture);
     });
   }

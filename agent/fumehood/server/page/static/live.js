@@ -10,6 +10,8 @@ import { questionBlock } from "./turn.js";
 import { say } from "./words.js";
 
 const MAX_BLOCKS = 30;
+// Characters of HTML in the turn. Later tables stay plain text, which is quick to lay out.
+const MAX_TABLES = 150_000;
 const PICTURES = ["image/png", "image/jpeg", "image/gif"];
 
 export class LiveTurn {
@@ -20,6 +22,7 @@ export class LiveTurn {
   #reasoning = null;
   #tails = new Map();
   #blocks = 0;
+  #tableRoom = MAX_TABLES;
   #cards = new Map();
   #isStopping = false;
   #reply = h("div.reply");
@@ -115,7 +118,9 @@ export class LiveTurn {
 
   #beginCell(code) {
     this.#endWords();
-    const step = this.#add(new Step({ number: ++this.#number, status: "running", code: [["", visible(code).trim()]] }));
+    const step = this.#add(
+      new Step({ number: ++this.#number, status: "running", code: [["", visible(code).trim()]] }),
+    );
     step.open();
     drafted("code", code).then((runs) => runs && step.showCode(runs));
     this.#step = step;
@@ -136,16 +141,24 @@ export class LiveTurn {
     if (!this.#step || ++this.#blocks > MAX_BLOCKS) return;
     const text = (kind) => (typeof data[kind] === "string" ? data[kind] : "");
     const media = PICTURES.find(text);
-    if (media) return this.#step.add(h("img.shown", { src: `data:${media};base64,${text(media)}`, alt: say("output") }));
+    if (media)
+      return this.#step.add(
+        h("img.shown", { src: `data:${media};base64,${text(media)}`, alt: say("output") }),
+      );
     const tail = new Tail(outputBlock({ type: "stdout", text: "" }));
     tail.write(text("text/markdown") || text("text/plain"));
     this.#step.add(tail.element);
-    if (!text("text/html").includes("<table")) return;
-    drafted("table", text("text/html")).then((table) => table && tail.element.replaceWith(outputBlock({ type: "table", ...table })));
+    const html = text("text/html");
+    if (!html.includes("<table") || html.length > this.#tableRoom) return;
+    this.#tableRoom -= html.length;
+    drafted("table", html).then(
+      (table) => table && tail.element.replaceWith(outputBlock({ type: "table", ...table })),
+    );
   }
 
   #endCell(result) {
-    if (result.error) this.#print("error", result.error.traceback || `${result.error.name}: ${result.error.message}`);
+    if (result.error)
+      this.#print("error", result.error.traceback || `${result.error.name}: ${result.error.message}`);
     this.#step?.finish(result);
     this.#step = null;
     this.#say("thinking");
@@ -153,12 +166,21 @@ export class LiveTurn {
 
   #tool({ tool, arguments: given, ok, output, origin }) {
     if (origin === "code") {
-      if (++this.#blocks <= MAX_BLOCKS) this.#step?.addCall({ tool, arguments: given, error: ok ? null : output });
+      if (++this.#blocks <= MAX_BLOCKS)
+        this.#step?.addCall({ tool, arguments: given, error: ok ? null : output });
       return;
     }
     this.#endWords();
     const outputs = [{ type: ok ? "stdout" : "error", text: visible(output) }];
     const status = ok ? "ok" : "error";
-    this.#add(new Step({ number: ++this.#number, tool: visible(tool), status, code: [["", visible(given)]], outputs })).open();
+    this.#add(
+      new Step({
+        number: ++this.#number,
+        tool: visible(tool),
+        status,
+        code: [["", visible(given)]],
+        outputs,
+      }),
+    ).open();
   }
 }

@@ -27,6 +27,8 @@ async function enter(linkKey) {
 document.documentElement.lang = language;
 connection.addEventListener("unauthorized", () => isSigningIn || enter(null));
 watch("key", () => isSigningIn || enter(null));
+// Back, after a sign-out, may bring the whole page out of the browser's memory.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 addEventListener("hashchange", () => {
   const key = takeLinkKey();
   if (key !== null) enter(key);

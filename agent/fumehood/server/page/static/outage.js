@@ -8,7 +8,12 @@ import { say } from "./words.js";
 const PAUSE = 2000;
 
 export function outageBanner(onReturn) {
-  const banner = h("p.banner", { hidden: true }, icon("busy"), `${say("offlineTitle")} ${say("reconnecting")}`);
+  const banner = h(
+    "p.banner",
+    { hidden: true },
+    icon("busy"),
+    `${say("offlineTitle")} ${say("reconnecting")}`,
+  );
   connection.addEventListener("unreachable", async () => {
     if (!banner.hidden) return;
     banner.hidden = false;

@@ -4,8 +4,6 @@ import { h } from "./dom.js";
 import { framed } from "./tables.js";
 
 const TAGS = new Set("p em strong s br hr ul ol li blockquote pre table thead tbody tr th td".split(" "));
-// The page's own headings rank above the answer's.
-const HEADINGS = new Map([1, 2, 3, 4, 5, 6].map((level) => [`h${level}`, level < 3 ? "h3" : "h4"]));
 const MAX_DEPTH = 40;
 
 /** `makers` turn the shapes `number`, `file` and `picture` into elements. */
@@ -16,7 +14,8 @@ export function prose(shapes, makers = {}) {
     const parent = open.at(-1);
     if (typeof shape === "string") parent.append(shape);
     else if (shape.type === "close") open.pop();
-    else if (shape.type === "open") open.push(open.length < MAX_DEPTH ? parent.appendChild(opened(shape)) : parent);
+    else if (shape.type === "open")
+      open.push(open.length < MAX_DEPTH ? parent.appendChild(opened(shape)) : parent);
     else parent.append(makers[shape.type]?.(shape) ?? h("code", {}, shape.text));
   }
   for (const table of root.querySelectorAll("table")) {
@@ -28,5 +27,7 @@ export function prose(shapes, makers = {}) {
 }
 
 function opened({ tag, start, align }) {
-  return h(TAGS.has(tag) ? tag : (HEADINGS.get(tag) ?? "span"), { start, "data-align": align });
+  // The page's own headings rank above the answer's.
+  if (/^h[1-6]$/.test(tag)) return h(tag < "h3" ? "h3" : "h3.minor");
+  return h(TAGS.has(tag) ? tag : "span", { start, "data-align": align });
 }

@@ -8,6 +8,7 @@ const NEAR = 40;
 export class Scroller {
   isFollowing = true;
   #top = 0;
+  #limit = null;
   #observer = new ResizeObserver(() => this.#settle());
   #jump = iconButton("down", say("latest"), () => this.follow());
 
@@ -15,19 +16,25 @@ export class Scroller {
     this.port = h("div.port", { tabindex: 0, role: "region", "aria-label": say("conversation") }, content);
     this.element = h("div.scroller", {}, this.port, this.#jump);
     this.port.addEventListener("scroll", () => {
-      // Growth alone moves the end away too, so only a move upwards lets go.
-      if (this.#distance() > NEAR && this.port.scrollTop < this.#top) this.isFollowing = false;
-      else if (this.#distance() <= NEAR && this.port.scrollTop > this.#top) this.isFollowing = true;
+      // Growth alone moves the end away too, so only a move of the person's own lets go.
+      const moved = this.port.scrollTop - this.#top;
+      if (moved > 0 && this.#distance() <= NEAR) [this.isFollowing, this.#limit] = [true, null];
+      else if (this.#distance() > NEAR && (moved < 0 || (moved > 0 && this.#limit))) this.isFollowing = false;
       this.#top = this.port.scrollTop;
       this.#offerJump();
     });
     // What a click opens stays under the pointer.
-    content.addEventListener("click", ({ target }) => target.closest("summary") && (this.isFollowing = false));
+    content.addEventListener(
+      "click",
+      ({ target }) => target.closest("summary") && (this.isFollowing = false),
+    );
     for (const each of [content, this.port]) this.#observer.observe(each);
   }
 
-  follow() {
+  /** With `limit`, only as far as leaves the top of that element in view. */
+  follow(limit = null) {
     this.isFollowing = true;
+    this.#limit = limit;
     this.#settle();
   }
 
@@ -45,7 +52,12 @@ export class Scroller {
   }
 
   #settle() {
-    if (this.isFollowing) this.port.scrollTop = this.port.scrollHeight;
+    if (this.isFollowing) {
+      this.port.scrollTop = this.#limit?.isConnected
+        ? this.#limit.offsetTop - NEAR / 2
+        : this.port.scrollHeight;
+      this.#top = this.port.scrollTop;
+    }
     this.#offerJump();
   }
 

@@ -21,7 +21,9 @@ export async function signIn(root, linkKey) {
   try {
     me = await recognise(linkKey);
   } catch (error) {
-    await new Promise((retry) => fill(root, gate(failureNotice(error), button("primary", say("retry"), retry))));
+    await new Promise((retry) =>
+      fill(root, gate(failureNotice(error), button("primary", say("retry"), retry))),
+    );
     return signIn(root, linkKey);
   }
   me ??= await askForKey(root, Boolean(linkKey || recall("key")));
@@ -32,6 +34,7 @@ export async function signIn(root, linkKey) {
 
 export function signOut() {
   remember("key", null);
+  useKey(null);
   location.replace(location.pathname);
 }
 
@@ -40,7 +43,11 @@ async function recognise(linkKey) {
   const known = (recall("key") && (await holderOf(recall("key")))) || (await holderOf(null));
   if (!linked || !known || linked.name === known.name) return linked ?? known;
   // Otherwise a stranger's link would have this person upload into the stranger's account.
-  const agrees = await confirmed(say("switchTitle", linked.name), say("switchHint", known.name), say("switch"));
+  const agrees = await confirmed(
+    say("switchTitle", linked.name),
+    say("switchHint", known.name),
+    say("switch"),
+  );
   return agrees ? linked : known;
 }
 
@@ -56,7 +63,13 @@ async function holderOf(key) {
 
 function askForKey(root, wasRefused) {
   remember("key", null);
-  const field = h("input", { id: "key", type: "password", autocomplete: "off", required: true, "aria-describedby": "refusal" });
+  const field = h("input", {
+    id: "key",
+    type: "password",
+    autocomplete: "off",
+    required: true,
+    "aria-describedby": "refusal",
+  });
   const problem = h("div", { id: "refusal" });
   const refuse = () => {
     fill(problem, notice("danger", "", say("keyRefused")));

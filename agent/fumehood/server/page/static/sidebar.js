@@ -27,7 +27,11 @@ export class Sidebar {
     const brand = h("div.brand", {}, h("span.logo", {}, icon("logo")), h("b", {}, "fumehood"), closer);
     const onkeydown = ({ key }) => key === "Escape" && this.close();
     const panel = h("aside", { onkeydown }, brand, this.#new, this.#list, this.#account);
-    this.element = h("div.sidebar", { onclick: ({ target }) => target === this.element && this.close() }, panel);
+    this.element = h(
+      "div.sidebar",
+      { onclick: ({ target }) => target === this.element && this.close() },
+      panel,
+    );
     for (const each of [this.opener, closer]) each.classList.add("narrow-only");
     matchMedia("(max-width: 800px)").addEventListener("change", () => this.close());
   }
@@ -43,10 +47,14 @@ export class Sidebar {
   async refresh() {
     const refresh = ++this.#refreshes;
     try {
-      const page = await this.#page(0);
+      const page = await this.#page(0, Math.max(PAGE, this.#conversations.length));
       if (refresh === this.#refreshes) this.#show([], page);
     } catch {
-      if (!this.#conversations.length) fill(this.#list, button("quiet", say("retry"), () => this.refresh()));
+      if (!this.#conversations.length)
+        fill(
+          this.#list,
+          button("quiet", say("retry"), () => this.refresh()),
+        );
     }
   }
 
@@ -58,8 +66,8 @@ export class Sidebar {
     }
   }
 
-  async #page(offset) {
-    return (await json(`/v1/conversations?limit=${PAGE}&offset=${offset}`)).conversations;
+  async #page(offset, limit = PAGE) {
+    return (await json(`/v1/conversations?limit=${limit}&offset=${offset}`)).conversations;
   }
 
   #show(earlier, page) {
@@ -73,9 +81,16 @@ export class Sidebar {
     };
     fill(
       this.#list,
-      groups.map(([age, group]) => [h("h2", {}, say(age)), h("ul", {}, group.map((each) => this.#row(each)))]),
+      groups.map(([age, group]) => [
+        h("h2", {}, say(age)),
+        h(
+          "ul",
+          {},
+          group.map((each) => this.#row(each)),
+        ),
+      ]),
       !groups.length && h("p.soft", {}, say("noConversations")),
-      page.length === PAGE && button("quiet", say("more"), () => attempt(more)),
+      page.length >= PAGE && button("quiet", say("more"), () => attempt(more)),
     );
     if (focused) this.#list.querySelector(`[data-id="${CSS.escape(focused)}"]`)?.focus();
     this.#app.changed();
@@ -84,11 +99,23 @@ export class Sidebar {
   #row({ id, title }) {
     const name = visible(title || say("untitled"));
     const onclick = ({ currentTarget }) => currentTarget.ariaCurrent && this.close();
-    const link = h("a", { href: `#c=${id}`, "data-id": id, title: name, onclick }, h("span", {}, name), icon("busy"), icon("shield"));
-    return h("li", {}, link, iconButton("trash", say("deleteNamed", name), () => attempt(() => this.#app.remove(id, name))));
+    const link = h(
+      "a",
+      { href: `#c=${id}`, "data-id": id, title: name, onclick },
+      h("span", {}, name),
+      icon("busy"),
+      icon("shield"),
+    );
+    return h(
+      "li",
+      {},
+      link,
+      iconButton("trash", say("deleteNamed", name), () => attempt(() => this.#app.remove(id, name))),
+    );
   }
 
-  showAccount({ name, role, key }) {
+  showAccount({ name: caller, role, key }) {
+    const name = caller.replace(/^(key|user):/, "");
     const theme = iconButton("moon", say("theme"), toggleTheme);
     theme.append(icon("sun"));
     fill(

@@ -43,7 +43,10 @@ export class Step {
   }
 
   showCode(runs) {
-    fill(this.#code, runs.map(([kind, text]) => (kind ? h("span", { "data-syntax": kind }, text) : text)));
+    fill(
+      this.#code,
+      runs.map(([kind, text]) => (kind ? h("span", { "data-syntax": kind }, text) : text)),
+    );
   }
 
   add(element) {
@@ -51,7 +54,9 @@ export class Step {
   }
 
   addCall({ tool, arguments: given, error }) {
-    this.add(h("p.call", {}, h("b", {}, visible(tool)), " ", visible(given), error && h("span", {}, visible(error))));
+    this.add(
+      h("p.call", {}, h("b", {}, visible(tool)), " ", visible(given), error && h("span", {}, visible(error))),
+    );
   }
 
   #build() {
@@ -69,11 +74,21 @@ export class Step {
 export function outputBlock(output) {
   if (output.type === "table") return dataTable(output);
   if (output.type === "note") return h("p.note", {}, output.text);
-  return h("pre.printed", { "data-stream": output.type, tabindex: 0, role: "group", "aria-label": say("output") }, output.text);
+  return h(
+    "pre.printed",
+    { "data-stream": output.type, tabindex: 0, role: "group", "aria-label": say("output") },
+    output.text,
+  );
 }
 
 /** The first line that does something. */
 function titleOf(runs) {
-  const lines = runs.map(([, text]) => text).join("").split("\n").filter((line) => line.trim());
-  return (lines.find((line) => !/^(import|from) /.test(line)) ?? lines[0] ?? "").replace(/^# /, "").slice(0, MAX_TITLE);
+  const lines = runs
+    .map(([, text]) => text)
+    .join("")
+    .split("\n")
+    .filter((line) => line.trim());
+  return (lines.find((line) => !/^(import|from) /.test(line)) ?? lines[0] ?? "")
+    .replace(/^# /, "")
+    .slice(0, MAX_TITLE);
 }

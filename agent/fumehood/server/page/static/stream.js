@@ -35,5 +35,7 @@ export async function* eventsOf(response) {
 function parse(text) {
   const event = JSON.parse(text);
   if (event.type !== "approval" || !JSON.rawJSON) return event;
-  return JSON.parse(text, (_, value, { source }) => (typeof value === "number" ? JSON.rawJSON(source) : value));
+  return JSON.parse(text, (_, value, { source }) =>
+    typeof value === "number" ? JSON.rawJSON(source) : value,
+  );
 }

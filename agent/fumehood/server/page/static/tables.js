@@ -3,14 +3,26 @@
 import { h } from "./dom.js";
 import { say } from "./words.js";
 
-const NUMBER = /^[-+−(~≈约]?\s?(?:[A-Z]{0,3}[$€£¥₹￥]\s?)?[-+−]?(?:\d[\d,. ']*|\.\d+)(?:e[-+]?\d+)?\s?(?:[%‰x×kmb]|bn|pp|[万亿]?元?)\)?$/i;
+const NUMBER =
+  /^[-+−(~≈约]?\s?(?:[A-Z]{0,3}[$€£¥₹￥]\s?)?[-+−]?(?:\d[\d,. ']*|\.\d+)(?:e[-+]?\d+)?\s?(?:[%‰x×kmb]|bn|pp|[万亿]?元?)\)?$/i;
 const BLANK = /^(?:|[-–—…]|\.\.\.|nan|none|n\/a|<na>|-?inf)$/i;
 const MAX_NUMBER = 40;
 
 export function dataTable({ rows, note }) {
-  const cell = ({ head, text, colspan, rowspan }) => h(head ? "th" : "td", { colspan, rowspan }, text);
-  const part = (tag, isHead) => h(tag, {}, rows.filter(({ head }) => head === isHead).map(({ cells }) => h("tr", {}, cells.map(cell))));
-  return h("div.frame", {}, framed(h("table", {}, part("thead", true), part("tbody", false))), note && h("p.note", {}, note));
+  const cell = ({ head, text, colspan, rowspan }) =>
+    h(head && text ? "th" : "td", { colspan, rowspan }, text);
+  const part = (tag, isHead) =>
+    h(
+      tag,
+      {},
+      rows.filter(({ head }) => head === isHead).map(({ cells }) => h("tr", {}, cells.map(cell))),
+    );
+  return h(
+    "div.frame",
+    {},
+    framed(h("table", {}, part("thead", true), part("tbody", false))),
+    note && h("p.note", {}, note),
+  );
 }
 
 export function framed(table) {
@@ -21,7 +33,8 @@ export function framed(table) {
     cellsOf(row).forEach((cell, column) => {
       const text = (cell.querySelector(".unverified")?.firstChild ?? cell).textContent.trim();
       if (BLANK.test(text)) return;
-      isNumeric[column] = isNumeric[column] !== false && cell.tagName === "TD" && text.length < MAX_NUMBER && NUMBER.test(text);
+      isNumeric[column] =
+        isNumeric[column] !== false && cell.tagName === "TD" && text.length < MAX_NUMBER && NUMBER.test(text);
     });
   }
   for (const row of table.rows) {

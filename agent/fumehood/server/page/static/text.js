@@ -12,7 +12,8 @@ export function visible(text) {
   return text.replace(COLOURS, "").replace(LINE_END, "\n").replace(HIDDEN, spelt);
 }
 
-export const count = (number, maximumFractionDigits = 0) => number.toLocaleString(language, { maximumFractionDigits });
+export const count = (number, maximumFractionDigits = 0) =>
+  number.toLocaleString(language, { maximumFractionDigits });
 
 export function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 4);

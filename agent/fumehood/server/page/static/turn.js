@@ -5,6 +5,7 @@ import { button, h, notice } from "./dom.js";
 import { numberIn } from "./evidence.js";
 import { prose } from "./prose.js";
 import { Step } from "./step.js";
+import { dataTable } from "./tables.js";
 import { visible } from "./text.js";
 import { named, say } from "./words.js";
 
@@ -34,12 +35,25 @@ export function storedTurn(chat, turn) {
     {},
     steps,
     words && h("div.answer", {}, words),
+    words && !words.querySelector("table, .chart") && !turn.charts.length && finalTable(turn),
     notices(chat, turn),
     turn.charts.map((file) => chat.files.chart(file)),
     fileList(chat, turn.files),
-    words && h("footer", {}, copyButton(say("copyAnswer"), () => answer.text), hint),
+    words &&
+      h(
+        "footer",
+        {},
+        copyButton(say("copyAnswer"), () => answer.text),
+        hint,
+      ),
   );
   return h("article.turn", { tabindex: -1 }, questionBlock(chat, turn.question, turn.inputs), reply);
+}
+
+/** Where the answer has nothing else to show, the table that the work ended on is what was asked for. */
+function finalTable({ steps }) {
+  const table = steps.at(-1)?.outputs?.findLast(({ type }) => type === "table");
+  return table && dataTable(table);
 }
 
 function fileList(chat, files) {
@@ -54,7 +68,10 @@ function notices(chat, { answer, question }) {
   const { limit, unsupported } = answer;
   return [
     limit === "cancelled" && notice("info", say("stoppedTitle"), say("stopped"), again),
-    limit && limit !== "cancelled" && notice("warning", say("limitTitle"), say("limit", named("limit", limit))),
-    unsupported.length > 0 && notice("warning", say("unsupportedTitle"), say("unsupported", unsupported.join(say("comma")))),
+    limit &&
+      limit !== "cancelled" &&
+      notice("warning", say("limitTitle"), say("limit", named("limit", limit))),
+    unsupported.length > 0 &&
+      notice("warning", say("unsupportedTitle"), say("unsupported", unsupported.join(say("comma")))),
   ];
 }

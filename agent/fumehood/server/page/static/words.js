@@ -9,7 +9,10 @@ const WORDS = {
   key: ["Key", "密钥"],
   signIn: ["Sign in", "登录"],
   signOut: ["Sign out", "退出登录"],
-  keyRefused: ["That key is not accepted. It may be mistyped, or revoked.", "密钥无效，可能输入有误或已被吊销。"],
+  keyRefused: [
+    "That key is not accepted. It may be mistyped, or revoked.",
+    "密钥无效，可能输入有误或已被吊销。",
+  ],
   switchTitle: ["Switch to “{}”?", "切换为“{}”？"],
   switchHint: [
     "You are signed in as “{}”, and this link holds another key. Anyone who has that key can read what you upload and ask with it.",
@@ -29,7 +32,10 @@ const WORDS = {
   delete: ["Delete", "删除"],
   deleteNamed: ["Delete “{}”", "删除“{}”"],
   deleteTitle: ["Delete this conversation?", "删除这个对话？"],
-  deleteHint: ["“{}” and its files will be removed from the server for good.", "“{}”及其文件将从服务器上永久删除。"],
+  deleteHint: [
+    "“{}” and its files will be removed from the server for good.",
+    "“{}”及其文件将从服务器上永久删除。",
+  ],
   deleted: ["The conversation was deleted.", "对话已删除。"],
   cancel: ["Cancel", "取消"],
   close: ["Close", "关闭"],
@@ -49,13 +55,19 @@ const WORDS = {
   placeholder: ["Ask about your data…", "就你的数据提问…"],
   addFiles: ["Add files", "添加文件"],
   added: ["Files added: {}", "已添加 {} 个文件"],
-  tooMany: ["Add at most {} files at a time, or pack them in a zip file.", "一次最多添加 {} 个文件，更多文件请打包成 zip。"],
+  tooMany: [
+    "Add at most {} files at a time, or pack them in a zip file.",
+    "一次最多添加 {} 个文件，更多文件请打包成 zip。",
+  ],
   remove: ["Remove {}", "移除 {}"],
   uploading: ["Uploading {}", "正在上传 {}"],
   uploaded: ["uploaded", "已上传"],
   notUploaded: ["not uploaded", "未上传"],
   tooLarge: ["{} is larger than your upload limit of {}.", "{} 超过了 {} 的上传上限。"],
-  unreadable: ["{} cannot be read. If it has changed or moved, add it again.", "无法读取 {}。如果文件已修改或移动，请重新添加。"],
+  unreadable: [
+    "{} cannot be read. If it has changed or moved, add it again.",
+    "无法读取 {}。如果文件已修改或移动，请重新添加。",
+  ],
   send: ["Send", "发送"],
   stop: ["Stop", "停止"],
   keys: ["Enter sends · Shift+Enter adds a line", "Enter 发送 · Shift+Enter 换行"],
@@ -102,10 +114,16 @@ const WORDS = {
   notLocated: ["The exact place could not be marked.", "无法标出确切位置。"],
   unverified: ["unverified", "未核实"],
   unsupportedTitle: ["Unverified numbers.", "未核实的数字。"],
-  unsupported: ["No output holds {}. Check before you rely on this.", "所有输出中都找不到 {}，使用前请先核实。"],
+  unsupported: [
+    "No output holds {}. Check before you rely on this.",
+    "所有输出中都找不到 {}，使用前请先核实。",
+  ],
   comma: [", ", "、"],
   limitTitle: ["Best effort.", "尽力而为的回答。"],
-  limit: ["The analysis ran out of {}, so this answer may be incomplete.", "分析尚未完成时{}已用尽，回答可能不完整。"],
+  limit: [
+    "The analysis ran out of {}, so this answer may be incomplete.",
+    "分析尚未完成时{}已用尽，回答可能不完整。",
+  ],
   limit_steps: ["steps", "步数"],
   limit_tokens: ["tokens", " Token 额度"],
   limit_time: ["time", "时间"],
@@ -113,13 +131,19 @@ const WORDS = {
   stoppedTitle: ["Stopped.", "已停止。"],
   stopped: ["What was done so far is kept.", "已完成的部分会保留。"],
   cutOffTitle: ["No answer.", "没有回答。"],
-  cutOff: ["The work was cut off, or is still going on in another window.", "工作已中断，或仍在另一个窗口中进行。"],
+  cutOff: [
+    "The work was cut off, or is still going on in another window.",
+    "工作已中断，或仍在另一个窗口中进行。",
+  ],
   askAgain: ["Ask again", "重新提问"],
   approvalTitle: ["Allow this call?", "允许这次调用吗？"],
   approvalNeeded: ["A call to {} waits for your approval.", "对 {} 的调用正在等待你的批准。"],
   waiting: ["Waiting for your approval…", "正在等待你的批准…"],
   noArguments: ["It has no arguments.", "没有参数。"],
-  hiddenCharacters: ["The arguments hold invisible characters, shown here by their codes.", "参数中含有不可见字符，已用其编码标出。"],
+  hiddenCharacters: [
+    "The arguments hold invisible characters, shown here by their codes.",
+    "参数中含有不可见字符，已用其编码标出。",
+  ],
   approve: ["Approve", "批准"],
   deny: ["Deny", "拒绝"],
   approved: ["Approved", "已批准"],
@@ -144,9 +168,15 @@ const WORDS = {
     "请服务器管理员在服务器上运行“fumehood setup”，或在启动时指定 --model。",
   ],
   missingTitle: ["This conversation is not here.", "找不到这个对话。"],
-  missing: ["It was deleted, has expired, or belongs to another key.", "它可能已被删除、已过期，或属于另一个密钥。"],
+  missing: [
+    "It was deleted, has expired, or belongs to another key.",
+    "它可能已被删除、已过期，或属于另一个密钥。",
+  ],
   offlineTitle: ["The server cannot be reached.", "无法连接服务器。"],
-  offline: ["Check your connection, and that fumehood is running.", "请检查网络连接，并确认 fumehood 正在运行。"],
+  offline: [
+    "Check your connection, and that fumehood is running.",
+    "请检查网络连接，并确认 fumehood 正在运行。",
+  ],
   reconnecting: ["Trying to reconnect…", "正在尝试重新连接…"],
   reconnected: ["Connected again.", "已重新连接。"],
   droppedTitle: ["The connection dropped.", "连接已中断。"],
@@ -162,7 +192,10 @@ const WORDS = {
   retryAfter: ["You can try again {}.", "可在{}重试。"],
 };
 
-const isChinese = navigator.languages.find((tag) => /^(en|zh)\b/i.test(tag))?.toLowerCase().startsWith("zh");
+const isChinese = navigator.languages
+  .find((tag) => /^(en|zh)\b/i.test(tag))
+  ?.toLowerCase()
+  .startsWith("zh");
 export const language = isChinese ? "zh-Hans" : "en";
 
 export const knows = (name) => Object.hasOwn(WORDS, name);
