@@ -13,7 +13,7 @@ EXTRAS = ("server", "postgres", "mysql")
 
 def requirements(checkout: Path) -> list[str]:
     project = tomllib.loads((checkout / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    wanted = project["dependencies"] + [
+    wanted: list[str] = project["dependencies"] + [
         requirement for extra in EXTRAS for requirement in project["optional-dependencies"][extra]
     ]
     names = set(map(_name, wanted))
