@@ -20,7 +20,7 @@ demo: setup ## Answer a question about a sample file, with a chart
 lint: setup ## Check style, formatting and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy agent sandbox images scripts
+	$(BIN)/mypy agent sandbox images scripts deploy
 
 test: setup ## Run the tests on every backend that works here; ARGS goes to pytest
 	$(BIN)/python scripts/prepare.py tests

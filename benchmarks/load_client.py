@@ -142,7 +142,7 @@ class Client:
         """A `patient` request is sent again while the pool has no sandbox for it, up to five times."""
         for _ in range(5):
             reply = self._http.request(method, path, **options)
-            if not (patient and reply.status_code == 429):
+            if not (patient and '"code": "busy"' in reply.text):
                 break
             self.done["told_to_wait"] += 1
         if reply.status_code >= 500:

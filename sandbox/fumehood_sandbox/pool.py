@@ -201,7 +201,8 @@ class Pool:
     def _start(self, runner: Runner, waiting: list[Ticket]) -> None:
         error = None
         try:
-            runner.start(self._backend, warm=True)
+            # Warming up takes most of a start, and with a backlog it would hold up everyone behind.
+            runner.start(self._backend, warm=len(waiting) <= self._parallel_starts)
         except Exception as raised:
             error = raised
             runner.close()

@@ -77,7 +77,7 @@ def _transfer(original: BinaryIO, copy: BinaryIO, size: int) -> None:
     try:
         while size and (copied := os.copy_file_range(source, target, size)):
             size -= copied
-    except OSError:
+    except (OSError, AttributeError):  # conda-forge's Python is built without the first.
         pass
     while size and (copied := os.sendfile(target, source, None, size)):
         size -= copied
