@@ -2,7 +2,7 @@ BIN := .venv/bin
 # Set-up writes only to stderr, so that a target's stdout is its own.
 .SILENT:
 .DEFAULT_GOAL := help
-.PHONY: help setup sandbox demo lint test test-model bench bench-load pins references
+.PHONY: help setup sandbox demo lint test test-cluster test-model bench bench-load pins references
 
 help: ## List these targets
 	awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +25,9 @@ lint: setup ## Check style, formatting and types
 test: setup ## Run the tests on every backend that works here; ARGS goes to pytest
 	$(BIN)/python scripts/prepare.py tests
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+test-cluster: setup ## Start a Kubernetes cluster, test the backend and the manifests on it, and remove it
+	$(BIN)/python tests/cluster/run.py $(ARGS)
 
 test-model: setup ## Hold a conversation with a tiny real model under llama-server
 	$(BIN)/python scripts/prepare.py backend

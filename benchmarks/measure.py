@@ -135,9 +135,10 @@ def crowd(policy):
         run(box, "import pandas as pd; mine = int(pd.read_csv('mine.csv').n[0])")
         return sum(run(box, f"mine + {step}").text != str(number + step) for step in range(10))
 
-    with SandboxPool(policy, size=0, max_sandboxes=CROWD) as pool:
+    with SandboxPool(policy, size=CROWD, max_sandboxes=CROWD) as pool:
+        pool.wait_ready()
         with concurrent.futures.ThreadPoolExecutor(CROWD) as threads:
-            boxes = list(threads.map(lambda _: pool.acquire(timeout=1800), range(CROWD)))
+            boxes = list(threads.map(lambda _: pool.acquire(), range(CROWD)))
             wrong = sum(threads.map(converse, range(CROWD)))
         time.sleep(2)
         # Proportional set size counts a page once, however many processes share it.
