@@ -1,12 +1,13 @@
 """Writes the reference files that are generated from the code. A test checks that they are current."""
 
-import contextlib
-import io
 import re
 from pathlib import Path
 
+from command_reference import commands_page
+from policy_reference import policy_page
+
 from fumehood import Policy
-from fumehood.cli import main as command_line
+from fumehood.policy_review.schema import schema_text
 from fumehood.tools import builtin
 from fumehood.tools.definition import Definition
 from fumehood.tools.registry import Registry
@@ -55,14 +56,13 @@ def _entry(tool: Definition) -> str:
     return f"### {tool.name}\n\n```text\n{tool.signature}\n```\n\n{text}\n"
 
 
-def policy_schema() -> str:
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        command_line(["policy", "schema"])
-    return printed.getvalue()
-
-
-REFERENCES = {"docs/tools.md": tools_page, "policies/policy.schema.json": policy_schema}
+REFERENCES = {
+    "docs/commands.md": commands_page,
+    "docs/policy-keys.md": policy_page,
+    "docs/tools.md": tools_page,
+    "policies/policy.schema.json": schema_text,
+}
 
 if __name__ == "__main__":
     for path, make in REFERENCES.items():
-        (CHECKOUT / path).write_text(make(), "utf-8")
+        (CHECKOUT / path).write_text(make(), "utf-8", newline="\n")

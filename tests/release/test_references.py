@@ -1,13 +1,12 @@
 """Generated files are current, and the manual's links lead somewhere."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
+from references import REFERENCES
 
-CHECKOUT = Path(__file__).parents[1]
-REFERENCES = runpy.run_path(str(CHECKOUT / "scripts/references.py"))["REFERENCES"]
+CHECKOUT = Path(__file__).parents[2]
 PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("examples/**/*.md")])
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import fumehood
 
-CHECKOUT = Path(__file__).parents[1]
+CHECKOUT = Path(__file__).parents[2]
 
 
 def test_the_public_names():

@@ -13,7 +13,7 @@ import uv
 from fumehood.models.scripted import Reply, ScriptedServer
 from fumehood_sandbox.package_index import PackageIndex
 
-CHECKOUT = Path(__file__).parents[1]
+CHECKOUT = Path(__file__).parents[2]
 
 
 def call(*command, **options):
