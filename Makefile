@@ -40,7 +40,7 @@ bench: setup ## Measure speed against other sandboxes; ARGS=--write renews docs/
 bench-load: setup ## Hold 50 clients on a server for 5 minutes, with faults mixed in
 	$(BIN)/python benchmarks/load.py $(ARGS)
 
-references: setup ## Renew docs/tools.md and the policy's JSON Schema
+references: setup ## Renew the references of commands, policy keys and tools, and the JSON Schema
 	$(BIN)/python scripts/references.py
 
 pins: setup ## Pin images/requirements.in; ARGS=--upgrade moves to the newest versions
