@@ -101,11 +101,4 @@ def _bounds(field: Schema) -> str:
 
 
 def _default(field: Schema) -> str:
-    if "default" not in field:
-        return "unset"
-    default = field["default"]
-    if _type(field) == "duration" and default.endswith("s"):
-        seconds = float(default[:-1])
-        units = [(unit, size) for unit, size in (("d", 86400), ("h", 3600), ("m", 60)) if seconds > size]
-        default = next((f"{seconds / size:g}{unit}" for unit, size in units if not seconds % size), default)
-    return f"`{json.dumps(default, ensure_ascii=False)}`"
+    return f"`{json.dumps(field['default'], ensure_ascii=False)}`" if "default" in field else "unset"

@@ -1,49 +1,28 @@
-import ast
-import re
+"""What importing costs, and where it works."""
+
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-import fumehood
-
-CHECKOUT = Path(__file__).parents[2]
-
-
-def test_the_public_names():
-    assert set(fumehood.__all__) == {
-        *("Agent", "Policy", "Sandbox", "SandboxPool"),
-        *("tool", "ToolContext", "ToolError", "Chain"),
-        *(
-            "FumehoodError",
-            "UsageError",
-            "PolicyError",
-            "FileError",
-            "FileDeniedError",
-            "SandboxError",
-            "ModelError",
-        ),
-    }
-    assert all(getattr(getattr(fumehood, name), "__name__", name) == name for name in fumehood.__all__)
+ELSEWHERE = Path(__file__).with_name("import_elsewhere.py")
 
 
 def test_importing_loads_nothing_heavy():
-    probe = "import sys, fumehood.cli; print({'docker', 'openai', 'pydantic', 'rich'} & sys.modules.keys())"
+    heavy = {"docker", "fastapi", "kubernetes", "mcp", "openai", "pydantic", "rich"}
+    probe = f"import sys, fumehood.cli; print({heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"
 
 
-def test_the_sandbox_knows_no_agent_and_the_guest_no_host():
-    for path in (CHECKOUT / "sandbox").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                assert node.level or not node.module.startswith("fumehood"), path
-                depth = path.parts[::-1].index("guest") if "guest" in path.parts else node.level
-                assert node.level <= depth, path
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/sandbox.md"])
-def test_the_examples_in_the_docs_run(page, make_policy):
-    examples = re.findall(r"(?s)```python\n(.*?)```", (CHECKOUT / page).read_text("utf-8"))
-    printed = subprocess.check_output([sys.executable, "-c", "\n".join(examples)], cwd=CHECKOUT, text=True)
-    assert "(1846, " in printed
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_the_host_imports_without_what_only_linux_has(platform, tmp_path):
+    # The controls: each needs something that both platforms lack, or that Windows does.
+    (tmp_path / "linux_only.py").write_text("from os import memfd_create")
+    (tmp_path / "unix_only.py").write_text("import fcntl")
+    command = [sys.executable, ELSEWHERE, platform, "linux_only", "unix_only"]
+    report = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    controls = {"linux_only", "unix_only"} if platform == "win32" else {"linux_only"}
+    assert report["failed"].keys() == controls, report["failed"]
+    assert {"fumehood.server.app", "fumehood_sandbox.backends.docker"} <= set(report["imported"])

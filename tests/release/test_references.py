@@ -1,13 +1,10 @@
 """Generated files are current, and the manual's links lead somewhere."""
 
 import re
-from pathlib import Path
 
 import pytest
+from blocks import CHECKOUT, PAGES
 from references import REFERENCES
-
-CHECKOUT = Path(__file__).parents[2]
-PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("examples/**/*.md")])
 
 
 @pytest.mark.parametrize("path", REFERENCES)
@@ -33,3 +30,8 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {link}")
     assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (CHECKOUT / "README.md").read_text("utf-8")
+    assert [page.name for page in CHECKOUT.glob("docs/*.md") if f"(docs/{page.name}" not in readme] == []

@@ -1,0 +1,95 @@
+"""What the first release stored, every later one must open whole. Never make a sample again: add one.
+
+The samples of a conversation, the audit log, the index, keys and token counts are opened beside their parts'
+other tests.
+"""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+from conversing import Model
+from fumehood import Chain, Policy
+from fumehood.cli import main
+from fumehood.models.scripted import Reply, ScriptedServer
+from fumehood.settings import resolve_endpoint
+from fumehood_sandbox import locations
+
+HERE = Path(__file__).parent
+SAMPLES = HERE / "version-1"
+
+
+def expected(name):
+    return json.loads((SAMPLES / f"{name}.expected.json").read_text("utf-8"))
+
+
+def cut_to(old, new):
+    """`new` without the fields that later releases have added."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {name: cut_to(old[name], new[name]) for name in old.keys() & new.keys()}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(cut_to, old, new))
+    return new
+
+
+def copy(name, destination):
+    # With a new time of change, or the server's retention would delete it.
+    return shutil.copytree(SAMPLES / name, destination, copy_function=shutil.copyfile)
+
+
+def test_no_sample_has_changed():
+    for line in (HERE / "samples.sha256").read_text("utf-8").splitlines():
+        digest, name = line.split()
+        assert hashlib.sha256((HERE.parent / name).read_bytes()).hexdigest() == digest, f"Restore {name}"
+
+
+def test_a_policy_means_what_it_did(monkeypatch):
+    monkeypatch.setenv("SAMPLE_SECRET", "sample-secret")
+    policy, old = Policy.load(SAMPLES / "policy.toml"), expected("policy")
+    assert cut_to(old, policy.model_dump(mode="json")) == old
+    guest = policy.for_role("guest")
+    assert (guest.limits.memory, list(guest.databases)) == (2**30, ["shop"])
+    assert guest.ruling_on_tool("sql_query").allowed and not guest.ruling_on_tool("sql_execute").allowed
+
+
+def test_a_saved_endpoint_is_used():
+    shutil.copy(SAMPLES / "settings.toml", locations.home())
+    endpoint = resolve_endpoint(Policy())
+    assert (endpoint.model, endpoint.base_url) == ("qwen-plus", "https://models.example.com/v1")
+    assert (endpoint.api_key, endpoint.api) == ("sample-secret", "fenced")
+
+
+def test_a_chain_runs(make_policy):
+    outcome = Chain.load(SAMPLES / "chain.toml").run({"price": 9.5}, policy=make_policy())
+    assert [step.outcome for step in outcome.steps.values()] == ["ok", "error", "skipped", "ok"]
+    assert outcome.result["stdout"] == "合计: 28.50\n"
+
+
+def test_an_evaluation_is_scored_without_asking_again(tmp_path, capsys):
+    folder = copy("evaluation", tmp_path / "set")
+    with ScriptedServer([]) as model:
+        options = ["--model", "tiny", "--base-url", model.base_url, "--results", f"{folder}/results.jsonl"]
+        assert main(["eval", str(folder), "--json", *options]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["accuracy"], report["parts_right"], report["with_unsupported"]) == (0.5, 2, 1)
+    stored = list(map(json.loads, (SAMPLES / "evaluation/results.jsonl").read_text().splitlines()[1:]))
+    assert cut_to(stored, report["outcomes"]) == stored and model.requests == []
+
+
+def test_a_servers_conversation_is_shown_and_goes_on(make_server):
+    old = expected("conversation")
+    del old["updated"]
+    path = f"/v1/conversations/{old['id']}"
+    with Model() as model:
+        server = make_server(model=model.section, roles={"analyst": {}}, server={"warm_sandboxes": 0})
+        copy("conversations", server.home / "conversations")
+        with server:
+            owner = server.client("王芳", "analyst")
+            assert cut_to(old, owner.get(path).json()) == old
+            assert owner.get(f"{path}/files/total.txt").text == "205"
+            assert "总额是多少？" in owner.get(f"{path}/export").text
+            model.script += [Reply(code="print(total, open('note.txt').read())"), Reply(text="Still 205.")]
+            assert owner.post(f"{path}/ask", json={"question": "And now?"}).json()["unsupported"] == []
+    told = [message["content"] for message in model.requests[-1]["messages"]]
+    assert "The total is 205, and a fifth is 41." in told and told[-1] == "205 later"
