@@ -29,7 +29,7 @@ def test_links_lead_somewhere():
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {link}")
-    assert broken == []
+    assert not broken, "\n".join(broken)
 
 
 def test_the_readme_leads_to_every_page():
