@@ -8,7 +8,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-EXTRAS = ("server", "postgres", "mysql")
+EXTRAS = ("server", "postgres", "mysql", "kubernetes")
 
 
 def requirements(checkout: Path) -> list[str]:
