@@ -11,6 +11,7 @@ from . import vision, withholding
 from .budget import Budget
 from .deliverables import Deliverables
 from .events import Code, Event, ToolUsed
+from .gate_policy import SCHEMA_TOOLS
 from .models.messages import Json, ToolCall, ToolDefinition, ToolMessage
 from .sandbox import Sandbox
 from .tools.builtin import calculator
@@ -100,9 +101,9 @@ class Dispatcher:
     def _call(self, name: str, arguments: Json, budget: Budget) -> tuple[bool, str, str | None]:
         """Whether it worked, its output, and what the model reads if it may not read that."""
         tool = self._gate.definitions.get(name)
-        is_schema = name in withholding.SCHEMA_TOOLS and tool is not None and tool.origin == "built-in"
+        is_schema = name in SCHEMA_TOOLS and tool is not None and tool.origin == "built-in"
         if self._withholds and is_schema:
-            arguments = arguments | withholding.SCHEMA_TOOLS[name]
+            arguments = arguments | SCHEMA_TOOLS[name]
         cancelled = threading.Event()
         with _stoppable(budget, cancelled.set), self._deliverables.collecting():
             result = self._gate.call(name, arguments, origin="model", cancelled=cancelled)

@@ -8,6 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from fumehood_sandbox.policy import Section, Text
 from fumehood_sandbox.units import Duration, parse_duration
 
+SCHEMA_TOOLS: dict[str, dict[str, Any]] = {"sql_tables": {}, "sql_schema": {"sample_rows": 0}}
+"""The built-in tools that a model may still read, and the arguments that keep values out of their results."""
+
 _PERIODS = {"second": "s", "minute": "m", "hour": "h", "day": "d"}
 _RATE = re.compile(r"\s*([1-9]\d{0,5})\s*/\s*([\d.]*)\s*([a-z]+)\s*")
 

@@ -6,11 +6,14 @@ is taken from a fixed list, or from what the model itself wrote.
 
 import builtins
 import re
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fumehood_sandbox.result import Result
 
-from .tools.result import ToolResult
+from .gate_policy import SCHEMA_TOOLS as SCHEMA_TOOLS
+
+if TYPE_CHECKING:
+    from .tools.result import ToolResult
 
 _LIBRARY_ERRORS = (
     *("ParserError", "EmptyDataError", "MergeError", "IndexingError", "InvalidIndexError", "DateParseError"),
@@ -26,8 +29,6 @@ _STATES = {
     "rolled_back": "The variables are as they were before.",
     "lost": "All variables and imports are gone.",
 }
-SCHEMA_TOOLS: dict[str, dict[str, Any]] = {"sql_tables": {}, "sql_schema": {"sample_rows": 0}}
-"""The built-in tools that a model may still read, and the arguments that keep values out of their results."""
 
 
 def cell_for_model(result: Result, code: str, number: int) -> str:
@@ -44,7 +45,7 @@ def cell_for_model(result: Result, code: str, number: int) -> str:
     return "\n".join(filter(None, [*lines, _STATES.get(result.state)]))
 
 
-def call_for_model(outcome: ToolResult) -> str:
+def call_for_model(outcome: "ToolResult") -> str:
     if outcome.ok:
         return "[ok] The result went to the user, and is hidden from you."
     return f"[error] The call ended as: {outcome.outcome}. Its message is hidden from you."

@@ -9,8 +9,8 @@ import pytest
 
 from fumehood import FileDeniedError, Policy, Sandbox
 from fumehood.cli import main
-from fumehood.cli.approval import describe
 from fumehood.models.scripted import Call, Reply
+from fumehood.tools.gate.approval import describe
 
 SHOP = '''
 from fumehood import tool

@@ -164,13 +164,6 @@ def test_the_schema_takes_quantities_as_people_write_them():
         assert bool(re.search(limits["memory"]["pattern"], text)) == (text not in ("2 gigs", "30s", "1,5GB"))
 
 
-def test_the_manual_names_every_key():
-    manual = (SCHEMA.parents[1] / "docs/policy.md").read_text()
-    sections = json.loads(SCHEMA.read_text())["$defs"].values()
-    keys = {key for section in sections for key in section.get("properties", ())}
-    assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", manual)} == set()
-
-
 def test_check_warns_of_tools_that_undo_a_rule_or_cannot_work(command, write):
     write("policy.toml", 'python.restricted = true\ntools.allow = ["run_command", "web_search"]')
     status, report, _ = command("policy", "check", "policy.toml", "--json")

@@ -1,6 +1,5 @@
 """Asks the person at the terminal whether a call may go ahead."""
 
-import json
 import os
 import sys
 import threading
@@ -20,6 +19,8 @@ def terminal_approver(screen: Screen) -> "Approver | None":
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return None
 
+    from ..tools.gate.approval import describe
+
     def approve(request: "ApprovalRequest") -> bool:
         with screen.paused():
             if request.cancelled.is_set():
@@ -35,22 +36,6 @@ def terminal_approver(screen: Screen) -> "Approver | None":
             return answer.strip().lower() in _YES
 
     return approve
-
-
-def describe(arguments: dict[str, object]) -> str:
-    """All of them, uncut. Each line has a margin, so that none can pass for the program's own."""
-    lines = []
-    for name, value in arguments.items():
-        if isinstance(value, str) and "\n" in value:
-            lines += [f"  {name}:", *(f"    | {line}" for line in value.split("\n"))]
-        else:
-            lines.append(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
-    return "\n".join(map(_visible, lines)) or "  (no arguments)"
-
-
-def _visible(text: str) -> str:
-    """Stricter than `printable`: nothing is dropped, and invisible characters are spelt out too."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 if sys.platform == "win32":

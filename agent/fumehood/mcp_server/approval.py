@@ -2,8 +2,7 @@
 
 from mcp import types
 
-from ..cli.approval import describe
-from ..tools.gate import ApprovalRequest
+from ..tools.gate.approval import ApprovalRequest, describe
 from .visit import MAX_REPLY, size_on_wire
 
 # A field to tick, since some clients accept an empty form without showing it.

@@ -10,6 +10,7 @@ from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.result import head_and_tail
 
 from .. import asynchronous, withholding
+from ..gate_policy import SCHEMA_TOOLS
 from ..name_rules import first_match
 from ..policy import Policy
 from ..tools.builtin import IN_SANDBOX, calculator
@@ -53,7 +54,7 @@ async def call(visit: Visit, gate: Gate, name: str, given: dict[str, Any]) -> No
             visit, tool, arguments.pop("sandbox", None) if _takes_handle(tool, gate.policy) else None
         )
         if visit.withholds and _tells_schema(tool):
-            arguments |= withholding.SCHEMA_TOOLS[name]
+            arguments |= SCHEMA_TOOLS[name]
     serving = visit.held.box._gate if visit.held else gate
     result = await asynchronous.call(
         lambda: serving.call(name, arguments, origin="mcp", cancelled=cancelled), cancelled.set
@@ -103,7 +104,7 @@ def _holds_no_value(tool: Definition, result: ToolResult) -> bool:
 
 
 def _tells_schema(tool: Definition) -> bool:
-    return tool.origin == "built-in" and tool.name in withholding.SCHEMA_TOOLS
+    return tool.origin == "built-in" and tool.name in SCHEMA_TOOLS
 
 
 def _spelt(result: ToolResult) -> str:

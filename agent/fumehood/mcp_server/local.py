@@ -10,13 +10,13 @@ import secrets
 import threading
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from pathlib import Path
+from typing import BinaryIO, Protocol
 
 from fumehood_sandbox.errors import FileError, FumehoodError, SandboxError
 from fumehood_sandbox.inputs import Inputs
 from fumehood_sandbox.result import File
 
 from .. import asynchronous
-from ..cli.output_folder import OutputFolder
 from ..policy import Policy
 from ..sandbox import Sandbox
 from ..tools.gate import ApprovalRequest, Approver, Gate
@@ -31,6 +31,12 @@ _STILL_STARTING = (
     "The sandbox is not ready yet. The first start builds its image, which takes a few minutes and goes on "
     "meanwhile. Tell the user, and call again later."
 )
+
+
+class OutputFolder(Protocol):
+    path: Path | None
+
+    def save(self, name: str, content: BinaryIO) -> Path: ...
 
 
 class LocalHost:

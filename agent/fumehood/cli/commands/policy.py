@@ -29,7 +29,7 @@ _OPTIONS = {
 
 def configure(parser: ArgumentParser) -> None:
     parser.formatter_class, parser.epilog = RawDescriptionHelpFormatter, _ACTIONS
-    parser.add_argument("action", choices=["init", "check", "explain", "schema"], help="see below")
+    parser.add_argument("action", choices=["init", "check", "explain", "schema"], help="what to do")
     parser.add_argument("operands", metavar="ARG", nargs="*", default=[], help="what the action takes")
     parser.add_argument("--template", choices=["default", "strict", "team"], help="what init starts from")
     parser.add_argument("--role", metavar="NAME", help="explain for this role")

@@ -19,7 +19,7 @@ _EXAMPLE = """fumehood tools call calculate '{"expression": "6 * 7"}'"""
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("action", choices=["list", "call"])
+    parser.add_argument("action", choices=["list", "call"], help="list the tools, or call one")
     parser.add_argument("name", metavar="NAME", nargs="?", help="call: the tool")
     parser.add_argument(
         "given", metavar="JSON", nargs="?", help="call: its arguments as an object, or - for standard input"

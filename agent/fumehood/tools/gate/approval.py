@@ -1,5 +1,6 @@
 """What a person is asked, before a call that needs their word."""
 
+import json
 import threading
 from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass, field
@@ -54,6 +55,22 @@ def ask(approve: Approver | None, request: ApprovalRequest, check: Callable[[], 
             raise NotApproved(request.tool, "refused", "which was refused")
         reason = f"and approve= gave a {type(answer).__name__} in place of True or False"
         raise NotApproved(request.tool, "failed", reason)
+
+
+def describe(arguments: dict[str, object]) -> str:
+    """All of them, uncut. Each line has a margin, so that none can pass for the program's own."""
+    lines = []
+    for name, value in arguments.items():
+        if isinstance(value, str) and "\n" in value:
+            lines += [f"  {name}:", *(f"    | {line}" for line in value.split("\n"))]
+        else:
+            lines.append(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
+    return "\n".join(map(_visible, lines)) or "  (no arguments)"
+
+
+def _visible(text: str) -> str:
+    """Stricter than `printable`: nothing is dropped, and invisible characters are spelt out too."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def answer_of(failure: BaseException) -> str:
