@@ -85,5 +85,5 @@ def used(client):
 
 
 def audited(server, kind):
-    records = map(json.loads, (server.home / "audit.jsonl").read_text("utf-8").splitlines())
-    return [record for record in records if record["kind"] == kind]
+    *lines, _ = (server.home / "audit.jsonl").read_bytes().split(b"\n")  # The last may be half written.
+    return [record for record in map(json.loads, lines) if record["kind"] == kind]

@@ -178,28 +178,27 @@ def test_sessions_do_not_pile_up(server):
     assert [ping(http, each) for each in (forgotten, used, rest[0], newest)] == [404, 200, 200, 200]
 
 
-@pytest.fixture(scope="module")
-def impatient(make_server):
-    """The last test stops it."""
+def test_late_answers_and_the_drain(make_server, connect):
+    """As one test, since the second part stops the server."""
     settings = {"approval_timeout": "0.2s", "drain_timeout": "10m", "warm_sandboxes": 0}
     with make_server(server=settings, tools={"require_approval": ["calculate"]}) as server:
-        yield server
+        for era in ("new", "old"):
+            check_that_a_late_answer_approves_nothing(server, connect, era)
+        check_that_sigterm_lets_calls_finish_and_waits_for_no_session(server, connect)
 
 
-@pytest.mark.parametrize("era", ["new", "old"])
-def test_an_answer_that_comes_too_late_approves_nothing(impatient, connect, era):
+def check_that_a_late_answer_approves_nothing(server, connect, era):
     async def dawdle(*_):
         await asyncio.sleep(1)
         return types.ElicitResult(**YES["approval"])
 
-    with connect(impatient, era, asks=dawdle) as peer:
+    with connect(server, era, asks=dawdle) as peer:
         reply = peer.call("calculate", expression="6 * 7")
     assert reply.failed
     assert "too late" in reply.text or "nobody answered" in reply.text
 
 
-def test_sigterm_lets_calls_finish_and_waits_for_no_session(impatient, connect):
-    server = impatient
+def check_that_sigterm_lets_calls_finish_and_waits_for_no_session(server, connect):
     with connect(server, "old") as old, connect(server, "new") as new:
         open_session(server.client("idle"))
         running = []

@@ -12,7 +12,7 @@ import httpx2
 import pytest
 from starlette.responses import Response
 
-from conversing import DONE, ENDLESS, Model, Talk, audited, until
+from conversing import DONE, ENDLESS, Talk, audited, until
 from fumehood import Policy
 from fumehood.keys import Keys
 from fumehood.models.scripted import Reply
@@ -23,12 +23,6 @@ from support import eventually
 
 USER = "X-Forwarded-User"
 JSON = {"Content-Type": "application/json"}
-
-
-@pytest.fixture(scope="module")
-def model():
-    with Model() as model:
-        yield model
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import filelock
 import psutil
 import pytest
 
-from conversing import DONE, ENDLESS, KEY, Model, Talk, audited, listed, until, used
+from conversing import DONE, ENDLESS, KEY, Talk, audited, listed, until, used
 from fumehood.models.scripted import Call, Reply
 from fumehood.records.journal import Journal
 from serving import refusal
@@ -18,12 +19,6 @@ from support import eventually
 
 NAMES = (f"analyst-{number}" for number in itertools.count())
 READ = "open('a.csv').read()"
-
-
-@pytest.fixture(scope="module")
-def model():
-    with Model() as model:
-        yield model
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +88,7 @@ def test_an_analysis_from_upload_to_report(begin, server):
     assert talk.get("/files/销售/一月.csv").headers["content-disposition"].startswith("attachment")
     for missing in (talk.get("/files/sum.txt", turn=2), talk.get("/files/record.jsonl")):
         assert refusal(missing) == (404, "not_found")
+    assert audited(server, "download")[-1]["name"] == "销售/一月.csv"
 
     exports = [talk.get("/export", format=format) for format in ("html", "notebook", "script")]
     assert all("It is" in export.text for export in exports)
@@ -155,6 +151,50 @@ def test_a_corrected_file_replaces_the_old_one(begin, model):
     assert refusal(talk.put("out.txt", b"x")) == (409, "exists")
 
 
+def test_an_upload_can_be_taken_back_until_a_question_has_had_it(begin, server):
+    talk = begin()
+
+    def remove(name):
+        return talk.client.delete(f"{talk.path}/files/{name}")
+
+    for name, content in {"wrong.csv": b"private" * 10_000, "a.csv": b"twin", "twin.csv": b"twin"}.items():
+        talk.put(name, content)
+    assert remove("wrong.csv").status_code == remove("twin.csv").status_code == 204
+    assert refusal(remove("wrong.csv")) == refusal(talk.get("/files/wrong.csv")) == (404, "not_found")
+    assert used(talk.client)["storage"] < 10_000
+    assert audited(server, "deletion")[-1]["name"] == "twin.csv"
+    assert talk.run(f"import os; x = {READ}; open('out', 'w').close(); x")["text"] == "'twin'"
+
+    talk.put("awake.csv", b"in the sandbox already")
+    assert remove("awake.csv").status_code == 204
+    assert talk.run("x, sorted(os.listdir())")["text"] == "('twin', ['a.csv', 'out'])"
+    talk.put("a.csv", b"corrected")
+    assert refusal(remove("a.csv")) == refusal(remove("out")) == (409, "used")
+    assert talk.put("wrong.csv", b"right").status_code == 201
+    assert talk.get("/files/wrong.csv").text == "right"
+
+
+def test_names_that_look_the_same_are_one_file_and_case_tells_two_apart(begin):
+    talk, whole, in_parts = begin(), "caf\u00e9.csv", "cafe\u0301.csv"
+    talk.put(whole, b"old")
+    assert talk.put(in_parts, b"new").json()["name"] == whole
+    talk.put(whole.upper(), b"other")
+    assert [each["name"] for each in talk.get().json()["inputs"]] == [whole, whole.upper()]
+    assert talk.get(f"/files/{in_parts}").text == talk.get(f"/files/{whole}").text == "new"
+
+
+def test_a_wait_for_the_counts_of_tokens_holds_up_nobody_else(begin, server):
+    talk, other = begin(), begin()
+    lock = filelock.FileLock(server.home / "daily-tokens.lock")
+    with ThreadPoolExecutor() as threads, lock, talk.stream(DONE) as stream:
+        until(stream, "text")
+        waiting = threads.submit(used, talk.client)
+        assert all(other.get().is_success for _ in range(20))
+        # The server gives up on the lock after a while, and says so. Only that would free a blocked loop.
+        assert "daily-tokens.json locked" not in server.log.read_text()
+    assert waiting.result()["sandboxes"] <= 1
+
+
 def test_a_large_upload_never_enters_the_servers_memory(begin, server):
     talk, piece, process = begin(), bytes(range(256)) * 4096, psutil.Process(server.process.pid)
     talk.ask(DONE)  # Loads the model's client.
@@ -203,6 +243,7 @@ def requests_about(client, id):
     path = f"/v1/conversations/{id}"
     yield from (client.get(path + rest) for rest in ("", "/files", "/files/a.csv", "/export"))
     yield client.put(f"{path}/files/b.csv", content=b"x")
+    yield client.delete(f"{path}/files/a.csv")
     yield from (client.post(f"{path}/ask", json={"question": "?", "stream": each}) for each in (True, False))
 
 

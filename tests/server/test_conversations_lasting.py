@@ -39,9 +39,11 @@ def test_a_kill_a_drain_and_an_expiry_lose_nothing(make_server, model):
         unasked.put("first.txt", b"before any question")
         talk.run("x = 42")
         talk.put("later.txt", b"between questions")
+        tokens = used(talk.client)["daily_tokens"]
         server.stop(signal.SIGKILL)
 
         server.start()
+        assert used(talk.client)["daily_tokens"] == tokens > 0
         assert unasked.get("/files/first.txt").text == "before any question"
         assert (listed(talk.client), used(talk.client)["sandboxes"]) == ([talk.id, unasked.id], 0)
         assert talk.run("x, open('later.txt').read()")["text"] == "(42, 'between questions')"

@@ -32,10 +32,14 @@ def is_refused(server):
         return probe.connect_ex(("127.0.0.1", server.port)) != 0
 
 
-def test_the_first_start_gives_a_link_and_sigterm_lets_work_finish(make_server):
+def test_the_first_start_gives_a_link_keeps_others_out_and_sigterm_lets_work_finish(make_server):
     with make_server(server={"warm_sandboxes": 0}) as server:
         listening = [each for each in psutil.Process(server.process.pid).net_connections() if not each.raddr]
         assert [each.laddr.ip for each in listening] == ["127.0.0.1"]
+        command = [sys.executable, "-m", "fumehood", "serve", "--port", "0"]
+        second = subprocess.run(command, env=server.environment, capture_output=True, text=True, timeout=120)
+        assert second.returncode == 2 and "Another server" in second.stderr
+
         client = server.client()
         assert client.get("/v1/health").json() == {"status": "ok"}
         client.headers["Authorization"] = f"Bearer {re.search(r'#token=([^ ]+)', server.greeting)[1].strip()}"
@@ -90,11 +94,3 @@ def test_a_port_in_use_is_named():
         finished = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert finished.returncode == 2
     assert f"port {port}: Address already in use. Give another --host or --port." in finished.stderr
-
-
-def test_one_server_for_each_home(make_server):
-    with make_server(server={"warm_sandboxes": 0}) as server:
-        command = [sys.executable, "-m", "fumehood", "serve", "--port", "0"]
-        second = subprocess.run(command, env=server.environment, capture_output=True, text=True, timeout=120)
-    assert second.returncode == 2
-    assert "Another server" in second.stderr

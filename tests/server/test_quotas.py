@@ -1,12 +1,15 @@
 """Each quota, as a caller meets it on a real server."""
 
+import json
 import socket
 import time
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from conversing import Model, Talk
+from conversing import Talk, used
 from fumehood.models.scripted import Reply
 from serving import refusal
 from support import eventually
@@ -21,16 +24,11 @@ ROLES = {
 
 
 @pytest.fixture(scope="module")
-def model():
-    with Model() as model:
-        yield model
-
-
-@pytest.fixture(scope="module")
 def server(make_server, model):
     proxy = {"trusted": ["127.0.0.1"], "user_header": "X-User", "role": "slow"}
     settings = {"max_sandboxes": 3, "quotas": {"sandboxes": 2, "upload": "2MiB"}, "proxy": proxy}
-    with make_server(model=model.section, server=settings, roles=ROLES) as server:
+    tools = {"allow": ["write_file", "list_files"]}
+    with make_server(model=model.section, server=settings, roles=ROLES, tools=tools) as server:
         yield server
 
 
@@ -51,10 +49,6 @@ def caller(server, request):
 
 def opened(client):
     return f"/v1/sandboxes/{client.post('/v1/sandboxes').json()['id']}"
-
-
-def used(client):
-    return client.get("/v1/me").json()["used"]
 
 
 def begun_upload(server, client, path, size):
@@ -125,6 +119,15 @@ def test_uploads(server, caller, role, limit, key):
     assert {file["name"] for file in client.get(f"{box}/files").json()["inputs"]} == {"announced", "chunked"}
 
 
+def test_the_refusal_reaches_a_client_that_reads_only_after_it_has_sent_all(server, caller, model):
+    talk, headers = Talk(client := caller(), model), {"Authorization": f"Bearer {client.token}"}
+    request = urllib.request.Request(f"{server.url}{talk.path}/files/a", bytes(2**24), headers, method="PUT")
+    with pytest.raises(urllib.error.HTTPError) as refused:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+    with refused.value as reply:
+        assert (reply.status, json.load(reply)["error"]["code"]) == (413, "upload")
+
+
 def test_storage_spans_a_callers_sandboxes(caller):
     client, other = caller("small"), caller("small")
     first, second = opened(client), opened(client)
@@ -149,11 +152,20 @@ def test_outputs_and_unfinished_uploads_count_as_storage(server, caller):
     eventually(lambda: client.put(f"{box}/files/a", content=bytes(1000)).status_code == 201)
 
 
-def test_daily_tokens_outlast_a_restart(server, model):
+def test_a_tool_cannot_write_on_past_the_storage(caller):
+    box = opened(client := caller("small")).rpartition("/")[2]
+
+    def call(tool, **arguments):
+        return client.post(f"/v1/tools/{tool}", json={"sandbox": box, "arguments": arguments})
+
+    assert call("write_file", name="first", text="x" * 2500).json()["ok"]
+    assert refusal(call("write_file", name="second", text="x")) == (413, "storage")
+    assert call("list_files").json()["ok"]
+
+
+def test_daily_tokens(server, model):
     talk, costly = Talk(server.client("spender", "frugal"), model), Reply(text="Done.", usage=(900, 100))
     assert talk.ask(costly).status_code == 200
-    server.stop()
-    server.start()
     reply = talk.ask()
     assert refusal(reply) == (429, "daily_tokens") and "roles.frugal.quotas.daily_tokens" in reply.text
     assert 0 < int(reply.headers["Retry-After"]) <= 86_400

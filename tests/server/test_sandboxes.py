@@ -2,17 +2,19 @@
 
 import concurrent.futures
 import contextlib
+import http.client
 import itertools
 import json
 import os
 import re
 import subprocess
 from pathlib import Path
+from urllib.parse import quote
 
-import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from conversing import ENDLESS, audited, until
 from serving import events, refusal
 from support import eventually
 
@@ -29,7 +31,6 @@ def send(text: str) -> str:
     """Send a note."""
     return "sent " + text
 '''
-SPIN = "print('spinning', flush=True)\nwhile True: pass"
 _names = (f"user{number}" for number in itertools.count())
 
 
@@ -75,10 +76,6 @@ def streamed(client, box, code):
     return client.stream("POST", f"{box}/run", json={"code": code, "stream": True})
 
 
-def until(stream, kind):
-    return next(event for event in stream if event["type"] == kind)
-
-
 def metric(client, name, **labels):
     families = text_string_to_metric_families(client.get("/v1/metrics").text)
     samples = (sample for family in families for sample in family.samples if sample.name == name)
@@ -116,6 +113,11 @@ def test_a_name_that_may_not_enter(ann, box, name, expected):
     assert refusal(ann.get(f"{box}/files/{name}")) == (404, "not_found")
 
 
+def test_a_name_that_is_not_utf_8_is_refused(ann, box):
+    name = quote("销售.csv", encoding="gbk")
+    assert refusal(ann.put(f"{box}/files/{name}", content=b"x")) == (400, "invalid")
+
+
 def test_a_form_is_not_taken_for_the_file(ann, box):
     reply = ann.put(f"{box}/files/form.csv", files={"file": ("form.csv", b"a\n1\n")})
     assert refusal(reply) == (415, "invalid")
@@ -125,16 +127,16 @@ def test_a_form_is_not_taken_for_the_file(ann, box):
 def test_a_failure_of_the_code_is_a_result(ann, box):
     run(ann, box, "x = 1")
     assert run(ann, box, "1 / 0")["error"]["name"] == "ZeroDivisionError"
-    assert run(ann, box, SPIN, timeout=0.3)["status"] == "timeout"
+    assert run(ann, box, ENDLESS, timeout=0.3)["status"] == "timeout"
     crashed = run(ann, box, "x = 2; import os; os._exit(1)")
     assert (crashed["status"], crashed["state"]) == ("crashed", "rolled_back")
     assert run(ann, box, "x")["text"] == "1"
 
 
 def test_output_arrives_while_the_cell_runs_and_an_interrupt_stops_it(ann, box):
-    with streamed(ann, box, f"y = 7\n{SPIN}") as first, streamed(ann, box, "y = 8") as queued:
+    with streamed(ann, box, f"y = 7\n{ENDLESS}") as first, streamed(ann, box, "y = 8") as queued:
         stream = events(first)
-        assert until(stream, "stdout")["text"].startswith("spinning")
+        assert until(stream, "stdout")["text"].startswith("begun")
         assert ann.post(f"{box}/interrupt").status_code == 204
         assert until(stream, "result")["result"]["status"] == "cancelled"
         assert until(events(queued), "result")["result"]["status"] == "cancelled"
@@ -149,10 +151,13 @@ def test_text_cannot_pass_for_an_event(ann, box):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-def test_a_dropped_connection_stops_the_cell(ann, box, stream):
+def test_a_dropped_connection_stops_the_cell(server, ann, box, stream):
     cancelled = metric(ann, "fumehood_calls_total", outcome="cancelled")
-    with pytest.raises(httpx2.ReadTimeout):
-        ann.post(f"{box}/run", json={"code": "while True: pass", "stream": stream}, timeout=1)
+    cells, body = len(audited(server, "cell")), json.dumps({"code": ENDLESS, "stream": stream})
+    headers = {"Authorization": f"Bearer {ann.token}", "Content-Type": "application/json"}
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+        connection.request("POST", f"{box}/run", body, headers)
+        eventually(lambda: len(audited(server, "cell")) > cells, 60)
     eventually(lambda: metric(ann, "fumehood_calls_total", outcome="cancelled") == cancelled + 1)
     assert run(ann, box, "6 * 7")["text"] == "42"
 
@@ -209,10 +214,14 @@ def test_deleting_ends_a_running_cell_and_a_role_has_its_own_warm_sandboxes(serv
     created = guest.post("/v1/sandboxes").json()
     box = f"/v1/sandboxes/{created['id']}"
     assert "512 MiB" in created["description"]
-    with streamed(guest, box, SPIN) as reply:
+    with streamed(guest, box, ENDLESS) as reply:
         stream = events(reply)
         until(stream, "stdout")
-        assert guest.delete(box).status_code == 204
+        with streamed(guest, box, "'queued'") as queued:
+            assert guest.delete(box).status_code == 204
+            last = list(events(queued))[-1]
+        # It may have had its turn just as the first cell stopped.
+        assert last["type"] == "result" or last["error"]["code"] == "not_found"
         assert until(stream, "result")["result"]["status"] == "cancelled"
     assert refusal(guest.get(box)) == (404, "not_found")
     assert [tool["name"] for tool in guest.get("/v1/tools").json()["tools"]] == ["calculate"]
@@ -264,10 +273,11 @@ def test_an_approval_needs_a_stream(ann):
 
 
 def test_a_tool_gets_no_sandbox_outside_the_quota(ann, box):
-    call = {"arguments": {"command": "echo hi"}}
+    call = {"arguments": {"command": "python -c 'print(42)'"}}
     assert "Give the id of one" in ann.post("/v1/tools/run_command", json=call).json()["error"]
     call["sandbox"] = box.rpartition("/")[2]
-    assert ann.post("/v1/tools/run_command", json=call).json()["result"]["stdout"] == "hi\n"
+    reply = ann.post("/v1/tools/run_command", json=call).json()
+    assert reply["ok"] and reply["result"]["stdout"] == "42\n", reply
 
 
 def test_calls_under_way_are_bounded(stranger):

@@ -106,6 +106,9 @@ class _Reader:
                 self._session = _read(Session, entry)
             case "input":
                 self._input(_read(Input, entry))
+            case "removal":
+                self._inputs = [each for each in self._inputs if each.name != entry["name"]]
+                self._latest_input = {each.name: index for index, each in enumerate(self._inputs)}
             case "hash":
                 index = self._latest_input[entry["name"]]
                 self._inputs[index] = _read(Input, vars(self._inputs[index]) | {"sha256": entry["sha256"]})

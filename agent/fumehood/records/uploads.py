@@ -1,6 +1,7 @@
 """Files that were sent to a conversation, stored before any question needs them."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from fumehood_sandbox.result import File
 
 from .conversation import Conversation
 from .journal import Journal
+from .reading import load
 from .store import CONTENTS, RecordError
 
 
@@ -26,14 +28,30 @@ def keep(journal: Journal, file: File, content: Path, turn: int) -> None:
 
 def add(conversation: Conversation, file: File, content: Path) -> None:
     """To a conversation that no agent holds. It takes the place of an input of that name."""
-    with contextlib.closing(Journal(conversation.folder)) as journal:
-        journal.lock()
-        journal.open()
+    with _changing(conversation) as journal:
         keep(journal, file, content, len(conversation.turns))
 
 
-def discard_replaced(before: Conversation, after: Conversation) -> None:
-    """Free the room of an upload that was replaced before any question had it."""
+def remove(conversation: Conversation, name: str) -> None:
+    """An upload that no question has had, from a conversation that no agent holds."""
+    with _changing(conversation) as journal:
+        journal.add("removal", name=name)
+        if journal.is_broken:
+            raise NotStoredError(f"{name} could not be removed.")
+
+
+@contextlib.contextmanager
+def _changing(conversation: Conversation) -> Iterator[Journal]:
+    with contextlib.closing(Journal(conversation.folder)) as journal:
+        journal.lock()
+        journal.open()
+        yield journal
+        if conversation.inputs:
+            _discard_unused(conversation, load(conversation.folder))
+
+
+def _discard_unused(before: Conversation, after: Conversation) -> None:
+    """Free the room of an upload that was replaced or removed before any question had it."""
     needed = {each.sha256 for each in after.inputs}
     needed |= {file.sha256 for turn in after.turns for file in turn.versions}
     needed |= {call.reply for cell in after.cells for call in cell.calls}

@@ -73,6 +73,7 @@ class Leases:
         self._leases: dict[str, Lease[Any]] = {}
         self._ending: dict[str, asyncio.Task[None]] = {}
         self._bare_calls: collections.Counter[str] = collections.Counter()
+        self._is_closed = False
 
     async def open(
         self, owner: Caller, start: Callable[[], _H], *, id: str | None = None, yields: bool = False
@@ -91,6 +92,8 @@ class Leases:
         try:
             await self.ended(lease.id)
             await asynchronous.call(begin)
+            if self._is_closed:
+                raise Problem(503, "unavailable", "The server is stopping. Try again once it is back.")
         except BaseException:
             self._end(lease)
             raise
@@ -138,7 +141,9 @@ class Leases:
             self._end(lease)
 
     async def close_all(self) -> None:
-        for lease in list(self._leases.values()):
+        """For good. One that is still opening is ended by its opener."""
+        self._is_closed = True
+        for lease in [each for each in self._leases.values() if each.is_ready]:
             self._end(lease)
         for id in list(self._ending):
             await self.ended(id)

@@ -15,7 +15,6 @@ from starlette.types import Receive, Scope, Send
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import File
 
-from .. import asynchronous
 from ..caller import Caller
 from ..mcp_server.host import Figures, Held
 from ..mcp_server.protocol import Context, serving
@@ -27,7 +26,7 @@ from ..tools.gate import Approver, Gate
 from .access.identity import SCOPE_KEY
 from .leases import Lease
 from .problems import Problem, problem_of
-from .sandboxes import ASKER, ask
+from .sandboxes import ASKER
 from .services import Services
 
 _HANG_UP = "fumehood.mcp.hang_up"
@@ -82,15 +81,8 @@ class _SharedHost:
         self._services, self.caller = services, caller
         self.policy = services.policy.for_role(caller.role)
 
-    @contextlib.asynccontextmanager
-    async def gate(self) -> AsyncIterator[Gate]:
-        policy, caller = self._services.policy, self.caller
-        with self._services.leases.bare_call(caller):
-            gate = await asynchronous.call(
-                lambda: Gate.open(policy, role=caller.role, caller=caller.name, approve=ask)
-            )
-            with contextlib.closing(gate):
-                yield gate
+    def gate(self) -> contextlib.AbstractAsyncContextManager[Gate]:
+        return self._services.gate(self.caller)
 
     @contextlib.asynccontextmanager
     async def sandbox(self, handle: str | None) -> AsyncIterator[Held]:

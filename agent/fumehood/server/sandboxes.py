@@ -1,7 +1,11 @@
 """Sandboxes that callers open by themselves, over HTTP or MCP."""
 
+import contextlib
 import contextvars
 import functools
+from collections.abc import Iterator
+
+from fumehood_sandbox.errors import UsageError
 
 from ..caller import Caller
 from ..pool import SandboxPool
@@ -28,6 +32,17 @@ class Sandboxes:
             return lease
         message = f"You have no sandbox {id!r:.60}. It may have been deleted, or expired. Open a new one."
         raise Problem(404, "not_found", message)
+
+    @contextlib.contextmanager
+    def using(self, caller: Caller, id: str) -> Iterator[Lease[Sandbox]]:
+        """Work that fails because the sandbox was deleted meanwhile is a 404 too."""
+        lease = self.find(caller, id)
+        with lease.used():
+            try:
+                yield lease
+            except (UsageError, OSError):
+                self.find(caller, id)
+                raise
 
     def of(self, caller: Caller) -> list[Lease[Sandbox]]:
         found = (self._leases.find(caller, lease.id, Sandbox) for lease in self._leases.of(caller))

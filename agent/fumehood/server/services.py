@@ -1,15 +1,21 @@
 """What the routes share."""
 
+import contextlib
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import Depends, Request
 
+from .. import asynchronous
+from ..caller import Caller
 from ..policy import Policy
 from ..pool import SandboxPool
+from ..tools.gate import Gate
 from .access.tokens import DailyTokens
 from .approvals import Approvals
 from .leases import Leases
-from .sandboxes import Sandboxes
+from .sandboxes import Sandboxes, ask
+from .shares import Shares
 from .storage import Storage
 
 
@@ -20,9 +26,20 @@ class Services:
         self.leases = Leases(self.policy)
         self.sandboxes = Sandboxes(pool, self.leases)
         self.approvals = Approvals(self.policy.server.approval_timeout)
+        self.shares = Shares()
         self.tokens = DailyTokens(self.policy)
         self.storage = Storage(self.policy)
         self.storage.meters.append(self.sandboxes.stored_bytes)
+
+    @contextlib.asynccontextmanager
+    async def gate(self, caller: Caller) -> AsyncIterator[Gate]:
+        """For calls that need no sandbox."""
+        with self.leases.bare_call(caller):
+            gate = await asynchronous.call(
+                lambda: Gate.open(self.policy, role=caller.role, caller=caller.name, approve=ask)
+            )
+            with contextlib.closing(gate):
+                yield gate
 
 
 async def _services(request: Request) -> Services:

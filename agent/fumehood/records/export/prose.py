@@ -6,13 +6,14 @@ its `meta`), and `file` and `picture` (with an `attachment`).
 
 import re
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from ..conversation import Answer
 from .attachments import Attachment
 from .text import visible
 
@@ -41,6 +42,18 @@ class Mark:
     origin: str
     """`step`, `question`, `profile` or `unsupported`."""
     step: int | None = None
+
+
+def marks_of(answer: Answer, steps: Mapping[str, int]) -> list[Mark]:
+    """`steps` has the number of each step, by its id."""
+    marks = []
+    for claim in answer.claims:
+        step = steps.get(claim.source or "")
+        origin = "step" if step else claim.source or "unsupported"
+        is_known = step or origin in ("question", "profile", "unsupported")
+        if is_known and claim.start >= 0 and answer.text[claim.start : claim.end] == claim.text:
+            marks.append(Mark(claim.start, claim.end, origin, step))
+    return marks
 
 
 def parse(

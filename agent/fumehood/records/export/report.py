@@ -103,13 +103,7 @@ def compose(conversation: Conversation) -> Report:
 def _answer(
     part: Part, answer: Answer, steps: Mapping[str, int], attachments: Attachments, labels: Labels
 ) -> None:
-    marks = []
-    for claim in answer.claims:
-        step = steps.get(claim.source or "")
-        origin = "step" if step else claim.source or "unsupported"
-        is_known = step or origin in ("question", "profile", "unsupported")
-        if is_known and claim.start >= 0 and answer.text[claim.start : claim.end] == claim.text:
-            marks.append(prose.Mark(claim.start, claim.end, origin, step))
+    marks = prose.marks_of(answer, steps)
     tokens = prose.parse(answer.text, marks, attachments.find)
     part.answer = answer.text
     part.figures = highlights.key_figures(tokens)

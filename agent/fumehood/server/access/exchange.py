@@ -1,6 +1,7 @@
 """One request on its way: caps its body, gives its reply safe headers, and ends it if its key is revoked."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 
 from starlette.datastructures import Headers
@@ -14,6 +15,8 @@ from ..problems import Problem
 MAX_BODY = 25 * 2**20
 """Holds any cell of 4 MiB, of which JSON may spell each byte with six."""
 _RECHECK_SECONDS = 1.0
+_LINGER_SECONDS = 5.0
+_SILENCE_SECONDS = 1.0
 _SAFE_HEADERS = {
     b"x-content-type-options": b"nosniff",
     b"cache-control": b"no-store",
@@ -30,6 +33,10 @@ class Exchange:
         self._problem: Problem | None = None
         """Why the app was cut off. It takes the place of whatever the app sends after that."""
         self._has_begun = self._has_ended = self._is_events = False
+        headers = Headers(scope=scope)
+        has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+        # A client that expects 100 Continue sends nothing before the app's first read.
+        self._is_sending = has_body and "expect" not in headers
 
     def cap_body(self, headers: Headers) -> None:
         self._room = MAX_BODY
@@ -72,8 +79,21 @@ class Exchange:
             event = f"event: error\ndata: {to_json({'type': 'error', **problem.to_dict()})}\n\n"
             await self._send({"type": "http.response.body", "body": event.encode()})
 
-    async def _counted(self) -> Message:
+    async def _next(self) -> Message:
         message = await self._receive()
+        self._is_sending = message.get("more_body", False)
+        return message
+
+    async def _linger(self) -> None:
+        """Discards a body that is still coming. A connection that is closed on it loses the reply too."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _LINGER_SECONDS
+        with contextlib.suppress(TimeoutError):
+            while self._is_sending and loop.time() < deadline:
+                await asyncio.wait_for(self._next(), _SILENCE_SECONDS)
+
+    async def _counted(self) -> Message:
+        message = await self._next()
         if self._room is not None:
             self._room -= len(message.get("body", b""))
             if self._room < 0:
@@ -87,6 +107,8 @@ class Exchange:
 
     async def _reply(self, message: Message) -> None:
         if message["type"] == "http.response.start":
+            if message["status"] >= 400:
+                await self._linger()
             headers = list(message.get("headers", ()))
             own = {name.lower(): value for name, value in headers}
             headers += [each for each in _SAFE_HEADERS.items() if each[0] not in own]

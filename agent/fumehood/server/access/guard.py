@@ -1,6 +1,7 @@
 """The checks that every request passes."""
 
 import re
+from urllib.parse import unquote
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -39,11 +40,20 @@ class Guard:
                 token = self._credentials.token_in(headers)
                 scope[SCOPE_KEY] = caller = self._credentials.caller(token, headers, scope.get("client"))
                 self._rates.count(caller)
+                _check_spelling(scope)
             if not (scope["method"] == "PUT" and _UPLOAD.match(scope["path"])):  # Storage limits those.
                 exchange.cap_body(headers)
         except Problem as problem:
             return await exchange.refuse(problem)
         return await exchange.run(self._app, (lambda: self._credentials.holder(token)) if token else None)
+
+
+def _check_spelling(scope: Scope) -> None:
+    """uvicorn replaces what it cannot decode, so that two files could come to one name."""
+    try:
+        unquote(scope["raw_path"], errors="strict")
+    except UnicodeError:
+        raise Problem(400, "invalid", "The path is not UTF-8. Percent-encode a name's UTF-8 bytes.") from None
 
 
 def _is_open(scope: Scope) -> bool:

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import weakref
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from fumehood_sandbox.notices import notice
 
@@ -21,8 +22,10 @@ from ...redaction import Redactor
 from ..problems import Problem
 from ..services import Services
 from .catalog import Catalog, Entry
-from .failures import not_found, not_stored, translated
+from .failures import not_found, not_stored, translate, translated
 from .served import ServedAgent
+
+_T = TypeVar("_T")
 
 MAX_CONVERSATIONS = 2000
 """For each caller."""
@@ -78,13 +81,16 @@ class Conversations:
         return entry
 
     async def load(self, caller: Caller, id: str) -> Conversation:
+        return await self.view(caller, id, lambda conversation: conversation)
+
+    async def view(self, caller: Caller, id: str, show: Callable[[Conversation], _T]) -> _T:
+        """`show` runs on a thread, within the caller's share."""
         await self.find(caller, id)
-        with translated():
-            try:
-                return await asyncio.to_thread(reading.load, self.catalog.root / id)
-            except store.RecordError:
-                await self.find(caller, id)  # It may just have been deleted.
-                raise
+        try:
+            return await self.services.shares.call(caller, lambda: show(reading.load(self.catalog.root / id)))
+        except store.RecordError as error:
+            await self.find(caller, id)  # It may just have been deleted.
+            raise translate(error) from None
 
     def policy_of(self, entry: Entry) -> Policy:
         if (role := entry.owner.role) is not None and role not in self.services.policy.roles:

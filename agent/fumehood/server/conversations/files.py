@@ -1,5 +1,6 @@
 """A conversation's files, as its record has them."""
 
+import unicodedata
 from typing import BinaryIO
 
 from fumehood_sandbox.errors import FileError
@@ -16,9 +17,20 @@ def outputs_of(conversation: Conversation) -> dict[str, StoredFile]:
     return {file.name: file for turn in conversation.turns for file in turn.files}
 
 
+def known_as(conversation: Conversation, name: str) -> str:
+    """macOS spells accents and kana in two parts, which look the same, and which no model would type."""
+    if name in inputs_of(conversation) or name in outputs_of(conversation):
+        return name
+    return unicodedata.normalize("NFC", name)
+
+
+def no_file(name: str) -> Problem:
+    return Problem(404, "not_found", f"The conversation has no file {name!r:.200}. List its files.")
+
+
 def open_file(conversation: Conversation, name: str, turn: int | None) -> BinaryIO:
     """As it was when the turn of that index ended. By default, the latest."""
-    asked = len(conversation.turns)
+    name, asked = known_as(conversation, name), len(conversation.turns)
     if turn is not None and turn >= asked:
         raise Problem(404, "not_found", f"The conversation has {asked} turns, which count from 0.")
     latest: Input | StoredFile | None = None
@@ -29,7 +41,7 @@ def open_file(conversation: Conversation, name: str, turn: int | None) -> Binary
     if isinstance(latest, Input) and turn is None:
         latest = inputs_of(conversation)[name]  # An earlier version may have been uploaded again.
     if latest is None:
-        raise Problem(404, "not_found", f"The conversation has no file {name!r:.200}. List its files.")
+        raise no_file(name)
     try:
         return conversation.open_content(latest.sha256 or "", name)
     except FileError:

@@ -1,6 +1,6 @@
 """The routes of /v1/conversations."""
 
-import asyncio
+import contextlib
 import io
 from dataclasses import asdict
 from typing import Annotated, Literal
@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fumehood_sandbox.result import File
 
 from ...events import Answer, Answered
+from ...records.conversation import Conversation
 from ...records.export import FORMATS, export
 from ..access.identity import Calling
 from ..problems import Problem
@@ -53,9 +54,8 @@ async def list_conversations(
 @router.get("/{id}", response_model=shapes.ConversationDetail)
 async def get_conversation(id: str, caller: Calling, held: Held) -> Response:
     """All that is stored so far, also while a question runs."""
-    conversation = await held.load(caller, id)
-    entry = held.owned(caller, id)
-    return await asyncio.to_thread(lambda: Json(asdict(shapes.detail(entry, conversation))))
+    entry = await held.find(caller, id)
+    return await held.view(caller, id, lambda conversation: Json(asdict(shapes.detail(entry, conversation))))
 
 
 @router.delete("/{id}", status_code=204)
@@ -100,13 +100,21 @@ async def download_conversation_file(
     id: str, name: str, caller: Calling, held: Held, turn: Annotated[int | None, Query(ge=0)] = None
 ) -> Response:
     """An input or an output: the latest, or as it was after the turn of that index."""
-    conversation = await held.load(caller, id)
 
-    def opened() -> Response:
-        held.audit(caller).record("download", name=name, conversation=id)
-        return download(files.open_file(conversation, name, turn), name)
+    def opened(conversation: Conversation) -> Response:
+        with contextlib.ExitStack() as undo:
+            file = undo.enter_context(files.open_file(conversation, name, turn))
+            held.audit(caller).record("download", name=name, conversation=id)
+            undo.pop_all()
+        return download(file, name)
 
-    return await asyncio.to_thread(opened)
+    return await held.view(caller, id, opened)
+
+
+@router.delete("/{id}/files/{name:path}", status_code=204)
+async def remove_conversation_file(id: str, name: str, caller: Calling, held: Held) -> None:
+    """Take back an upload that no question has had."""
+    await uploading.remove(held, caller, id, name)
 
 
 @router.get("/{id}/export", response_class=Response, responses=DOWNLOADED)
@@ -114,12 +122,12 @@ async def export_conversation(
     id: str, caller: Calling, held: Held, format: Literal["html", "notebook", "script"] = "html"
 ) -> Response:
     """The conversation as one file: a report, a Jupyter notebook or a Python script."""
-    conversation, name = await held.load(caller, id), f"fumehood-{id}{FORMATS[format][0]}"
-    if not conversation.turns:
-        raise Problem(409, "empty", "This conversation has nothing to export yet. Ask a question first.")
+    name = f"fumehood-{id}{FORMATS[format][0]}"
 
-    def exported() -> Response:
+    def exported(conversation: Conversation) -> Response:
+        if not conversation.turns:
+            raise Problem(409, "empty", "This conversation has nothing to export yet. Ask a question first.")
         held.audit(caller).record("download", name=name, conversation=id)
         return download(io.BytesIO(export(conversation, format).content), name)
 
-    return await asyncio.to_thread(exported)
+    return await held.view(caller, id, exported)

@@ -1,4 +1,4 @@
-"""Takes a file into a conversation. It is in the record before the caller hears so."""
+"""Takes a file into a conversation, or back. The record has that before the caller hears so."""
 
 import asyncio
 
@@ -20,12 +20,12 @@ from .failures import translated
 from .served import ServedAgent
 
 
-async def upload(conversations: Conversations, caller: Caller, id: str, name: str, request: Request) -> File:
+async def upload(conversations: Conversations, caller: Caller, id: str, given: str, request: Request) -> File:
     policy = conversations.policy_of(await conversations.find(caller, id))
-    if id in conversations.running:
-        raise Problem(409, "busy", "This conversation is working on a question. Upload the file after it.")
+    _check_idle(conversations, id, "Upload the file after it.")
 
     def judge(conversation: Conversation, content: Received | bytes) -> File:
+        name = files.known_as(conversation, given)
         outputs = files.outputs_of(conversation).keys() - files.inputs_of(conversation).keys()
         if name in outputs:
             raise Problem(409, "exists", f"The code has made a file {name}. Upload this under another name.")
@@ -36,7 +36,7 @@ async def upload(conversations: Conversations, caller: Caller, id: str, name: st
         return File(name, rules.select_one(content, name, outputs)[0].size)
 
     # By its name first, so that a refusal does not wait for the whole body.
-    await asyncio.to_thread(judge, await conversations.load(caller, id), b"")
+    await conversations.view(caller, id, lambda conversation: judge(conversation, b""))
     async with (
         conversations.services.storage.received(caller, request) as content,
         conversations.changing(id),
@@ -47,6 +47,33 @@ async def upload(conversations: Conversations, caller: Caller, id: str, name: st
             with translated():
                 await _store(conversations, caller, conversation, file, content)
     return file
+
+
+async def remove(conversations: Conversations, caller: Caller, id: str, name: str) -> None:
+    await conversations.find(caller, id)
+    _check_idle(conversations, id, "Try again after it.")
+    async with conversations.changing(id):
+        conversation = await conversations.load(caller, id)
+        name = files.known_as(conversation, name)
+        turns = [each.turn for each in conversation.inputs if each.name == name]
+        if not turns and name not in files.outputs_of(conversation):
+            raise files.no_file(name)
+        if not turns or min(turns) < len(conversation.turns):
+            message = f"{name} is part of an earlier question's work. To remove it, delete the conversation."
+            raise Problem(409, "used", message)
+
+        def take_back() -> None:
+            conversations.audit(caller).record("deletion", conversation=id, name=name, reason="request")
+            uploads.remove(conversation, name)
+
+        await conversations.put_to_sleep(caller, id)  # A sandbox cannot give an input up.
+        with translated():
+            await asynchronous.call(take_back)
+
+
+def _check_idle(conversations: Conversations, id: str, advice: str) -> None:
+    if id in conversations.running:
+        raise Problem(409, "busy", f"This conversation is working on a question. {advice}")
 
 
 def _has_already(conversation: Conversation, file: File, content: Received) -> bool:
@@ -79,5 +106,3 @@ async def _store(
     # Variables that were read from the old file must not outlive it.
     await conversations.put_to_sleep(caller, id)
     await asynchronous.call(add)
-    if not is_new:
-        await asyncio.to_thread(uploads.discard_replaced, conversation, await conversations.load(caller, id))

@@ -14,8 +14,10 @@ from ...records.export import prose
 from ...records.export.text import one_line
 from ...settings import resolve_endpoint
 from ..access.identity import Calling
+from ..conversations.routes import Held
 from ..replies import Json
 from ..services import Serving
+from ..work import attended
 from . import shapes
 from .locating import locate
 from .turns import inputs_for, turn_shapes
@@ -49,31 +51,31 @@ async def model(_: Calling, services: Serving) -> Response:
 
 
 @router.post("/drafts")
-async def draft(body: Draft, _: Calling) -> Response:
+async def draft(body: Draft, request: Request, caller: Calling, services: Serving) -> Response:
     makers: dict[str, Callable[[], object]] = {
         "prose": lambda: list(shapes.prose(prose.parse(body.text))),
         "code": lambda: shapes.code(body.text),
         "table": lambda: shapes.table(body.text),
     }
-    return await asyncio.to_thread(lambda: Json(makers[body.kind]()))
+    return await attended(request, services.shares.call(caller, lambda: Json(makers[body.kind]())))
 
 
 @router.get("/conversations/{id}")
 async def turns(
-    request: Request, caller: Calling, id: str, start: Index | None = None, stop: Index | None = None
+    caller: Calling, held: Held, id: str, start: Index | None = None, stop: Index | None = None
 ) -> Response:
     """The last few turns from `start` to `stop`."""
-    conversation: Conversation = await request.app.state.conversations.load(caller, id)
-    total = len(conversation.turns)
-    stop = total if stop is None else min(stop, total)
-    start = max(start or 0, stop - _TURNS)
-    title = one_line(conversation.turns[0].question[:_MAX_TITLE]) if total else ""
-    shown = turn_shapes(conversation, start, stop)
-    head = {"title": title, "uploaded": inputs_for(conversation, total)}
-    return await asyncio.to_thread(lambda: Json({**head, "turns": list(shown)}))
+
+    def shown(conversation: Conversation) -> Response:
+        total = len(conversation.turns)
+        end = total if stop is None else min(stop, total)
+        title = one_line(conversation.turns[0].question[:_MAX_TITLE]) if total else ""
+        turns = list(turn_shapes(conversation, max(start or 0, end - _TURNS), end))
+        return Json({"title": title, "uploaded": inputs_for(conversation, total), "turns": turns})
+
+    return await held.view(caller, id, shown)
 
 
 @router.get("/conversations/{id}/evidence")
-async def evidence(request: Request, caller: Calling, id: str, turn: Index, start: Index) -> Response:
-    conversation: Conversation = await request.app.state.conversations.load(caller, id)
-    return Json(await asyncio.to_thread(locate, conversation, turn, start))
+async def evidence(caller: Calling, held: Held, id: str, turn: Index, start: Index) -> Response:
+    return Json(await held.view(caller, id, lambda conversation: locate(conversation, turn, start)))

@@ -79,13 +79,7 @@ class _Files:
 
 
 def _answer(answer: Answer, steps: Mapping[str, int], files: _Files) -> Shape:
-    marks = []
-    for claim in answer.claims:
-        step = steps.get(claim.source or "")
-        origin = "step" if step else claim.source or "unsupported"
-        is_known = step or origin in ("question", "profile", "unsupported")
-        if is_known and claim.start >= 0 and answer.text[claim.start : claim.end] == claim.text:
-            marks.append(prose.Mark(claim.start, claim.end, origin, step))
+    marks = prose.marks_of(answer, steps)
     return {
         "text": visible(answer.text),
         "prose": list(shapes.prose(prose.parse(answer.text, marks, files.by_name.get), files.describe)),

@@ -89,8 +89,8 @@ async def run_code(id: str, run: Run, request: Request, caller: Calling, service
     async def work(emit: Emit | None) -> Any:
         ASKER.set(lambda asked: services.approvals.ask(asked, emit))
         await services.storage.check(caller)
-        lease = services.sandboxes.find(caller, id)
-        with lease.used() as box:
+        with services.sandboxes.using(caller, id) as lease:
+            box = lease.held
             cell = box._new_cell(run.code, run.timeout, run.checkpoint)
             box._cells.origin = "api"
             lease.stops.add(cell.interrupt)
@@ -121,14 +121,15 @@ async def list_files(id: str, caller: Calling, services: Serving) -> Files:
 @router.put("/{id}/files/{name:path}", status_code=201, openapi_extra=UPLOADED)
 async def upload_file(id: str, name: str, request: Request, caller: Calling, services: Serving) -> File:
     """Attach the body as a read-only input."""
-    with services.sandboxes.find(caller, id).used() as box:
+    with services.sandboxes.using(caller, id) as lease:
         async with services.storage.received(caller, request) as content:
-            return (await box.aupload(content, name=name))[0]
+            return (await lease.held.aupload(content, name=name))[0]
 
 
 @router.get("/{id}/files/{name:path}", response_class=Response, responses=DOWNLOADED)
 async def download_file(id: str, name: str, caller: Calling, services: Serving) -> Response:
-    with services.sandboxes.find(caller, id).used() as box:
+    with services.sandboxes.using(caller, id) as lease:
+        box = lease.held
         if name not in {file.name for file in (*box.inputs, *box.outputs)}:
             raise Problem(404, "not_found", f"The sandbox has no file {name!r:.200}. List its files.")
         return download(await asynchronous.call(lambda: box.open_output(name)), name)

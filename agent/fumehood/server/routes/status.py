@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from fumehood_sandbox.notices import notice_once
 
+from ... import asynchronous
 from ...server_policy import Quotas
 from ..access.identity import Calling
 from ..access.quotas import quotas_of
@@ -50,7 +51,8 @@ async def health(services: Serving) -> Health:
 async def me(caller: Calling, services: Serving) -> Me:
     """Who the server takes you for, with your quotas. Sizes are in bytes."""
     stored = await services.storage.used(caller)
-    used = Use(len(services.leases.of(caller)), stored, services.tokens.used(caller))
+    tokens = await asynchronous.call(lambda: services.tokens.used(caller))  # It waits for any writer.
+    used = Use(len(services.leases.of(caller)), stored, tokens)
     return Me(caller.name, caller.role, quotas_of(services.policy, caller), used)
 
 

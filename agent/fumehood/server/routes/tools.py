@@ -8,13 +8,11 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from ... import asynchronous
-from ...caller import Caller
-from ...policy import Policy
-from ...tools.gate import Gate
+from ...tools.builtin import IN_SANDBOX
 from ...tools.result import ToolResult
 from ..access.identity import Calling
 from ..replies import Json
-from ..sandboxes import ASKER, ask
+from ..sandboxes import ASKER
 from ..services import Serving
 from ..work import Emit, EventStream, attended
 from .shapes import STREAMED, Body
@@ -52,7 +50,7 @@ class Verdict(Body):
 @router.get("/tools")
 async def list_tools(caller: Calling, services: Serving) -> ToolList:
     """The tools that the policy allows this caller."""
-    with contextlib.closing(await _gate(services.policy, caller)) as gate:
+    async with services.gate(caller) as gate:
         return ToolList(
             [
                 Tool(
@@ -72,12 +70,13 @@ async def call_tool(
     async def work(emit: Emit | None) -> dict[str, Any]:
         ASKER.set(lambda asked: services.approvals.ask(asked, emit))
         cancelled = threading.Event()
-        with contextlib.ExitStack() as held:
+        async with contextlib.AsyncExitStack() as held:
             if call.sandbox is None:
-                held.enter_context(services.leases.bare_call(caller))
-                gate = held.enter_context(contextlib.closing(await _gate(services.policy, caller)))
+                gate = await held.enter_async_context(services.gate(caller))
             else:
                 gate = held.enter_context(services.sandboxes.find(caller, call.sandbox).used())._gate
+                if name in IN_SANDBOX:
+                    await services.storage.check(caller)
             result = await asynchronous.call(
                 lambda: gate.call(name, call.arguments, origin="api", cancelled=cancelled), cancelled.set
             )
@@ -93,9 +92,3 @@ async def call_tool(
 async def answer_approval(id: str, verdict: Verdict, caller: Calling, services: Serving) -> None:
     """Answer an `approval` event of one of your own streams."""
     services.approvals.answer(caller, id, verdict.approved)
-
-
-async def _gate(policy: Policy, caller: Caller) -> Gate:
-    return await asynchronous.call(
-        lambda: Gate.open(policy, role=caller.role, caller=caller.name, approve=ask)
-    )

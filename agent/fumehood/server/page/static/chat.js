@@ -1,6 +1,6 @@
 // One conversation: its stored turns, the question at work, and the composer.
 
-import { json, viewPath } from "./api.js";
+import { filePath, json, request, viewPath } from "./api.js";
 import { Asking } from "./asking.js";
 import { Composer } from "./composer.js";
 import { attempt } from "./dialogs.js";
@@ -35,6 +35,7 @@ export class Chat {
     this.composer = new Composer(app, {
       onSend: (text) => this.ask(text),
       onStop: () => this.#asking?.stop(),
+      onTakeBack: (name) => this.#takeBack(name),
     });
     this.scroller = new Scroller(h("div.thread", {}, this.#state, this.#earlier, this.#turns, this.live));
     this.element = h("div.chat", {}, this.scroller.element, this.composer.element);
@@ -138,6 +139,12 @@ export class Chat {
   async step(number) {
     while (!this.steps.has(number) && this.#first > 0) await this.#loadEarlier();
     return this.steps.get(number);
+  }
+
+  async #takeBack(name) {
+    await request(filePath(this.id, name), { method: "DELETE" }).catch((error) => {
+      if (error.status !== 404) throw error;
+    });
   }
 
   async #open() {

@@ -8,6 +8,8 @@ import { say } from "./words.js";
 
 export class Chip {
   isUploaded = false;
+  /** The server has this file, or an earlier one that it will replace. */
+  isOnServer = false;
   #file;
   #detail = h("small");
   #progress;
@@ -26,7 +28,7 @@ export class Chip {
   }
 
   markUploaded() {
-    this.isUploaded = true;
+    this.isUploaded = this.isOnServer = true;
     this.#show("uploaded", say("uploaded"));
   }
 
@@ -59,6 +61,6 @@ export class Chip {
     this.element.dataset.state = state;
     this.#detail.textContent = detail;
     this.#progress.hidden = state !== "uploading";
-    this.#remover.hidden = state === "uploading" || state === "uploaded";
+    this.#remover.hidden = state === "uploading";
   }
 }

@@ -2,6 +2,7 @@
 
 import { listed, MAX_FILES } from "./attaching.js";
 import { Chip } from "./chips.js";
+import { attempt } from "./dialogs.js";
 import { announce, button, deliberate, fill, h, iconButton, notice } from "./dom.js";
 import { icon } from "./icons.js";
 import { size, visible } from "./text.js";
@@ -15,6 +16,7 @@ export class Composer {
   /** By name. */
   chips = new Map();
   #app;
+  #onTakeBack;
   #isBusy = false;
   #field = h("textarea", { rows: 1, "aria-label": say("question"), placeholder: say("placeholder") });
   #picker = h("input", { type: "file", multiple: true, hidden: true });
@@ -25,8 +27,9 @@ export class Composer {
   #send = h("button.send", { "aria-label": say("send"), title: say("send") }, icon("send"));
   #stop;
 
-  constructor(app, { onSend, onStop }) {
+  constructor(app, { onSend, onStop, onTakeBack }) {
     this.#app = app;
+    this.#onTakeBack = onTakeBack;
     this.#stop = button("stop", say("stop"), deliberate(onStop), "stop");
     const onsubmit = (event) => {
       event.preventDefault();
@@ -91,7 +94,7 @@ export class Composer {
     const limit = this.#app.me.quotas.upload;
     const fitting = files.filter(({ file }) => file.size <= limit);
     const large = files.filter(({ file }) => file.size > limit).map(({ name }) => visible(name));
-    for (const { name, file } of fitting) this.#chip(name, file);
+    for (const { name, file } of fitting) this.#chip(name.normalize(), file);
     this.showProblem(null);
     if (large.length) this.#refuse(say("tooLarge", large.join(say("comma")), size(limit)));
     announce(say("added", fitting.length));
@@ -126,11 +129,15 @@ export class Composer {
   }
 
   #chip(name, file) {
-    if (this.chips.has(name)) this.drop(this.chips.get(name));
-    const chip = new Chip(name, file, () => {
+    const earlier = this.chips.get(name);
+    if (earlier) this.drop(earlier);
+    const remove = async () => {
+      if (chip.isOnServer) await this.#onTakeBack(name);
       this.drop(chip);
       this.offerFocus();
-    });
+    };
+    const chip = new Chip(name, file, () => attempt(remove));
+    chip.isOnServer = Boolean(earlier?.isOnServer);
     this.chips.set(name, chip);
     this.#list.append(chip.element);
     return chip;

@@ -1,0 +1,24 @@
+"""Each caller's share of the threads that read records and render them."""
+
+import asyncio
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+from .. import asynchronous
+from ..caller import Caller
+
+_T = TypeVar("_T")
+AT_ONCE = 2
+
+
+class Shares:
+    """For the event loop alone. In the loop's own executor, one caller's long work would hold up all."""
+
+    def __init__(self) -> None:
+        self._turns = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
+
+    async def call(self, caller: Caller, function: Callable[[], _T]) -> _T:
+        turns = self._turns.setdefault(caller.name, asyncio.Semaphore(AT_ONCE))
+        async with turns:
+            return await asynchronous.call(function)

@@ -1,0 +1,9 @@
+import pytest
+
+from conversing import Model
+
+
+@pytest.fixture(scope="module")
+def model():
+    with Model() as model:
+        yield model
