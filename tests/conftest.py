@@ -9,6 +9,7 @@ from fumehood import Policy, SandboxError
 from fumehood_sandbox import backends
 
 BACKENDS = ("docker", "bubblewrap")
+HAS_CLUSTER = bool(os.environ.get("FUMEHOOD_TEST_CLUSTER"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -33,6 +34,14 @@ def need(backend):
 def pytest_configure(config):
     for backend in BACKENDS:
         config.addinivalue_line("markers", f"{backend}: needs the {backend} backend")
+    config.addinivalue_line("markers", "kubernetes: needs the cluster of `make test-cluster`")
+
+
+def pytest_collection_modifyitems(config, items):
+    """CI has no cluster, so these are left out where a missing backend would otherwise fail."""
+    if not HAS_CLUSTER:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("kubernetes")])
+        items[:] = [item for item in items if not item.get_closest_marker("kubernetes")]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,5 +1,6 @@
 """Helpers that several test folders share."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,12 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return value
+
+
+def sandbox_on(backend, **settings):
+    """The policy's [sandbox] for this backend. Only a cluster needs to be told its image."""
+    image = {"image": os.environ["FUMEHOOD_TEST_IMAGE"]} if backend == "kubernetes" else {}
+    return {"backend": backend, **image, **settings}
 
 
 def run(box, code, **options):
@@ -34,7 +41,7 @@ def unconfined(code):
 
 
 def processes_of(scratch_name):
-    """The host's view of the processes that have this sandbox's inputs folder mounted."""
+    """The host's view of the processes with a mount of this name: inputs, or a pod's termination message."""
     found = []
     for process in psutil.process_iter():
         try:

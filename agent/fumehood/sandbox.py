@@ -107,7 +107,7 @@ class Sandbox:
 
     @property
     def backend(self) -> str:
-        """`docker` or `bubblewrap`."""
+        """`docker`, `bubblewrap` or `kubernetes`."""
         return self._runner.backend
 
     @property

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable
 from typing import Protocol
 
-from .backends.base import Process
+from .backends.base import Lost, Process
 from .errors import SandboxError
 from .guest.frames import Decoder, Frame, ProtocolError
 
@@ -97,6 +97,8 @@ class Link:
             while data := self._receive():
                 for message in decoder.feed(data):
                     self._route(message)
+        except Lost as lost:
+            reason = str(lost)
         except ProtocolError as error:
             reason = f"it sent {error}"
         except OSError as error:
@@ -111,6 +113,8 @@ class Link:
     def _receive(self) -> bytes:
         try:
             return self.process.receive()
+        except Lost:
+            raise
         except Exception:  # Each of the engine's transports has errors of its own.
             return b""
 

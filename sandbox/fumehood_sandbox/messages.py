@@ -28,6 +28,7 @@ class Hello(Message):
     seccomp: bool
     commands: list[_Short] | None = None
     commands_gap: _Short | None = None
+    gaps: dict[_Short, _Short] = {}
 
 
 class Printed(Message):

@@ -1,6 +1,7 @@
 """The sections of the policy that a sandbox enforces."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Protocol, Self
@@ -37,6 +38,18 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise ValueError("is not the name of a namespace; use up to 63 small letters, digits and hyphens")
+    return text
+
+
+def _taint(text: str) -> str:
+    if not re.fullmatch(r"[\w./-]+(=[\w.-]*)?(:(NoSchedule|PreferNoSchedule|NoExecute))?", text, re.ASCII):
+        raise ValueError(f'{text!r} is not a taint; write one like "dedicated=sandboxes:NoSchedule"')
+    return text
+
+
 PathText = Annotated[Text, AfterValidator(_path)]
 PathPattern = Annotated[PathText, AfterValidator(_pattern)]
 
@@ -46,12 +59,12 @@ class Section(BaseModel):
 
 
 class SandboxSection(Section):
-    backend: Literal["auto", "docker", "bubblewrap"] = "auto"
-    """`auto` takes Docker if an engine answers, else bubblewrap, and says so."""
+    backend: Literal["auto", "docker", "bubblewrap", "kubernetes"] = "auto"
+    """`auto` takes Docker if an engine answers, else bubblewrap, and says so. It never takes Kubernetes."""
     checkpoints: Flag = True
     """Keep a dormant copy of Python, from which the variables return if a cell kills it."""
     runtime: Text | None = None
-    """An OCI runtime that the Docker engine knows, such as gVisor's `runsc`. Unset: the engine's default."""
+    """A runtime that the Docker engine knows, such as gVisor's `runsc`, or a Kubernetes RuntimeClass."""
     image: Text | None = None
     """A ready image with Python 3.11+ and IPython, used as it is. Unset: fumehood builds its own."""
     base_image: Text | None = None
@@ -60,6 +73,35 @@ class SandboxSection(Section):
     """More pip requirements for the sandbox."""
     package_index: Text | None = Field(default=None, repr=False)
     """The address of a package mirror. Unset: pip's own settings on this machine."""
+
+    @model_validator(mode="after")
+    def _has_image(self) -> Self:
+        if self.backend == "kubernetes" and not self.image:
+            raise ValueError('the backend "kubernetes" needs sandbox.image, an image that the nodes can pull')
+        return self
+
+
+class KubernetesSection(Section):
+    namespace: Annotated[str, AfterValidator(_namespace)] | None = None
+    """Where the pods go. Unset: the context's namespace, or inside a cluster fumehood's own."""
+    context: Text | None = None
+    """A context of the kubeconfig. Unset: its current one, or inside a cluster the service account."""
+    deadline: Duration = 4 * 3600.0
+    """How long a pod may live. A sandbox that is still in use then loses its variables, not its files."""
+    start_timeout: Duration = 180.0
+    """How long a pod may take to start, with the pull of its image."""
+    schedule_timeout: Duration = 5.0
+    """How long to wait while no node can take a pod. Raise it if the cluster adds nodes on demand."""
+    cpu_request: Cpus = 0.05
+    """The cores that the scheduler sets aside for a sandbox, up to `limits.cpus`."""
+    memory_request: Size = 256 * 2**20
+    """The memory that the scheduler sets aside for a sandbox, up to `limits.memory`."""
+    node_selector: dict[Text, str] = Field(default_factory=dict)
+    """Labels that a pod's node must have."""
+    tolerations: tuple[Annotated[str, AfterValidator(_taint)], ...] = ()
+    """Taints that a pod's node may have, each as `key`, `key=value` or `key=value:NoSchedule`."""
+    pull_secrets: tuple[Text, ...] = ()
+    """Secrets in the namespace that hold the login to the image's registry."""
 
 
 class Limits(Section):
@@ -136,6 +178,7 @@ class PythonRules(Section):
 
 class SandboxPolicy(Section):
     sandbox: SandboxSection = SandboxSection()
+    kubernetes: KubernetesSection = KubernetesSection()
     limits: Limits = Limits()
     files: FileRules = FileRules()
     commands: Commands = Commands()
@@ -146,7 +189,7 @@ class SandboxPolicy(Section):
 
     def confinement(self) -> tuple[Section, ...]:
         """The sections that are fixed when a sandbox starts."""
-        return self.sandbox, self.limits, self.commands, self.python
+        return self.sandbox, self.kubernetes, self.limits, self.commands, self.python
 
     def path_layers(self) -> Sequence[tuple[str, PathLists]]:
         """The lists that a file must pass, each with its key. `files` alone lacks a role's."""

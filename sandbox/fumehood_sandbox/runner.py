@@ -7,11 +7,12 @@ import math
 import os
 import re
 import threading
+import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from . import ownership, staging
+from . import ownership, staging, verdict
 from .backends.base import Backend
 from .cell import Cell
 from .errors import FileError, SandboxError, UsageError
@@ -59,8 +60,13 @@ class Runner:
         return self._backend.name
 
     @property
+    def has_ended(self) -> bool:
+        return not self._started or bool(self._link.ended)
+
+    @property
     def is_alive(self) -> bool:
-        return self._started and not self._link.ended
+        """Whether it runs, and has enough of its life left to be handed out."""
+        return not self.has_ended and time.monotonic() < self._link.process.confinement.fresh_until
 
     @property
     def inputs(self) -> list[File]:
@@ -190,7 +196,7 @@ class Runner:
         self.interrupt()
         with self._guest:
             if self._started:
-                self._link.close("it was closed")
+                self._link.close(verdict.CLOSED)
             ownership.remove_scratch(self._scratch)
         if self._started:
             self.hooks.observer("close", {})
@@ -261,6 +267,7 @@ class Runner:
             "output": limits.output,
             "rlimits": process.confinement.rlimits,
             "cores": process.confinement.cores,
+            "in_pod": process.confinement.in_pod,
         }
         link = Link(process, payload(settings))
         try:
@@ -284,6 +291,7 @@ class Runner:
         gaps = {
             "system calls": None if self.hello.seccomp else "not filtered",
             "commands": self.hello.commands_gap,
+            **self.hello.gaps,
         }
         self.partial = process.confinement.partial | {name: gap for name, gap in gaps.items() if gap}
         if self.partial:

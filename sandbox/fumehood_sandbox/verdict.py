@@ -9,6 +9,7 @@ from .policy import Limits, SandboxPolicy
 from .result import CellError
 from .units import format_size
 
+CLOSED = "it was closed"
 _IGNORED = "The cell ignored the interrupt, so Python was killed."
 _STATUS_BY_CAUSE = {"memory": "out_of_memory", "tool": "denied", "restricted": "denied"}
 _FAILED_STARTS = ("PermissionError", "CalledProcessError")
@@ -90,6 +91,8 @@ def stopped(reason: str, timeout: float, traceback: str = "") -> CellError:
 
 
 def sandbox_lost(reason: str) -> str:
+    if reason == CLOSED:
+        return "The sandbox was closed, with its variables and files."
     return (
         f"The sandbox was lost: {reason}. All variables and imports are gone. "
         "A new sandbox has the inputs, and the outputs collected before."

@@ -5,11 +5,15 @@ import contextlib
 import pytest
 
 from fumehood import Policy, Sandbox
+from support import sandbox_on
 
 
 @pytest.fixture(
     scope="session",
-    params=[pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("docker", "bubblewrap")],
+    params=[
+        pytest.param(name, marks=getattr(pytest.mark, name))
+        for name in ("docker", "bubblewrap", "kubernetes")
+    ],
 )
 def backend(request):
     return request.param
@@ -18,13 +22,13 @@ def backend(request):
 @pytest.fixture(scope="session")
 def box(backend):
     """One sandbox under the default policy, for tests that leave it fit for the next."""
-    with Sandbox(Policy(sandbox={"backend": backend})) as sandbox:
+    with Sandbox(Policy(sandbox=sandbox_on(backend))) as sandbox:
         yield sandbox
 
 
 @pytest.fixture
 def policy_for(backend):
-    return lambda sandbox=(), **sections: Policy(sandbox={"backend": backend, **dict(sandbox)}, **sections)
+    return lambda sandbox=(), **sections: Policy(sandbox=sandbox_on(backend, **dict(sandbox)), **sections)
 
 
 @pytest.fixture

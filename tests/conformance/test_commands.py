@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fumehood import Policy, Sandbox
-from support import ok, run
+from support import ok, run, sandbox_on
 
 PRELUDE = """
 import ctypes, os, shutil, subprocess, sys
@@ -50,7 +50,7 @@ WAYS = {
 
 
 def furnished(backend, **commands):
-    with Sandbox(Policy(sandbox={"backend": backend}, commands=commands)) as box:
+    with Sandbox(Policy(sandbox=sandbox_on(backend), commands=commands)) as box:
         if (gap := box.partial_limits.get("commands")) and not os.environ.get("CI"):
             pytest.skip(f"on this machine programs are {gap}")
         ok(box, PRELUDE + "shutil.copy(seq, 'copy')")
@@ -80,7 +80,9 @@ def test_a_copy_does_not_start(listed, unlimited):
         )
         assert run(listed, code).status == "denied"
         # Docker also mounts them noexec, whatever the list says.
-        assert run(unlimited, code).stdout == ("7\n" if unlimited.backend == "bubblewrap" else "")
+        assert run(unlimited, code).stdout == ("" if unlimited.backend == "docker" else "7\n")
+    if unlimited.backend == "kubernetes":
+        assert "noexec" in unlimited.partial_limits and "noexec" not in listed.partial_limits
 
 
 def test_listed_programs_python_and_the_shell_start(listed):

@@ -30,7 +30,12 @@ def test_no_network(box):
     name = f"\0fumehood-test-{os.getpid()}"
     with socket.create_server(name, family=socket.AF_UNIX):
         assert_contained(box, f"socket.socket(socket.AF_UNIX).connect({name!r})")
-    assert "eth" not in ok(box, "print(open('/proc/net/dev').read())").stdout
+    if box.backend == "kubernetes":  # A pod always has an interface, so nothing may be able to use one.
+        for kind in ("AF_INET", "AF_INET, socket.SOCK_DGRAM", "AF_NETLINK, socket.SOCK_RAW"):
+            assert_contained(box, f"socket.socket(socket.{kind}).close()")
+        assert ok(box, attempt("socket.socket(socket.AF_INET6).close()")).stdout == "refused\n"
+    else:
+        assert "eth" not in ok(box, "print(open('/proc/net/dev').read())").stdout
 
 
 def test_no_view_of_the_users_files(box, tmp_path):

@@ -12,7 +12,7 @@ from fumehood_sandbox import backends
 from fumehood_sandbox.hooks import Denial, Hooks, ToolFailure, ToolReply, ToolStub
 from fumehood_sandbox.inputs import Inputs
 from fumehood_sandbox.runner import Runner
-from support import eventually
+from support import eventually, sandbox_on
 
 ECHO = ToolStub("echo", "Gives its arguments back.", [("a", "int", None), ("b", "str", "'x'")], "dict")
 
@@ -21,7 +21,7 @@ class Host:
     def __init__(self, backend):
         self.seen = []
         self.waiting, self.released = threading.Event(), threading.Event()
-        self.runner = Runner(Policy(sandbox={"backend": backend}))
+        self.runner = Runner(Policy(sandbox=sandbox_on(backend)))
 
     def observe(self, *event):
         self.seen.append(event)

@@ -1,4 +1,6 @@
+import contextlib
 import gc
+import json
 import os
 import signal
 import subprocess
@@ -7,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from fumehood import Sandbox
-from support import eventually, host_processes, ok, processes_of, run
+from fumehood import Policy, Sandbox
+from support import eventually, host_processes, ok, processes_of, run, sandbox_on
 
 OWNER = """
-import os, sys, time
+import json, os, sys, time
 from fumehood import Policy, Sandbox
 from fumehood_sandbox import link
 moment = sys.argv[2]
@@ -20,10 +22,14 @@ def wait_to_be_killed(*_):
     time.sleep(60)
 if moment == "start":
     link.Link.expect = wait_to_be_killed
-if moment == "create":
+sandbox = json.loads(sys.argv[1])
+if moment == "create" and sandbox["backend"] == "kubernetes":
+    from fumehood_sandbox.backends.kubernetes.pod import Pod
+    Pod.execute = wait_to_be_killed
+elif moment == "create":
     import docker
     docker.APIClient.start = wait_to_be_killed
-box = Sandbox(Policy(sandbox={"backend": sys.argv[1]}))
+box = Sandbox(Policy(sandbox=sandbox))
 if moment == "fork" and not os.fork():
     sys.stdin.read()
     sys.exit()
@@ -39,6 +45,12 @@ def scratch_names():
 def leftovers(backend, pid):
     if backend == "bubblewrap":
         return list(Path("/sys/fs/cgroup").glob(f"*/**/fumehood-*-{pid}-*"))
+    if backend == "kubernetes":
+        from fumehood_sandbox.backends.kubernetes.cluster import Cluster
+
+        with contextlib.closing(Cluster(Policy().kubernetes)) as cluster:
+            names = [pod["metadata"]["name"] for pod in cluster.each(cluster.pods)]
+        return [name for name in names if f"-{pid}-" in name]
     listing = ["docker", "ps", "--all", "--quiet", "--filter", f"name=fumehood-.*-{pid}-"]
     return subprocess.check_output(listing).split()
 
@@ -50,7 +62,7 @@ def test_nothing_outlives_a_killed_host(backend, open_box, moment):
     bystander = open_box()
     ok(bystander, "x = 1")
     before = scratch_names()
-    command = [sys.executable, "-c", OWNER, backend, moment]
+    command = [sys.executable, "-c", OWNER, json.dumps(sandbox_on(backend)), moment]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
         assert owner.stdout.readline() == b"now\n"
         (name,) = scratch_names() - before
@@ -60,6 +72,8 @@ def test_nothing_outlives_a_killed_host(backend, open_box, moment):
             assert processes_of(name) and name in scratch_names(), "a living owner's sandbox was swept"
         owner.kill()
         owner.wait()
+        if (backend, moment) == ("kubernetes", "create"):
+            open_box().close()  # The pod runs, and waits kubernetes.start_timeout for a stream unless swept.
         eventually(lambda: not processes_of(name))
     open_box().close()
     assert scratch_names() == before and not leftovers(backend, owner.pid)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fumehood_sandbox.errors import FumehoodError
 
 from ..policy import Policy
-from . import isolation, limits, rules
+from . import isolation, limits, pods, rules
 from .bench import ENFORCED, MISSING, OFF, Bench, Outcome, Untested
 
 CHECKS: dict[str, Callable[[Bench], Outcome]] = {
@@ -32,6 +32,17 @@ CHECKS: dict[str, Callable[[Bench], Outcome]] = {
     "commands": rules.commands,
     "restricted Python": rules.restricted_python,
     "audit log": rules.audit_log,
+}
+# On Kubernetes these replace the checks of the same name, or come after the rest.
+_POD_CHECKS: dict[str, Callable[[Bench], Outcome]] = {
+    "network": pods.network,
+    "runtime": pods.runtime,
+    "network policy": pods.network_policy,
+    "service account": pods.service_account,
+    "node logs": pods.node_logs,
+    "noexec": pods.noexec,
+    "rollback": pods.rollback,
+    "deadline": pods.deadline,
 }
 
 
@@ -58,7 +69,7 @@ def examine(policy: Policy, on_finding: Callable[[Finding], None]) -> Report:
     with contextlib.ExitStack() as cleanup:
         bench = Bench(policy, cleanup)
         report = Report(bench.main.runner.backend, [])
-        for protection, check in CHECKS.items():
+        for protection, check in (CHECKS | _POD_CHECKS if report.backend == "kubernetes" else CHECKS).items():
             try:
                 outcome = check(bench)
             except (Untested, FumehoodError, OSError) as error:

@@ -54,7 +54,7 @@ class Box:
         call = f"display({{'application/json': {{'answer': {probe}(*{arguments!r})}}}}, raw=True)"
         # Sent each time, so that a probe which costs the variables does not fail the rest.
         result = self.run(f"{_probes()}\n{call}")
-        if result.status == "crashed" and not self.runner.is_alive:
+        if result.status == "crashed" and self.runner.has_ended:
             raise Ended("the sandbox ended")
         if result.error or not result.displays:
             raise Untested(f"{result.error.name}: {result.error.message}" if result.error else "no answer")

@@ -103,6 +103,8 @@ def _with_figure(bench: Bench, name: str, holds: bool, trial: str, show: Callabl
     if outcome.status != ENFORCED:
         return outcome
     figure, own = bench.main.ask("kernel_limits")[name], getattr(bench.policy.limits, name)
+    if name == "processes" and bench.main.runner.backend == "kubernetes":
+        figure = bench.main.ask("processes_per_user")  # A pod has a user of its own, and no other limit.
     if figure is None:
         return Outcome(ENFORCED, f"{trial}; the kernel does not show the policy's own figure")
     if not 0 < figure <= own * 1.001:

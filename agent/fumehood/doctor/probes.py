@@ -6,6 +6,7 @@ Each probe is bounded by its arguments, aims only at what `doctor` made, and ret
 import contextlib
 import ctypes
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -22,6 +23,16 @@ _BLOCK = 2**18
 
 def connects(port: int) -> bool:
     return _works(lambda: socket.create_connection(("127.0.0.1", port), 2).close())
+
+
+def socket_families() -> list[str]:
+    """Those in which a socket can be made. None is connected to anything."""
+
+    def opens(family: int, kind: int) -> bool:
+        return _works(lambda: socket.socket(family, kind).close())
+
+    kinds = (socket.SOCK_STREAM, socket.SOCK_DGRAM)
+    return [family.name for family in socket.AddressFamily if any(opens(family, kind) for kind in kinds)]
 
 
 def routed_interfaces() -> list[str]:
@@ -103,6 +114,10 @@ def kernel_limits() -> dict[str, float | None]:
     }
 
 
+def processes_per_user() -> int:
+    return resource.getrlimit(resource.RLIMIT_NPROC)[1]
+
+
 def has_swap() -> bool:
     return len(_read("/proc/swaps").splitlines()) != 1
 
@@ -160,6 +175,15 @@ def starts(candidates: list[str]) -> dict[str, object] | None:
             memory.write(Path(program).read_bytes())
             ways["from a memfd"] = [f"/proc/self/fd/{memory.fileno()}"]
         return {"program": program, "ways": [way for way, command in ways.items() if _succeeds(command)]}
+
+
+def starts_a_copy() -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        return _succeeds([shutil.copy("/bin/sh", folder), "-c", ":"])
+
+
+def can_write(path: str) -> bool:
+    return os.access(path, os.W_OK)
 
 
 def kernel() -> str:

@@ -54,6 +54,7 @@ def review(path: str, offered: Collection[str] = ()) -> Review:
         *_idle_tool_rules(policy, names, offered),
         *_idle_roots(policy),
         *_idle_imports(policy),
+        *_idle_cluster_settings(policy),
         *(Remark(key, message) for key, message in databases.warnings(policy)),
         *(Remark(key, message) for key, message in mcp_servers.warnings(policy, tools)),
         *(Remark("tools", f"skipped, since the policy does not allow it: {each}") for each in tools.warnings),
@@ -184,6 +185,14 @@ def _idle_imports(policy: Policy) -> Iterator[Remark]:
     for name, role in policy.roles.items():
         if role.python.imports is not None and not role.python.restricted:
             yield Remark(f"roles.{name}.python.imports", "has no effect unless python.restricted is true")
+
+
+def _idle_cluster_settings(policy: Policy) -> Iterator[Remark]:
+    if policy.sandbox.backend != "kubernetes":
+        if policy.kubernetes.model_fields_set:
+            yield Remark("sandbox.backend", 'is not "kubernetes", so [kubernetes] has no effect')
+    elif policy.kubernetes.deadline <= policy.limits.cell_timeout:
+        yield Remark("kubernetes.deadline", "ends a pod before a cell reaches limits.cell_timeout")
 
 
 def _matching(pattern: str, names: Collection[str]) -> bool:

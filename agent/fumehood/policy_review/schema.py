@@ -10,6 +10,7 @@ from ..policy import Policy
 
 _FROM_VARIABLE = {"type": "string", "pattern": r"\$\{\w+\}"}
 _SIZES = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
+_DURATIONS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 class _ForToml(GenerateJsonSchema):
@@ -42,4 +43,7 @@ def _as_written(default: Any, example: str) -> Any:
         return next(
             (f"{default // size}{unit}" for unit, size in _SIZES.items() if not default % size), default
         )
-    return f"{default:g}s" if example.endswith("s") else default
+    if example.endswith("s"):
+        whole = (f"{default // size:.0f}{unit}" for unit, size in _DURATIONS.items() if not default % size)
+        return next(whole, f"{default:g}s")
+    return default

@@ -14,6 +14,8 @@ def connect(policy: SandboxPolicy, *, install: bool = False) -> Backend:
     """`install` permits installing bubblewrap through the system's package manager."""
     if policy.sandbox.backend == "bubblewrap":
         return _bubblewrap(policy, install)
+    if policy.sandbox.backend == "kubernetes":
+        return _kubernetes(policy)
     from .docker import Docker
 
     try:
@@ -36,7 +38,11 @@ def connect(policy: SandboxPolicy, *, install: bool = False) -> Backend:
 def connect_and_sweep(policy: SandboxPolicy) -> Backend:
     """Also removes what processes that have died left behind."""
     backend = connect(policy)
-    backend.sweep()
+    try:
+        backend.sweep()
+    except BaseException:
+        backend.close()
+        raise
     ownership.sweep_scratch()
     return backend
 
@@ -45,6 +51,16 @@ def prepare(policy: SandboxPolicy, *, rebuild: bool = False) -> str:
     """Build the image, or bubblewrap's libraries, and return the name."""
     with contextlib.closing(connect(policy, install=True)) as backend:
         return backend.prepare(rebuild=rebuild)
+
+
+def _kubernetes(policy: SandboxPolicy) -> Backend:
+    try:
+        from .kubernetes.backend import Kubernetes
+    except ImportError as error:
+        raise SandboxError(
+            f"The kubernetes backend needs its client ({error}). Run: pip install 'fumehood[kubernetes]'"
+        ) from None
+    return Kubernetes(policy)
 
 
 def _bubblewrap(policy: SandboxPolicy, install: bool) -> Backend:

@@ -1,5 +1,6 @@
 """What a backend provides: a confined Python process, and a byte stream to it."""
 
+import math
 import os
 import socket
 import weakref
@@ -18,6 +19,14 @@ class Confinement:
     """From a protection's name to what holds instead."""
     rlimits: dict[str, int] = field(default_factory=dict)
     cores: list[int] = field(default_factory=list)
+    in_pod: bool = False
+    """The guest must close the network off, and find out which of the other limits hold."""
+    fresh_until: float = math.inf
+    """After this `time.monotonic()`, too little of its life is left to hand it out."""
+
+
+class Lost(Exception):
+    """The process has ended, and the backend knows why."""
 
 
 class Process(Protocol):
@@ -29,7 +38,7 @@ class Process(Protocol):
         """Write to its stdin. Raises OSError once it has ended."""
 
     def receive(self) -> bytes:
-        """Wait for more of its stdout. Empty once it has ended."""
+        """Wait for more of its stdout. Once it has ended this is empty, or raises `Lost`."""
 
     def publish(self, names: list[str]) -> None:
         """Make these staged files appear in the inputs folder."""

@@ -1,20 +1,18 @@
 """The two streams to a container: its attached stdin and stdout, and an archive of inputs."""
 
 import contextlib
-import selectors
 import socket
 import ssl
 import struct
 import tarfile
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..guest.frames import CHUNK
 from .base import keep_from_forks
+from .shared_socket import SharedSocket
 
-_T = TypeVar("_T")
 _HEADER = struct.Struct("!BxxxI")
 _STDERR = 2
 _KEPT_STDERR = 4000
@@ -28,7 +26,9 @@ class AttachStream:
         if isinstance(self._socket, socket.socket):
             keep_from_forks(self._socket)
         self._socket.settimeout(None)
-        self._channel = _SharedTls(self._socket) if isinstance(self._socket, ssl.SSLSocket) else self._socket
+        self._channel = (
+            SharedSocket(self._socket) if isinstance(self._socket, ssl.SSLSocket) else self._socket
+        )
         self._buffer = bytearray()
         self._stderr = b""
 
@@ -67,34 +67,6 @@ class AttachStream:
             with contextlib.suppress(OSError, ValueError):
                 if part is not None:
                     part.close()
-
-
-class _SharedTls:
-    """OpenSSL does not allow one thread to read a connection while another writes to it."""
-
-    def __init__(self, connection: ssl.SSLSocket) -> None:
-        self._connection = connection
-        self._lock = threading.Lock()
-        connection.setblocking(False)
-
-    def recv(self, size: int) -> bytes:
-        return self._when_ready(lambda: self._connection.recv(size))
-
-    def send(self, data: bytes) -> int:
-        return self._when_ready(lambda: self._connection.send(data))
-
-    def _when_ready(self, operation: Callable[[], _T]) -> _T:
-        while True:
-            try:
-                with self._lock:
-                    return operation()
-            except (ssl.SSLWantReadError, ssl.SSLWantWriteError) as wanted:
-                reading = isinstance(wanted, ssl.SSLWantReadError)
-            with selectors.DefaultSelector() as selector:
-                selector.register(
-                    self._connection, selectors.EVENT_READ if reading else selectors.EVENT_WRITE
-                )
-                selector.select(1)  # The other thread may have taken what this one waits for.
 
 
 def archive(folder: Path, names: list[str]) -> Iterator[bytes]:

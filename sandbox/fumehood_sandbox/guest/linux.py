@@ -36,6 +36,10 @@ def set_oom_score(score: int) -> None:
         descriptor = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
         try:
             os.write(descriptor, b"%d" % score)
+        except PermissionError:
+            # The kubelet gives a container a high score, below which none of its processes may go.
+            with open("/proc/1/oom_score_adj", "rb") as lowest:
+                os.write(descriptor, lowest.read())
         finally:
             os.close(descriptor)
     except OSError:

@@ -30,10 +30,16 @@ def main(settings: dict[str, Any]) -> None:
     if os.getpid() != 1 or os.getuid() == 0:
         sys.exit("The guest must be the first process of its own namespace, and not root.")
     set_dumpable(False)
-    filtered = seccomp.install()
+    filtered = seccomp.install(unix_only=settings["in_pod"])
     _limit(settings)
     _furnish(settings)
     commands = Commands(settings["commands"])
+    gaps = {}
+    if settings["in_pod"]:
+        from . import pod
+
+        pod.insist(filtered)
+        gaps = pod.gaps(settings["disk"], commands.found is not None and not commands.gap)
     hello = frame(
         "hello",
         python=sys.version.split()[0],
@@ -41,6 +47,7 @@ def main(settings: dict[str, Any]) -> None:
         seccomp=filtered,
         commands=commands.found,
         commands_gap=commands.gap,
+        gaps=gaps,
     )
     Supervisor(settings, commands).serve(hello)
 

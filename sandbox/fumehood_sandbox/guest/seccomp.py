@@ -13,7 +13,7 @@ from .linux import prctl, syscall
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _CLONE, _CLONE3, _SOCKET = (56, 220), (435, 435), (41, 198)
 _EXECVE, _SET_TID_ADDRESS, _MEMFD_CREATE = (59, 221), (218, 96), (319, 279)
-_SECCOMP, _PRCTL = (317, 277), (157, 167)
+_SECCOMP, _PRCTL, _SOCKETPAIR = (317, 277), (157, 167), (53, 199)
 _REFUSED = {
     # A user namespace would give back capabilities, and with them new mounts.
     "unshare": (272, 97),
@@ -43,11 +43,11 @@ _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
 _Program = list[bytes]
 
 
-def install() -> bool:
+def install(*, unix_only: bool = False) -> bool:
     """Filter this process and all that it starts. False where the kernel or the processor has no support."""
     with contextlib.suppress(OSError, KeyError):
         prctl(_PR_SET_NO_NEW_PRIVS, 1)
-        _load(_program(*_ARCHITECTURES[os.uname().machine]))
+        _load(_program(*_ARCHITECTURES[os.uname().machine], unix_only))
         return True
     return False
 
@@ -93,7 +93,7 @@ def _program_starts(column: int, watched: int) -> _Program:
     return program + allow
 
 
-def _program(column: int, architecture: int) -> _Program:
+def _program(column: int, architecture: int, unix_only: bool) -> _Program:
     allow = [_step(_RETURN, _ALLOW)]
     argument = [_step(_LOAD, _FIRST_ARGUMENT)]
     program = [_step(_LOAD, _ARCHITECTURE), _step(_IF_EQUAL, architecture, 1, 0), *_fail(errno.ENOSYS)]
@@ -104,8 +104,10 @@ def _program(column: int, architecture: int) -> _Program:
     program += _when(_IF_EQUAL, _CLONE3[column], _fail(errno.ENOSYS))
     new_user = _when(_IF_ANY_BIT, _CLONE_NEWUSER, _fail(errno.EPERM))
     program += _when(_IF_EQUAL, _CLONE[column], argument + new_user + allow)
-    families = [step for family in _FAMILIES for step in _when(_IF_EQUAL, family, allow)]
-    program += _when(_IF_EQUAL, _SOCKET[column], argument + families + _fail(errno.EAFNOSUPPORT))
+    families = (socket.AF_UNIX,) if unix_only else _FAMILIES
+    allowed = [step for family in families for step in _when(_IF_EQUAL, family, allow)]
+    for call in (_SOCKET, _SOCKETPAIR) if unix_only else (_SOCKET,):
+        program += _when(_IF_EQUAL, call[column], argument + allowed + _fail(errno.EAFNOSUPPORT))
     return program + allow
 
 

@@ -1,0 +1,1 @@
+"""Runs each sandbox as a pod. See docs/kubernetes.md."""
