@@ -13,7 +13,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, get, list, delete]
-  # A WebSocket opens with a GET, and the API server checks it as both verbs.
+  # A WebSocket opens with a GET, and from Kubernetes 1.35 on it needs `create` too.
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]

@@ -24,6 +24,8 @@ spec:
       labels: {app.kubernetes.io/name: fumehood}
     spec:
       serviceAccountName: fumehood
+      # With a lasting name, the server knows on another node that what is left over was its own.
+      hostname: fumehood-server
       # Otherwise the Service would set variables such as FUMEHOOD_PORT.
       enableServiceLinks: false
       # Keep it longer than server.drain_timeout in policy.toml.
@@ -38,6 +40,8 @@ spec:
       containers:
         - name: server
           image: fumehood-server
+          # A pod cannot set ulimits, and a runtime may allow only 1024 open files until asked for more.
+          command: [sh, -c, 'ulimit -n "$(ulimit -Hn)"; exec fumehood serve --host 0.0.0.0']
           env:
             - {name: FUMEHOOD_POLICY, value: /etc/fumehood/policy.toml}
             # A folder inside the volume, whose top belongs to root.
@@ -53,8 +57,8 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 300
-          # Health is a 503 while new sandboxes fail to start. Open ones still work then, and a restart
-          # would end them, so both probes are patient, and only silence brings a restart.
+          # Health is a 503 while new sandboxes fail to start. Open ones still work then, so this probe
+          # is patient, and the next does not ask: a restart would end them.
           readinessProbe:
             httpGet: {path: /v1/health, port: http}
             periodSeconds: 10

@@ -31,7 +31,7 @@ class Cluster:
 
     def kubectl(self, *arguments):
         options = f"--kubeconfig={self.folder}/admin.kubeconfig", f"--cache-dir={self.folder}/kubectl"
-        return run(*self.enter, BIN / "kubectl", *options, *arguments)
+        return run(*self.enter, BIN / "kubectl", "--request-timeout=30s", *options, *arguments)
 
     def wait_for(self, what, condition):
         deadline, problem = time.monotonic() + 240, ""

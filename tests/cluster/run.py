@@ -13,15 +13,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from cluster import lifetime, programs, settings
+from cluster.asking import MANIFESTS, SANDBOXES
+from deployment import images
 from fumehood import Policy, SandboxError
 from fumehood_sandbox import backends
 from fumehood_sandbox.notices import notice
-
-MANIFESTS = programs.CHECKOUT / "deploy" / "kubernetes"
-SANDBOXES = "fumehood-sandboxes"
 
 
 def install(cluster, image):
@@ -76,6 +75,8 @@ def main(arguments):
         signal.signal(stop, signal.default_int_handler)
     programs.require()
     image = backends.prepare(Policy(sandbox={"backend": "docker"}))
+    if "--bench" not in arguments:
+        images.server_base()  # Now, since its download cannot be made from the cluster's network.
     with lifetime.running(image) as cluster:
         inside = [
             *cluster.enter,

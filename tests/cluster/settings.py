@@ -5,7 +5,7 @@ import secrets
 
 import trustme
 
-from cluster.programs import BIN
+from cluster.programs import PREFIX
 
 # Every cluster has a network namespace of its own, with no link to the machine's, so these never clash.
 BRIDGE, ADDRESS, PODS = "pods0", "10.87.0.1", "10.87.0.0/22"
@@ -24,7 +24,7 @@ sandbox_image = "{pause}"
 restrict_oom_score_adj = true
 # Otherwise containerd would load a profile into the machine's kernel.
 disable_apparmor = true
-cni = {{ bin_dir = "{bin}", conf_dir = "{folder}/cni" }}
+cni = {{ bin_dir = "{prefix}/lib/cni", conf_dir = "{folder}/cni" }}
 """
 
 
@@ -39,7 +39,7 @@ def write(folder):
     (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
     write_kubeconfig(folder / "admin.kubeconfig", token, "default")
 
-    (folder / "containerd.toml").write_text(_CONTAINERD.format(folder=folder, pause=PAUSE, bin=BIN))
+    (folder / "containerd.toml").write_text(_CONTAINERD.format(folder=folder, pause=PAUSE, prefix=PREFIX))
     (folder / "kubelet.json").write_text(json.dumps(_kubelet(folder)))
     (folder / "cni").mkdir()
     # This plugin ignores NetworkPolicy, which is the harder case for the backend.

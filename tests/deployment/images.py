@@ -28,10 +28,15 @@ def settings() -> dict[str, str]:
     """For .env. Each image is built if it is missing."""
     with contextlib.closing(docker.from_env(timeout=900)) as client:
         base = _default_base(client)
-        chosen = {"BASE_IMAGE": _ensure(client, "python", _WITH_PIP, base, _wheels, *_requirements())}
+        chosen = {"BASE_IMAGE": server_base()}
         if base == bootstrap.TAG:  # Elsewhere there is a registry, from which Compose pulls the proxy.
             chosen["PROXY_IMAGE"] = _ensure(client, "proxy", _WITH_CADDY, base, _caddy)
     return chosen
+
+
+def server_base() -> str:
+    with contextlib.closing(docker.from_env(timeout=900)) as client:
+        return _ensure(client, "python", _WITH_PIP, _default_base(client), _wheels, *_requirements())
 
 
 def _default_base(client):
