@@ -16,7 +16,7 @@ from fumehood_sandbox.units import Duration
 from . import policy_secrets
 from .database_policy import DatabaseSection, narrow_databases, ruling_on_database, withheld_files
 from .database_policy import role_problems as database_problems
-from .gate_policy import PrivacySection
+from .gate_policy import SCHEMA_TOOLS, PrivacySection
 from .knowledge_policy import KnowledgeSection
 from .mcp_policy import McpServers, may_allow
 from .name_rules import Ruling
@@ -26,7 +26,6 @@ from .roles import problems as role_problems
 from .server_policy import ServerSection, quota_problems
 from .tool_policy import ToolsSection, ruling_on_tool
 from .web_policy import HttpSection
-from .withholding import SCHEMA_TOOLS
 
 
 class ModelSection(Section):

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING
 
 from fumehood_sandbox.result import Result
 
-from .gate_policy import SCHEMA_TOOLS as SCHEMA_TOOLS
-
 if TYPE_CHECKING:
     from .tools.result import ToolResult
 

@@ -1,11 +1,13 @@
 """Orders of events that a real server meets only now and then."""
 
 import asyncio
+import io
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fumehood import Policy, Sandbox
+from fumehood import Policy, Sandbox, SandboxPool
 from fumehood.caller import Caller
 from fumehood.server.leases import Leases
 from fumehood.server.problems import Problem
@@ -52,3 +54,29 @@ def test_a_sandbox_that_is_still_opening_when_the_server_stops_is_ended(make_pol
 
     asyncio.run(main())
     assert not boxes[0]._runner.is_alive
+
+
+@pytest.mark.parametrize(
+    ("yields", "asker", "makes_room"),
+    [("never", ANN, False), ("to_owner", ANN, True), ("to_owner", BOB, False), ("to_anyone", BOB, True)],
+)
+def test_whom_an_idle_sandbox_makes_room_for_on_a_full_server(yields, asker, makes_room):
+    leases = Leases(Policy(server={"max_sandboxes": 1}))
+
+    async def main():
+        first = await leases.open(ANN, io.BytesIO, yields=yields)
+        (second,) = await asyncio.gather(leases.open(asker, io.BytesIO), return_exceptions=True)
+        await leases.ended(first.id)
+        return first.held.closed, isinstance(second, Problem)
+
+    assert asyncio.run(main()) == (makes_room, not makes_room)
+
+
+def test_a_backlog_is_served_without_the_warm_up(make_policy):
+    def is_warm(_):
+        box = pool.acquire(timeout=240)
+        return box, box.run("import sys; 'pandas' in sys.modules").text
+
+    with SandboxPool(make_policy(), size=0) as pool, ThreadPoolExecutor(4) as threads:
+        pool._pool._parallel_starts = 1
+        assert {text for _, text in list(threads.map(is_warm, range(4)))} == {"True", "False"}

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from . import conversations, mcp_endpoint, page
+from . import conversations, heap, mcp_endpoint, page
 from .access.guard import Guard
 from .metrics import CountReplies, new_registry
 from .problems import DOCUMENTED, handle_problems
@@ -52,3 +52,4 @@ async def _expire(services: Services) -> None:
     while True:
         await asyncio.sleep(min(_EXPIRY_SECONDS, services.policy.server.idle_timeout / 2))
         services.leases.expire()
+        heap.return_free_pages()

@@ -7,7 +7,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from fumehood_sandbox.notices import logger
 from fumehood_sandbox.result import File
@@ -20,6 +20,8 @@ from .access.quotas import key_of, quotas_of
 from .problems import Problem
 
 _MAX_USERS = 16
+
+Yields = Literal["never", "to_owner", "to_anyone"]
 
 
 class Holding(Protocol):
@@ -41,8 +43,8 @@ _H = TypeVar("_H", bound=Holding)
 class Lease(Generic[_H]):
     id: str
     owner: Caller
-    yields: bool
-    """While idle, it may be ended early to make room for another."""
+    yields: Yields
+    """Whom it makes room for while idle. One whose files would be lost never does so for another caller."""
     held: _H = field(init=False)
     is_ready: bool = False
     created: str = field(default_factory=now)
@@ -76,7 +78,7 @@ class Leases:
         self._is_closed = False
 
     async def open(
-        self, owner: Caller, start: Callable[[], _H], *, id: str | None = None, yields: bool = False
+        self, owner: Caller, start: Callable[[], _H], *, id: str | None = None, yields: Yields = "never"
     ) -> Lease[_H]:
         """`start` runs on a thread. Past a quota it is a 429 at once."""
         lease = Lease[_H](id or f"sb_{secrets.token_hex(12)}", owner, yields, users=1)
@@ -153,17 +155,17 @@ class Leases:
             if lease.is_ready and lease.owner != owner:
                 self._end(lease)
         quota, own = quotas_of(self._policy, owner).sandboxes, self.of(owner)
-        if len(own) >= quota and not self._evict(own):
+        if len(own) >= quota and not self._evict(own, owner):
             key = key_of(self._policy, owner, "sandboxes")
             message = f"You have {len(own)} sandboxes, the most that {key} allows. Delete one first."
             raise Problem(429, "sandboxes", message, retry_after=5)
         cap = self._policy.server.max_sandboxes
-        if len(self._leases) >= cap and not self._evict(list(self._leases.values())):
+        if len(self._leases) >= cap and not self._evict(list(self._leases.values()), owner):
             message = f"All {cap} sandboxes of the server (server.max_sandboxes) are in use. Try again soon."
             raise Problem(429, "busy", message, retry_after=5)
 
-    def _evict(self, leases: list[Lease[Any]]) -> bool:
-        if idle := [lease for lease in leases if lease.yields and _is_idle(lease)]:
+    def _evict(self, leases: list[Lease[Any]], asker: Caller) -> bool:
+        if idle := [lease for lease in leases if _is_idle(lease) and _yields_to(lease, asker)]:
             self._end(min(idle, key=lambda lease: lease.last_used))
         return bool(idle)
 
@@ -184,3 +186,7 @@ class Leases:
 
 def _is_idle(lease: Lease[Any]) -> bool:
     return lease.is_ready and not lease.users
+
+
+def _yields_to(lease: Lease[Any], asker: Caller) -> bool:
+    return lease.yields == "to_anyone" or (lease.yields == "to_owner" and lease.owner == asker)

@@ -88,7 +88,9 @@ class _SharedHost:
     async def sandbox(self, handle: str | None) -> AsyncIterator[Held]:
         # A model that forgets its handles must not run into the quota.
         lease = (
-            self._find(handle) if handle else await self._services.sandboxes.open(self.caller, yields=True)
+            self._find(handle)
+            if handle
+            else await self._services.sandboxes.open(self.caller, yields="to_owner")
         )
         with lease.used() as box:
             yield Held(lease.id, box, lease.stops)

@@ -16,6 +16,7 @@ from fumehood_sandbox.notices import notice
 
 from ..policy import Policy
 from ..pool import SandboxPool
+from . import heap
 from .access.connection import BoundedConnection
 from .app import running_app
 from .services import Services
@@ -34,6 +35,7 @@ def serve(
     on_ready: Callable[[int], None],
 ) -> None:
     """Returns after SIGTERM or Ctrl-C. `on_ready` gets the port."""
+    heap.share_one_arena()
     settings = policy.server
     warm = min(settings.warm_sandboxes, settings.max_sandboxes)
     with (

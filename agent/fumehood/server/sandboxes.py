@@ -12,7 +12,7 @@ from ..pool import SandboxPool
 from ..sandbox import Sandbox
 from ..tools.gate import Approver
 from ..tools.gate.approval import ApprovalRequest
-from .leases import Lease, Leases
+from .leases import Lease, Leases, Yields
 from .problems import Problem
 
 ASKER = contextvars.ContextVar[Approver]("fumehood_asker")
@@ -23,7 +23,7 @@ class Sandboxes:
     def __init__(self, pool: SandboxPool, leases: Leases) -> None:
         self._pool, self._leases = pool, leases
 
-    async def open(self, caller: Caller, *, yields: bool = False) -> Lease[Sandbox]:
+    async def open(self, caller: Caller, *, yields: Yields = "never") -> Lease[Sandbox]:
         acquire = functools.partial(self._pool.acquire, role=caller.role, caller=caller.name, approve=ask)
         return await self._leases.open(caller, acquire, yields=yields)
 

@@ -90,7 +90,9 @@ class Asking:
     async def _lease(self, entry: Entry) -> Lease[ServedAgent] | None:
         leases = self._services.leases
         if not (lease := leases.find(self._caller, self._id, ServedAgent)) and not self._budget.cancelled:
-            lease = await leases.open(self._caller, lambda: self._start(entry), id=self._id, yields=True)
+            lease = await leases.open(
+                self._caller, lambda: self._start(entry), id=self._id, yields="to_anyone"
+            )
         return lease
 
     def _start(self, entry: Entry) -> ServedAgent:
