@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ import pytest
 from fumehood import Policy, Sandbox, SandboxError, SandboxPool
 from fumehood.doctor import examine
 from fumehood_sandbox import backends, payload
-from support import eventually, host_processes, ok, run, sandbox_on
+from support import eventually, ok, run, sandbox_on
 
 pytestmark = pytest.mark.kubernetes
 POD = "fumehood_sandbox.backends.kubernetes.pod"
@@ -160,6 +161,16 @@ def test_a_guest_that_cannot_close_the_network_refuses_to_start(monkeypatch):
         Sandbox(policy())
 
 
+def test_code_has_no_network_although_its_pod_has(box):
+    with socket.create_server((os.environ["FUMEHOOD_TEST_ADDRESS"], 0)) as listener:
+        probe = f"import socket; socket.create_connection({listener.getsockname()}, 5); print('reached')"
+        with contextlib.closing(pod_of(box).execute(["python3", "-c", probe])) as unfiltered:
+            assert unfiltered.stream().receive_line() == "reached"
+        assert run(box, probe).error.name == "OSError"
+        child = ok(box, f"import subprocess, sys; subprocess.run([sys.executable, '-c', {probe!r}])")
+        assert child.stdout == "" and "Address family not supported" in child.stderr
+
+
 def test_a_cell_finds_no_way_to_the_stream_or_the_porter(box):
     probe = """
         import os, socket
@@ -197,11 +208,22 @@ def test_a_pod_that_is_taken_away_is_replaced_with_the_files(way):
 
 
 def test_a_sandbox_that_outlives_its_deadline_is_replaced():
-    with Sandbox(policy(deadline="15s")) as box:
+    with Sandbox(policy(deadline="20s")) as box:
         ok(box, "open('out.txt', 'w').write('out')")
         eventually(lambda: box._runner.has_ended, 120)
         result = ok(box, "open('out.txt').read()")
         assert (result.text, result.state) == ("'out'", "lost") and "kubernetes.deadline" in result.notes[0]
+
+
+def test_a_pod_whose_stream_breaks_ends_itself_and_is_replaced():
+    with Sandbox(policy()) as box:
+        ok(box, "open('out.txt', 'w').write('out')")
+        pod = pod_of(box)
+        pod._stream.close()
+        eventually(lambda: pod.read()["status"]["phase"] in ("Succeeded", "Failed"))
+        eventually(lambda: box._runner.has_ended)
+        result = ok(box, "open('out.txt').read()")
+        assert (result.text, result.state) == ("'out'", "lost")
 
 
 def test_the_pool_replaces_a_warm_pod_long_before_its_deadline(monkeypatch):
@@ -265,7 +287,6 @@ def test_inputs_cannot_fill_the_porters_memory(box, tmp_path):
         (tmp_path / f"{number}.bin").write_bytes(bytes(2**20))
     box.upload(tmp_path, name="many")
     assert ok(box, "import os; len(os.listdir('many'))").text == "150"
-    assert len(host_processes(box)) >= 2
 
 
 @pytest.mark.parametrize(

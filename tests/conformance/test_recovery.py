@@ -176,13 +176,18 @@ def test_what_cannot_survive_is_named_and_fails_at_once(open_box):
 def test_a_checkpoint_changes_nothing_that_a_cell_can_see(open_box):
     box = open_box()
     assert run(box, "import os; 1").ok and run(box, "os.wait()").error.name == "ChildProcessError"
+    # A pod has only Unix sockets. An abstract name, like a port, is taken for as long as anyone holds it open.
+    ok(
+        box,
+        "address, family = " + ("'\\0server', 1" if box.backend == "kubernetes" else "('127.0.0.1', 0), 2"),
+    )
     ok(
         box,
         """
         import fcntl, socket, subprocess, sys, tempfile
         child = subprocess.Popen([sys.executable, "-c", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE)
         locked = open("/tmp/lock", "w"); fcntl.flock(locked, fcntl.LOCK_EX)
-        server = socket.create_server(("127.0.0.1", 0)); address = server.getsockname()
+        server = socket.create_server(address, family=family); address = server.getsockname()
         free = os.statvfs("/tmp").f_bfree; large = tempfile.TemporaryFile(); large.write(bytes(10**7))
         """,
     )
@@ -191,7 +196,7 @@ def test_a_checkpoint_changes_nothing_that_a_cell_can_see(open_box):
         """
         child.stdin.close(); assert child.wait() == 0
         locked.close(); fcntl.flock(open("/tmp/lock"), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        server.close(); socket.create_server(address).close()
+        server.close(); socket.create_server(address, family=family).close()
         large.close(); assert os.statvfs("/tmp").f_bfree == free
         """,
     )

@@ -8,7 +8,7 @@ from .manifest import SANDBOX, Json
 
 # By words of the API server's message, the first that fits.
 _FIXES = {
-    "quota": "Close sandboxes, lower [limits] or the requests in [kubernetes], or raise the ResourceQuota.",
+    " quota:": "Close sandboxes, lower [limits] or the requests in [kubernetes], or raise the ResourceQuota.",
     "RuntimeClass": "Create that RuntimeClass, or change sandbox.runtime.",
     "usage per": "Change [limits] or the requests in [kubernetes] to fit the namespace's LimitRange.",
     'namespaces "': "Create the namespace, or change kubernetes.namespace.",
@@ -44,7 +44,8 @@ def is_running(pod: Json) -> bool:
 def why_unscheduled(pod: Json) -> str | None:
     for condition in pod["status"].get("conditions", ()):
         if condition.get("reason") == "Unschedulable":
-            said = condition.get("message", "").partition(" preemption:")[0].rstrip(".")
+            # Further sentences tell of the scheduler's own attempts.
+            said = condition.get("message", "").partition(". ")[0].rstrip(".")
             return (
                 f"No node can take the sandbox's pod: {said}. Check the requests, node_selector and "
                 "tolerations in [kubernetes], or add nodes. If the cluster adds them by itself, raise "

@@ -1,6 +1,8 @@
 """One sandbox's pod, from its creation to its removal."""
 
 import contextlib
+import dataclasses
+import math
 import threading
 import time
 from pathlib import Path
@@ -49,8 +51,11 @@ class Pod:
         threading.Thread(target=self._keep_open, name="fumehood-heartbeat", daemon=True).start()
 
     def receive(self) -> bytes:
-        if not (data := self._stream.receive()) and (reason := self._why_it_ended()):
-            raise Lost(reason)
+        if not (data := self._stream.receive()):
+            # Finding the reason takes a moment, in which a pool must not hand this pod out.
+            self.confinement = dataclasses.replace(self.confinement, fresh_until=-math.inf)
+            if reason := self._why_it_ended():
+                raise Lost(reason)
         return data
 
     def read(self) -> Json:
