@@ -45,5 +45,5 @@ def _as_written(default: Any, example: str) -> Any:
         )
     if example.endswith("s"):
         whole = (f"{default // size:.0f}{unit}" for unit, size in _DURATIONS.items() if not default % size)
-        return next(whole, f"{default:g}s")
+        return next(whole) if default > 60 and not default % 1 else f"{default:g}s"
     return default
