@@ -134,6 +134,7 @@ def costs(server):
 
     first = open_one(0)
     wait_for_pods(1)
+    time.sleep(3)  # The start's last work would count as the cost of doing nothing.
     figures["base"] = meter.read()
     with meter.change(IDLE_SECONDS / 2) as figures["quiet"]:
         time.sleep(IDLE_SECONDS / 2)
