@@ -145,7 +145,7 @@ class Policy(SandboxPolicy):
         is_needed = ruling.allowed and self.privacy.share == "schema" and name in SCHEMA_TOOLS
         return dataclasses.replace(ruling, direct=True) if is_needed else ruling
 
-    def usable_mcp_servers(self) -> list[str]:
+    def _usable_mcp_servers(self) -> list[str]:
         """Those of which a tool could be allowed. No other is started or contacted."""
         return [
             name for name in self.mcp if may_allow(name, [("tools", self.tools), *self._role_layer("tools")])

@@ -94,7 +94,7 @@ def test_the_rest_of_the_section_counts_toward_the_fingerprint():
 )
 def test_which_servers_a_policy_may_use(tools, role, is_usable):
     policy = Policy(mcp={"crm": {"url": URL}}, tools=tools, roles={"r": {"tools": role}})
-    assert policy.for_role("r").usable_mcp_servers() == ["crm"] * is_usable
+    assert policy.for_role("r")._usable_mcp_servers() == ["crm"] * is_usable
 
 
 def test_without_the_sdk_the_extra_is_named(monkeypatch):

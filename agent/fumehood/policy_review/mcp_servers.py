@@ -15,7 +15,7 @@ def unasked(policy: Policy, tools: Loading, faults: Collection[str]) -> set[str]
 
 
 def warnings(policy: Policy, tools: Loading) -> Iterator[tuple[str, str]]:
-    usable = policy.usable_mcp_servers()
+    usable = policy._usable_mcp_servers()
     for name, server in policy.mcp.items():
         key = f"mcp.{name}"
         if name not in usable:

@@ -144,7 +144,7 @@ class Loading:
 
     def add_mcp(self) -> None:
         """Last, so that a server can take no other tool's name. One that is down stops nothing."""
-        if not (usable := self._policy.usable_mcp_servers()):
+        if not (usable := self._policy._usable_mcp_servers()):
             return
         if not find_spec("mcp"):
             self.faults.append(f"mcp.{usable[0]}: it needs more packages. Run: pip install 'fumehood[mcp]'")
