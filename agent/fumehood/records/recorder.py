@@ -127,7 +127,7 @@ class Recorder:
         gate, runner = self._sandbox._gate, self._sandbox._runner
         # Bubblewrap's libraries are a folder, whose name alone says which they are.
         image = runner._backend.prepare()
-        image = image if runner.backend == "docker" else os.path.basename(image)
+        image = os.path.basename(image) if runner.backend == "bubblewrap" else image
         session = replace(session_of(gate), model=self._model, backend=runner.backend, image=image)
         if resumed := self._resumed:
             self._journal.open()
