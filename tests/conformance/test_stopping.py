@@ -9,10 +9,13 @@ from fumehood import UsageError
 from support import eventually, ok, run
 
 BUSY = """
-import os, time
+import contextlib, os, time
 def cpu():
-    stats = [open(f"/proc/{p}/stat").read().rsplit(") ", 1)[1].split() for p in os.listdir("/proc") if p.isdigit()]
-    return sum(int(stat[11]) + int(stat[12]) for stat in stats)
+    ticks = 0
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # The last checkpoint may be ending.
+            ticks += sum(map(int, open(f"/proc/{pid}/stat").read().rsplit(") ", 1)[1].split()[11:13]))
+    return ticks
 before = cpu(); time.sleep(0.3); cpu() - before > 5
 """
 SPIN = "import time\nend = time.time() + 30\nwhile time.time() < end: pass"
