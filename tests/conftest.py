@@ -1,6 +1,9 @@
 import functools
 import os
+import shutil
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from hypothesis import settings
@@ -89,3 +92,31 @@ def make_server(make_policy, tmp_path_factory):
     return lambda **settings: Server(
         tmp_path_factory.mktemp("server"), make_policy().sandbox.backend, **settings
     )
+
+
+@pytest.fixture
+def listener():
+    """A loopback server that notes each path that it is `asked` for."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.asked.add(self.path)
+            self.send_error(404)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.url = set(), f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    if not (path := shutil.which("chromium")):
+        if os.environ.get("CI"):
+            pytest.fail("CI must have Chromium. `scripts/prepare.py tests` installs it.", pytrace=False)
+        pytest.skip("Chromium is not installed")
+    return path

@@ -1,12 +1,6 @@
 import json
-import os
 import re
-import shutil
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import pytest
 
 from export.made import attack, hostile
 from fumehood.records.export import export
@@ -26,32 +20,6 @@ onload = () => {
   document.title = JSON.stringify(seen);
 };
 </script>"""
-
-
-@pytest.fixture
-def chromium():
-    if not (path := shutil.which("chromium")):
-        if os.environ.get("CI"):
-            pytest.fail("CI must have Chromium. `scripts/prepare.py tests` installs it.", pytrace=False)
-        pytest.skip("Chromium is not installed")
-    return path
-
-
-@pytest.fixture
-def listener():
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.asked.add(self.path)
-            self.send_error(404)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked = set()
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_a_hostile_report_runs_and_fetches_nothing(chromium, listener, tmp_path):

@@ -1,7 +1,6 @@
 import contextlib
 import itertools
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -14,16 +13,12 @@ _numbers = itertools.count(1)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(chromium):
     """For one module only: while playwright runs, its event loop is running on this thread."""
-    if not (path := shutil.which("chromium")):
-        if os.environ.get("CI"):
-            pytest.fail("CI must have Chromium. `scripts/prepare.py tests` installs it.", pytrace=False)
-        pytest.skip("Chromium is not installed")
     options = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with (
         sync_playwright() as playwright,
-        contextlib.closing(playwright.chromium.launch(executable_path=path, args=options)) as browser,
+        contextlib.closing(playwright.chromium.launch(executable_path=chromium, args=options)) as browser,
     ):
         yield browser
 

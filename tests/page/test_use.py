@@ -2,8 +2,6 @@
 
 import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect
@@ -305,23 +303,6 @@ def test_the_theme_follows_the_system_until_it_is_switched(visit):
     person.button("Switch between light and dark").click()
     page.reload()
     expect(body).to_have_css("background-color", "rgb(255, 255, 255)")
-
-
-@pytest.fixture
-def listener():
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.asked.add(self.path)
-            self.send_error(404)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.url = set(), f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def hostile_cell(text, address):
