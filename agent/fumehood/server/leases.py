@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from fumehood_sandbox.notices import logger
-from fumehood_sandbox.result import File
 
 from .. import asynchronous
 from ..caller import Caller
@@ -26,12 +25,6 @@ Yields = Literal["never", "to_owner", "to_anyone"]
 
 class Holding(Protocol):
     """Whatever has a sandbox in it."""
-
-    @property
-    def inputs(self) -> list[File]: ...
-
-    @property
-    def outputs(self) -> list[File]: ...
 
     def close(self) -> None: ...
 
