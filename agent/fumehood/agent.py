@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import BinaryIO, Self
 
+from fumehood_sandbox import briefing
 from fumehood_sandbox.errors import FumehoodError, UsageError
 from fumehood_sandbox.result import File
 
@@ -27,6 +28,7 @@ from .records.keeping import Keeping
 from .sandbox import Sandbox, checked_policy
 from .settings import resolve_endpoint
 from .tools.gate import Approver, Gate
+from .typed import Output, OutputType, output_type
 
 _WIND_DOWN = 15.0
 
@@ -72,17 +74,19 @@ class Agent:
             )
             self._tools = tools_for_model(gate)
             self._check_arguments()
-            client = parts.enter_context(closing(Model(endpoint, policy.model, model_options)))
+            self._model = parts.enter_context(closing(Model(endpoint, policy.model, model_options)))
             box = pool._acquire(gate, files) if pool else Sandbox.__new__(Sandbox)._open_unpooled(gate, files)
             self._sandbox = parts.enter_context(closing(box))
             box._cells.origin = "model"
+            if not asynchronous.on_event_loop():
+                self._model.load()
             self._deliverables = parts.enter_context(closing(Deliverables(box, policy.limits.writable)))
             self._introductions = Introductions(box)
             keeping.serve(box, self._deliverables, self._history, self._introductions, endpoint.model)
             parts.callback(keeping.settle)
             self._parts = parts.pop_all()
         self._dispatcher = Dispatcher(gate, self._sandbox, self._deliverables)
-        self._loop = Loop(policy, client, self._dispatcher, self._history, self._explain)
+        self._loop = Loop(policy, self._model, self._dispatcher, self._history, self._explain)
         if self._rebuilds_at_once and not asynchronous.on_event_loop():
             self._rebuild()
 
@@ -105,19 +109,20 @@ class Agent:
         """Every file that the code has written, and every figure that it only showed."""
         return self._deliverables.all
 
-    def ask(self, question: str) -> Answer:
-        return _last(self.stream(question))
+    def ask(self, question: str, *, output: Output | None = None) -> Answer:
+        """Answer a question. With `output`, a pydantic model or a JSON Schema, `Answer.value` has that type."""
+        return _last(self.stream(question, output=output))
 
-    def stream(self, question: str) -> Generator[Event, None, None]:
+    def stream(self, question: str, *, output: Output | None = None) -> Generator[Event, None, None]:
         """The work as it happens, ending with `Answered`. Closing the generator stops it."""
-        return self._start(question)[0]
+        return self._start(question, output)[0]
 
-    async def aask(self, question: str) -> Answer:
-        events, budget = self._start(question)
+    async def aask(self, question: str, *, output: Output | None = None) -> Answer:
+        events, budget = self._start(question, output)
         return await asynchronous.call(lambda: _last(events), budget.cancel)
 
-    def astream(self, question: str) -> AsyncGenerator[Event, None]:
-        events, budget = self._start(question)
+    def astream(self, question: str, *, output: Output | None = None) -> AsyncGenerator[Event, None]:
+        events, budget = self._start(question, output)
         iterator = asynchronous.iterate(events, budget.cancel)
         # After a `break`, asyncio closes the iterator only later. The next question must know to wait.
         weakref.finalize(iterator, budget.cancel)
@@ -182,37 +187,46 @@ class Agent:
     def _explain(error: FumehoodError) -> str:
         return str(error)
 
-    def _start(self, question: str) -> tuple[Generator[Event, None, None], Budget]:
+    def _start(
+        self, question: str, output: Output | None = None
+    ) -> tuple[Generator[Event, None, None], Budget]:
         self._check_open()
         if not isinstance(question, str) or not question.strip():
             raise UsageError("The question must be text, and not empty.")
         budget = Budget(self._policy.agent)
-        return self._work(question, budget), budget
+        return self._work(question, budget, output_type(output, self._policy)), budget
 
-    def _work(self, question: str, budget: Budget) -> Generator[Event, None, None]:
+    def _work(self, question: str, budget: Budget, output: OutputType | None) -> Generator[Event, None, None]:
         with self._turn(budget):
             self._rebuild()
-            runs_code = "run_code" in self._gate.for_model
-            environment = self._sandbox.describe() if runs_code else prompt.NO_CODE
-            withholds = self._policy.privacy.share == "schema"
-            system = prompt.system(
-                environment, self._policy.agent.instructions, self._instructions, withholds=withholds
-            )
-            needs_code = runs_code and bool(self.inputs)
-            request = Request(system, (), self._tools, self._tool_choice, needs_code=needs_code)
+            self._model.load()
+            request, window = self._request(), self._model.window
             uploads, self._uploads = self._uploads, []
-            profile = self._introductions.take(budget) if runs_code else ""
-            self._keeping.begin_question(
-                prompt.question(question, uploads, profile), question, profile, budget
-            )
+            profile = self._introductions.take(budget, window) if "run_code" in self._gate.for_model else ""
+            text = prompt.question(question, uploads, profile, output.text if output else None)
+            self._keeping.begin_question(text, question, profile, budget)
             self._deliverables.begin_question()
-            self._dispatcher.withheld.clear()
-            answer = yield from self._keeping.follow(self._loop.answer(request, budget))
+            self._dispatcher.begin_question(window)
+            answer = yield from self._keeping.follow(self._loop.answer(request, budget, output))
             answer = replace(answer, text=withholding.with_results(answer.text, self._dispatcher.withheld))
             answer = replace(answer, files=self._deliverables.recent, usage=budget.usage)
             self._keeping.answer(answer)
         # Outside the turn, so that a caller who stops reading here can ask again.
         yield Answered(answer)
+
+    def _request(self) -> Request:
+        """Return what each request for a question holds, apart from the messages."""
+        runs_code, is_brief = "run_code" in self._gate.for_model, self._model.window <= prompt.SMALL_WINDOW
+        inputs = self.inputs if runs_code else []
+        system = prompt.system(
+            self._sandbox._describe_setting(brief=is_brief) if runs_code else prompt.NO_CODE,
+            self._policy.agent.instructions,
+            self._instructions,
+            withholds=self._policy.privacy.share == "schema",
+            brief=is_brief,
+        )
+        preface = briefing.describe_inputs(inputs) if inputs else ""
+        return Request(system, (), self._tools, self._tool_choice, needs_code=bool(inputs), preface=preface)
 
     def _rebuild(self) -> None:
         try:

@@ -13,6 +13,7 @@ from .deliverables import Deliverables
 from .events import Code, Event, ToolUsed
 from .gate_policy import SCHEMA_TOOLS
 from .models.messages import Json, ToolCall, ToolDefinition, ToolMessage
+from .repeats import Repeats
 from .sandbox import Sandbox
 from .tools.builtin import calculator
 from .tools.gate import Gate
@@ -63,6 +64,13 @@ class Dispatcher:
         self._withholds = self._policy.privacy.share == "schema"
         self.withheld: list[str] = []
         """The results that went to the user alone."""
+        self.repeats = Repeats()
+        self._max_chars = self._policy.agent.max_output_chars
+
+    def begin_question(self, window: int) -> None:
+        """`window` is the model's, in tokens. No output may fill more than about a quarter of it."""
+        self.withheld, self.repeats = [], Repeats()
+        self._max_chars = min(self._policy.agent.max_output_chars, window // 2)
 
     def carry_out(self, call: ToolCall, budget: Budget) -> Generator[Event, None, ToolMessage]:
         """Yields what the user sees, and returns what the model reads."""
@@ -72,13 +80,17 @@ class Dispatcher:
             arguments = self._arguments(call)
             if call.name == "run_code":
                 checkpoint = arguments.get("checkpoint") not in (False, "false", "False")
+                if objection := self.repeats.objection(arguments["code"]):
+                    yield ToolUsed(call.name, call.arguments, False, objection)
+                    return ToolMessage(call.id, objection)
                 return (yield from self._run_code(call.id, arguments["code"], checkpoint, budget))
+            self.repeats.forget()
             ok, output, instead = self._call(call.name, arguments, budget)
         except _Unusable as error:
             ok, output, instead = False, str(error), None
         yield ToolUsed(call.name, call.arguments, ok, output)
         text = instead or (output if ok else f"[error] {output}")
-        return ToolMessage(call.id, head_and_tail(text, self._policy.agent.max_output_chars))
+        return ToolMessage(call.id, head_and_tail(text, self._max_chars))
 
     def _arguments(self, call: ToolCall) -> Json:
         if call.cut_off:
@@ -123,21 +135,23 @@ class Dispatcher:
             yield Finished(Result(status="cancelled"))
             return ToolMessage(call_id, _NOT_RUN)
         timeout = min(max(budget.time_left, _SHORTEST_CELL), self._policy.limits.cell_timeout)
-        result = None
+        result, used_tools = None, False
         events = self._sandbox.stream(code, timeout=timeout, checkpoint=checkpoint)
         with _stoppable(budget, self._sandbox.interrupt), closing(events):
             for event in events:
                 if isinstance(event, Finished):
                     result = event.result
                     self._deliverables.collect(code, result)
+                used_tools = used_tools or isinstance(event, ToolUsed)
                 yield event
         if result is None:
             raise SandboxError("The cell ended without a result.")
+        self.repeats.add(code, result, used_tools=used_tools)
         if self._withholds and result.ok:
             self.withheld.append(withholding.shown_to_user(result))
         sees = self._policy.model.vision and not self._withholds
         charts = vision.charts_of(code, result, self._sandbox.download) if sees else ()
-        return ToolMessage(call_id, result.for_model(max_chars=self._policy.agent.max_output_chars), charts)
+        return ToolMessage(call_id, result.for_model(max_chars=self._max_chars), charts)
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """What the agent yields while it works on a question. Tell events apart by `type`; more may be added."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
+
+from pydantic import BaseModel
 
 from fumehood_sandbox.result import CellEvent, File
 
@@ -34,9 +36,12 @@ class Answer:
     """The numbers in the text that no output, question or file profile holds, each once, as written."""
     evidence: list[Claim] = field(default_factory=list)
     """Every number in the text, in order, with where it was found."""
+    value: Any = None
+    """With `output`, the validated answer, of which `text` is the JSON. None if a limit prevented one."""
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        value = self.value.model_dump(mode="json") if isinstance(self.value, BaseModel) else self.value
+        return asdict(replace(self, value=value))
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,11 @@ class History:
         if self.on_add:
             self.on_add(message)
 
+    def add_note(self, text: str) -> None:
+        """Tell the model something that is not the user's question."""
+        self._answer_open_calls()
+        self.add(UserMessage(text, is_question=False))
+
     def with_unused_ids(self, reply: AssistantMessage) -> AssistantMessage:
         """Some servers number each reply's calls anew, and evidence names a cell by its call's id."""
         used = {message.call_id for message in self._messages if isinstance(message, ToolMessage)}

@@ -9,11 +9,15 @@ from . import prompt
 from .budget import Budget, Stopped
 from .dispatch import Dispatcher
 from .events import Answer, Event, Retrying, TextDelta
-from .evidence import second_chance
+from .evidence import guesses, second_chance
 from .history import History
 from .models.client import Model
-from .models.messages import AssistantMessage, Request, ToolMessage, UserMessage
+from .models.messages import AssistantMessage, Request, ToolMessage
 from .policy import Policy
+from .typed import OutputType
+
+_MOST_REPEATS = 2
+_TRIES_AT_THE_TYPE = 2
 
 
 class Loop:
@@ -30,20 +34,52 @@ class Loop:
         self._policy, self._model, self._dispatcher, self._history = policy, model, dispatcher, history
         self._explain = explain
 
-    def answer(self, request: Request, budget: Budget) -> Generator[Event, None, Answer]:
+    def answer(
+        self, request: Request, budget: Budget, output: OutputType | None = None
+    ) -> Generator[Event, None, Answer]:
         """Work on the question at the end of the history."""
         budget.start_clock(self._policy.agent.max_time)
-        answer = yield from self._work(request, budget)
+        question, known = self._history.questions[-1], self._history.sources
+        may_insist = request.needs_code and request.tool_choice == "auto"
+        # Only a model that is known to guess is held to code from the start.
+        insists = may_insist and self._model.traits.guesses and guesses.needs_computing(question, known)
+        answer = yield from self._work(
+            replace(request, tool_choice="required") if insists else request, budget
+        )
         if answer is None:
-            return (yield from self._wrap_up(request, budget, budget.limit or "time"))
-        can_compute = request.tools and request.tool_choice != "none" and not (answer.limit or budget.limit)
+            answer = yield from self._wrap_up(request, budget, budget.limit or "time", output)
+            return (yield from self._typed(answer, request, budget, output))
+
+        has_run_nothing = len(self._history.sources) == len(known)
+        if (
+            may_insist
+            and has_run_nothing
+            and self._can_compute(answer, request, budget)
+            and guesses.is_guess(question, answer.text, answer.evidence, known)
+        ):
+            self._model.learn(guesses=True)
+            yield Retrying("No code was run for this answer")
+            again = replace(request, tool_choice="required")
+            answer = yield from self._second_try(answer, second_chance.FOR_A_GUESS, again, budget)
+            if len(self._history.sources) == len(known):
+                return (yield from self._typed(answer, request, budget, output))
+
+        answer = yield from self._typed(answer, request, budget, output)
         # Which of its numbers were found would tell a model about outputs that it may not read.
-        if answer.unsupported and can_compute and self._policy.privacy.share != "schema":
-            return (yield from self._second_try(answer, replace(request, tool_choice="auto"), budget))
+        may_be_told = self._policy.privacy.share != "schema"
+        if answer.unsupported and may_be_told and self._can_compute(answer, request, budget):
+            yield Retrying(f"No output holds {second_chance.listed(answer.unsupported)}")
+            again, note = replace(request, tool_choice="auto"), second_chance.request_for(answer.unsupported)
+            answer = yield from self._second_try(answer, note, again, budget)
+            answer = yield from self._typed(answer, request, budget, output)
         return answer
 
+    @staticmethod
+    def _can_compute(answer: Answer, request: Request, budget: Budget) -> bool:
+        return bool(request.tools) and request.tool_choice != "none" and not (answer.limit or budget.limit)
+
     def _work(self, request: Request, budget: Budget) -> Generator[Event, None, Answer | None]:
-        """None once the budget is spent."""
+        """Return the model's answer, or None once the budget is spent."""
         while not budget.limit:
             try:
                 reply = yield from self._step(request, budget)
@@ -59,8 +95,9 @@ class Loop:
                 else:
                     yield from self._history.follow(call, self._dispatcher.carry_out(call, budget))
             if request.tool_choice != "none":
-                # A model that must always call a tool could never answer.
-                request = replace(request, tool_choice="auto")
+                # A model that must always call a tool could never answer, and nor could one that is stuck.
+                is_stuck = self._dispatcher.repeats.count >= _MOST_REPEATS
+                request = replace(request, tool_choice="none" if is_stuck else "auto")
         return None
 
     def _step(self, request: Request, budget: Budget) -> Generator[Event, None, AssistantMessage]:
@@ -69,9 +106,10 @@ class Loop:
         budget.count_step()
         return reply
 
-    def _second_try(self, first: Answer, request: Request, budget: Budget) -> Generator[Event, None, Answer]:
-        yield Retrying(f"No output holds {second_chance.listed(first.unsupported)}")
-        self._history.add(UserMessage(second_chance.request_for(first.unsupported), is_question=False))
+    def _second_try(
+        self, first: Answer, note: str, request: Request, budget: Budget
+    ) -> Generator[Event, None, Answer]:
+        self._history.add_note(note)
         try:
             second = yield from self._work(request, budget)
             if second and not second.limit:
@@ -84,15 +122,43 @@ class Loop:
         yield TextDelta(first.text)
         return self._history.traced(first.text, "cancelled" if budget.cancelled else None)
 
-    def _wrap_up(self, request: Request, budget: Budget, limit: str) -> Generator[Event, None, Answer]:
+    def _typed(
+        self, answer: Answer, request: Request, budget: Budget, output: OutputType | None
+    ) -> Generator[Event, None, Answer]:
+        """Return the answer with its value, asking again if it does not fit. One cut short may have none."""
+        if output is None:
+            return answer
+        request = replace(request, tool_choice="none", output_schema=output.schema)
+        tries = 0
+        while True:
+            try:
+                text, value = output.read(answer.text)
+                return replace(self._history.traced(text, answer.limit), value=value)
+            except ValueError as error:
+                problem = str(error)
+            if limit := answer.limit or budget.limit:
+                return replace(answer, limit=limit)
+            if (tries := tries + 1) > _TRIES_AT_THE_TYPE:
+                raise ModelError(
+                    f"The model's answer does not fit the output's schema ({problem}). "
+                    "Simplify the schema, or choose another model."
+                )
+            yield Retrying(f"The answer does not fit the schema ({problem})")
+            self._history.add_note(prompt.for_misfit(problem))
+            answer = (yield from self._work(request, budget)) or Answer(text="", limit=budget.limit)
+
+    def _wrap_up(
+        self, request: Request, budget: Budget, limit: str, output: OutputType | None
+    ) -> Generator[Event, None, Answer]:
         text = f"The {limit} limit was reached before the model gave an answer."
         if budget.is_overdrawn:
             text = "Today's tokens were used up before the model gave an answer."
         elif not budget.cancelled:
-            self._history.add(UserMessage(prompt.wrap_up(limit), is_question=False))
+            self._history.add_note(prompt.wrap_up(limit))
             budget.start_clock(self._policy.model.timeout)
+            request = replace(request, tool_choice="none", output_schema=output.schema if output else None)
             try:
-                reply = yield from self._step(replace(request, tool_choice="none"), budget)
+                reply = yield from self._step(request, budget)
                 if reply.text:
                     return self._history.traced(reply.text, limit)
             except Stopped:

@@ -42,11 +42,16 @@ class ModelSection(Section):
     vision: Flag = False
     """The model accepts images, so it is shown its charts. Never with `privacy.share = "schema"`."""
     context_window: Annotated[int, Field(ge=1024, strict=True)] = 32_000
-    """Tokens that the model can hold. Older output is shortened to stay inside."""
+    """Tokens that the model can hold. Unless you set it, what `setup` found comes before this default."""
     timeout: Duration = 120.0
     """How long the endpoint may stay silent."""
     retries: Annotated[int, Field(ge=0, le=10, strict=True)] = 3
     """Further tries after a rate limit, a server error or a broken stream."""
+
+    @property
+    def stated_window(self) -> int | None:
+        """`context_window`, if the policy sets it."""
+        return self.context_window if "context_window" in self.model_fields_set else None
 
 
 class AgentSection(Section):

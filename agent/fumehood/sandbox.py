@@ -126,8 +126,11 @@ class Sandbox:
 
     def describe(self) -> str:
         """The files, libraries, limits and tools, as text for a model's prompt."""
-        tools = prompt.tools_for_code(self._gate.for_code, self._gate.needs_approval)
-        return "\n".join(filter(None, [briefing.describe(self._runner), tools]))
+        return f"{self._describe_setting()}\n{briefing.describe_inputs(self.inputs)}"
+
+    def _describe_setting(self, *, brief: bool = False) -> str:
+        tools = prompt.tools_for_code(self._gate.for_code, self._gate.needs_approval, brief=brief)
+        return "\n".join(filter(None, [briefing.describe(self._runner, brief=brief), tools]))
 
     def run(self, code: str, *, timeout: float | None = None, checkpoint: bool = True) -> Result:
         """Run a cell. Ctrl-C stops the cell, then raises.

@@ -12,11 +12,13 @@ import tomli_w
 
 from fumehood_sandbox import locations
 from fumehood_sandbox.errors import ModelError, UsageError
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.notices import notice, notice_once
 
 from .policy import Policy
 
 APIS = ("chat", "responses", "fenced")
+LOCAL = "local"
+"""The built-in model's name, and what it has in place of a base URL."""
 _FORMAT = 1
 
 
@@ -30,12 +32,24 @@ class Preset:
 
 PRESETS: Mapping[str, Preset] = {
     "openai": Preset("OpenAI", "https://api.openai.com/v1", "gpt-5.4-mini"),
-    "deepseek": Preset("DeepSeek", "https://api.deepseek.com/v1", "deepseek-v4-flash"),
-    "qwen": Preset("Qwen", "https://dashscope.aliyuncs.com/compatible-mode/v1", "qwen-plus"),
+    "deepseek": Preset("DeepSeek", "https://api.deepseek.com/v1", "deepseek-flash"),
+    "qwen": Preset("Qwen, mainland China", "https://dashscope.aliyuncs.com/compatible-mode/v1", "qwen-plus"),
     "ollama": Preset("Ollama", "http://localhost:11434/v1", "qwen3:8b", needs_key=False),
+    "custom": Preset("Any OpenAI-compatible endpoint", "", "", needs_key=False),
+    "local": Preset("The built-in model: no key, and your data stays here", LOCAL, LOCAL, needs_key=False),
+    "qwen-intl": Preset(
+        "Qwen, international", "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "qwen-plus"
+    ),
+    "anthropic": Preset("Anthropic", "https://api.anthropic.com/v1", "claude-opus-5-5"),
+    "gemini": Preset("Gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "gemini-3.6-flash"),
+    "openrouter": Preset("OpenRouter", "https://openrouter.ai/api/v1", "openai/gpt-6-sol"),
+    "azure": Preset("Azure OpenAI: https://RESOURCE.openai.azure.com, and a deployment's name", "", ""),
+    "vllm": Preset("vLLM", "http://localhost:8000/v1", "", needs_key=False),
+    "lmstudio": Preset("LM Studio", "http://localhost:1234/v1", "", needs_key=False),
 }
 _OPENAI = PRESETS["openai"].base_url
-_NEED_KEYS = {preset.base_url: preset.title for preset in PRESETS.values() if preset.needs_key}
+_NEED_KEYS = {each.base_url: each.title.partition(",")[0] for each in PRESETS.values() if each.needs_key}
+_AZURE = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
 
 
 @dataclass(frozen=True)
@@ -44,14 +58,27 @@ class Endpoint:
     base_url: str
     api_key: str | None = field(default=None, repr=False)
     api: str = "chat"
+    context_window: int | None = None
+    """As the server told it to `setup`."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.base_url == LOCAL
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():
             raise UsageError(f'The model must be a name such as "qwen-plus", not {self.model!r}.')
         if self.api not in APIS:
             raise UsageError(f"The api must be one of {', '.join(APIS)}, not {self.api!r}.")
-        object.__setattr__(self, "base_url", _address(self.base_url))
+        if self.context_window is not None and self.context_window < 1024:
+            raise UsageError("The context window must be at least 1,024 tokens.")
+        object.__setattr__(self, "base_url", LOCAL if self.is_local else _address(self.base_url))
         object.__setattr__(self, "api_key", _key(self.api_key))
+
+
+def is_hosted(base_url: str) -> bool:
+    """Tell whether this is the address of a provider that has a preset."""
+    return base_url in _NEED_KEYS or (urlsplit(base_url).hostname or "").endswith(_AZURE)
 
 
 def resolve_endpoint(
@@ -64,13 +91,23 @@ def resolve_endpoint(
 ) -> Endpoint:
     """Each setting from its argument, else the environment, else the policy, else what `setup` saved."""
     saved = _load()
-    model = model or os.environ.get("FUMEHOOD_MODEL") or policy.model.name
-    model = model or (saved.model if saved else None)
+    configured = os.environ.get("FUMEHOOD_MODEL") or policy.model.name
+    is_argument = bool(model) and model != configured
+    model = model or configured or (saved.model if saved else None)
     if not model:
         raise ModelError(
-            "No model is configured. Run `fumehood setup`, or set FUMEHOOD_MODEL together with "
+            "No model is configured. Run `fumehood setup` to choose one, or `fumehood setup --local` for the "
+            "built-in model (--model local), which needs no key. Or set FUMEHOOD_MODEL together with "
             "OPENAI_API_KEY (a hosted model) or OPENAI_BASE_URL (your own server)."
         )
+    if base_url == LOCAL or (not base_url and _is_built_in(model, policy, saved, is_argument)):
+        if policy.model.base_url:
+            raise UsageError(
+                f"The policy binds the endpoint to {_address(policy.model.base_url)} (model.base_url), so the "
+                "built-in model cannot be used. Name another model, or change the policy."
+            )
+        return Endpoint(model, LOCAL, None, api or policy.model.api or "chat")
+    saved = None if saved and saved.is_local else saved
     address = _choose_address(policy, base_url, saved)
     if saved and saved.base_url != address:
         saved = None
@@ -80,7 +117,10 @@ def resolve_endpoint(
             f"{_NEED_KEYS[address]} needs an API key. Run `fumehood setup`, or set OPENAI_API_KEY. "
             "For a server of your own, set OPENAI_BASE_URL."
         )
-    return Endpoint(model, address, api_key, api or policy.model.api or (saved.api if saved else "chat"))
+    api = api or policy.model.api or (saved.api if saved else "chat")
+    return Endpoint(
+        model, address, api_key, api, saved.context_window if saved and saved.model == model else None
+    )
 
 
 def save_endpoint(endpoint: Endpoint) -> Path:
@@ -102,6 +142,24 @@ def save_endpoint(endpoint: Endpoint) -> Path:
             f"Cannot write {path}: {error.strerror}. Set FUMEHOOD_HOME to a folder that you can write to."
         ) from None
     return path
+
+
+def _is_built_in(model: str, policy: Policy, saved: Endpoint | None, is_argument: bool) -> bool:
+    """Tell the built-in model from a server's model that happens to have such a name."""
+    server = policy.model.base_url or os.environ.get("OPENAI_BASE_URL")
+    if saved and saved.is_local and saved.model == model:
+        return True
+    if str(model).endswith(".gguf") and not server and (not saved or saved.is_local):
+        return True
+    if str(model).partition(":")[0] != LOCAL:
+        return False
+    if not server:
+        return not (saved and saved.model == model)
+    # Someone who asks for `local` must never have data sent to a hosted provider.
+    if is_hosted(_address(server)) or (is_argument and _address(server).startswith("https:")):
+        return True
+    notice_once(f"The model {model} is asked for at {_address(server)}, so the built-in one is not used.")
+    return False
 
 
 def _choose_address(policy: Policy, argument: str | None, saved: Endpoint | None) -> str:
@@ -141,6 +199,9 @@ def _address(url: str) -> str:
         valid = False
     if not valid or " " in url.strip() or not url.strip().isprintable():
         raise UsageError("The base URL is not a web address. Write one like http://localhost:11434/v1.")
+    # Azure's portal shows the resource's address, or a deployment's with an api-version.
+    if parts.netloc.lower().endswith(_AZURE) and "@" not in parts.netloc and "/v1" not in parts.path:
+        return f"{parts.scheme}://{parts.netloc.lower()}/openai/v1"
     if "@" in parts.netloc or parts.query:
         raise UsageError("The base URL cannot hold a password or a query. Give the key as the API key.")
     path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")

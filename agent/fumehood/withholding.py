@@ -60,8 +60,10 @@ def shown_to_user(result: Result) -> str:
 
 def with_results(answer: str, results: list[str]) -> str:
     """The model's words, then the outputs that it could not read, fenced so that they stay text."""
-    blocks = []
-    for text in filter(str.strip, results):
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-        blocks.append(f"{fence}text\n{text}\n{fence}")
-    return "\n\n".join(filter(None, [answer, *blocks]))
+    return "\n\n".join(filter(None, [answer, *map(fenced_text, filter(str.strip, results))]))
+
+
+def fenced_text(text: str) -> str:
+    """Return a Markdown block that no text can break out of."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"

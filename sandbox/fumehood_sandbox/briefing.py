@@ -17,7 +17,8 @@ _NOTABLE = (
 _NAMED_INPUTS = 50
 
 
-def describe(runner: Runner) -> str:
+def describe(runner: Runner, *, brief: bool = False) -> str:
+    """Describe the libraries and the limits. `brief` leaves out what an error would tell in good time."""
     limits, installed = runner.policy.limits, runner.hello.libraries
     added = [
         re.split(r"[^\w.-]", each)[0].lower().replace("_", "-") for each in runner.policy.sandbox.packages
@@ -34,7 +35,10 @@ def describe(runner: Runner) -> str:
         f"Limits: {limits.cell_timeout:g} s per cell, {format_size(limits.memory)} of memory, "
         f"{format_size(limits.writable)} of disk, {limits.cpus:g} CPUs.",
     ]
-    if runner.hello.commands is not None and not runner.policy.python.restricted:
+    if brief:
+        names = ", ".join(each if each.startswith("pandas") else each.split()[0] for each in libraries)
+        lines = [f"There is no network. Libraries: {names or 'the standard library'}."]
+    elif runner.hello.commands is not None and not runner.policy.python.restricted:
         lines.append(f"Only these programs can be started: {startable(runner.hello.commands)}.")
     if (python := runner.policy.python).restricted:
         imports = DEFAULT_IMPORTS if python.imports is None else python.imports
@@ -42,13 +46,13 @@ def describe(runner: Runner) -> str:
             "Python is restricted: no magics, shell commands, eval, exec or private attributes. "
             f"Only these modules can be imported: {', '.join(imports) or 'none'}."
         )
-    if not runner.policy.sandbox.image:
+    if not (brief or runner.policy.sandbox.image):
         lines.append("Chinese, Japanese and Korean text works in charts without choosing a font.")
         lines.append('Read .ods files with pandas.read_excel(path, engine="calamine").')
-    return "\n".join([*lines, _describe_inputs(runner.inputs)])
+    return "\n".join(lines)
 
 
-def _describe_inputs(inputs: list[File]) -> str:
+def describe_inputs(inputs: list[File]) -> str:
     if not inputs:
         return "No file is attached."
     lines = [f"- {file.name!r} ({format_size(file.size)})" for file in inputs[:_NAMED_INPUTS]]

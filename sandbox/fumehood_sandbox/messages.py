@@ -80,6 +80,7 @@ class Raised(Message):
     message: str
     traceback: str
     cause: str
+    hint: str = ""
 
 
 class Report(Message):

@@ -5,19 +5,20 @@ import getpass
 import os
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from fumehood_sandbox.errors import UsageError
 
 from ..policy import Policy
-from ..settings import PRESETS, Endpoint, Preset, resolve_endpoint
-
-_PROVIDERS = {**PRESETS, "custom": Preset("Another OpenAI-compatible endpoint", "", "", needs_key=False)}
+from ..settings import LOCAL, PRESETS, Endpoint, Preset, resolve_endpoint
 
 
 def choose_endpoint(arguments: Namespace, policy: Policy) -> Endpoint:
     interactive = sys.stdin.isatty()
     try:
         preset = _choose_provider(arguments, interactive)
+        if preset.base_url == LOCAL:
+            return _built_in(arguments, policy)
         address = arguments.base_url or _ask("Base URL", preset.base_url, "--base-url", interactive)
         model = arguments.model or _ask("Model", preset.model, "--model", interactive)
         # Checks the address, and that the policy allows it, before anyone types a key for it.
@@ -33,19 +34,35 @@ def choose_endpoint(arguments: Namespace, policy: Policy) -> Endpoint:
         raise UsageError("No answer could be read, so nothing was saved.") from None
 
 
+def _built_in(arguments: Namespace, policy: Policy) -> Endpoint:
+    if arguments.base_url or arguments.key_stdin:
+        raise UsageError("The built-in model takes no --base-url and no key.")
+    model = arguments.model or LOCAL
+    if model != LOCAL:
+        source = model.removeprefix(f"{LOCAL}:")
+        # It is saved, and must be found from any folder.
+        file = Path(source).expanduser()
+        model = f"{LOCAL}:{file.absolute() if file.exists() else source}"
+    return resolve_endpoint(policy, model=model, base_url=LOCAL, api=arguments.api)
+
+
 def _choose_provider(arguments: Namespace, interactive: bool) -> Preset:
     name = (arguments.provider or ("custom" if arguments.base_url else "")).lower()
-    if name in _PROVIDERS:
-        return _PROVIDERS[name]
+    if arguments.local and arguments.provider and name != LOCAL:
+        raise UsageError("Give --local or --provider, not both.")
+    if arguments.local or (not name and (arguments.model or "").partition(":")[0] == LOCAL):
+        name = LOCAL
+    if name in PRESETS:
+        return PRESETS[name]
     if name or not interactive:
         raise UsageError(
-            f"Give --provider with one of {', '.join(_PROVIDERS)}; or give --base-url and --model."
+            f"Give --local; or --provider with one of {', '.join(PRESETS)}; or give --base-url and --model."
         )
-    numbered = {str(number): preset for number, preset in enumerate(_PROVIDERS.values(), 1)}
+    numbered = {str(number): preset for number, preset in enumerate(PRESETS.values(), 1)}
     print("Which model provider? It will see your questions and what the code prints.", file=sys.stderr)
     for number, preset in numbered.items():
-        print(f"  {number}  {preset.title}", file=sys.stderr)
-    choices = numbered | _PROVIDERS
+        print(f"  {number:>2}  {preset.title}", file=sys.stderr)
+    choices = numbered | PRESETS
     while (answer := _ask("Provider", "1", "--provider", interactive).lower()) not in choices:
         print(f"Type a number from 1 to {len(numbered)}.", file=sys.stderr)
     return choices[answer]

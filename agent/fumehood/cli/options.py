@@ -4,7 +4,11 @@ from argparse import ArgumentParser
 
 
 def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="NAME", help="the model (default: $FUMEHOOD_MODEL, then setup's)")
+    parser.add_argument(
+        "--model",
+        metavar="NAME",
+        help="the model; local is the built-in one (default: $FUMEHOOD_MODEL, then setup's)",
+    )
     parser.add_argument(
         "--base-url",
         metavar="URL",

@@ -7,6 +7,7 @@ from fumehood_sandbox.errors import FileError, FumehoodError
 
 from ..agent import Agent
 from ..events import Answer
+from ..typed import Output
 from .approval import terminal_approver
 from .environment import load_policy
 from .interrupts import ctrl_c_calls
@@ -39,10 +40,12 @@ def show_id(screen: Screen, agent: Agent) -> None:
         )
 
 
-def put_question(agent: Agent, question: str, screen: Screen, saver: Saver) -> Answer:
+def put_question(
+    agent: Agent, question: str, screen: Screen, saver: Saver, output: Output | None = None
+) -> Answer:
     before = set(agent.outputs)
     try:
-        with ctrl_c_calls(agent.interrupt), closing(agent.stream(question)) as events:
+        with ctrl_c_calls(agent.interrupt), closing(agent.stream(question, output=output)) as events:
             answer = show_question(screen, events)
     except (FumehoodError, KeyboardInterrupt):
         # The endpoint failing at the last step should not cost the charts of the earlier ones.

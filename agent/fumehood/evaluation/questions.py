@@ -1,17 +1,19 @@
-"""A question set in the format of InfiAgent-DABench: questions.jsonl, labels.jsonl and tables/."""
+"""A question set: questions.jsonl and tables/, with answers in place or, as in DABench, in labels.jsonl."""
 
 import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from fumehood_sandbox.errors import FileError
 
-from .scoring import NAME
+from .scoring import NAME, Expected, Label
 
 _LARGEST = 64 * 2**20
+_ANSWER_SHAPE = '"answer" must be a number, a text, or a list of those'
 _LABEL_SHAPE = '"common_answers" must be a list of pairs, as in [["mean_age", "29.7"]]'
 
 
@@ -21,7 +23,8 @@ class Question:
 
     id: str
     text: str
-    table: Path
+    files: tuple[Path, ...]
+    """Files and folders."""
     level: str
 
 
@@ -29,13 +32,22 @@ class Question:
 class QuestionSet:
     name: str
     questions: list[Question]
-    labels: dict[str, dict[str, str]]
-    labels_file: Path
+    labels: dict[str, Label]
+    secret_files: tuple[Path, ...]
+    """Those that hold answers."""
 
     def fingerprint(self) -> str:
         """Changes with any question, label or table, but not with how or where the set is saved."""
-        tables = {table: _hash_of(table) for table in {question.table for question in self.questions}}
-        content = {q.id: [q.text, q.table.name, tables[q.table], self.labels[q.id]] for q in self.questions}
+        hashes = {path: _hash_of(path) for path in {path for each in self.questions for path in each.files}}
+        content = {}
+        for question in self.questions:
+            files = [part for path in question.files for part in (path.name, hashes[path])]
+            label = self.labels[question.id]
+            content[question.id] = [
+                question.text,
+                *files,
+                repr(label) if isinstance(label, Expected) else label,
+            ]
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
@@ -46,33 +58,46 @@ def load(path: str, *, labels: str | None = None, tables: str | None = None) -> 
     labels_file = Path(labels).expanduser() if labels else file.with_name("labels.jsonl")
     folder = Path(tables).expanduser() if tables else file.with_name("tables")
     rows = list(_rows(file, "Give the folder of a question set, or its questions.jsonl."))
-    known = {row.id: row.answers() for row in _rows(labels_file, "Name the labels with --labels.")}
+    known = {row.id: row.label() for row in rows if row.has("answer")}
+    secret_files = [file] if known else []
+    if labels or len(known) < len(rows) or labels_file.exists():
+        fix = 'Name the labels with --labels, or give each question an "answer".'
+        known = {row.id: row.label() for row in _rows(labels_file, fix)} | known
+        secret_files.append(labels_file)
     questions = []
     for row in rows:
-        parts = [
-            row.text("question"),
-            *([f"Constraints: {constraints}"] if (constraints := row.text("constraints", "")) else []),
-            f"End your answer with the results in exactly this format, as plain text: {row.text('format')}",
-        ]
-        if row.id not in known:
+        asked = row.text("question")
+        if (label := known.get(row.id)) is None:
             raise row.error(f"{labels_file} has no label for the id {row.id}")
-        table = _table(row, folder, labels_file)
-        questions.append(Question(row.id, "\n\n".join(parts), table, row.text("level", "")))
-    return QuestionSet(file.resolve().parent.name, questions, known, labels_file)
+        shape = row.text("format") if not isinstance(label, Expected) else label.format
+        parts = [
+            asked,
+            *([f"Constraints: {constraints}"] if (constraints := row.text("constraints", "")) else []),
+            f"End your answer with the results in exactly this format, as plain text: {shape}",
+        ]
+        files = tuple(_attachment(row, name, folder, secret_files) for name in row.file_names())
+        questions.append(Question(row.id, "\n\n".join(parts), files, row.text("level", "")))
+    return QuestionSet(file.resolve().parent.name, questions, known, tuple(secret_files))
+
+
+class _Number(str):
+    """A JSON number, as it was written."""
 
 
 class _Row:
     def __init__(self, file: Path, number: int, line: str) -> None:
         self._place = f"Line {number} of {file}"
         try:
-            # Numbers stay as written.
-            fields = json.loads(line, parse_int=str, parse_float=str)
+            fields = json.loads(line, parse_int=_Number, parse_float=_Number)
         except (ValueError, RecursionError):
             fields = None
         if not isinstance(fields, dict):
             raise self.error("it is not a JSON object. Write one whole object on each line")
         self._fields: dict[str, Any] = {key.strip().lower(): value for key, value in fields.items()}
         self.id = self.text("id")
+
+    def has(self, key: str) -> bool:
+        return self._fields.get(key) is not None
 
     def error(self, problem: str) -> FileError:
         return FileError(f"{self._place}: {problem}.")
@@ -82,14 +107,45 @@ class _Row:
         value = default if value is None else value
         if not isinstance(value, str) or not (value.strip() or default is not None):
             raise self.error(f'it needs text for "{key}"')
-        return value.strip()
+        return str(value).strip()
 
-    def answers(self) -> dict[str, str]:
+    def file_names(self) -> list[str]:
+        if not self.has("files"):
+            return [self.text("file_name")]
+        names = self._fields["files"]
+        names = names if isinstance(names, list) else [names]
+        if not all(isinstance(name, str) and name.strip() for name in names):
+            raise self.error('"files" must be a list of names, as in ["sales.csv", "targets/"]')
+        return [name.strip() for name in names]
+
+    def label(self) -> Label:
+        return self._expected() if self.has("answer") else self._pairs()
+
+    def _expected(self) -> Expected:
+        answer, tolerance, ordered = map(self._fields.get, ("answer", "tolerance", "ordered"))
+        if tolerance is not None and (not isinstance(tolerance, _Number) or float(tolerance) < 0):
+            raise self.error('"tolerance" must be a number, as in 0.01')
+        if not isinstance(ordered, bool | None):
+            raise self.error('"ordered" must be true or false')
+        value = list(map(self._value, answer)) if isinstance(answer, list) else self._value(answer)
+        return Expected(value, None if tolerance is None else self._number(tolerance), bool(ordered))
+
+    def _value(self, value: object) -> Decimal | str:
+        if isinstance(value, bool) or not isinstance(value, str) or not value.strip():
+            raise self.error(_ANSWER_SHAPE)
+        return self._number(value) if isinstance(value, _Number) else value
+
+    def _number(self, text: str) -> Decimal:
+        if len(text) > 100 or len(text.lower().partition("e")[2]) > 4:
+            raise self.error(f"the number {text:.30} is out of range")
+        return Decimal(text)
+
+    def _pairs(self) -> dict[str, str]:
         pairs = self._fields.get("common_answers")
         if not pairs or not isinstance(pairs, list):
             raise self.error(_LABEL_SHAPE)
         for pair in pairs:
-            if not isinstance(pair, list) or [type(each) for each in pair] != [str, str]:
+            if not isinstance(pair, list) or [isinstance(each, str) for each in pair] != [True, True]:
                 raise self.error(_LABEL_SHAPE)
             if not NAME.fullmatch(pair[0]):
                 raise self.error(f"no answer can be named {pair[0]!r}. Use letters, digits and _")
@@ -117,24 +173,32 @@ def _rows(file: Path, fix: str) -> Iterator[_Row]:
         raise FileError(f"{file} is empty. {fix}")
 
 
-def _table(row: _Row, folder: Path, labels_file: Path) -> Path:
-    name = row.text("file_name")
-    table = folder / name
+def _attachment(row: _Row, name: str, folder: Path, secret_files: list[Path]) -> Path:
+    path = folder / name.replace("\\", "/")
     try:
         # A downloaded set must not choose which of the user's files go to a model.
-        is_inside = table.resolve().is_relative_to(folder.resolve())
-        if not is_inside or not table.is_file():
-            raise row.error(f"{name!r} is not a file in {folder}. Name the tables' folder with --tables")
-        if table.samefile(labels_file):
-            raise row.error("its table is the file of labels, which a model must not see")
+        files = _files_in(path)
+        if not files or not all(file.resolve().is_relative_to(folder.resolve()) for file in files):
+            raise row.error(
+                f"{name!r} is not a file in {folder}, nor a folder of files. Name their folder with --tables"
+            )
+        if any(file.samefile(secret) for file in files for secret in secret_files):
+            raise row.error(f"{name!r} is or holds the file of labels, which a model must not see")
     except (OSError, ValueError, RuntimeError):
         raise row.error(f"{name!r} cannot be opened in {folder}") from None
-    return table
+    return path
 
 
-def _hash_of(table: Path) -> str:
+def _files_in(path: Path) -> list[Path]:
+    return [file for file in (sorted(path.rglob("*")) if path.is_dir() else [path]) if file.is_file()]
+
+
+def _hash_of(path: Path) -> str:
+    if path.is_dir():
+        files = [[file.relative_to(path).as_posix(), _hash_of(file)] for file in _files_in(path)]
+        return hashlib.sha256(json.dumps(files).encode()).hexdigest()
     try:
-        with table.open("rb") as file:
+        with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
-        raise FileError(f"Cannot read {table}: {error.strerror}.") from None
+        raise FileError(f"Cannot read {path}: {error.strerror}.") from None

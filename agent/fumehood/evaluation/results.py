@@ -1,9 +1,12 @@
 """The results file: a header, then one line for each question as it ends."""
 
+import hashlib
 import json
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -35,6 +38,8 @@ class Outcome(BaseModel):
     tokens_estimated: bool = False
     seconds: float = 0.0
     sandbox_seconds: float = 0.0
+    transcript: str | None = None
+    """Its file, relative to the folder of the results."""
 
     @property
     def verdict(self) -> str:
@@ -70,7 +75,11 @@ class Results:
     def __exit__(self, *exception: object) -> None:
         self._file.close()
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: Outcome, transcript: str) -> None:
+        name = f"{transcripts_of(self.path).name}/{_file_name(outcome.id)}.md"
+        transcripts_of(self.path).mkdir(exist_ok=True)
+        (self.path.parent / name).write_text(transcript, encoding="utf-8", errors="replace")
+        outcome = outcome.model_copy(update={"transcript": name})
         # The header waits for the first result, so that a run with a mistyped model binds nothing.
         lines = [outcome.model_dump()] if self.outcomes else [self._header, outcome.model_dump()]
         self._file.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
@@ -90,32 +99,13 @@ class Results:
         if not json.dumps(self._header).encode().startswith(first):
             self._check(first)
         end = 0
-        for number, line in enumerate(self._file, 2):
-            if not line.endswith(b"\n"):
-                break  # A kill tore it.
-            end = self._file.tell()
-            if line.strip():
-                outcome = self._outcome(number, line)
-                self.outcomes[outcome.id] = outcome
-        self._file.truncate(end if self.outcomes else 0)
-
-    def _outcome(self, number: int, line: bytes) -> Outcome:
-        try:
-            return Outcome.model_validate(json.loads(line))
-        except (ValueError, RecursionError):
-            raise FileError(
-                f"Line {number} of {self.path} is damaged. Delete it, and its question is asked again."
-            ) from None
+        for outcome in _outcomes(self.path, self._file):
+            self.outcomes[outcome.id], end = outcome, self._file.tell()
+        self._file.truncate(end)
 
     def _check(self, line: bytes) -> None:
-        try:
-            header: Any = json.loads(line)
-        except (ValueError, RecursionError):
-            header = None
-        if not isinstance(header, dict) or header.get("format") != _FORMAT["format"]:
-            raise FileError(f"{self.path} is not a file of results, and was left as it is. {_ELSEWHERE}")
+        header = _header(self.path, line, _ELSEWHERE)
         problems = {
-            "version": "was written by another version of fumehood",
             "model": f"holds results of the model {header.get('model')}, not {self._header['model']}",
             "questions": "holds results for another set of questions, labels or tables",
         }
@@ -124,3 +114,48 @@ class Results:
                 raise UsageError(f"{self.path} {problem}. {_ELSEWHERE}")
         if header.get("policy") != self._header["policy"]:
             notice(f"{self.path} was begun under another policy or role, so its results may be a mixture.")
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, Outcome]]:
+    """Return a file's header and its outcomes by id, without changing it."""
+    fix = "Name a file that `fumehood eval` wrote."
+    try:
+        with path.open("rb") as file:
+            return _header(path, file.readline(2**16), fix), {each.id: each for each in _outcomes(path, file)}
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror}. {fix}") from None
+
+
+def transcripts_of(path: Path) -> Path:
+    """Return the folder for the transcripts of a results file."""
+    return path.with_name(f"{path.name.removesuffix('.jsonl')}-transcripts")
+
+
+def _file_name(id: str) -> str:
+    """Return a name that is safe, and the id's own even where file names ignore letter case."""
+    plain = re.sub(r"[^a-z0-9_-]", "_", id.lower())[:60]
+    return plain if plain == id else f"{plain}-{hashlib.sha256(ascii(id).encode()).hexdigest()[:8]}"
+
+
+def _header(path: Path, line: bytes, fix: str) -> dict[str, Any]:
+    try:
+        header = json.loads(line)
+    except (ValueError, RecursionError):
+        header = None
+    if not isinstance(header, dict) or header.get("format") != _FORMAT["format"]:
+        raise FileError(f"{path} is not a file of results, and was left as it is. {fix}")
+    if header.get("version") != _FORMAT["version"]:
+        raise UsageError(f"{path} was written by another version of fumehood. {fix}")
+    return header
+
+
+def _outcomes(path: Path, file: BinaryIO) -> Iterator[Outcome]:
+    for number, line in enumerate(file, 2):
+        # A kill may have torn the last line.
+        if line.strip() and line.endswith(b"\n"):
+            try:
+                yield Outcome.model_validate(json.loads(line))
+            except (ValueError, RecursionError):
+                raise FileError(
+                    f"Line {number} of {path} is damaged. Delete it, and its question is asked again."
+                ) from None

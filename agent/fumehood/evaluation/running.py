@@ -14,13 +14,16 @@ from fumehood_sandbox.result import Finished
 from ..agent import Agent
 from ..budget import Budget
 from ..events import Answer, Answered, Code, Event
-from ..models.client import check_endpoint
+from ..models.probing import check_endpoint
 from ..policy import Policy
 from ..pool import SandboxPool
 from ..settings import Endpoint
-from . import scoring
+from . import scoring, transcripts
 from .questions import Question
 from .results import Outcome
+
+Examined = tuple[Outcome, str]
+"""An outcome and its transcript."""
 
 _POLL = 0.1
 _MOST_WARM = 4
@@ -36,13 +39,13 @@ def denying(policy: Policy, files: Iterable[Path]) -> Policy:
 
 class Examiner:
     def __init__(
-        self, policy: Policy, role: str | None, endpoint: Endpoint, labels: Mapping[str, Mapping[str, str]]
+        self, policy: Policy, role: str | None, endpoint: Endpoint, labels: Mapping[str, scoring.Label]
     ) -> None:
         self._policy, self._role, self._endpoint, self._labels = policy, role, endpoint, labels
         self._stopping = threading.Event()
         self._budgets: dict[str, Budget] = {}
 
-    def outcomes(self, questions: Sequence[Question], jobs: int) -> Generator[Outcome, None, None]:
+    def outcomes(self, questions: Sequence[Question], jobs: int) -> Generator[Examined, None, None]:
         """As they come. Raises if the endpoint or the sandbox fails as a whole; closing stops the work."""
         if not questions:
             return
@@ -67,14 +70,14 @@ class Examiner:
         for budget in list(self._budgets.values()):
             budget.cancel()
 
-    def _examine(self, question: Question, pool: SandboxPool) -> Outcome | None:
+    def _examine(self, question: Question, pool: SandboxPool) -> Examined | None:
         try:
             return None if self._stopping.is_set() else self._ask(question, pool)
         except BaseException:
             self._stop()
             raise
 
-    def _ask(self, question: Question, pool: SandboxPool) -> Outcome | None:
+    def _ask(self, question: Question, pool: SandboxPool) -> Examined | None:
         began, stopwatch, error = time.monotonic(), _Stopwatch(), None
         with self._agent(question, pool) as agent:
             events, budget = agent._start(question.text)
@@ -94,7 +97,7 @@ class Examiner:
         if error or (answer.limit and not given):
             # Raises if the fault is not this question's, so that a dead endpoint is never scored.
             check_endpoint(self._endpoint, self._policy)
-        return Outcome(
+        outcome = Outcome(
             id=question.id,
             answer=answer.text,
             given=given,
@@ -110,6 +113,7 @@ class Examiner:
             # Until the model is first asked, the wait is for a sandbox, the upload and the profile.
             sandbox_seconds=round((budget.began or ended) - began + stopwatch.in_cells, 3),
         )
+        return outcome, transcripts.of_events(question.text, stopwatch.events)
 
     def _agent(self, question: Question, pool: SandboxPool) -> Agent:
         return Agent(
@@ -119,7 +123,7 @@ class Examiner:
             api=self._endpoint.api,
             pool=pool,
             role=self._role,
-            files=[question.table],
+            files=question.files,
             store=False,
         )
 
@@ -127,11 +131,13 @@ class Examiner:
 class _Stopwatch:
     def __init__(self) -> None:
         self.in_cells = 0.0
+        self.events: list[Event] = []
 
     def follow(self, events: Generator[Event, None, None]) -> Answer:
         started, answer = 0.0, Answer(text="")
         with closing(events):
             for event in events:
+                self.events.append(event)
                 match event:
                     case Code():
                         started = time.monotonic()

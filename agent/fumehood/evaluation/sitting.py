@@ -24,8 +24,8 @@ def sit(
     """Yields each outcome once it is stored."""
     has_worked = any(not outcome.error for outcome in results.outcomes.values())
     with closing(examiner.outcomes(questions, jobs)) as outcomes:
-        for done, outcome in enumerate(outcomes, 1):
-            results.add(outcome)
+        for done, (outcome, transcript) in enumerate(outcomes, 1):
+            results.add(outcome, transcript)
             yield outcome
             has_worked = has_worked or not outcome.error
             # An endpoint may pass a test of the connection, and yet refuse every real request.

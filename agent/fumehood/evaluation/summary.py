@@ -41,21 +41,21 @@ def describe(summary: Mapping[str, Any]) -> str:
     count, tokens = summary["questions"], summary["input_tokens"] + summary["output_tokens"]
     rows = {
         "Model": summary["model"],
-        "Accuracy": _share(summary["right"], count),
-        **{f"  {name}": _share(each["right"], each["questions"]) for name, each in summary["levels"].items()},
+        "Accuracy": share(summary["right"], count),
+        **{f"  {name}": share(each["right"], each["questions"]) for name, each in summary["levels"].items()},
         "Not right": f"{summary['wrong']} wrong, {summary['unanswered']} unanswered, "
         f"{summary['errors']} failed",
-        "Values": f"{_share(summary['parts_right'], summary['parts'])} right",
+        "Values": f"{share(summary['parts_right'], summary['parts'])} right",
         "Evidence": f"{summary['with_unsupported']} of {count} answers had an unsupported number",
         "Steps": f"{summary['steps'] / count:.1f} per question",
         "Tokens": f"{'about ' if summary['tokens_estimated'] else ''}{tokens / count:,.0f} per question "
         f"({summary['input_tokens']:,} in and {summary['output_tokens']:,} out in all)",
         "Time": f"{summary['seconds'] / count:.1f} s per question, "
         f"{summary['sandbox_share']:.1%} in the sandbox",
-        "Results": summary["results"],
+        "Results": f"{summary['results']}, with transcripts in {summary['transcripts']}",
     }
     return "\n".join(f"{label:<10} {text}" for label, text in rows.items())
 
 
-def _share(part: int, whole: int) -> str:
+def share(part: int, whole: int) -> str:
     return f"{part / whole:.1%} ({part} of {whole})"

@@ -1,9 +1,13 @@
-"""What is said when an answer has numbers without evidence."""
+"""What is said when an answer has no evidence, or numbers without any."""
 
 from collections.abc import Sequence
 
 _MOST_NAMED = 30
 _LONGEST = 40
+FOR_A_GUESS = (
+    "[Automatic check] The user has not seen that answer, because you ran no code for it. Run code on the "
+    "attached data now, and print the result. Then answer from the output, with no word of this check."
+)
 
 
 def listed(numbers: Sequence[str]) -> str:

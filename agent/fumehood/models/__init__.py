@@ -1,5 +1,5 @@
 """Talking to an OpenAI-compatible endpoint."""
 
-from .client import check_endpoint
+from .probing import check_endpoint
 
 __all__ = ["check_endpoint"]

@@ -1,12 +1,13 @@
 """Chat Completions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
 
 from ..events import ReasoningDelta, TextDelta
 from .chat_calls import CallAssembler, collect_echo
 from .failures import Failure
 from .messages import AssistantMessage, Json, Message, Request, ToolMessage, UserMessage
+from .options import MISSING_REASONING, USER_AFTER_TOOL
 from .wire import Delta, as_object, as_objects, as_text, read_usage
 
 _LIMITS = {
@@ -21,15 +22,18 @@ _ABORTED = ("abort", "error", "insufficient_system_resource")
 class ChatExchange:
     path = "/chat/completions"
 
-    def __init__(self) -> None:
+    def __init__(self, refused: Collection[str] = ()) -> None:
         self.usage: tuple[int, int] | None = None
+        self.server: str | None = None
+        self._refused = refused
         self._calls = CallAssembler()
         self._echo: Json = {}
         self._finish = ""
 
     def encode(self, request: Request) -> Json:
+        messages = _encode_all(request.messages, self._refused)
         body: Json = {
-            "messages": [{"role": "system", "content": request.system}, *_encode_all(request.messages)],
+            "messages": [{"role": "system", "content": request.system}, *messages],
             "stream_options": {"include_usage": True},
         }
         if request.tools:
@@ -38,10 +42,17 @@ class ChatExchange:
                 body["tool_choice"] = request.tool_choice
             elif request.tool_choice != "auto":
                 body["tool_choice"] = {"type": "function", "function": {"name": request.tool_choice}}
+        if request.output_schema is not None:
+            shape = {"name": "answer", "schema": request.output_schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": shape}
         return body
 
     def feed(self, event: Json) -> Iterator[Delta]:
         self.usage = read_usage(event.get("usage"), "prompt_tokens", "completion_tokens") or self.usage
+        if "predicted_per_second" in as_object(event.get("timings")):
+            self.server = "llama.cpp"
+        elif event.get("system_fingerprint") == "fp_ollama":
+            self.server = "ollama"
         for choice in as_objects(event.get("choices"))[:1]:
             delta = as_object(choice.get("delta") or choice.get("message"))
             collect_echo(self._echo, delta)
@@ -61,18 +72,21 @@ class ChatExchange:
         return AssistantMessage("", self._calls.finish(cut_off=bool(limit)), limit, self._echo)
 
 
-def _encode_all(messages: Sequence[Message]) -> list[Json]:
+def _encode_all(messages: Sequence[Message], refused: Collection[str]) -> list[Json]:
     encoded: list[Json] = []
     for message in map(_encode, messages):
-        if encoded and encoded[-1]["role"] == message["role"] == "user":
+        roles = (encoded[-1]["role"] if encoded else None, message["role"])
+        if roles == ("user", "user"):
             # Many chat templates refuse two user messages in a row.
             encoded[-1]["content"] += "\n\n" + message["content"]
+        elif roles == ("tool", "user") and USER_AFTER_TOOL in refused:
+            encoded += [{"role": "assistant", "content": "I have the result."}, message]
         else:
             encoded.append(message)
     if messages and isinstance(last := messages[-1], UserMessage) and last.images:
         pictures = [{"type": "image_url", "image_url": {"url": image}} for image in last.images]
         encoded[-1]["content"] = [{"type": "text", "text": encoded[-1]["content"]}, *pictures]
-    if any("reasoning_content" in message for message in encoded):
+    if MISSING_REASONING in refused or any("reasoning_content" in message for message in encoded):
         # DeepSeek then wants the field on each of its messages, even one that had no reasoning.
         for message in encoded:
             if message["role"] == "assistant":
@@ -89,6 +103,7 @@ def _encode(message: Message) -> Json:
         {"id": call.id, "type": "function", "function": call.for_history(), **call.echo}
         for call in message.calls
     ]
-    return {"role": "assistant", "content": message.text, **message.echo} | (
-        {"tool_calls": calls} if calls else {}
-    )
+    reply = {"role": "assistant", "content": message.text, **message.echo}
+    # From the Responses API, if the same endpoint has since been found not to need it.
+    reply.pop("items", None)
+    return reply | ({"tool_calls": calls} if calls else {})

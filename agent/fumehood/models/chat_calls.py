@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from .messages import Json, ToolCall, new_call_id
-from .wire import as_object, as_text
+from .wire import as_object, as_objects, as_text
 
 ECHOED = re.compile(r"\w*(?:reasoning|thought|signature|extra_content)\w*")
 
@@ -56,13 +56,28 @@ class CallAssembler:
 def collect_echo(echo: Json, delta: Json) -> None:
     """Gather the streamed fields that a server may demand back."""
     for name, value in delta.items():
-        if value is None or not ECHOED.fullmatch(name):
+        if value in (None, []) or not ECHOED.fullmatch(name):
             continue
         known = echo.get(name)
-        if isinstance(value, str | list) and type(known) is type(value) and "signature" not in name:
+        if name == "reasoning_details" and isinstance(value, list):
+            for fragment in as_objects(value):
+                _add_reasoning(echo.setdefault(name, []), fragment)
+        elif isinstance(value, str | list) and type(known) is type(value) and "signature" not in name:
             echo[name] += value
         elif value or known is None:
             echo[name] = value
+
+
+def _add_reasoning(blocks: list[Json], fragment: Json) -> None:
+    """Join OpenRouter's fragments into the blocks that were signed. Several blocks may share one index."""
+    last = blocks[-1] if blocks else {}
+    words = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(as_text(fragment.get("type")))
+    is_same = all(last.get(name) == fragment.get(name, last.get(name)) for name in ("type", "index"))
+    if words and is_same and not (last.get("signature") and fragment.get(words)):
+        joined = as_text(last.get(words)) + as_text(fragment.get(words))
+        last |= {name: value for name, value in fragment.items() if value} | {words: joined}
+    else:
+        blocks.append(dict(fragment))
 
 
 def _split(arguments: str) -> list[str]:

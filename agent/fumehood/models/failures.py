@@ -1,21 +1,23 @@
 """Why a request failed, and what the user can do about it."""
 
 import json
+import math
 import re
 from typing import Literal
 
 from fumehood_sandbox.errors import ModelError
 
 from ..settings import Endpoint
+from .wire import as_object, as_text
 
 Kind = Literal[
     "unreachable", "not_an_api", "key", "not_found", "quota", "refused", "no_tools", "too_long",
-    "busy", "broken", "silent", "empty",
+    "cut", "needs_responses", "stale", "rate", "day", "busy", "bad_call", "broken", "silent", "empty",
 ]  # fmt: skip
 
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum (model|allowed) length|range of input length"
-    r"|(prompt|input) is too long|input token count.*exceeds",
+    r"|(prompt|input) is too long|input token count.*exceeds|no user query found in messages",
     re.IGNORECASE,
 )
 _NO_TOOLS = re.compile(
@@ -25,8 +27,29 @@ _NO_TOOLS = re.compile(
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(
-    r"insufficient[ _](quota|balance)|exceeded your current quota|arrearage", re.IGNORECASE
+    r"insufficient[ _](quota|balance)|exceeded your current quota|arrearage|credit balance|limit: 0\b"
+    r"|free (allocated )?quota|FreeTierOnly|(spend|usage)_limit_exceeded",
+    re.IGNORECASE,
 )
+# Qwen and Gemini report a limit for each minute in the words that OpenAI uses for no credit.
+_PER_MINUTE = re.compile(
+    r"token-limit|model-studio|aliyun|(?<!free )allocated quota|RESOURCE_EXHAUSTED|per.?minute|retry( in|Delay)",
+    re.IGNORECASE,
+)
+_FOR_GOOD = re.compile(r"limit: 0\b|free (allocated )?quota|arrearage", re.IGNORECASE)
+_PER_DAY = re.compile(r"PerDay")
+_DELAY = re.compile(r"(?:(?:retry|try again) in |retryDelay\W{1,8})(\d{1,9}(?:\.\d+)?)s", re.IGNORECASE)
+# Words that tell the kind, whatever the status.
+_KINDS: dict[Kind, re.Pattern[str]] = {
+    "needs_responses": re.compile(
+        r"(use|only (supported |available )?in)( the)? (/?v1/responses|Responses API)"
+    ),
+    "stale": re.compile(
+        r"invalid_encrypted_content|encrypted content.{0,200}could not be|invalid \W?signature\W? in", re.I
+    ),
+    "bad_call": re.compile(r"tool_use_failed|Failed to call a function"),
+    "no_tools": _NO_TOOLS,
+}
 _MASKED_KEY = re.compile(r"[\w-]*\*{3,}[\w-]*")
 _QUOTED_CHARS = 400
 
@@ -49,6 +72,15 @@ _WORDS: dict[Kind, tuple[str, str]] = {
         "The request does not fit the context window of {model!r}, even without its history",
         "Shorten the question and instructions, or give the model a larger window.",
     ),
+    "cut": (
+        "{url} read only part of the request, so its context window is too small",
+        "Raise it (for Ollama, with OLLAMA_CONTEXT_LENGTH=16384), then run `fumehood setup` again.",
+    ),
+    "needs_responses": ("{url} takes tools only over the Responses API", "Check the base URL."),
+    "stale": ("{url} refused the model's earlier reasoning", "Start a new conversation."),
+    "rate": ("{url} limits how fast it may be asked", "Try again in a minute, or raise the account's limit."),
+    "day": ("Today's quota at {url} is used up", "Try again tomorrow, or raise the account's limit."),
+    "bad_call": ("The model {model!r} wrote a malformed call", "Ask again, or choose another model."),
     "busy": ("{url} is busy or failing", "Try again later."),
     "broken": ("The reply from {url} broke off", "Try again later."),
     "silent": ("{url} stayed silent for too long", "For a slow model, raise model.timeout in the policy."),
@@ -56,6 +88,15 @@ _WORDS: dict[Kind, tuple[str, str]] = {
         "The model {model!r} gave an empty reply",
         "Ask again, allow it more output tokens, or choose another model.",
     ),
+}
+_PROVIDERS_ADVICE = {
+    ("key", r"//dashscope\."): "A key from outside mainland China needs the provider qwen-intl.",
+    ("key", r"//dashscope-intl\."): "A key from mainland China needs the provider qwen.",
+    (
+        "not_found",
+        r"\.azure\.com",
+    ): "Azure's base URL ends in /openai/v1, and the model is a deployment's name.",
+    ("refused", r"//api\.deepseek\.com"): "DeepSeek has retired older names in favour of deepseek-flash.",
 }
 
 
@@ -68,7 +109,7 @@ class Failure(Exception):
 
     def describe(self, endpoint: Endpoint) -> str:
         what = _WORDS[self.kind][0].format(
-            url=endpoint.base_url,
+            url="The built-in model" if endpoint.is_local else endpoint.base_url,
             model=endpoint.model,
             api="Responses" if endpoint.api == "responses" else "Chat Completions",
             key_problem="refused the API key" if endpoint.api_key else "needs an API key",
@@ -80,27 +121,54 @@ class Failure(Exception):
 
     def error(self, endpoint: Endpoint, tries: int = 1) -> ModelError:
         tried = f" Tried {tries} times." if tries > 1 else ""
-        return ModelError(f"{self.describe(endpoint)}.{tried} {_WORDS[self.kind][1]}")
+        return ModelError(f"{self.describe(endpoint)}.{tried} {self._fix(endpoint)}")
+
+    def _fix(self, endpoint: Endpoint) -> str:
+        if endpoint.is_local and self.kind in ("unreachable", "broken"):
+            return "It may have run out of memory. Close other programs, or choose a smaller model."
+        known = (
+            advice
+            for (kind, host), advice in _PROVIDERS_ADVICE.items()
+            if kind == self.kind and re.search(host, endpoint.base_url)
+        )
+        return " ".join([*known, _WORDS[self.kind][1]])
 
 
 def classify(status: int | None, body: object, wait: float | None = None) -> Failure:
     """`status` is None for an error inside a stream. Servers disagree on statuses, so words come first."""
     everything = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
-    message = body.get("message") if isinstance(body, dict) else None
-    detail = message if isinstance(message, str) else "" if body is None else everything
+    detail = _message_in(body) or ("" if body is None else everything)
     if status:
         is_page = detail.lstrip().startswith("<") and "<html" in detail.lower()
         detail = f"HTTP {status}: {detail}" if detail and not is_page else f"HTTP {status}"
     if status == 401:
         # Its text quotes part of the key, and says nothing more.
         return Failure("key", "HTTP 401")
+    if status == 429 and not _FOR_GOOD.search(everything):
+        if _PER_DAY.search(everything):
+            return Failure("day", detail)
+        if _PER_MINUTE.search(everything) or not _NO_CREDIT.search(everything):
+            told = _DELAY.search(everything)
+            return Failure("rate", detail, wait=math.ceil(float(told[1])) if told and wait is None else wait)
     if status == 402 or _NO_CREDIT.search(everything):
         return Failure("quota", detail)
-    if _NO_TOOLS.search(everything):
-        return Failure("no_tools", detail)
-    if status == 413 or (status != 429 and _TOO_LONG.search(everything)):
+    if kind := next((kind for kind, words in _KINDS.items() if words.search(everything)), None):
+        return Failure(kind, detail)
+    if status == 413 or _TOO_LONG.search(everything):
         return Failure("too_long", detail)
-    if status is None or status in (408, 409, 429) or status >= 500:
+    if status is None or status in (408, 409) or status >= 500:
         return Failure("busy", detail, wait=wait)
+    if "tool_choice" in everything:
+        # OpenRouter's status for this is 404.
+        return Failure("refused", detail)
     kinds: dict[int, Kind] = {403: "key", 404: "not_found", 405: "not_an_api"}
     return Failure(kinds.get(status, "refused"), detail)
+
+
+def _message_in(body: object) -> str:
+    """Gemini wraps its error in a list. OpenRouter puts the provider's own words in `metadata.raw`."""
+    error = as_object(body[0] if isinstance(body, list) and body else body)
+    error = as_object(error.get("error")) or error
+    raw = as_object(error.get("metadata")).get("raw") or ""
+    parts = [as_text(error.get("message")), raw if isinstance(raw, str) else json.dumps(raw)]
+    return ": ".join(filter(None, parts))

@@ -5,18 +5,22 @@ import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from .messages import AssistantMessage, Message, Request, ToolCall, ToolMessage, UserMessage
 
 # Tool name: its fence's language, and the argument that the block fills.
 _BLOCKS = {"run_code": ("python", "code"), "calculate": ("calculate", "expression")}
-_LANGUAGES = r"python3?|py|ipython|calculate"
+_LANGUAGES = r"python3?|py|ipython|tool_code|run_code|calculate"
 OPENING = rf"`{{3,}}(?i:{_LANGUAGES})\s"
-_BLOCK = re.compile(
-    rf"(?P<fence>(?<!`)`{{3,}})(?P<language>(?i:{_LANGUAGES}))[ \t\r]*\n(?P<body>.*?)"
-    r"(?:(?P<closed>^[ \t]*(?P=fence)`*[ \t\r]*$)|\Z)",
-    re.DOTALL | re.MULTILINE,
+_OPENING = re.compile(rf"(?P<fence>(?<!`)`{{3,}}+)(?P<language>(?i:{_LANGUAGES}))[ \t\r]*\n")
+_WRAPPED = re.compile(r"(`{3,}+)\w*[ \t\r]*\n(.*?)\n?\1", re.DOTALL)
+# Python's comments and strings. `open` is a long string that never ends.
+_STRINGS = re.compile(
+    r"""\#[^\n]*|('{3}|"{3})(?:\\.|[^\\])*?\1|(?P<open>'{3}|"{3}).*|(['"])(?:\\.|[^\\\n])*?(?:\3|\n)""",
+    re.DOTALL,
 )
+_MOST_INNER_FENCES = 40
 
 _HOW_TO_CALL = """\
 To run code, write it in a fenced block and end your reply there:
@@ -25,28 +29,68 @@ To run code, write it in a fenced block and end your reply there:
 print(6 * 7)
 ```
 
-The output comes in the next message; never write it yourself. A block marked `calculate` evaluates one \
-arithmetic expression. A reply with no such block is your final answer, so mark code that is only meant \
-to be read as `text`."""
-_MUST_CALL = "Your next reply must hold a `{}` block."
+The output comes in the next message; never write it yourself. {}A reply with no such block is your final \
+answer, so mark code that is only meant to be read as `text`."""
+_HOW_TO_CALCULATE = "A block marked `calculate` evaluates one arithmetic expression. "
+# In llama.cpp's notation. Code may hold two backticks in a row, and words may hold one.
+_ONE_BLOCK = r"""root ::= "\n"? "```%s\n" ([^`] | "`" [^`] | "``" [^`])+ "```" """
+_NO_BLOCK = r"""root ::= ([^`] | "`" [^`])+ "`"? """
+
+
+def system_prompt(request: Request) -> str:
+    """Return the system prompt with the rules for fences. They never change, so that servers can cache it."""
+    names = [tool.name for tool in request.tools]
+    rules = _HOW_TO_CALL.format(_HOW_TO_CALCULATE if "calculate" in names else "")
+    return f"{request.system}\n\n{rules}" if names else request.system
 
 
 def without_tools(request: Request) -> Request:
-    """The same conversation as plain text."""
-    system = [request.system, _HOW_TO_CALL]
-    if request.tool_choice == "none":
-        system.pop()
-    elif request.tool_choice != "auto":
-        system.append(_MUST_CALL.format(_BLOCKS.get(request.tool_choice, _BLOCKS["run_code"])[0]))
-    return Request("\n\n".join(system), [_as_text(message) for message in request.messages])
+    """Return the same conversation as plain text."""
+    messages = [_as_text(message) for message in request.messages]
+    if request.tools and request.tool_choice != "auto":
+        must = "no block of code" if request.tool_choice == "none" else f"a `{_language(request)}` block"
+        messages[-1] = replace(messages[-1], text=f"{messages[-1].text}\n\nYour next reply must hold {must}.")
+    return Request(system_prompt(request), messages, output_schema=request.output_schema)
+
+
+def grammar(request: Request) -> str | None:
+    """Return a grammar that enforces the request's `tool_choice`, if that needs enforcing."""
+    if not request.tools or request.tool_choice == "auto" or request.output_schema is not None:
+        return None
+    return _NO_BLOCK if request.tool_choice == "none" else _ONE_BLOCK % _language(request)
 
 
 def find_calls(text: str, *, cut_off: bool) -> Iterator[tuple[int, ToolCall]]:
-    """Each block as a call, with the place where it starts."""
-    for block in _BLOCK.finditer(text):
-        tool = "calculate" if block["language"].lower() == "calculate" else "run_code"
-        arguments = {_BLOCKS[tool][1]: textwrap.dedent(block["body"]).strip()}
-        yield block.start(), ToolCall(tool, json.dumps(arguments), cut_off=cut_off and not block["closed"])
+    """Yield each block as a call, with the place where it starts."""
+    at = 0
+    while opening := _OPENING.search(text, at):
+        body, at, is_closed = _body_after(opening)
+        tool = "calculate" if opening["language"].lower() == "calculate" else "run_code"
+        arguments = {_BLOCKS[tool][1]: textwrap.dedent(body).strip()}
+        yield opening.start(), ToolCall(tool, json.dumps(arguments), cut_off=cut_off and not is_closed)
+
+
+def unfenced(code: str) -> str:
+    """Return the code of an argument that a model has wrapped in a block."""
+    block = _WRAPPED.fullmatch(code.strip())
+    return textwrap.dedent(block[2]) if block else code
+
+
+def _language(request: Request) -> str:
+    return _BLOCKS.get(request.tool_choice, _BLOCKS["run_code"])[0]
+
+
+def _body_after(opening: re.Match[str]) -> tuple[str, int, bool]:
+    """Return a block's text, where it ends, and whether it is closed. A fence inside a string is text."""
+    text, start = opening.string, opening.end()
+    fences = re.compile(rf"{opening['fence']}`*[ \t\r]*$", re.MULTILINE).finditer(text, start)
+    ends = [(text[start : each.start()], each.end(), True) for each in islice(fences, _MOST_INNER_FENCES)]
+    ends.append((text[start:], len(text), False))
+    return next((end for end in ends if not _ends_in_string(end[0])), ends[0])
+
+
+def _ends_in_string(code: str) -> bool:
+    return any(each["open"] for each in _STRINGS.finditer(code))
 
 
 def _as_text(message: Message) -> Message:

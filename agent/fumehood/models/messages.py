@@ -1,10 +1,12 @@
 """A conversation, in terms that no API owns."""
 
+import ast
 import json
 import re
 import secrets
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 Json = dict[str, Any]
@@ -16,6 +18,29 @@ class ToolDefinition:
     description: str
     parameters: Mapping[str, Any]
     """A JSON Schema."""
+
+
+def read_literal(text: str) -> Any:
+    """Read JSON, or the same thing in Python's spelling. Raises `ValueError`."""
+    try:
+        # Not strict, because models put real line breaks into code.
+        return json.loads(text, strict=False)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    except ValueError as error:
+        try:
+            return json.loads(json.dumps(ast.literal_eval(parse_python(text.strip(), "eval"))))
+        except (ValueError, TypeError, RecursionError):
+            raise error from None
+
+
+def parse_python(text: str, mode: str = "exec") -> Any:
+    """Return the syntax tree of a model's code, without printing warnings about it. Raises `ValueError`."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text, mode=mode)
+    except (SyntaxError, RecursionError, MemoryError):
+        raise ValueError("it is not Python") from None
 
 
 def new_call_id() -> str:
@@ -36,13 +61,9 @@ class ToolCall:
 
     def parse(self) -> Json:
         """The arguments as an object. Raises `ValueError`."""
-        try:
-            # Not strict, because models put real line breaks into code.
-            value = json.loads(self.arguments.strip() or "{}", strict=False)
-            if isinstance(value, str):
-                value = json.loads(value, strict=False)
-        except RecursionError:
-            raise ValueError("nested too deeply") from None
+        value = read_literal(self.arguments.strip() or "{}")
+        if isinstance(value, str):
+            value = read_literal(value)
         if not isinstance(value, dict):
             raise ValueError(f"found a {type(value).__name__}")
         return value
@@ -75,6 +96,8 @@ class AssistantMessage:
     """Why the server ended the reply early: `length` or `content_filter`."""
     echo: Mapping[str, Any] = field(default_factory=dict)
     """Fields that the server wants back unchanged, such as its reasoning."""
+    origin: str = ""
+    """Stands for the endpoint that wrote it, the only one that may have its `echo` and its calls'."""
 
 
 @dataclass(frozen=True)
@@ -97,3 +120,17 @@ class Request:
     """`auto`, `none`, `required`, or a tool's name."""
     needs_code: bool = False
     """There are files, which only code can read."""
+    preface: str = ""
+    """What changes between conversations. It follows the system prompt and the tools, which servers cache."""
+    output_schema: Mapping[str, Any] | None = None
+    """The JSON Schema that the reply must fit."""
+
+
+def with_echoes_of(origin: str | None, messages: Sequence[Message]) -> list[Message]:
+    """Return the messages without the private fields that any other endpoint gave."""
+    return [
+        replace(each, echo={}, calls=tuple(replace(call, echo={}) for call in each.calls))
+        if isinstance(each, AssistantMessage) and each.origin != origin
+        else each
+        for each in messages
+    ]

@@ -21,6 +21,7 @@ from .wire import Delta, as_object, as_objects, as_text, read_usage
 
 class ResponsesExchange:
     path = "/responses"
+    server: str | None = None
 
     def __init__(self) -> None:
         self.usage: tuple[int, int] | None = None
@@ -41,6 +42,14 @@ class ResponsesExchange:
                 body["tool_choice"] = request.tool_choice
             elif request.tool_choice != "auto":
                 body["tool_choice"] = {"type": "function", "name": request.tool_choice}
+        if request.output_schema is not None:
+            shape = {
+                "type": "json_schema",
+                "name": "answer",
+                "schema": request.output_schema,
+                "strict": False,
+            }
+            body["text"] = {"format": shape}
         return body
 
     def feed(self, event: Json) -> Iterator[Delta]:

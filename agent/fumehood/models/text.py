@@ -16,7 +16,9 @@ _JSON_FENCE = "```json"
 # Models link to files as they would in ChatGPT, but the user has them under their plain names.
 _LINK_PREFIXES = ("sandbox:/mnt/data/", "](/mnt/data/")
 _LINK = re.compile(r"sandbox:/mnt/data/|(?<=\]\()/mnt/data/")
-_UNFINISHED_OPENING = re.compile(r"(?:<[^<>\s]{0,16}|`+\w{0,10})\Z")
+_UNFINISHED_OPENING = re.compile(
+    r"(?:<[^<>\s]{0,16}|<\|\w{1,8}\|>\w{0,10}|<invoke \w{0,4}|\[[A-Z_]{0,10}|`+\w{0,10})\Z"
+)
 
 
 class TextReader:
@@ -58,7 +60,8 @@ class TextReader:
             if not reply.calls:
                 echo = {name: value for name, value in reply.echo.items() if name != "items"}
                 reply = replace(reply, calls=tuple(call for _, call in found), echo=echo)
-        return replace(reply, text=_LINK.sub("", text).strip())
+        calls = tuple(markup.respelt(call, self._tools) for call in reply.calls)
+        return replace(reply, calls=calls, text=_LINK.sub("", text).strip())
 
     def unshown(self, reply: AssistantMessage) -> str:
         """The words that were held back, and turned out to be no call."""

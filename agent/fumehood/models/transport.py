@@ -10,9 +10,11 @@ import queue
 import threading
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
+from ..policy import ModelSection
 from ..settings import Endpoint
+from . import local
 from .failures import Failure, classify
 from .messages import Json
 from .wire import as_object
@@ -27,8 +29,9 @@ _Events = queue.Queue[Json | Exception | None]
 
 
 class Transport:
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
-        self._endpoint, self._timeout = endpoint, timeout
+    def __init__(self, endpoint: Endpoint, settings: ModelSection) -> None:
+        self._endpoint, self._settings = endpoint, settings
+        self._engine: local.Engine | None = None
         self._client: openai.AsyncOpenAI | None = None
         self._closing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
@@ -38,6 +41,7 @@ class Transport:
     def stream(self, path: str, body: Json, check: Callable[[], None]) -> Generator[Json, None, None]:
         """`check` is called all the while, and raises to end the request."""
         check()
+        self._start_engine()
         events: _Events = queue.Queue()
         request = asyncio.run_coroutine_threadsafe(self._pump(path, body, events), self._loop)
         try:
@@ -56,11 +60,23 @@ class Transport:
             if not self._closing.is_set():
                 request.cancel()
 
+    def get(self, path: str) -> Json:
+        """Return the JSON object at a path relative to the base URL, or an empty one if there is none."""
+        self._start_engine()
+        return asyncio.run_coroutine_threadsafe(self._get(path), self._loop).result()
+
     def close(self) -> None:
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._closing.set)
             # A name lookup cannot be cancelled, and is not worth waiting for.
             self._thread.join(timeout=2)
+
+    def _start_engine(self) -> None:
+        if self._endpoint.is_local and not (self._engine and self._engine.is_running):
+            self._engine = local.start(self._endpoint.model, self._settings)
+            stale, self._client = self._client, None
+            if stale:
+                asyncio.run_coroutine_threadsafe(stale.close(), self._loop)
 
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
@@ -74,6 +90,16 @@ class Transport:
         await asyncio.gather(*requests, return_exceptions=True)
         if self._client:
             await self._client.close()
+
+    async def _get(self, path: str) -> Json:
+        import openai
+
+        self._client = client = self._client or self._connect()
+        try:
+            url = urljoin(str(client.base_url), path)
+            return as_object(await client.get(url, cast_to=object, options={"timeout": _CONNECT_TIMEOUT}))
+        except (openai.OpenAIError, ValueError):
+            return {}
 
     async def _pump(self, path: str, body: Json, events: _Events) -> None:
         try:
@@ -106,17 +132,25 @@ class Transport:
                     events.put(as_object(event))
 
     def _connect(self) -> "openai.AsyncOpenAI":
+        import httpx2
         import openai
 
-        is_local = urlsplit(self._endpoint.base_url).hostname in ("localhost", "127.0.0.1", "::1")
+        engine, timeout = self._engine, self._settings.timeout
+        base_url = engine.base_url if engine else self._endpoint.base_url
+        is_loopback = urlsplit(base_url).hostname in ("localhost", "127.0.0.1", "::1")
         return openai.AsyncOpenAI(
-            base_url=self._endpoint.base_url,
+            base_url=base_url,
             # Given no key, the client would take one from the environment.
-            api_key=self._endpoint.api_key or "none",
-            timeout=openai.Timeout(self._timeout, connect=min(self._timeout, _CONNECT_TIMEOUT)),
+            api_key=engine.key if engine else self._endpoint.api_key or "none",
+            # The built-in model is silent while it reads, or serves another question. Its end is noticed.
+            timeout=openai.Timeout(None if engine else timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
             max_retries=0,
             # A redirect would take the data to an endpoint that nobody chose; a proxy cannot reach loopback.
-            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False, trust_env=not is_local),
+            http_client=openai.DefaultAsyncHttpxClient(
+                follow_redirects=False,
+                trust_env=not is_loopback,
+                transport=httpx2.AsyncHTTPTransport(uds=engine.socket) if engine else None,
+            ),
         )
 
 

@@ -15,6 +15,8 @@ class Exchange(Protocol):
     path: str
     usage: tuple[int, int] | None
     """Input and output tokens, if the server counted them."""
+    server: str | None
+    """`llama.cpp` or `ollama`, if the reply gave that away."""
 
     def encode(self, request: Request) -> Json: ...
 
@@ -45,5 +47,7 @@ def as_text(value: Any) -> str:
 def read_usage(usage: Any, sent: str, received: str) -> tuple[int, int] | None:
     match as_object(usage).get(sent), as_object(usage).get(received):
         case int(input_tokens), int(output_tokens) if input_tokens > 0 and output_tokens >= 0:
-            return input_tokens, output_tokens
+            # xAI counts reasoning in the total alone.
+            total = usage.get("total_tokens")
+            return input_tokens, max(output_tokens, total - input_tokens if type(total) is int else 0)
     return None

@@ -76,7 +76,9 @@ class Survey:
 
     @property
     def text(self) -> str:
-        window = self._sandbox._gate.policy.model.context_window
+        return self.sized_for(self._sandbox._gate.policy.model.context_window)
+
+    def sized_for(self, window: int) -> str:
         return describe(self.shared, self._unseen, min(window // 6, _MAX_TOKENS))
 
     def _add(self, name: str, alike: list[str]) -> None:
@@ -113,14 +115,14 @@ class Introductions:
         """The inputs that the model has been told about."""
         self.columns: Columns = {}
 
-    def take(self, budget: Budget) -> str:
+    def take(self, budget: Budget, window: int) -> str:
         """The profile of the inputs that are new since the last time."""
         new = [file.name for file in self._sandbox.inputs if file.name not in self.made]
         survey = Survey(self._sandbox, filter(is_table, new), lambda: budget.cancelled)
         if not budget.cancelled:
             self.made.update(new)
         self.columns |= survey.columns
-        return survey.text
+        return survey.sized_for(window)
 
 
 def columns(sandbox: Sandbox) -> Columns:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 
-from ..models.context import estimate_tokens
+from ..models.context import END_OF_PROFILE, estimate_tokens
 from .shapes import Column, Note, Profile
 
 _HEADING = (
@@ -28,7 +28,7 @@ def describe(profiles: list[Profile], unseen: int, tokens: int) -> str:
         texts[at] = _fitted(kept[at], room // (len(kept) - done))
         room -= estimate_tokens(texts[at]) + 2
     rest = [f"{unseen:,} more tables are not described."] if unseen else []
-    return "\n\n".join([_HEADING, *(texts[at] for at in sorted(texts)), *rest, "[End of the profile.]"])
+    return "\n\n".join([_HEADING, *(texts[at] for at in sorted(texts)), *rest, END_OF_PROFILE])
 
 
 def _fitted(profile: Profile, tokens: int) -> str:

@@ -7,7 +7,7 @@ import threading
 import warnings
 from typing import Any, NoReturn
 
-from . import checkpoint, libraries, tracebacks
+from . import checkpoint, hints, libraries, tracebacks
 from .channel import Channel
 from .frames import MAX_BODY, frame, to_json
 from .interrupts import Interrupts, stop_threads
@@ -80,9 +80,13 @@ class Worker:
                 from .tasks import perform
 
                 return perform(code.encode()).decode(), None
-            return self._shell.execute(code, number)
+            nonlocal hint
+            text, error = self._shell.execute(code, number)
+            # Here, where it can be interrupted: it looks at the cell's data.
+            hint = hints.for_error(error) if isinstance(error, Exception) else ""
+            return text, error
 
-        pid, earlier_threads = os.getpid(), set(threading.enumerate())
+        hint, pid, earlier_threads = "", os.getpid(), set(threading.enumerate())
         try:
             text, error = self._interrupts.allowed_in(execute)
         except (KeyboardInterrupt, MemoryError) as raised:
@@ -94,7 +98,7 @@ class Worker:
             os._exit(code_given if isinstance(code_given, int) else int(error is not None))
         if self._interrupts.fired:
             stop_threads(spared=earlier_threads)
-        details = {} if error is None else tracebacks.describe(error)
+        details = {} if error is None else tracebacks.describe(error) | {"hint": hint}
         return {
             "text": text if is_task else text and _shorten(text, self._max_text),
             "error": {key: _shorten(value, _MAX_ERROR_CHARS) for key, value in details.items()} or None,

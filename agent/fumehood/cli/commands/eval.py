@@ -23,7 +23,13 @@ _MOST_JOBS = 64
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "set", metavar="SET", help="a folder with questions.jsonl, labels.jsonl and tables/; or the questions"
+        "set", metavar="SET", nargs="?", help="a folder with questions.jsonl and tables/; or the questions"
+    )
+    parser.add_argument(
+        "--compare",
+        metavar="FILE",
+        nargs=2,
+        help="compare two files of results question by question, and end",
     )
     parser.add_argument(
         "--labels", metavar="FILE", help="the labels, if not labels.jsonl beside the questions"
@@ -34,7 +40,13 @@ def configure(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="where results are kept, and resumed from (default: fumehood-out/eval-SET-MODEL.jsonl)",
     )
-    parser.add_argument("--jobs", metavar="N", type=_count, default=4, help="questions at once (default: 4)")
+    parser.add_argument(
+        "--jobs",
+        metavar="N",
+        type=_count,
+        default=4,
+        help="questions at once (default: 4); the built-in model takes 1",
+    )
     parser.add_argument("--limit", metavar="N", type=_count, help="only the first N questions")
     options.add_model(parser)
     options.add_json(parser)
@@ -43,8 +55,24 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    if bool(arguments.set) == bool(arguments.compare):
+        raise UsageError("Give either a SET of questions to ask, or --compare with two files of results.")
+    return _compare(arguments) if arguments.compare else _evaluate(arguments)
+
+
+def _compare(arguments: Namespace) -> int:
+    from ...evaluation import comparison
+    from ...tools.result import to_json
+    from ..text import printable
+
+    figures = comparison.compare(*(Path(each).expanduser() for each in arguments.compare))
+    print(to_json(figures) if arguments.json else printable(comparison.describe(figures)))
+    return status.DONE
+
+
+def _evaluate(arguments: Namespace) -> int:
     from ...evaluation import questions, summary
-    from ...evaluation.results import Results
+    from ...evaluation.results import Results, transcripts_of
     from ...evaluation.running import Examiner, denying
     from ...settings import resolve_endpoint
     from ...tools.result import to_json
@@ -66,14 +94,19 @@ def run(arguments: Namespace) -> int:
             else _default_path(whole.name, endpoint.model)
         )
         examiner = Examiner(
-            denying(policy, [whole.labels_file, path]), arguments.role, endpoint, whole.labels
+            denying(policy, [*whole.secret_files, path, transcripts_of(path)]),
+            arguments.role,
+            endpoint,
+            whole.labels,
         )
         rules = " ".join(filter(None, [policy.fingerprint, arguments.role]))
         with Results(path, model=endpoint.model, questions=whole.fingerprint(), policy=rules) as results:
-            _ask(examiner, chosen, results, arguments.jobs, screen)
+            # The built-in model writes one reply at a time, so others would spend their time waiting.
+            _ask(examiner, chosen, results, 1 if endpoint.is_local else arguments.jobs, screen)
         figures = {
             "model": endpoint.model,
             "results": str(path),
+            "transcripts": str(transcripts_of(path)),
             **summary.summarise(chosen, results.outcomes),
         }
         if arguments.json:

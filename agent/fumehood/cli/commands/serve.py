@@ -28,13 +28,15 @@ def run(arguments: Namespace) -> int:
     from fumehood_sandbox.notices import notice
 
     from ...keys import Keys
+    from ...models import local
     from ...server.running import serve
     from ...settings import resolve_endpoint
     from ..environment import load_policy
 
     policy, model = load_policy(arguments), {"model": arguments.model, "base_url": arguments.base_url}
     try:
-        resolve_endpoint(policy, **model)
+        if (endpoint := resolve_endpoint(policy, **model)).is_local:
+            local.start(endpoint.model, policy.model)
     except ModelError as error:
         notice(f"Sandboxes, tools and MCP will work, but questions will not. {error}")
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fumehood_sandbox.errors import ModelError
 from fumehood_sandbox.notices import notice
@@ -12,6 +13,7 @@ from ...budget import Budget
 from ...caller import Caller
 from ...events import Answer, Event
 from ...settings import resolve_endpoint
+from ...typed import OutputType, output_type
 from ..access.quotas import quotas_of
 from ..leases import Lease
 from ..problems import Problem
@@ -49,18 +51,19 @@ class Asking:
         self._budget = Budget(self._services.policy.agent, _Today(self._services, caller))
         self._is_accepted = False
 
-    async def answer(self, question: str) -> Answer:
+    async def answer(self, question: str, schema: dict[str, Any] | None) -> Answer:
         conversations, services, caller = self._conversations, self._services, self._caller
         # The conversation's role may be narrower than that of the person who must answer.
         ASKER.set(lambda asked: services.approvals.ask(replace(asked, caller=caller), self._emit))
-        conversations.policy_of(await conversations.find(caller, self._id))
+        policy = conversations.policy_of(await conversations.find(caller, self._id))
+        output = await asynchronous.call(lambda: output_type(schema, policy))
         await asynchronous.call(lambda: services.tokens.check(caller))
         await services.storage.check(caller)
         if (previous := conversations.running.get(self._id)) and previous.budget.cancelled:
             await previous.ended.wait()
         with self._running(), translated():
             async with conversations.changing(self._id):
-                return await self._work(conversations.owned(caller, self._id), question)
+                return await self._work(conversations.owned(caller, self._id), question, output)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
@@ -74,14 +77,14 @@ class Asking:
             del self._conversations.running[self._id]
             running.ended.set()
 
-    async def _work(self, entry: Entry, question: str) -> Answer:
+    async def _work(self, entry: Entry, question: str, output: OutputType | None) -> Answer:
         if not (lease := await self._lease(entry)):
             return STOPPED
         try:
             with lease.used() as agent:
                 self._accept()
                 return await asynchronous.call(
-                    lambda: agent.answer(question, self._budget, self._relay), self._budget.cancel
+                    lambda: agent.answer(question, output, self._budget, self._relay), self._budget.cancel
                 )
         finally:
             if not lease.held.follows_record:

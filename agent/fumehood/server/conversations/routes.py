@@ -69,11 +69,13 @@ async def ask_question(id: str, ask: shapes.Ask, request: Request, caller: Calli
     """Ask about the conversation's files, one question at a time. Closing the connection stops it."""
 
     async def streaming(emit: Emit) -> None:
-        emit(described(Answered(await Asking(held, caller, id, emit).answer(ask.question))))
+        emit(described(Answered(await Asking(held, caller, id, emit).answer(ask.question, ask.output))))
 
     if ask.stream:
         return EventStream(streaming)
-    return Json((await attended(request, Asking(held, caller, id, None).answer(ask.question))).to_dict())
+    return Json(
+        (await attended(request, Asking(held, caller, id, None).answer(ask.question, ask.output))).to_dict()
+    )
 
 
 @router.post("/{id}/interrupt", status_code=204)

@@ -16,6 +16,7 @@ from ...dispatch import _stoppable
 from ...events import Answer, Answered, Event
 from ...policy import Policy
 from ...records.keeping import Keeping
+from ...typed import OutputType
 from ..sandboxes import ask
 from ..services import Services
 from .failures import translate
@@ -47,13 +48,15 @@ class ServedAgent(Agent):
         """False with only half of the variables, and once the disk has failed it."""
         return self._is_rebuilt and not self._keeping.is_broken
 
-    def answer(self, question: str, budget: Budget, on_event: Callable[[Event], None]) -> Answer:
+    def answer(
+        self, question: str, output: OutputType | None, budget: Budget, on_event: Callable[[Event], None]
+    ) -> Answer:
         """`on_event` gets all events but the last."""
         with self._working:
             self._budget = budget
             if self._closed or not (self._is_rebuilt or self._wake(budget)):
                 return STOPPED
-            with contextlib.closing(self._work(question, budget)) as events:
+            with contextlib.closing(self._work(question, budget, output)) as events:
                 while not isinstance(event := next(events), Answered):
                     on_event(event)
             return event.answer

@@ -28,6 +28,8 @@ class Ask(Body):
     """Upload long texts as files."""
     stream: bool = False
     """Reply with server-sent events, of which the last is the `answer` or an `error`. Approvals need this."""
+    output: dict[str, Any] | None = None
+    """A JSON Schema. The answer's `value` then fits it."""
 
 
 @dataclass

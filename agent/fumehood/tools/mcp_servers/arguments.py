@@ -1,16 +1,13 @@
 """The parameters of a server's tool: under Python's names, and checked against the server's own schema."""
 
-import functools
 import itertools
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-import regex  # type: ignore[import-untyped, unused-ignore]
-from jsonschema import Draft202012Validator, ValidationError, validators  # type: ignore[import-untyped, unused-ignore]
-from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from ...json_schemas import Validator
 from ..arguments import Arguments, shortened, worded
 from ..coercion import Faults, coerce, suggest
 from ..context import ToolError
@@ -21,19 +18,13 @@ from .texts import parameter_names
 
 MAX_PARAMETERS = 200
 _MAX_ERRORS = 50
-_SECONDS_PER_PATTERN = 1.0
 _LONGEST_RULE = 300
 
 
 class ServerArguments(Arguments):
     def __init__(self, schema: Schema, hide: Callable[[str], str]) -> None:
         """Raises if the schema is not valid."""
-        dialect = validators.validator_for(schema, default=Draft202012Validator)
-        dialect.check_schema(schema, format_checker=None)
-        # With `$schema`, a reference to the top would bring the dialect's own `pattern` back.
-        whole = {key: value for key, value in schema.items() if key != "$schema"}
-        # An empty registry, since the default one fetches whatever a `$ref` names.
-        self._validator = _with_timed_patterns(dialect)(whole, registry=Registry())
+        self._validator = Validator(schema)
         outliner = Outliner(schema, hide)
         properties, required = outliner.fields()
         if len(properties) > MAX_PARAMETERS:
@@ -78,7 +69,7 @@ class ServerArguments(Arguments):
 
     def _faults(self, data: dict[str, Any], later: Collection[str]) -> Faults:
         faults: Faults = []
-        for error in itertools.islice(self._validator.iter_errors(self.as_sent(data)), _MAX_ERRORS):
+        for error in self._validator.errors(self.as_sent(data)):
             at = tuple(error.absolute_path)
             if error.validator == "required":
                 found = [
@@ -105,17 +96,3 @@ def _words(error: Any) -> str:
         return f"must be of type {rule}, not {shortened(error.instance)}"
     rule = f"{error.validator} {rule}" if len(rule) <= _LONGEST_RULE else error.validator
     return f"must satisfy {rule}, which {shortened(error.instance)} does not"
-
-
-@functools.cache
-def _with_timed_patterns(dialect: Any) -> Any:
-    """Sandboxed code chooses the text, and `re` would hold the whole process for as long as it took."""
-
-    def pattern(validator: Any, expression: str, value: Any, schema: Schema) -> Iterator[ValidationError]:
-        try:
-            if isinstance(value, str) and not regex.search(expression, value, timeout=_SECONDS_PER_PATTERN):
-                yield ValidationError("no match")
-        except regex.error:
-            return  # In JavaScript's own syntax. The server still checks it.
-
-    return validators.extend(dialect, {"pattern": pattern})

@@ -1,0 +1,58 @@
+"""Notices a cell that a model sends again, although nothing has changed since it ran."""
+
+import ast
+from collections import Counter
+
+from fumehood_sandbox.result import Result
+
+from .models.messages import parse_python
+
+_MOST_RUNS = 3
+"""Of one cell in one question, whatever ran in between."""
+_WORKED = (
+    "[not run] You have already run this code, and its output is above. Answer the question from it now. "
+    "If something is still missing, print that with different code."
+)
+_FAILED = "[not run] You have already run this code, and it failed as shown above. Change the line at fault."
+
+
+class Repeats:
+    """The cells of one question."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        """Repeats since a cell last ran."""
+        self._runs = Counter[str]()
+        self._worked: dict[str, bool] = {}
+        self._current: set[str] = set()
+
+    def objection(self, code: str) -> str | None:
+        """Return what to tell the model in place of running this code, if it is a repeat."""
+        key = _normalised(code)
+        if key not in self._current and self._runs[key] < _MOST_RUNS:
+            self.count = 0
+            return None
+        self.count += 1
+        return _WORKED if self._worked[key] else _FAILED
+
+    def add(self, code: str, result: Result, *, used_tools: bool) -> None:
+        # Even a cell that failed may have changed a variable, so that an earlier one now works.
+        self.forget()
+        # A tool may answer otherwise next time, and a cell that was stopped may finish.
+        if result.status in ("ok", "error") and not used_tools:
+            key = _normalised(code)
+            self._current.add(key)
+            self._runs[key] += 1
+            self._worked[key] = result.ok
+
+    def forget(self) -> None:
+        """Note that something may have changed the variables or the files."""
+        self._current.clear()
+
+
+def _normalised(code: str) -> str:
+    """Return the code without its comments and layout."""
+    try:
+        return ast.dump(parse_python(code))
+    except (ValueError, RecursionError):
+        return code.strip()

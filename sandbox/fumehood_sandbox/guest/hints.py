@@ -1,0 +1,166 @@
+"""Says what would mend a cell's error: the nearest column, name or file, or a missing import."""
+
+import difflib
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from .tracebacks import CELL_PREFIX
+
+_MOST_COMPARED = 2000
+_MOST_LISTED = 30
+_QUOTED = re.compile(r"""['"`]([^'"`\n]{1,100})['"`]|Column not found: (.{1,100})""")
+_IMPORTS = {
+    "pd": "import pandas as pd",
+    "np": "import numpy as np",
+    "plt": "import matplotlib.pyplot as plt",
+    "sns": "import seaborn as sns",
+    "sm": "import statsmodels.api as sm",
+    "smf": "import statsmodels.formula.api as smf",
+    "px": "import plotly.express as px",
+    "stats": "from scipy import stats",
+    **{name: f"import {name}" for name in ("pandas", "numpy", "scipy", "duckdb")},
+}
+# Searched for a name, if the code has imported anything from their package.
+_MODULES = (
+    *("scipy.stats", "sklearn.metrics", "sklearn.model_selection", "sklearn.preprocessing"),
+    *("sklearn.linear_model", "sklearn.ensemble", "sklearn.impute", "sklearn.cluster", "numpy"),
+)
+# Models learnt their libraries from older code.
+_CHANGED = {
+    r"'DataFrame' object has no attribute 'append'": "Use pd.concat.",
+    r"has no attribute 'iteritems'": "Use .items().",
+    r"has no attribute 'applymap'": "Use .map().",
+    r"fillna\(\) got an unexpected keyword argument 'method'": "Use .ffill() or .bfill().",
+    r"unexpected keyword argument 'squared'": "Use sklearn.metrics.root_mean_squared_error.",
+    r"unexpected keyword argument 'sparse'": "The argument is now sparse_output.",
+    r"Invalid frequency: [MQY]\b": "Write the frequency as ME, QE or YE.",
+    r"Expected (a 2-dimensional container|2D array)": "Pass the features as a DataFrame: df[['x']].",
+    r"truth value of (a Series|an array)": "Combine conditions with & and |, each in brackets.",
+    r"Bin labels must be one fewer": "Give one more edge than labels.",
+}
+_MISSING = re.compile(r"contains? NaN|infs or NaNs|inf or nans|non-finite values|NaN to integer")
+_TEXT = re.compile(r"could not convert|with string dtype|dtype 'str'|for dtype 'object'|and 'str'", re.I)
+
+
+def for_error(error: BaseException) -> str:
+    """Return a sentence or two, or nothing. It never raises, whatever the cell's objects do."""
+    try:
+        return _hint(error)
+    except Exception:
+        return ""
+
+
+def _hint(error: BaseException) -> str:
+    message = str(error)[:2000]
+    if advice := next((fix for words, fix in _CHANGED.items() if re.search(words, message)), None):
+        return advice
+    if isinstance(error, FileNotFoundError):
+        return _for_file(str(error.filename or message))
+    variables = _variables(error)
+    tables = _tables(variables, error)
+    if isinstance(error, NameError) and error.name:
+        return _for_name(error.name, variables, tables)
+    if _MISSING.search(message):
+        gaps = [name for table in tables.values() for name in table.columns[table.isna().any()]]
+        return f"Values are missing in {_listed(gaps)}. Drop or fill them first." if gaps else ""
+    if _TEXT.search(message):
+        texts = [name for table in tables.values() for name in table.select_dtypes(exclude="number")]
+        return f"These columns are not numbers: {_listed(texts)}. Leave them out, or encode them." * bool(
+            texts
+        )
+    if isinstance(error, AttributeError) and error.name and error.obj is not None:
+        names = [*getattr(error.obj, "columns", ()), *dir(error.obj)]
+        return _did_you_mean(error.name, names)
+    if isinstance(error, KeyError) or re.search(r"not interpret|not the name of a column", message):
+        return _for_column(message, tables)
+    if isinstance(error, ImportError) and (name := re.match(r"cannot import name '(\w+)'", message)):
+        return _import_of(name[1]) or _did_you_mean(name[1], dir(sys.modules.get(error.name or "")))
+    return ""
+
+
+def _variables(error: BaseException) -> dict[str, Any]:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    cells = [frame for frame in frames if frame.f_code.co_filename.startswith(CELL_PREFIX)]
+    return {**cells[-1].f_globals, **cells[-1].f_locals} if cells else {}
+
+
+def _tables(variables: dict[str, Any], error: BaseException) -> dict[str, Any]:
+    """Return the DataFrames that the failing line names, or else all."""
+    if not (pandas := sys.modules.get("pandas")):
+        return {}
+    tables = {
+        name: value
+        for name, value in variables.items()
+        if isinstance(value, pandas.DataFrame) and not name.startswith("_")
+    }
+    stack = traceback.extract_tb(error.__traceback__)
+    words = re.findall(
+        r"\w+", " ".join(each.line or "" for each in stack if each.filename.startswith(CELL_PREFIX))
+    )
+    return {name: table for name, table in tables.items() if name in words} or tables
+
+
+def _for_column(message: str, tables: dict[str, Any]) -> str:
+    columns = [column for table in tables.values() for column in table.columns[:_MOST_COMPARED]]
+    named = [first or second for first, second in _QUOTED.findall(message.strip('"'))]
+    for wanted in named[:5]:
+        wanted = wanted.removeprefix("Column not found: ")
+        if wanted not in columns and (nearest := _nearest(wanted, columns)):
+            return f"There is no column {wanted!r}. Did you mean {nearest!r}?"
+    if len(tables) == 1 and named:
+        return f"The columns of {next(iter(tables))} are {_listed(columns)}."
+    return ""
+
+
+def _for_name(name: str, variables: dict[str, Any], tables: dict[str, Any]) -> str:
+    if line := _IMPORTS.get(name) or (name in sys.stdlib_module_names and f"import {name}"):
+        return f"Add this line first: {line}"
+    if any(name in table.columns for table in tables.values()):
+        return f"{name!r} is a column, so write it in quotes."
+    if name in ("df", "data") and not tables:
+        return f"Load the data first, with {name} = load_table(...). {_for_file('')}"
+    return _import_of(name) or _did_you_mean(name, variables)
+
+
+def _import_of(name: str) -> str:
+    for module in _MODULES:
+        if name in getattr(sys.modules.get(module), "__all__", ()):
+            return f"Add this line first: from {module} import {name}"
+    return ""
+
+
+def _for_file(wanted: str) -> str:
+    paths = (
+        os.path.relpath(os.path.join(folder, name)) for folder, _, names in os.walk(".") for name in names
+    )
+    files = sorted(islice(paths, _MOST_COMPARED))
+    same = [path for path in files if os.path.basename(path) == os.path.basename(wanted)]
+    if nearest := next(iter(same), None) or _nearest(os.path.basename(wanted), files):
+        return f"Did you mean {nearest!r}?"
+    return f"The files are {_listed(files)}." if files else ""
+
+
+def _did_you_mean(wanted: str, names: Iterable[object]) -> str:
+    nearest = _nearest(wanted, (name for name in names if not str(name).startswith("_")))
+    return f"Did you mean {nearest!r}?" if nearest and nearest != wanted else ""
+
+
+def _nearest(wanted: str, names: Iterable[object]) -> object:
+    def folded(name: object) -> str:
+        return re.sub(r"[\W_]", "", str(name)[:100].casefold())
+
+    by_spelling, wanted = {folded(name): name for name in islice(names, _MOST_COMPARED)}, folded(wanted)
+    found = difflib.get_close_matches(wanted, by_spelling, n=1, cutoff=0.65)
+    found = found or [each for each in by_spelling if len(wanted) > 1 and wanted in each]
+    return by_spelling[found[0]] if found else None
+
+
+def _listed(names: Iterable[object]) -> str:
+    unique = list(dict.fromkeys(names))
+    more = f" and {len(unique) - _MOST_LISTED:,} more" if len(unique) > _MOST_LISTED else ""
+    return ", ".join(f"{name!r:.60}" for name in unique[:_MOST_LISTED]) + more
