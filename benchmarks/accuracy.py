@@ -78,7 +78,7 @@ def ask_baseline(loop, client, model, question, row, label):
 
 def run(arguments, whole, folder):
     endpoint = resolve_endpoint(POLICY, model=arguments.model, base_url=arguments.base_url)
-    client, examiner = client_for(endpoint), Examiner(POLICY, None, endpoint, whole.labels)
+    client = client_for(endpoint)
     lines = (arguments.data / "questions.jsonl").read_text("utf-8").splitlines()
     rows = {str(row["id"]): row for row in map(json.loads, lines)}
     header = {"model": endpoint.model, "questions": whole.fingerprint(), "policy": POLICY.fingerprint}
@@ -93,7 +93,7 @@ def run(arguments, whole, folder):
                 if is_done(question, file.outcomes):
                     continue
                 if name == "fumehood":
-                    [examined] = examiner.outcomes([question], jobs=1)
+                    [examined] = Examiner(POLICY, None, endpoint, whole.labels).outcomes([question], jobs=1)
                 else:
                     known = rows[question.id], whole.labels[question.id]
                     examined = ask_baseline(BASELINES[name], client, endpoint.model, question, *known)

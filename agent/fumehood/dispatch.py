@@ -1,5 +1,6 @@
 """The tools that the model is shown, and the one place where its calls are carried out."""
 
+import re
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -23,6 +24,7 @@ _POLL = 0.05
 _SHORTEST_CELL = 0.05
 # A cell's own clock ends it first, unless that stood still for a tool or an approval.
 _OVERTIME = 1.0
+_LIBRARY_FRAME = re.compile(r'^  File "(?!<cell )[^\n]*\n(?:    [^\n]*\n)*', re.MULTILINE)
 _NOT_RUN = "[stopped] This call did not run."
 
 
@@ -65,11 +67,11 @@ class Dispatcher:
         self.withheld: list[str] = []
         """The results that went to the user alone."""
         self.repeats = Repeats()
-        self._max_chars = self._policy.agent.max_output_chars
+        self._max_chars, self._reminder = self._policy.agent.max_output_chars, ""
 
-    def begin_question(self, window: int) -> None:
-        """`window` is the model's, in tokens. No output may fill more than about a quarter of it."""
-        self.withheld, self.repeats = [], Repeats()
+    def begin_question(self, window: int, reminder: str) -> None:
+        """No output may fill much of `window`, the model's. `reminder` follows that of a cell that worked."""
+        self.withheld, self.repeats, self._reminder = [], Repeats(), reminder
         self._max_chars = min(self._policy.agent.max_output_chars, window // 2)
 
     def carry_out(self, call: ToolCall, budget: Budget) -> Generator[Event, None, ToolMessage]:
@@ -151,7 +153,14 @@ class Dispatcher:
             self.withheld.append(withholding.shown_to_user(result))
         sees = self._policy.model.vision and not self._withholds
         charts = vision.charts_of(code, result, self._sandbox.download) if sees else ()
-        return ToolMessage(call_id, result.for_model(max_chars=self._max_chars), charts)
+        text = result.for_model(max_chars=self._max_chars)
+        text = f"{text}\n\n{self._reminder}" if result.ok and self._reminder else _without_library_frames(text)
+        return ToolMessage(call_id, text, charts)
+
+
+def _without_library_frames(text: str) -> str:
+    """Shorten a traceback to the cell's own lines and the messages. The rest is long, and mends nothing."""
+    return _LIBRARY_FRAME.sub("", text)
 
 
 @contextmanager

@@ -4,13 +4,14 @@ import textwrap
 from collections.abc import Callable, Sequence
 from datetime import date
 
-from fumehood_sandbox.result import File, list_files
+from fumehood_sandbox.result import File, head_and_tail, list_files
 
 from .tools.definition import Definition
 
 NO_CODE = "Here the policy does not let you run code or read files. Use the tools that you are shown, if any."
 SMALL_WINDOW = 16_384
 """A model with no more than this gets the short prompt. It is likely to be small, and to read slowly."""
+_REMINDED_CHARS = 800
 _TOOLS_BUDGET = 6000
 _BRIEF_TOOLS_BUDGET = 1500
 _TOOLS_HEADING = (
@@ -97,6 +98,13 @@ def question(text: str, uploads: list[File], profile: str = "", schema: str | No
         schema and f"Give your final answer as JSON and nothing else. It must fit this JSON Schema: {schema}"
     )
     return "\n\n".join(filter(None, [attached, profile, text, typed]))
+
+
+def reminder(question: str) -> str:
+    """Return what to say after an output to a weak model, which by then has lost sight of the question."""
+    last = question.rpartition("\n\n")[2]
+    asked = head_and_tail(last, _REMINDED_CHARS)
+    return f"[If something is missing, run more code. Otherwise give your answer now. The user wrote: {asked}]"
 
 
 def for_misfit(problem: str) -> str:
