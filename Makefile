@@ -2,10 +2,10 @@ BIN := .venv/bin
 # Set-up writes only to stderr, so that a target's stdout is its own.
 .SILENT:
 .DEFAULT_GOAL := help
-.PHONY: help setup sandbox demo lint test test-cluster test-model bench bench-load pins references
+.PHONY: help setup sandbox demo lint test test-cluster test-model bench bench-accuracy bench-load pins references
 
 help: ## List these targets
-	awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 setup: ## Install fumehood and the development tools into .venv
 	PYTHON="$(PYTHON)" sh scripts/setup.sh
@@ -29,13 +29,18 @@ test: setup ## Run the tests on every backend that works here; ARGS goes to pyte
 test-cluster: setup ## Start a Kubernetes cluster, test the backend and the manifests on it, and remove it
 	$(BIN)/python tests/cluster/run.py $(ARGS)
 
-test-model: setup ## Hold a conversation with a tiny real model under llama-server
+test-model: setup ## Run only the tests that talk to a tiny real model
 	$(BIN)/python scripts/prepare.py backend
-	$(BIN)/python tests/real_model/run.py
+	$(BIN)/pytest tests/real_model $(ARGS)
 
 bench: setup ## Measure speed against other sandboxes; ARGS=--write renews docs/performance.md
 	$(BIN)/python scripts/prepare.py tests
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+bench-accuracy: setup ## Compare answers with a bare loop's and smolagents', in the background; needs ARGS="--data DABENCH"
+	$(BIN)/python scripts/prepare.py backend
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r benchmarks/accuracy.txt >&2
+	$(BIN)/python benchmarks/accuracy.py $(ARGS)
 
 bench-load: setup ## Hold 50 clients on a server for 5 minutes, with faults mixed in
 	$(BIN)/python benchmarks/load.py $(ARGS)

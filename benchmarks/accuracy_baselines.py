@@ -1,6 +1,7 @@
 """What fumehood's loop is compared with. Each takes an `openai` client and a sandbox that holds the table."""
 
 import re
+from dataclasses import replace
 
 TRIES = 3
 OPTIONS = {"temperature": 0, "max_tokens": 450}
@@ -28,7 +29,8 @@ def bare_loop(client, model, box, row, question):
     )
     for _ in range(TRIES):
         block = _BLOCK.search(reply := say(text))
-        if (result := box.run(block[1] if block else reply)).ok:
+        # The notes hold fumehood's hints, which are part of what is being measured.
+        if (result := replace(box.run(block[1] if block else reply), notes=[])).ok:
             break
         text = f"{result.for_model(max_chars=800)}\nFix the code."
     output = result.for_model(max_chars=1500)

@@ -2,12 +2,13 @@
 
 `prepare.py backend` installs bubblewrap if no Docker engine answers.
 `prepare.py tests` builds what each backend needs, the database servers and the server's image, so that no
-test waits for that. It also installs Chromium, in which a test opens a report.
+test waits for that. It also installs Chromium, in which a test opens a report, and makes the tiny model.
 """
 
 import contextlib
 import importlib
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -50,6 +51,8 @@ def prepare_tests() -> None:
         system_packages.require("chromium", package="chromium", install=True)
     except SandboxError as error:
         notice(f"Carrying on without Chromium. {error}")
+    # If this fails, the tests that need the model say why.
+    subprocess.run([sys.executable, Path(__file__).with_name("convert_model.py")], stdout=subprocess.DEVNULL)
 
 
 if __name__ == "__main__":

@@ -110,7 +110,7 @@ class Agent:
         return self._deliverables.all
 
     def ask(self, question: str, *, output: Output | None = None) -> Answer:
-        """Answer a question. With `output`, a pydantic model or a JSON Schema, `Answer.value` has that type."""
+        """Answer a question. `output`, a pydantic model or a JSON Schema, is the type of `Answer.value`."""
         return _last(self.stream(question, output=output))
 
     def stream(self, question: str, *, output: Output | None = None) -> Generator[Event, None, None]:
@@ -202,11 +202,12 @@ class Agent:
             self._model.load()
             request, window = self._request(), self._model.window
             uploads, self._uploads = self._uploads, []
-            profile = self._introductions.take(budget, window) if "run_code" in self._gate.for_model else ""
+            runs_code = "run_code" in self._gate.for_model
+            profile = self._introductions.take(budget, window, question) if runs_code else ""
             text = prompt.question(question, uploads, profile, output.text if output else None)
             self._keeping.begin_question(text, question, profile, budget)
             self._deliverables.begin_question()
-            self._dispatcher.begin_question(window, prompt.reminder(text) if self._model.traits.guesses else "")
+            self._dispatcher.begin_question(window, text if self._model.traits.guesses else "")
             answer = yield from self._keeping.follow(self._loop.answer(request, budget, output))
             answer = replace(answer, text=withholding.with_results(answer.text, self._dispatcher.withheld))
             answer = replace(answer, files=self._deliverables.recent, usage=budget.usage)

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.result import Finished, Result, head_and_tail
 
-from . import vision, withholding
+from . import prompt, vision, withholding
 from .budget import Budget
 from .deliverables import Deliverables
 from .events import Code, Event, ToolUsed
@@ -67,11 +67,11 @@ class Dispatcher:
         self.withheld: list[str] = []
         """The results that went to the user alone."""
         self.repeats = Repeats()
-        self._max_chars, self._reminder = self._policy.agent.max_output_chars, ""
+        self._max_chars, self._question = self._policy.agent.max_output_chars, ""
 
-    def begin_question(self, window: int, reminder: str) -> None:
-        """No output may fill much of `window`, the model's. `reminder` follows that of a cell that worked."""
-        self.withheld, self.repeats, self._reminder = [], Repeats(), reminder
+    def begin_question(self, window: int, question: str) -> None:
+        """Size outputs to the model's window. Given the question, remind the model of it after each cell."""
+        self.withheld, self.repeats, self._question = [], Repeats(), question
         self._max_chars = min(self._policy.agent.max_output_chars, window // 2)
 
     def carry_out(self, call: ToolCall, budget: Budget) -> Generator[Event, None, ToolMessage]:
@@ -154,7 +154,12 @@ class Dispatcher:
         sees = self._policy.model.vision and not self._withholds
         charts = vision.charts_of(code, result, self._sandbox.download) if sees else ()
         text = result.for_model(max_chars=self._max_chars)
-        text = f"{text}\n\n{self._reminder}" if result.ok and self._reminder else _without_library_frames(text)
+        if not result.ok:
+            text = _without_library_frames(text)
+        # The advice would tell what a withheld output holds.
+        elif self._question and not self._withholds:
+            is_silent = not (result.stdout or result.text or result.displays or result.files)
+            text += f"\n\n{prompt.after_cell(self._question, '' if is_silent else text)}"
         return ToolMessage(call_id, text, charts)
 
 

@@ -17,6 +17,7 @@ from .policy import Policy
 from .typed import OutputType
 
 _MOST_REPEATS = 2
+_MOST_FORCED_FIXES = 2
 _TRIES_AT_THE_TYPE = 2
 
 
@@ -95,10 +96,17 @@ class Loop:
                 else:
                     yield from self._history.follow(call, self._dispatcher.carry_out(call, budget))
             if request.tool_choice != "none":
-                # A model that must always call a tool could never answer, and nor could one that is stuck.
-                is_stuck = self._dispatcher.repeats.count >= _MOST_REPEATS
-                request = replace(request, tool_choice="none" if is_stuck else "auto")
+                request = replace(request, tool_choice=self._next_choice())
         return None
+
+    def _next_choice(self) -> str:
+        """Return the `tool_choice` for the reply to a call's result."""
+        repeats = self._dispatcher.repeats
+        if repeats.count >= _MOST_REPEATS:
+            return "none"
+        # After an error a weak model explains at length, or makes the result up.
+        must_mend = self._model.traits.guesses and 0 < repeats.failures <= _MOST_FORCED_FIXES
+        return "required" if must_mend else "auto"
 
     def _step(self, request: Request, budget: Budget) -> Generator[Event, None, AssistantMessage]:
         reply = yield from self._model.reply(replace(request, messages=self._history.messages), budget)

@@ -1,5 +1,6 @@
 """What the agent itself says to the model."""
 
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 from datetime import date
@@ -38,9 +39,13 @@ _BRIEF_ROLE = """\
 You are a data analyst. You answer questions by running Python in a notebook, where variables last from one \
 cell to the next.
 
-- Load a table with df = load_table("its name"). load_table needs no import; import everything else.
+- Load a table with df = load_table("its name"), never with pd.read_csv. load_table needs no import; import \
+everything else.
 - Write one short cell, with no comments, that does each step the question asks for, in the way that it \
 asks. Use column names exactly as given.
+- Take a statistic and its p-value together from scipy.stats, as in r, p = stats.pearsonr(df["a"], df["b"]). \
+Before a test or a fit, drop the rows that miss a value it needs.
+- Assign a changed column back, as in df["a"] = df["a"].fillna(0). inplace=True does nothing to a column.
 - Compute every result in code, and print it with its name. Never guess a number.
 - If the cell fails, fix the cause and run it again.
 - The user receives each chart that you show and each file that you write.
@@ -100,11 +105,22 @@ def question(text: str, uploads: list[File], profile: str = "", schema: str | No
     return "\n\n".join(filter(None, [attached, profile, text, typed]))
 
 
-def reminder(question: str) -> str:
-    """Return what to say after an output to a weak model, which by then has lost sight of the question."""
-    last = question.rpartition("\n\n")[2]
-    asked = head_and_tail(last, _REMINDED_CHARS)
-    return f"[If something is missing, run more code. Otherwise give your answer now. The user wrote: {asked}]"
+def after_cell(question: str, output: str) -> str:
+    """Return what to say after a cell that worked to a weak model, which has lost sight of the question."""
+    if not output.strip():
+        return "Nothing was printed. Print the results that the question asks for."
+    if re.search(r"\bnan\b", output):
+        return (
+            "A result is nan, since a column has missing values. Unless nan is the answer, change the code to "
+            'call .dropna() on that column, as in df["a"].dropna().'
+        )
+    if re.search(r"\{[A-Za-z_]\w*(:[^{}\s]*)?\}", output):
+        return "A name was printed in place of its value. Change the code to put f before each such string."
+    asked = head_and_tail(question.rpartition("\n\n")[2], _REMINDED_CHARS)
+    return (
+        f"[The user wrote: {asked}]\n"
+        "The cell worked, so do not send it again. If its output has the results, give the answer now."
+    )
 
 
 def for_misfit(problem: str) -> str:

@@ -11,9 +11,12 @@ _MOST_RUNS = 3
 """Of one cell in one question, whatever ran in between."""
 _WORKED = (
     "[not run] You have already run this code, and its output is above. Answer the question from it now. "
-    "If something is still missing, print that with different code."
+    "If a result is missing or wrong, change the code."
 )
-_FAILED = "[not run] You have already run this code, and it failed as shown above. Change the line at fault."
+_FAILED = (
+    "[not run] You have already run this code, and it failed as shown above. Write the line at fault in "
+    "another way. If there is none, say that you could not compute the result."
+)
 
 
 class Repeats:
@@ -22,6 +25,8 @@ class Repeats:
     def __init__(self) -> None:
         self.count = 0
         """Repeats since a cell last ran."""
+        self.failures = 0
+        """Cells in a row that raised an error."""
         self._runs = Counter[str]()
         self._worked: dict[str, bool] = {}
         self._current: set[str] = set()
@@ -36,8 +41,9 @@ class Repeats:
         return _WORKED if self._worked[key] else _FAILED
 
     def add(self, code: str, result: Result, *, used_tools: bool) -> None:
+        self.failures = self.failures + 1 if result.status == "error" else 0
         # Even a cell that failed may have changed a variable, so that an earlier one now works.
-        self.forget()
+        self._current.clear()
         # A tool may answer otherwise next time, and a cell that was stopped may finish.
         if result.status in ("ok", "error") and not used_tools:
             key = _normalised(code)
@@ -46,7 +52,8 @@ class Repeats:
             self._worked[key] = result.ok
 
     def forget(self) -> None:
-        """Note that something may have changed the variables or the files."""
+        """Note that another tool was called, which may have changed the files."""
+        self.failures = 0
         self._current.clear()
 
 

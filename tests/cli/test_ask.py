@@ -114,3 +114,12 @@ def test_a_stopped_engine(refusal, model, tmp_path):
     Path("docker.toml").write_text('[sandbox]\nbackend = "docker"\n')
     absent = f"unix://{tmp_path}/absent.sock"
     assert "Docker" in refusal(3, "ask", "Why?", "--policy", "docker.toml", DOCKER_HOST=absent)
+
+
+@pytest.mark.usefixtures("make_policy")
+def test_with_a_schema_a_pipe_gets_only_json(fumehood, refusal, model):
+    server = model(Reply(text="I will count.", code="6 * 7"), Reply(text='So: {"n": 42}'))
+    assert "not JSON" in refusal(2, "ask", "How many?", "--schema", "sales.csv")
+    assert server.requests == []
+    Path("schema.json").write_text('{"type": "object", "required": ["n"]}', encoding="utf-8-sig")
+    assert json.loads(fumehood("ask", "How many?", "--schema", "schema.json").stdout) == {"n": 42}

@@ -26,6 +26,19 @@ def test_flags_save_an_endpoint_that_ask_then_uses(fumehood, server):
     assert fumehood("ask", "Hello?").stdout == "Hello.\n"
 
 
+def test_a_call_and_its_result_are_tested_and_the_api_that_works_is_saved(fumehood):
+    replies = [Reply(text="```python\nprint(6 * 7)\n```"), Reply(text="42")]
+    with ScriptedServer(replies, refuses={"tools": "This model does not support tools."}) as server:
+        done = fumehood("setup", "--base-url", server.base_url, "--model", "m")
+    assert "It works" in done.stdout and "model.context_window" in done.stdout + done.stderr
+    assert resolve_endpoint(Policy()).api == "fenced"
+
+
+def test_an_endpoint_that_refuses_a_calls_result_is_not_saved(refusal):
+    with ScriptedServer([Reply(code="1")], refuses={"tool_call_id": "Bad history."}) as server:
+        assert "Nothing was saved" in refusal(3, "setup", "--base-url", server.base_url, "--model", "m")
+
+
 def test_a_preset_gives_the_model_and_a_shadowing_variable_is_pointed_out(fumehood, server):
     arguments = ("setup", "--provider", "DeepSeek", "--base-url", server.base_url, "--api", "responses")
     done = fumehood(*arguments, OPENAI_API_KEY="sk-right", FUMEHOOD_MODEL="other")
@@ -56,7 +69,7 @@ def test_a_policy_that_binds_the_endpoint_binds_setup(refusal, server, closed_ur
 def test_in_a_terminal_it_asks_and_hides_the_key(terminal, server):
     screen = terminal("setup")
     for prompt, answer in [
-        ("Provider [1]: ", "9"),
+        ("Provider [1]: ", "99"),
         ("Provider [1]: ", "5"),
         ("Base URL: ", server.base_url),
         ("Model: ", "m"),

@@ -406,3 +406,15 @@ def test_an_upload_that_cannot_be_stored_is_refused(begin, server):
     assert talk.get().json()["inputs"] == []
     contents.unlink()
     assert talk.put("a.csv", b"x").status_code == 201
+
+
+def test_a_typed_answer(begin, model):
+    talk = begin()
+
+    def ask(output):
+        return talk.client.post(f"{talk.path}/ask", json={"question": "How many?", "output": output})
+
+    assert ask({"type": "count"}).status_code == 400 and talk.turns == []
+    model.script += [Reply(code="6 * 7"), Reply(text="[42]")]
+    answer = ask({"type": "array", "items": {"type": "integer"}}).json()
+    assert (answer["value"], answer["unsupported"], len(answer["evidence"])) == ([42], [], 1)

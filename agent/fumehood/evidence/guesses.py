@@ -10,7 +10,7 @@ from .claims import PROFILE, Claim
 from .sources import Source
 
 _QUOTED = re.compile(r'"((?:[^"\\\n]|\\.){2,80})"')
-_COLUMN = re.compile(r'^- "([^"\n]{2,80})": ', re.MULTILINE)
+_COLUMN = re.compile(r'(?:^- |^|, )"([^"\n]{2,80})":? [a-z]', re.MULTILINE)
 _DATA = re.compile(r"\b(?:data(?:set)?|file|table|sheet|column|rows?|records?)\b|数据|文件|表|列|字段|记录")
 _COMPUTATION = re.compile(
     r"\b(?:calculat|comput|averag|median|correlat|regress|distribut|deviation|varian|skew|kurtos|outlier"
@@ -21,8 +21,9 @@ _COMPUTATION = re.compile(
     r"|趋势|预测|比较|对比|重复|排[名序]|显著|画|绘|图|最[多少快慢好差]|每|各"
 )
 _DESCRIPTION = re.compile(
-    r"\b(?:types?|dtypes?|columns|fields|missing|names?|contains?|means?\W*$|meaning|stand for|suggest|could|can i"
-    r"|would|how (?:do|can|should) (?:i|we)|what can|explain)\b|类型|字段|哪些列|列名|缺失|含义|意思|建议|可以|如何|怎么"
+    r"\b(?:types?|dtypes?|columns|fields|missing|names?|contains?|means?\W*$|meaning|stand for|suggest|could"
+    r"|can i|would|how (?:do|can|should) (?:i|we)|what can|explain)\b"
+    r"|类型|字段|哪些列|列名|缺失|含义|意思|建议|可以|如何|怎么"
 )
 _ORDER = re.compile(
     r"(?:^|[.?!,] |and |you |please )(?:calculate|compute|test|plot|draw)\b|计算|画", re.MULTILINE

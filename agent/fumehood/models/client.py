@@ -139,18 +139,23 @@ class Model:
     def _uses_responses(self) -> bool:
         return self._endpoint.api == "responses" or self.traits.needs_responses
 
+    @property
+    def _uses_grammar(self) -> bool:
+        is_taken = self.traits.takes_grammar and "grammar" not in self.traits.refused
+        return self.is_fenced and is_taken and not self._uses_responses
+
     def _prepare(self, request: Request, room: int) -> Request:
         if not self.is_fenced:
             return replace(request, messages=images.as_users_message(context.fit(request, room).messages))
         # The rules for fences take the place of the tools' definitions.
         plain = replace(request, system=fenced.system_prompt(request), tools=())
         fitted = replace(request, messages=images.as_users_message(context.fit(plain, room).messages))
-        return fenced.without_tools(fitted)
+        return fenced.without_tools(fitted, has_grammar=self._uses_grammar)
 
     def _body(self, exchange: Exchange, request: Request, sent: Request) -> Json:
         body = {"model": self._endpoint.model, "stream": True, **exchange.encode(sent)}
-        may_constrain = self.is_fenced and self.traits.takes_grammar and not self._uses_responses
-        if may_constrain and (grammar := fenced.grammar(request)):
+        grammar = fenced.grammar(request, may_think=not self._endpoint.is_local)
+        if grammar and self._uses_grammar:
             body["grammar"] = grammar
         return self._options.apply(body, self.traits.refused)
 
@@ -192,7 +197,7 @@ class Model:
         return reply
 
     def _check_uncut(self, exchange: Exchange, sent: Request) -> None:
-        """Refuse a reply for which the server read only part of the request, as Ollama does without a word."""
+        """Refuse a reply for which the server read only part of the request, as Ollama silently does."""
         # Not for hosted gateways, of which some leave cached tokens out of the count.
         may_cut = exchange.server == "ollama" or self._endpoint.base_url.startswith("http://")
         if may_cut and exchange.usage and self._window.notice_cut(sent, counted=exchange.usage[0]):

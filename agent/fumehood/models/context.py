@@ -66,7 +66,7 @@ class ContextWindow:
         self.tokens = min(self.tokens, tokens + min(tokens // 3, _MAX_REPLY))
 
     def notice_cut(self, request: Request, *, counted: int) -> bool:
-        """Tell whether the server counted far fewer tokens than were sent. If so, shrink to its likely size."""
+        """Tell whether the server counted far fewer tokens than were sent, and if so shrink to fit it."""
         if counted > 0.75 * measure_request(request):
             return False
         texts = [request.system, *(message.text for message in request.messages)]

@@ -33,7 +33,8 @@ _NO_CREDIT = re.compile(
 )
 # Qwen and Gemini report a limit for each minute in the words that OpenAI uses for no credit.
 _PER_MINUTE = re.compile(
-    r"token-limit|model-studio|aliyun|(?<!free )allocated quota|RESOURCE_EXHAUSTED|per.?minute|retry( in|Delay)",
+    r"token-limit|model-studio|aliyun|(?<!free )allocated quota|RESOURCE_EXHAUSTED"
+    r"|per.?minute|retry( in|Delay)",
     re.IGNORECASE,
 )
 _FOR_GOOD = re.compile(r"limit: 0\b|free (allocated )?quota|arrearage", re.IGNORECASE)
@@ -109,7 +110,7 @@ class Failure(Exception):
 
     def describe(self, endpoint: Endpoint) -> str:
         what = _WORDS[self.kind][0].format(
-            url="The built-in model" if endpoint.is_local else endpoint.base_url,
+            url="the built-in model" if endpoint.is_local else endpoint.base_url,
             model=endpoint.model,
             api="Responses" if endpoint.api == "responses" else "Chat Completions",
             key_problem="refused the API key" if endpoint.api_key else "needs an API key",
@@ -117,6 +118,7 @@ class Failure(Exception):
         detail = self.detail.replace(endpoint.api_key, "***") if endpoint.api_key else self.detail
         detail = "".join(filter(str.isprintable, " ".join(detail[: 10 * _QUOTED_CHARS].split())))
         detail = _MASKED_KEY.sub("***", detail)[:_QUOTED_CHARS].rstrip(".")
+        what = re.sub("^the ", "The ", what)
         return f"{what} ({detail})" if detail else what
 
     def error(self, endpoint: Endpoint, tries: int = 1) -> ModelError:

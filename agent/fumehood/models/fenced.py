@@ -32,9 +32,16 @@ print(6 * 7)
 The output comes in the next message; never write it yourself. {}A reply with no such block is your final \
 answer, so mark code that is only meant to be read as `text`."""
 _HOW_TO_CALCULATE = "A block marked `calculate` evaluates one arithmetic expression. "
-# In llama.cpp's notation. Code may hold two backticks in a row, and words may hold one.
-_ONE_BLOCK = r"""root ::= "\n"? "```%s\n" ([^`] | "`" [^`] | "``" [^`])+ "```" """
-_NO_BLOCK = r"""root ::= ([^`] | "`" [^`])+ "`"? """
+# In llama.cpp's notation. A line of code that starts with ` or @ is far more often a slip than Python.
+_RULES = r"""
+code ::= "\n" (" "* ([^ `@\n] [^\n]*)? "\n")+ "```" "\n"{0,2}
+word ::= [^`] | "`" [^`]
+quote ::= "```" ("text" | "json" | "markdown" | "sql")? "\n" word* "```"
+"""
+_ROOTS = {
+    "none": 'word+ "`"?',
+    "auto": '(word | quote)* ("```" ("python" | "calculate") code | "`")?',
+}
 
 
 def system_prompt(request: Request) -> str:
@@ -44,20 +51,28 @@ def system_prompt(request: Request) -> str:
     return f"{request.system}\n\n{rules}" if names else request.system
 
 
-def without_tools(request: Request) -> Request:
+def without_tools(request: Request, *, has_grammar: bool) -> Request:
     """Return the same conversation as plain text."""
     messages = [_as_text(message) for message in request.messages]
-    if request.tools and request.tool_choice != "auto":
+    # The next request will lack these words, so the server must then read the model's code again.
+    is_enforced = has_grammar and request.tool_choice != "none"
+    if request.tools and request.tool_choice != "auto" and not is_enforced:
         must = "no block of code" if request.tool_choice == "none" else f"a `{_language(request)}` block"
         messages[-1] = replace(messages[-1], text=f"{messages[-1].text}\n\nYour next reply must hold {must}.")
     return Request(system_prompt(request), messages, output_schema=request.output_schema)
 
 
-def grammar(request: Request) -> str | None:
-    """Return a grammar that enforces the request's `tool_choice`, if that needs enforcing."""
-    if not request.tools or request.tool_choice == "auto" or request.output_schema is not None:
+def grammar(request: Request, *, may_think: bool) -> str | None:
+    """Return a grammar that enforces the request's `tool_choice`, and ends the reply with its first call."""
+    # Thoughts may hold drafts of code, at which the reply must not end.
+    if (
+        not request.tools
+        or request.output_schema is not None
+        or (may_think and request.tool_choice == "auto")
+    ):
         return None
-    return _NO_BLOCK if request.tool_choice == "none" else _ONE_BLOCK % _language(request)
+    root = _ROOTS.get(request.tool_choice) or f'"```{_language(request)}" code'
+    return f"root ::= {root}{_RULES}"
 
 
 def find_calls(text: str, *, cut_off: bool) -> Iterator[tuple[int, ToolCall]]:

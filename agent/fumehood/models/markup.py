@@ -15,8 +15,8 @@ _DSML = r"[｜|‖]+DSML[｜|‖]+ ?"
 _TOKENS = r"\[TOOL_CALLS\]|<\|(?:python_tag\||tool_call|start\|>assistant|channel\|>commentary)|<｜tool▁call"
 OPENING = rf"<tool_call>|<function=|<function_calls>|<invoke name=|<{_DSML}|{_TOKENS}"
 _START = re.compile(
-    rf"<tool_call>\s*(?:[{{<\[]|[\w.-]+\s*[<(])|<function=[\w.-]+>\s*[<{{]|<function_calls>\s*<|<invoke name=\""
-    rf"|<{_DSML}|{_TOKENS}"
+    rf"<tool_call>\s*(?:[{{<\[]|[\w.-]+\s*[<(])|<function=[\w.-]+>\s*[<{{]|<function_calls>\s*<"
+    rf"|<invoke name=\"|<{_DSML}|{_TOKENS}"
 )
 
 # A pattern for a call, and one for its parameters: Qwen3-Coder's, DeepSeek's and Claude's, GLM's, Gemma's.

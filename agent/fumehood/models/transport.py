@@ -137,6 +137,8 @@ class Transport:
 
         engine, timeout = self._engine, self._settings.timeout
         base_url = engine.base_url if engine else self._endpoint.base_url
+        # The engine drops an idle connection just when a cell has taken a few seconds.
+        limits = httpx2.Limits(max_keepalive_connections=0)
         is_loopback = urlsplit(base_url).hostname in ("localhost", "127.0.0.1", "::1")
         return openai.AsyncOpenAI(
             base_url=base_url,
@@ -149,7 +151,7 @@ class Transport:
             http_client=openai.DefaultAsyncHttpxClient(
                 follow_redirects=False,
                 trust_env=not is_loopback,
-                transport=httpx2.AsyncHTTPTransport(uds=engine.socket) if engine else None,
+                transport=httpx2.AsyncHTTPTransport(uds=engine.socket, limits=limits) if engine else None,
             ),
         )
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from fumehood_sandbox.hooks import ToolFailure
 
 from ..budget import Budget
+from ..prompt import SMALL_WINDOW
 from ..sandbox import Sandbox
 from .shapes import Profile
 from .wording import describe
@@ -78,8 +79,9 @@ class Survey:
     def text(self) -> str:
         return self.sized_for(self._sandbox._gate.policy.model.context_window)
 
-    def sized_for(self, window: int) -> str:
-        return describe(self.shared, self._unseen, min(window // 6, _MAX_TOKENS))
+    def sized_for(self, window: int, question: str = "") -> str:
+        tokens, is_brief = min(window // 6, _MAX_TOKENS), bool(question) and window <= SMALL_WINDOW
+        return describe(self.shared, self._unseen, tokens, question, is_brief=is_brief)
 
     def _add(self, name: str, alike: list[str]) -> None:
         self.profiles.append(profile := self._read(name))
@@ -115,14 +117,14 @@ class Introductions:
         """The inputs that the model has been told about."""
         self.columns: Columns = {}
 
-    def take(self, budget: Budget, window: int) -> str:
+    def take(self, budget: Budget, window: int, question: str) -> str:
         """The profile of the inputs that are new since the last time."""
         new = [file.name for file in self._sandbox.inputs if file.name not in self.made]
         survey = Survey(self._sandbox, filter(is_table, new), lambda: budget.cancelled)
         if not budget.cancelled:
             self.made.update(new)
         self.columns |= survey.columns
-        return survey.sized_for(window)
+        return survey.sized_for(window, question)
 
 
 def columns(sandbox: Sandbox) -> Columns:

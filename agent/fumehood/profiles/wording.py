@@ -12,11 +12,17 @@ _HEADING = (
     "load_table is predefined, and returns a DataFrame.]"
 )
 _LEAST_TOKENS = 120
+_NARROW = 8
 _HIDDEN = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def describe(profiles: list[Profile], unseen: int, tokens: int) -> str:
-    """`unseen` counts the tables that were not looked at."""
+def describe(
+    profiles: list[Profile], unseen: int, tokens: int, question: str = "", *, is_brief: bool = False
+) -> str:
+    """Describe the tables. `unseen` counts those that were not looked at.
+
+    Where room is short, or `is_brief`, only the columns that the question mentions are described in full.
+    """
     if not profiles:
         return ""
     room = tokens - estimate_tokens(_HEADING) - 30
@@ -25,25 +31,49 @@ def describe(profiles: list[Profile], unseen: int, tokens: int) -> str:
     texts = {}
     # Narrow tables first, so that the wide ones get what those leave over.
     for done, at in enumerate(sorted(range(len(kept)), key=lambda at: kept[at].width)):
-        texts[at] = _fitted(kept[at], room // (len(kept) - done))
+        texts[at] = _fitted(kept[at], room // (len(kept) - done), question.casefold(), is_brief)
         room -= estimate_tokens(texts[at]) + 2
     rest = [f"{unseen:,} more tables are not described."] if unseen else []
     return "\n\n".join([_HEADING, *(texts[at] for at in sorted(texts)), *rest, END_OF_PROFILE])
 
 
-def _fitted(profile: Profile, tokens: int) -> str:
+def _fitted(profile: Profile, tokens: int, question: str, is_brief: bool) -> str:
     head = "\n".join(_head(profile))
     if profile.error:
         return head
+    head, is_brief = f"df = {head}" if is_brief else head, is_brief and profile.width > _NARROW
     tokens -= estimate_tokens(head)
-    notes = _within(list(map(_note, profile.notes)), tokens // 2, "\n", lambda left: f"({left} more notes)")
+    # load_table prints its warnings again, so a later question does not miss them.
+    aside = {each.name for each in profile.columns if is_brief and not _is_mentioned(each, question)}
+    wanted = [_note(note) for note in profile.notes if note.column not in aside]
+    notes = _within(wanted, tokens // 2, "\n", lambda left: f"({left} more notes)")
     tokens -= estimate_tokens(notes)
     columns = "\n".join(map(_column, profile.columns))
-    if estimate_tokens(columns) > tokens or profile.width > len(profile.columns):
-        brief = [f"{_quoted(column.name)} {column.type}" for column in profile.columns]
-        unsent = profile.width - len(brief)
-        columns = _within(brief, tokens, ", ", lambda left: f"and {left + unsent:,} more columns")
+    if is_brief or estimate_tokens(columns) > tokens or profile.width > len(profile.columns):
+        columns = _shortlist(profile, tokens, question)
     return "\n".join(filter(None, [head, columns, notes]))
+
+
+def _shortlist(profile: Profile, tokens: int, question: str) -> str:
+    """Describe the columns that the question mentions, and list the others with their types."""
+    lines, others = [], []
+    for column in profile.columns:
+        if _is_mentioned(column, question) and (size := estimate_tokens(_column(column))) < tokens // 2:
+            lines.append(_column(column))
+            tokens -= size + 1
+        else:
+            others.append(f"{_quoted(column.name)} {column.type}")
+    unsent = profile.width - len(profile.columns)
+    lines.append(_within(others, tokens, ", ", lambda left: f"and {left + unsent:,} more columns"))
+    return "\n".join(filter(None, lines))
+
+
+def _is_mentioned(column: Column, question: str) -> bool:
+    """Tell whether the question has the column's name, or one of its values that is a word."""
+    words = [column.name, *(each for each in column.examples if len(each) > 1 and each[0].isalpha())]
+    spaced = [re.escape(word.casefold().replace("_", " ").strip()) for word in words if word.strip("_ ")]
+    pattern = rf"(?<![a-z0-9])(?:{'|'.join(spaced)})s?(?![a-z0-9])"
+    return bool(spaced and re.search(pattern, question.replace("_", " ")))
 
 
 def _head(profile: Profile) -> Iterator[str]:

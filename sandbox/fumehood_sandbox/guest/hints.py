@@ -59,6 +59,8 @@ def _hint(error: BaseException) -> str:
     message = str(error)[:2000]
     if advice := next((fix for words, fix in _CHANGED.items() if re.search(words, message)), None):
         return advice
+    if isinstance(error, SyntaxError) and (sign := re.search(r"(?:^\s*|\{)([@$])\w", error.text or "")):
+        return f"The name of a variable cannot start with {sign[1]}. Leave that out."
     if isinstance(error, FileNotFoundError):
         return _for_file(str(error.filename or message))
     variables = _variables(error)

@@ -23,8 +23,8 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--provider",
         metavar="NAME",
-        help="openai, anthropic, gemini, deepseek, qwen, qwen-intl, openrouter, azure, ollama, vllm, lmstudio, "
-        "local or custom",
+        help="openai, anthropic, gemini, deepseek, qwen, qwen-intl, openrouter, azure, ollama, vllm, "
+        "lmstudio, local or custom",
     )
     parser.add_argument("--base-url", metavar="URL", help="the endpoint (default: the provider's)")
     parser.add_argument("--model", metavar="NAME", help="the model (default: the provider's usual one)")
