@@ -207,7 +207,7 @@ class Agent:
             text = prompt.question(question, uploads, profile, output.text if output else None)
             self._keeping.begin_question(text, question, profile, budget)
             self._deliverables.begin_question()
-            self._dispatcher.begin_question(window, text if self._model.traits.guesses else "")
+            self._dispatcher.begin_question(window, text)
             answer = yield from self._keeping.follow(self._loop.answer(request, budget, output))
             answer = replace(answer, text=withholding.with_results(answer.text, self._dispatcher.withheld))
             answer = replace(answer, files=self._deliverables.recent, usage=budget.usage)

@@ -70,12 +70,12 @@ class Dispatcher:
         self._max_chars, self._question = self._policy.agent.max_output_chars, ""
 
     def begin_question(self, window: int, question: str) -> None:
-        """Size outputs to the model's window. Given the question, remind the model of it after each cell."""
+        """Forget the last question's cells, and size outputs to the model's window."""
         self.withheld, self.repeats, self._question = [], Repeats(), question
         self._max_chars = min(self._policy.agent.max_output_chars, window // 2)
 
-    def carry_out(self, call: ToolCall, budget: Budget) -> Generator[Event, None, ToolMessage]:
-        """Yields what the user sees, and returns what the model reads."""
+    def carry_out(self, call: ToolCall, budget: Budget, advises: bool) -> Generator[Event, None, ToolMessage]:
+        """Yield what the user sees, and return what the model reads. `advises` adds what to do next."""
         if budget.interruption:
             return ToolMessage(call.id, _NOT_RUN)
         try:
@@ -85,7 +85,7 @@ class Dispatcher:
                 if objection := self.repeats.objection(arguments["code"]):
                     yield ToolUsed(call.name, call.arguments, False, objection)
                     return ToolMessage(call.id, objection)
-                return (yield from self._run_code(call.id, arguments["code"], checkpoint, budget))
+                return (yield from self._run_code(call.id, arguments["code"], checkpoint, budget, advises))
             self.repeats.forget()
             ok, output, instead = self._call(call.name, arguments, budget)
         except _Unusable as error:
@@ -130,7 +130,7 @@ class Dispatcher:
         return result.ok, output, withholding.call_for_model(result)
 
     def _run_code(
-        self, call_id: str, code: str, checkpoint: bool, budget: Budget
+        self, call_id: str, code: str, checkpoint: bool, budget: Budget, advises: bool
     ) -> Generator[Event, None, ToolMessage]:
         yield Code(code)
         if budget.cancelled:
@@ -157,7 +157,7 @@ class Dispatcher:
         if not result.ok:
             text = _without_library_frames(text)
         # The advice would tell what a withheld output holds.
-        elif self._question and not self._withholds:
+        elif advises and not self._withholds:
             is_silent = not (result.stdout or result.text or result.displays or result.files)
             text += f"\n\n{prompt.after_cell(self._question, '' if is_silent else text)}"
         return ToolMessage(call_id, text, charts)

@@ -94,7 +94,8 @@ class Loop:
                 if request.tool_choice == "none":
                     self._history.add(ToolMessage(call.id, "[not run] Tools are off. Answer without them."))
                 else:
-                    yield from self._history.follow(call, self._dispatcher.carry_out(call, budget))
+                    work = self._dispatcher.carry_out(call, budget, advises=self._model.traits.guesses)
+                    yield from self._history.follow(call, work)
             if request.tool_choice != "none":
                 request = replace(request, tool_choice=self._next_choice())
         return None

@@ -111,8 +111,8 @@ def after_cell(question: str, output: str) -> str:
         return "Nothing was printed. Print the results that the question asks for."
     if re.search(r"\bnan\b", output):
         return (
-            "A result is nan, since a column has missing values. Unless nan is the answer, change the code to "
-            'call .dropna() on that column, as in df["a"].dropna().'
+            "A result is nan, since a column has missing values. Unless nan is the answer, change the code "
+            'to call .dropna() on that column, as in df["a"].dropna().'
         )
     if re.search(r"\{[A-Za-z_]\w*(:[^{}\s]*)?\}", output):
         return "A name was printed in place of its value. Change the code to put f before each such string."

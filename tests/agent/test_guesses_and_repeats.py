@@ -27,6 +27,18 @@ def test_a_guess_is_sent_back_and_that_model_must_run_code_from_then_on(start, s
     assert choices(server) == [None, "required", None, "required", None]
 
 
+def test_a_model_that_has_guessed_is_led_from_cell_to_cell(start, sales):
+    cells = ["1 / 0", "total = 205", "float('nan')", "print('{total}')", TOTAL.code]
+    agent, server = start(
+        Reply(text="It is 7,321."), *(Reply(code=code) for code in cells), ANSWER, files=[sales]
+    )
+    assert agent.ask("What is the total amount?").text == ANSWER.text
+    assert choices(server) == [None, "required", "required", None, None, None, None]
+    told = [request["messages"][-1]["content"] for request in server.requests[3:]]
+    advice = ["Nothing was printed", "dropna", "put f before", "What is the total amount?"]
+    assert [words in text for words, text in zip(advice, told, strict=True)] == [True] * 4
+
+
 def test_a_run_that_goes_well_has_no_added_request_and_keeps_its_prefix(start, sales):
     talk = {
         "Hello!": "Hello. What would you like to know?",

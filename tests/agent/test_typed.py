@@ -3,8 +3,8 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
-from fumehood import Agent, ModelError, UsageError
-from fumehood.models.scripted import Reply, ScriptedServer
+from fumehood import ModelError, UsageError
+from fumehood.models.scripted import Reply
 from fumehood.typed import OutputType
 
 TOTAL = Reply(code="int(load_table('sales.csv').amount.sum())")
@@ -58,12 +58,10 @@ def test_an_answer_that_was_cut_short_has_no_value(start):
     assert (answer.value, answer.limit) == (None, "length")
 
 
-def test_a_policy_that_withholds_values_refuses(make_policy):
-    with ScriptedServer([]) as server:
-        policy = make_policy(privacy={"share": "schema"})
-        with Agent(model="m", base_url=server.base_url, policy=policy) as agent:
-            with pytest.raises(UsageError, match="sees no values"):
-                agent.ask("How many?", output=NUMBERS)
+def test_a_policy_that_withholds_values_refuses(start):
+    agent, _ = start(sections={"privacy": {"share": "schema"}})
+    with pytest.raises(UsageError, match="sees no values"):
+        agent.ask("How many?", output=NUMBERS)
 
 
 @pytest.mark.parametrize(

@@ -243,13 +243,25 @@ def test_llama_cpp_is_held_to_a_grammar_once_it_is_known(provider):
     [
         ("/props", {"default_generation_settings": {"n_ctx": 8192}}, 8192),
         ("/api/ps", {"models": [{"name": "m:latest", "context_length": 4096}]}, 4096),
-        ("/api/v1/models", {"models": [{"key": "m", "loaded_instances": [{"config": {"context_length": 2048}}]}]}, 2048),
-        ("/v1/models", {"data": [{"id": "x", "max_model_len": 4000}, {"id": "m", "max_model_len": 9000}]}, 9000),
-        ("/v1/models", {"data": [{"id": "m", "context_length": 9000, "top_provider": {"context_length": 7000}}]}, 7000),
+        (
+            "/api/v1/models",
+            {"models": [{"key": "m", "loaded_instances": [{"config": {"context_length": 2048}}]}]},
+            2048,
+        ),
+        (
+            "/v1/models",
+            {"data": [{"id": "x", "max_model_len": 4000}, {"id": "m", "max_model_len": 9000}]},
+            9000,
+        ),
+        (
+            "/v1/models",
+            {"data": [{"id": "m", "context_length": 9000, "top_provider": {"context_length": 7000}}]},
+            7000,
+        ),
         ("/v1/models", {"data": [{"id": "m", "context_length": "large"}, None]}, None),
     ],
     ids=["llama.cpp", "Ollama", "LM Studio", "vLLM", "OpenRouter", "nonsense"],
-)  # fmt: skip
+)
 def test_the_probe_makes_a_call_returns_its_result_and_finds_the_window(provider, path, page, window):
     server = provider(stream(CALLING), WORDS, pages={path: page})
     found = probe(server.endpoint, Policy())

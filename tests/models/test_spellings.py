@@ -17,16 +17,18 @@ SPELLINGS = {
     "Llama's function": f"<function=run_code>{JSON}</function>",
     "Llama 4": f"[run_code(code={CODE!r})]",
     "gpt-oss": f"<|start|>assistant<|channel|>commentary to=functions.run_code json<|message|>{JSON}<|call|>",
-    "Kimi": f"<|tool_calls_section_begin|><|tool_call_begin|>functions.run_code:0<|tool_call_argument_begin|>{JSON}",
+    "Kimi": "<|tool_calls_section_begin|><|tool_call_begin|>functions.run_code:0"
+    f"<|tool_call_argument_begin|>{JSON}",
     "GLM": f"<tool_call>run_code\n<arg_key>code</arg_key>\n<arg_value>{CODE}</arg_value>\n</tool_call>",
-    "DeepSeek V3": f"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>run_code<｜tool▁sep｜>{JSON}<｜tool▁call▁end｜>",
+    "DeepSeek V3": "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>run_code<｜tool▁sep｜>"
+    f"{JSON}<｜tool▁call▁end｜>",
     "Gemma": f'<|tool_call>call:run_code{{code:<|"|>{CODE}<|"|>}}<tool_call|>',
     "Claude": f'<invoke name="run_code"><parameter name="code">{CODE}</parameter></invoke>',
     "a Python dict": repr(json.loads(OBJECT)),
     "a Python call": f"run_code({CODE!r})",
     "a block of JSON": f"```json\n{OBJECT}\n```",
     "ReAct": json.dumps({"action": "run_code", "action_input": {"code": CODE}}),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("before", ["", "I will count.\n"])

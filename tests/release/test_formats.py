@@ -12,6 +12,7 @@ from pathlib import Path
 from conversing import Model
 from fumehood import Chain, Policy
 from fumehood.cli import main
+from fumehood.models import traits
 from fumehood.models.scripted import Reply, ScriptedServer
 from fumehood.settings import resolve_endpoint
 from fumehood_sandbox import locations
@@ -60,6 +61,20 @@ def test_a_saved_endpoint_is_used():
     assert (endpoint.api_key, endpoint.api) == ("sample-secret", "fenced")
 
 
+def test_a_saved_window_and_what_was_learnt_are_used(monkeypatch):
+    shutil.copy(SAMPLES / "settings-window.toml", locations.home() / "settings.toml")
+    shutil.copy(SAMPLES / "endpoints.json", locations.home())
+    monkeypatch.setattr(traits.time, "time", lambda: 0)
+    learnt = traits.load(endpoint := resolve_endpoint(Policy()))
+    assert (endpoint.context_window, learnt.context_window, learnt.refused) == (8192, 4096, ("tool_choice",))
+    assert learnt.guesses and learnt.needs_fences and learnt.takes_grammar
+
+
+def test_the_built_in_model_stays_saved():
+    shutil.copy(SAMPLES / "settings-local.toml", locations.home() / "settings.toml")
+    assert resolve_endpoint(Policy()).is_local
+
+
 def test_a_chain_runs(make_policy):
     outcome = Chain.load(SAMPLES / "chain.toml").run({"price": 9.5}, policy=make_policy())
     assert [step.outcome for step in outcome.steps.values()] == ["ok", "error", "skipped", "ok"]
@@ -75,6 +90,16 @@ def test_an_evaluation_is_scored_without_asking_again(tmp_path, capsys):
     assert (report["accuracy"], report["parts_right"], report["with_unsupported"]) == (0.5, 2, 1)
     stored = list(map(json.loads, (SAMPLES / "evaluation/results.jsonl").read_text().splitlines()[1:]))
     assert cut_to(stored, report["outcomes"]) == stored and model.requests == []
+
+
+def test_an_evaluation_with_answers_in_its_questions_is_scored_without_asking_again(tmp_path, capsys):
+    folder = copy("evaluation-answers", tmp_path / "set")
+    with ScriptedServer([]) as model:
+        options = ["--model", "tiny", "--base-url", model.base_url, "--results", f"{folder}/results.jsonl"]
+        assert main(["eval", str(folder), "--json", *options]) == 0
+    outcomes = json.loads(capsys.readouterr().out)["outcomes"]
+    assert [each["verdict"] for each in outcomes] == ["right", "wrong"] and model.requests == []
+    assert "@answer[205]" in (folder / outcomes[0]["transcript"]).read_text("utf-8")
 
 
 def test_a_servers_conversation_is_shown_and_goes_on(make_server):

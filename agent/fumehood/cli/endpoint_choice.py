@@ -62,7 +62,7 @@ def _choose_provider(arguments: Namespace, interactive: bool) -> Preset:
     print("Which model provider? It will see your questions and what the code prints.", file=sys.stderr)
     for number, preset in numbered.items():
         print(f"  {number:>2}  {preset.title}", file=sys.stderr)
-    choices = numbered | PRESETS
+    choices = {**numbered, **PRESETS}
     while (answer := _ask("Provider", "1", "--provider", interactive).lower()) not in choices:
         print(f"Type a number from 1 to {len(numbered)}.", file=sys.stderr)
     return choices[answer]

@@ -59,8 +59,8 @@ def probe(endpoint: Endpoint, policy: Policy) -> Findings:
         question = UserMessage(_TASK)
         call = _finished(model.reply(Request(_SYSTEM, [question], [_TOOL], needs_code=True), _Unmetered()))
         if call.calls:
-            messages = [question, call, *(ToolMessage(each.id, "42") for each in call.calls)]
-            _finished(model.reply(Request(_SYSTEM, messages, [_TOOL]), _Unmetered()))
+            results = [ToolMessage(each.id, "42") for each in call.calls]
+            _finished(model.reply(Request(_SYSTEM, [question, call, *results], [_TOOL]), _Unmetered()))
         told = () if endpoint.is_local else _windows(endpoint, model.describe)
         window = next((each for each in told if type(each) is int and each >= 1024), None)
         return Findings(bool(call.calls), model.traits, window)

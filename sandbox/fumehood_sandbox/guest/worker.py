@@ -74,19 +74,21 @@ class Worker:
             self._channel.end_cell(to_json(self._run("0", 0)), kind="rehearsed")
 
     def _run(self, code: str, number: int, is_task: bool = False) -> dict[str, Any]:
+        hint = ""
+
         def execute() -> tuple[str | None, BaseException | None]:
+            nonlocal hint
             self._channel.begin_cell()
             if is_task:
                 from .tasks import perform
 
                 return perform(code.encode()).decode(), None
-            nonlocal hint
             text, error = self._shell.execute(code, number)
             # Here, where it can be interrupted: it looks at the cell's data.
             hint = hints.for_error(error) if isinstance(error, Exception) else ""
             return text, error
 
-        hint, pid, earlier_threads = "", os.getpid(), set(threading.enumerate())
+        pid, earlier_threads = os.getpid(), set(threading.enumerate())
         try:
             text, error = self._interrupts.allowed_in(execute)
         except (KeyboardInterrupt, MemoryError) as raised:

@@ -12,6 +12,7 @@ import huggingface_hub
 import psutil
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.file_download import http_get
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from fumehood_sandbox import locations
 from fumehood_sandbox.errors import ModelError, UsageError
@@ -124,7 +125,7 @@ def _fetch(url: str, path: Path) -> None:
     notice(f"Downloading {path.name} ({format_size(remote.size)}) to {path.parent}{resuming}.")
     with partial.open("r+b" if done else "w+b") as file:
         file.seek(done)
-        headers = huggingface_hub.utils.build_hf_headers()
+        headers = build_hf_headers()
         http_get(
             url,
             file,
