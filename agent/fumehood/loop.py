@@ -14,7 +14,7 @@ from .history import History
 from .models.client import Model
 from .models.messages import AssistantMessage, Request, ToolMessage
 from .policy import Policy
-from .typed import OutputType
+from .typed import MisfitError, OutputType
 
 _MOST_REPEATS = 2
 _MOST_FORCED_FIXES = 2
@@ -148,7 +148,7 @@ class Loop:
             if limit := answer.limit or budget.limit:
                 return replace(answer, limit=limit)
             if (tries := tries + 1) > _TRIES_AT_THE_TYPE:
-                raise ModelError(
+                raise MisfitError(
                     f"The model's answer does not fit the output's schema ({problem}). "
                     "Simplify the schema, or choose another model."
                 )

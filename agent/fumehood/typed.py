@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 
-from fumehood_sandbox.errors import UsageError
+from fumehood_sandbox.errors import ModelError, UsageError
 from fumehood_sandbox.result import head_and_tail
 
 from .policy import Policy
@@ -21,6 +21,10 @@ _MOST_STARTS_TRIED = 20
 _BLOCK = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL | re.IGNORECASE)
 _NAMES = ("properties", "$defs", "definitions")
 _DATA = ("const", "enum", "default", "examples")
+
+
+class MisfitError(ModelError):
+    """The model works, but gave no answer that fits the schema."""
 
 
 class OutputType:

@@ -41,7 +41,7 @@ def test_the_model_gets_it_once_and_the_command_prints_the_same(start, sales, ca
     assert second == "Second?"
     assert "1 missing" in third and "sales.csv" not in third
     assert main(["profile", str(sales)]) == 0
-    assert first == f"{capsys.readouterr().out}\nFirst?"
+    assert first.endswith(f"\n\n{capsys.readouterr().out}\nFirst?")
 
 
 def test_warnings_failures_and_hostile_cells(box):

@@ -49,7 +49,8 @@ def test_the_model_is_told_about_files_instructions_and_options(start, sales):
     agent.ask("First?")
     first = server.requests[0]
     system = first["messages"][0]["content"]
-    assert all(words in system for words in ("sales.csv", "pandas", "network", "language of the question"))
+    assert all(words in system for words in ("pandas", "network", "language of the question"))
+    assert "sales.csv" in first["messages"][1]["content"]
     assert system.endswith("Use euros.\n\nBe brief.")
     assert (first["seed"], first["temperature"]) == (1, 0)
     shown = [(tool["function"]["name"], tool["function"]["description"]) for tool in first["tools"]]
@@ -69,8 +70,8 @@ def test_each_call_gets_its_result_or_its_fault(start):
     expected = [
         (Call("run_code", {"code": "x = 6"}), "no output"),
         (Call("run_code", '{"code": "x = 0'), "not a valid JSON"),
-        (Call("python", {"code": "x = 0"}), "no tool 'python'"),
-        (Call("run_code", {"source": "x = 0"}), 'needs {"code"'),
+        (Call("bash", {"code": "x = 0"}), "no tool 'bash'"),
+        (Call("run_code", {"source": "x = 0", "language": "python"}), 'needs {"code"'),
         (Call("run_code", {"code": ["x = 0"]}), 'needs {"code"'),
         (Call("", {"code": "x = 0"}), "names no tool"),
         (Call("calculate", {"expression": "2**70"}), "1180591620717411303424"),
@@ -101,9 +102,9 @@ def test_with_tools_off_nothing_runs(start):
 
 
 def test_a_long_conversation_stays_inside_the_window(start):
-    flood = Reply(code="print('head', '销售额' * 100_000, 'tail')")
+    floods = [Reply(code=f"print('head', '销售额' * {count}, 'tail')") for count in (100_000, 90_000)]
     agent, server = start(
-        *[flood, flood, Reply(text="答案。" * 100)] * 10,
+        *[*floods, Reply(text="答案。" * 100)] * 10,
         sections={"model": {"context_window": 6000}, "agent": {"max_output_chars": 2000}},
         server={"context_window": 6000},
     )

@@ -76,9 +76,9 @@ def test_two_runs_over_a_folder_keep_transcripts_and_are_compared(quiz, make_pol
     assert len(list(Path("new-transcripts").iterdir())) == 2
 
     capsys.readouterr()
-    assert main(["eval", "--compare", "old.jsonl", "new.jsonl"]) == 0
+    assert main(["eval", "old.jsonl", "--compare", "new.jsonl"]) == 0
     assert "id ../Two: wrong (华北) -> right (华东)  [better]" in capsys.readouterr().out
-    assert main(["eval", "--compare", "new.jsonl", "old.jsonl", "--json"]) == 0
+    assert main(["eval", "new.jsonl", "--compare", "old.jsonl", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["better"], report["worse"], report["first"]["right"], report["chance"]) == (0, 1, 2, 1)
-    assert main(["eval", "--compare", "new.jsonl", "policy.toml"]) == 2
+    assert main(["eval", "new.jsonl", "--compare", "policy.toml"]) == 2

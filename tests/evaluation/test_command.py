@@ -40,14 +40,14 @@ def test_a_run_stops_when_the_endpoint_dies_and_goes_on_from_there(evaluate):
     assert "Use all rows." in json.dumps(requests[0]) and "205" not in requests[0]["messages"][-1]["content"]
     assert requests[1]["messages"][-1]["content"] == "['sales.csv'] 205"
 
-    # Both are asked at once, and neither gets its answer.
-    status, out, err, requests = evaluate([Reply(text="@region[华东]", usage=(30, 3))] * 2, "--json")
+    # Both are asked at once, and neither gets its answer, though each is sent back for running no code.
+    status, out, err, requests = evaluate([Reply(text="@region[华东]", usage=(30, 3))] * 4, "--json")
     report = json.loads(out)
-    assert (status, len(requests)) == (0, 2) and "1 of 3 questions are already done" in err
+    assert (status, len(requests)) == (0, 4) and "1 of 3 questions are already done" in err
     assert "68.3333" not in json.dumps(requests)
     assert [each["verdict"] for each in report["outcomes"]] == ["right", "wrong", "unanswered"]
     assert (report["accuracy"], report["parts_right"], report["parts"]) == (1 / 3, 2, 4)
-    assert (report["steps"], report["input_tokens"], report["output_tokens"]) == (4, 360, 36)
+    assert (report["steps"], report["input_tokens"], report["output_tokens"]) == (6, 420, 42)
     assert 0 < report["sandbox_share"] < 1
 
     status, out, err, requests = evaluate([])

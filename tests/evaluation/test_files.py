@@ -68,12 +68,12 @@ def test_results_survive_a_kill_at_any_byte(tmp_path, monkeypatch):
     path = tmp_path / "results.jsonl"
     with Results(path, **RUN) as results:
         for id in "ab":
-            results.add(Outcome(id=id, parts={"x": True}))
+            results.add(Outcome(id=id, parts={"x": True}), "")
     whole = path.read_bytes()
     for size in range(len(whole) + 1):
         path.write_bytes(whole[:size])
         with Results(path, **RUN) as results:
-            results.add(Outcome(id="c", parts={}))
+            results.add(Outcome(id="c", parts={}), "")
         with Results(path, **RUN) as results:
             assert list(results.outcomes) == [*"ab"[: max(whole[:size].count(b"\n") - 1, 0)], "c"]
 
@@ -91,7 +91,7 @@ def test_results_survive_a_kill_at_any_byte(tmp_path, monkeypatch):
 def test_other_results_are_refused_and_kept(tmp_path, old, new, message):
     path = tmp_path / "results.jsonl"
     with Results(path, **RUN) as results:
-        results.add(Outcome(id="a", parts={}))
+        results.add(Outcome(id="a", parts={}), "")
         with pytest.raises(UsageError, match="Another run"):
             Results(path, **RUN)
     edit(path, old, new)

@@ -134,7 +134,7 @@ def test_a_model_that_takes_tools_only_over_responses_gets_them_there_from_then_
     assert openai.ask().text == "Seven." and openai.paths[-1] == "/v1/chat/completions"
 
 
-def test_a_request_that_ollama_cuts_is_sent_again_smaller(provider, capsys):
+def test_a_request_that_ollama_cuts_is_sent_again_smaller(provider, caplog):
     def counted(text, tokens):
         usage = {"prompt_tokens": tokens, "completion_tokens": 3}
         return stream({"content": text}, usage=usage, system_fingerprint="fp_ollama")
@@ -143,7 +143,7 @@ def test_a_request_that_ollama_cuts_is_sent_again_smaller(provider, capsys):
     history += [AssistantMessage("Begun."), QUESTION]
     ollama = provider(counted("What was the question?", 2051), counted("Seven.", 300), counted("Eight.", 300))
     assert ollama.ask(*history).text == "Seven."
-    assert "OLLAMA_CONTEXT_LENGTH" in capsys.readouterr().err
+    assert "OLLAMA_CONTEXT_LENGTH" in caplog.text
     assert ollama.ask(*history).text == "Eight."
     assert [len(json.dumps(each)) < 4096 for each in ollama.requests] == [False, True, True]
     assert ollama.requests[-1]["messages"][-1]["content"] == QUESTION.text

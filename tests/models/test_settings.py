@@ -70,13 +70,14 @@ def test_the_policys_endpoint_binds(monkeypatch, caplog):
     assert "OPENAI_BASE_URL is ignored" in caplog.text
 
 
-@pytest.mark.parametrize("preset", PRESETS.values(), ids=PRESETS)
-def test_only_hosted_presets_need_a_key(preset):
+@pytest.mark.parametrize("name", [name for name, preset in PRESETS.items() if preset.base_url])
+def test_only_hosted_presets_need_a_key(name):
+    preset = PRESETS[name]
     if preset.needs_key:
-        with pytest.raises(ModelError, match=f"{preset.title} needs an API key"):
-            resolve_endpoint(Policy(), model=preset.model, base_url=preset.base_url)
+        with pytest.raises(ModelError, match=f"{preset.title.partition(',')[0]} needs an API key"):
+            resolve_endpoint(Policy(), model="m", base_url=preset.base_url)
     else:
-        assert resolve_endpoint(Policy(), model=preset.model, base_url=preset.base_url).api_key is None
+        assert resolve_endpoint(Policy(), model="m", base_url=preset.base_url).api_key is None
 
 
 @pytest.mark.parametrize(

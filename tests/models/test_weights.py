@@ -25,12 +25,11 @@ class Hub(BaseHTTPRequestHandler):
         start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
         self.server.starts.append(start)
         if self.server.gives is None:
-            return self.send_head(404, 0)
+            return
         self.send_head(206 if start else 200, len(CONTENT) - start)
         self.wfile.write(self.server.gives[start:])
         if len(self.server.gives) < len(CONTENT):
             self.server.gives = None
-        return None
 
     def send_head(self, status, size):
         self.send_response(status)
@@ -62,12 +61,13 @@ def hub(monkeypatch, tmp_path):
         server.shutdown()
 
 
-def test_a_download_says_its_size_and_happens_once(hub, capsys):
+def test_a_download_says_its_size_and_happens_once(hub, caplog):
     assert weights.find(NAME).read_bytes() == weights.find(NAME).read_bytes() == CONTENT
-    assert "small.gguf (100" in capsys.readouterr().err and hub.starts == [0]
+    assert "small.gguf (100" in caplog.text and hub.starts == [0]
 
 
-def test_a_broken_download_resumes(hub):
+def test_a_broken_download_resumes(hub, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
     hub.gives = CONTENT[:40960]
     with pytest.raises(ModelError, match="resume"):
         weights.find(NAME)

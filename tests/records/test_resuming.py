@@ -6,9 +6,11 @@ from dataclasses import replace
 import pytest
 
 from fumehood import Agent, Policy, UsageError
+from fumehood.models import traits
 from fumehood.models.scripted import Reply, ScriptedServer
 from fumehood.records.clearance import Clearance, session_of
 from fumehood.records.reading import load
+from fumehood.settings import Endpoint
 from fumehood.tools.gate import Gate
 
 NAMES = "print(sorted({'total', 'half', 'partly', 'region', 'receipt'} & set(dir())))"
@@ -18,14 +20,18 @@ def last_output():
     return load().cells[-1].stdout
 
 
-def test_a_resume_rebuilds_the_variables_and_repeats_no_side_effect(resume, held, original):
+def test_a_resume_rebuilds_the_variables_and_repeats_no_side_effect(resume, held, original, monkeypatch):
+    # As if at the same address, which alone gets its reasoning back.
+    origin = traits.key_of(Endpoint(original.requests[0]["model"], original.base_url))
+    monkeypatch.setattr(traits, "key_of", lambda _: origin)
     agent, server = resume(f"{NAMES}\nprint(receipt, open('note.txt').read())\ntools.charge(1)")
     assert (held.charges, agent.conversation_id) == ([], held.id)
     assert agent.ask("And now?").files == []
     assert last_output() == "['partly', 'receipt', 'region', 'total']\nRECEIPT-4617-1 华东\n"
     assert held.charges == [1]
     sent, before = server.requests[0]["messages"], original.requests[4]["messages"]
-    assert sent[1 : len(before)] == before[1:]
+    # The first message also lists the files, of which there are more by now.
+    assert sent[1]["content"].endswith("What is the total?") and sent[2 : len(before)] == before[2:]
     assert "signed+/==" in json.dumps(sent) and sent[2]["reasoning_content"] == "Sum 合计 first."
     assert "`half = 1 import os; os.abort()` was not run again, because it crashed" in sent[-1]["content"]
     conversation = load()

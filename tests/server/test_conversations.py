@@ -418,3 +418,5 @@ def test_a_typed_answer(begin, model):
     model.script += [Reply(code="6 * 7"), Reply(text="[42]")]
     answer = ask({"type": "array", "items": {"type": "integer"}}).json()
     assert (answer["value"], answer["unsupported"], len(answer["evidence"])) == ([42], [], 1)
+    model.script += [DONE] * 3
+    assert ask({"type": "array"}).json()["error"]["code"] == "output"

@@ -21,10 +21,11 @@ _COMPUTATION = re.compile(
     r"|趋势|预测|比较|对比|重复|排[名序]|显著|画|绘|图|最[多少快慢好差]|每|各"
 )
 _DESCRIPTION = re.compile(
-    r"\b(?:types?|dtypes?|columns|fields|missing|names?|contains?|means?\W*$|meaning|stand for|suggest|could"
-    r"|can i|would|how (?:do|can|should) (?:i|we)|what can|explain)\b"
+    r"\b(?:d?types?|(?:what|which|many|list|the) (?:columns|fields)|column names?|missing|contains?|meaning"
+    r"|means?\W*$|stand for|suggest|could|can i|would|how (?:do|can|should) (?:i|we)|what can|explain)\b"
     r"|类型|字段|哪些列|列名|缺失|含义|意思|建议|可以|如何|怎么"
 )
+_END_OF_SENTENCE = re.compile(r"(?<=\D)[.?]\s|[\n。？]")
 _ORDER = re.compile(
     r"(?:^|[.?!,] |and |you |please )(?:calculate|compute|test|plot|draw)\b|计算|画", re.MULTILINE
 )
@@ -55,7 +56,8 @@ def is_guess(question: str, answer: str, claims: Sequence[Claim], sources: Seque
 
 def _asks_to_compute(question: str, sources: Sequence[Source]) -> bool:
     asked = _SIZE.sub("", _without_names(question, sources))
-    if _DESCRIPTION.search(asked):
+    # Later sentences say how to answer, in words that would mislead.
+    if _DESCRIPTION.search(_END_OF_SENTENCE.split(asked, maxsplit=1)[0]):
         return bool(_ORDER.search(asked))
     return bool(_COMPUTATION.search(asked) or (_IN_PROFILE.search(asked) and _WHOSE.search(asked)))
 

@@ -23,13 +23,10 @@ _MOST_JOBS = 64
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "set", metavar="SET", nargs="?", help="a folder with questions.jsonl and tables/; or the questions"
+        "set", metavar="SET", help="a folder with questions.jsonl and tables/; or the file of questions"
     )
     parser.add_argument(
-        "--compare",
-        metavar="FILE",
-        nargs=2,
-        help="compare two files of results question by question, and end",
+        "--compare", metavar="FILE", help="ask nothing: SET is a file of results, to compare with this one"
     )
     parser.add_argument(
         "--labels", metavar="FILE", help="the labels, if not labels.jsonl beside the questions"
@@ -55,8 +52,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    if bool(arguments.set) == bool(arguments.compare):
-        raise UsageError("Give either a SET of questions to ask, or --compare with two files of results.")
     return _compare(arguments) if arguments.compare else _evaluate(arguments)
 
 
@@ -65,7 +60,7 @@ def _compare(arguments: Namespace) -> int:
     from ...tools.result import to_json
     from ..text import printable
 
-    figures = comparison.compare(*(Path(each).expanduser() for each in arguments.compare))
+    figures = comparison.compare(Path(arguments.set).expanduser(), Path(arguments.compare).expanduser())
     print(to_json(figures) if arguments.json else printable(comparison.describe(figures)))
     return status.DONE
 

@@ -9,6 +9,7 @@ from fumehood_sandbox.notices import notice
 
 from ...records.store import InUseError, RecordError
 from ...records.uploads import NotStoredError
+from ...typed import MisfitError
 from ..problems import Problem, problem_of
 
 _FOR_THE_OPERATOR = re.compile(r"`fumehood |OPENAI_|FUMEHOOD_")
@@ -27,6 +28,9 @@ def not_stored() -> Problem:
 def translate(error: FumehoodError) -> Problem:
     if isinstance(error, Problem | FileDeniedError) or not isinstance(error, UsageError | ModelError):
         return problem_of(error)
+    if isinstance(error, MisfitError):
+        # The caller can mend this, and its words may quote their data, so it stays out of the log.
+        return Problem(422, "output", str(error))
     notice(str(error))
     match error:
         case ModelError():
