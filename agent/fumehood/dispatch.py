@@ -11,10 +11,10 @@ from fumehood_sandbox.result import Finished, Result, head_and_tail
 from . import prompt, vision, withholding
 from .budget import Budget
 from .deliverables import Deliverables
-from .events import Code, Event, ToolUsed
+from .events import Code, Event, Retrying, ToolUsed
 from .gate_policy import SCHEMA_TOOLS
 from .models.messages import Json, ToolCall, ToolDefinition, ToolMessage
-from .repeats import Repeats
+from .repeats import Repeats, printed
 from .sandbox import Sandbox
 from .tools.builtin import calculator
 from .tools.gate import Gate
@@ -83,7 +83,7 @@ class Dispatcher:
             if call.name == "run_code":
                 checkpoint = arguments.get("checkpoint") not in (False, "false", "False")
                 if objection := self.repeats.objection(arguments["code"]):
-                    yield ToolUsed(call.name, call.arguments, False, objection)
+                    yield Retrying("The model sent the same cell again, so it was not run")
                     return ToolMessage(call.id, objection)
                 return (yield from self._run_code(call.id, arguments["code"], checkpoint, budget, advises))
             self.repeats.forget()
@@ -158,8 +158,7 @@ class Dispatcher:
             text = _without_library_frames(text)
         # The advice would tell what a withheld output holds.
         elif advises and not self._withholds:
-            is_silent = not (result.stdout or result.text or result.displays or result.files)
-            text += f"\n\n{prompt.after_cell(self._question, '' if is_silent else text)}"
+            text += f"\n\n{prompt.after_cell(self._question, printed(result))}"
         return ToolMessage(call_id, text, charts)
 
 

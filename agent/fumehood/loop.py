@@ -44,9 +44,10 @@ class Loop:
         may_insist = request.needs_code and request.tool_choice == "auto"
         # Only a model that is known to guess is held to code from the start.
         insists = may_insist and self._model.traits.guesses and guesses.needs_computing(question, known)
-        answer = yield from self._work(
-            replace(request, tool_choice="required") if insists else request, budget
+        computing = replace(
+            request, tool_choice="required", purpose="load" if guesses.is_unloaded(known) else None
         )
+        answer = yield from self._work(computing if insists else request, budget)
         if answer is None:
             answer = yield from self._wrap_up(request, budget, budget.limit or "time", output)
             return (yield from self._typed(answer, request, budget, output))
@@ -60,8 +61,7 @@ class Loop:
         ):
             self._model.learn(guesses=True)
             yield Retrying("No code was run for this answer")
-            again = replace(request, tool_choice="required")
-            answer = yield from self._second_try(answer, second_chance.FOR_A_GUESS, again, budget)
+            answer = yield from self._second_try(answer, second_chance.FOR_A_GUESS, computing, budget)
             if len(self._history.sources) == len(known):
                 return (yield from self._typed(answer, request, budget, output))
 
@@ -97,17 +97,18 @@ class Loop:
                     work = self._dispatcher.carry_out(call, budget, advises=self._model.traits.guesses)
                     yield from self._history.follow(call, work)
             if request.tool_choice != "none":
-                request = replace(request, tool_choice=self._next_choice())
+                request = self._after_calls(request)
         return None
 
-    def _next_choice(self) -> str:
-        """Return the `tool_choice` for the reply to a call's result."""
+    def _after_calls(self, request: Request) -> Request:
+        """Return the request with what the next reply must be."""
         repeats = self._dispatcher.repeats
         if repeats.count >= _MOST_REPEATS:
-            return "none"
-        # After an error a weak model explains at length, or makes the result up.
-        must_mend = self._model.traits.guesses and 0 < repeats.failures <= _MOST_FORCED_FIXES
-        return "required" if must_mend else "auto"
+            return replace(request, tool_choice="none", purpose=None)
+        # With no result to read, a weak model explains at length, or makes one up.
+        if self._model.traits.guesses and 0 < repeats.fruitless <= _MOST_FORCED_FIXES:
+            return replace(request, tool_choice="required", purpose="fix" if repeats.has_failed else "print")
+        return replace(request, tool_choice="auto", purpose=None)
 
     def _step(self, request: Request, budget: Budget) -> Generator[Event, None, AssistantMessage]:
         reply = yield from self._model.reply(replace(request, messages=self._history.messages), budget)

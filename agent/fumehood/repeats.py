@@ -1,4 +1,4 @@
-"""Notices a cell that a model sends again, although nothing has changed since it ran."""
+"""Notices cells that get a model no further: repeats, errors, and cells that print nothing."""
 
 import ast
 from collections import Counter
@@ -25,8 +25,10 @@ class Repeats:
     def __init__(self) -> None:
         self.count = 0
         """Repeats since a cell last ran."""
-        self.failures = 0
-        """Cells in a row that raised an error."""
+        self.fruitless = 0
+        """Cells in a row that raised an error, or printed nothing."""
+        self.has_failed = False
+        """Whether the last one raised an error."""
         self._runs = Counter[str]()
         self._worked: dict[str, bool] = {}
         self._current: set[str] = set()
@@ -41,7 +43,9 @@ class Repeats:
         return _WORKED if self._worked[key] else _FAILED
 
     def add(self, code: str, result: Result, *, used_tools: bool) -> None:
-        self.failures = self.failures + 1 if result.status == "error" else 0
+        self.has_failed = result.status == "error"
+        is_fruitless = self.has_failed or (result.ok and not printed(result))
+        self.fruitless = self.fruitless + 1 if is_fruitless else 0
         # Even a cell that failed may have changed a variable, so that an earlier one now works.
         self._current.clear()
         # A tool may answer otherwise next time, and a cell that was stopped may finish.
@@ -53,8 +57,15 @@ class Repeats:
 
     def forget(self) -> None:
         """Note that another tool was called, which may have changed the files."""
-        self.failures = 0
+        self.fruitless = 0
         self._current.clear()
+
+
+def printed(result: Result) -> str:
+    """Return the text that the cell's own code printed or showed."""
+    shown = (each.get("text/plain", "") for each in result.displays if "image/png" not in each)
+    lines = [line for line in result.stdout.splitlines() if not line.startswith("load_table: ")]
+    return "\n".join([*lines, *map(str, shown), result.text or ""]).strip()
 
 
 def _normalised(code: str) -> str:

@@ -33,7 +33,7 @@ def test_a_model_that_has_guessed_is_led_from_cell_to_cell(start, sales):
         Reply(text="It is 7,321."), *(Reply(code=code) for code in cells), ANSWER, files=[sales]
     )
     assert agent.ask("What is the total amount?").text == ANSWER.text
-    assert choices(server) == [None, "required", "required", None, None, None, None]
+    assert choices(server) == [None, *["required"] * 3, None, None, None]
     told = [request["messages"][-1]["content"] for request in server.requests[3:]]
     advice = ["Nothing was printed", "dropna", "put f before", "What is the total amount?"]
     assert [words in text for words, text in zip(advice, told, strict=True)] == [True] * 4

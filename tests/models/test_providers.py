@@ -229,6 +229,17 @@ def test_openrouters_404_for_tool_choice_costs_only_that_field(provider):
     assert ["tool_choice" in each for each in router.requests] == [True, False]
 
 
+def test_a_weak_model_that_goes_round_in_circles_is_cut_off(provider):
+    circles = stream({"content": "Let me see. "}, *[{"content": "So the total is the total. "}] * 300)
+    rows = stream(*({"content": f"| Row {number} | the same | as before |\n"} for number in range(300)))
+    server = provider(circles, circles, rows)
+    assert server.ask().limit is None
+    traits.save(server.endpoint, traits.Traits(guesses=True))
+    cut = server.ask()
+    assert cut.limit == "length" and len(cut.text) < 1500
+    assert server.ask().limit is None
+
+
 def test_llama_cpp_is_held_to_a_grammar_once_it_is_known(provider):
     block = stream({"content": "```python\n1\n```"}, timings={"predicted_per_second": 9})
     llama = provider(block, block, WORDS, api="fenced")

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import stat
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import httpx2
@@ -13,7 +15,11 @@ import pytest
 
 from fumehood import Agent, ModelError, Policy, UsageError
 from fumehood.models import local
+from fumehood.models.client import Model
 from fumehood.models.local import engine as engines
+from fumehood.models.messages import Request, ToolDefinition, UserMessage
+from fumehood.models.probing import _finished, _Unmetered
+from fumehood.settings import Endpoint
 from support import eventually
 
 WINDOW = 2048
@@ -56,6 +62,18 @@ def test_a_question_about_data_begins_with_code_that_reaches_the_sandbox(name, m
     kinds = [event.type for event in events]
     assert kinds[0] == "code" and "result" in kinds
     assert events[-1].answer.text and not events[-1].answer.usage.estimated
+
+
+@pytest.mark.parametrize(
+    ("purpose", "start"),
+    [("load", r"(?m)^\w+ = load_table\("), ("fix", r"\A# The error"), ("print", r"\Aprint\(")],
+)
+def test_a_required_cell_begins_as_its_purpose_demands(name, purpose, start):
+    tools = [ToolDefinition("run_code", "Run Python.", {})]
+    request = Request("Be brief.", [UserMessage("Read sales.csv.")], tools, "required", purpose=purpose)
+    with closing(Model(Endpoint(name, "local"), SETTINGS, {"max_tokens": 250})) as model:
+        [call] = _finished(model.reply(request, _Unmetered())).calls
+    assert re.search(start, call.parse()["code"])
 
 
 def test_even_so_small_a_model_gives_a_typed_answer(name, make_policy):

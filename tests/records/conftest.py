@@ -62,7 +62,9 @@ def original(tmp_path_factory, policy_with):
             agent.upload("华东".encode(), name="region.txt")
             agent.ask(f"Charge it. My key is {KEY}")
     stored = folder / "home" / "conversations" / agent.conversation_id
-    return SimpleNamespace(folder=stored, amounts=amounts, requests=server.requests, key=KEY)
+    return SimpleNamespace(
+        folder=stored, amounts=amounts, requests=server.requests, key=KEY, base_url=server.base_url
+    )
 
 
 @pytest.fixture

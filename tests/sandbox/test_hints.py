@@ -31,6 +31,7 @@ def box(make_policy):
         ("df.mean()", "These columns are not numbers: 'region'."),
         ("df['Unit Price'].astype(int)", "Values are missing in 'Unit Price'."),
         ("@total = 1", "cannot start with @"),
+        ("df.region.dt.year", "pd.to_datetime"),
         ("df.append(df)", "Use pd.concat."),
     ],
 )

@@ -54,6 +54,11 @@ def is_guess(question: str, answer: str, claims: Sequence[Claim], sources: Seque
     return is_claim and _is_about_unread_data(f"{question}\n{answer}", sources)
 
 
+def is_unloaded(sources: Sequence[Source]) -> bool:
+    """Tell whether there is a table that `load_table` can read, and no cell has run yet."""
+    return not _cells(sources) and bool(_COLUMN.search(_profile(sources)))
+
+
 def _asks_to_compute(question: str, sources: Sequence[Source]) -> bool:
     asked = _SIZE.sub("", _without_names(question, sources))
     # Later sentences say how to answer, in words that would mislead.

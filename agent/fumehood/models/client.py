@@ -180,7 +180,12 @@ class Model:
                     for delta in exchange.feed(event):
                         said.append(delta.text)
                         yield from reader.feed(delta.text) if isinstance(delta, TextDelta) else [delta]
-            reply = exchange.finish()
+                    # A weak model would go on to its limit, which on a processor takes minutes.
+                    if self.traits.guesses and reader.is_looping:
+                        reply = AssistantMessage("", (), "length")
+                        break
+                else:
+                    reply = exchange.finish()
             said += [call.arguments for call in reply.calls]
         finally:
             if exchange.usage:

@@ -34,13 +34,17 @@ answer, so mark code that is only meant to be read as `text`."""
 _HOW_TO_CALCULATE = "A block marked `calculate` evaluates one arithmetic expression. "
 # In llama.cpp's notation. A line of code that starts with ` or @ is far more often a slip than Python.
 _RULES = r"""
-code ::= "\n" (" "* ([^ `@\n] [^\n]*)? "\n")+ "```" "\n"{0,2}
+code ::= "\n" (" "* ([^ `@\n] [^\n]*)? "\n")* "```" "\n"{0,2}
 word ::= [^`] | "`" [^`]
 quote ::= "```" ("text" | "json" | "markdown" | "sql")? "\n" word* "```"
 """
-_ROOTS = {
-    "none": 'word+ "`"?',
-    "auto": '(word | quote)* ("```" ("python" | "calculate") code | "`")?',
+_ROOTS = {"none": "[^`]+", "auto": '(word | quote)* ("```" ("python" | "calculate") code | "`")?'}
+# How a cell must begin. Left alone, a weak model reads a table with pandas, or copies its last cell.
+_BEGINNINGS = {
+    "load": r'((("import " | "from " | "#") [^\n]+)? "\n"){0,14} [a-z_]{1,20} " = load_table(" [^\n]+',
+    "fix": r'"# The error was caused by " [^\n]{1,160} "\n# To fix it, " [^\n]{1,160}',
+    "print": r'"print(" [^\n]+',
+    None: r"[^ `@\n] [^\n]*",
 }
 
 
@@ -71,8 +75,8 @@ def grammar(request: Request, *, may_think: bool) -> str | None:
         or (may_think and request.tool_choice == "auto")
     ):
         return None
-    root = _ROOTS.get(request.tool_choice) or f'"```{_language(request)}" code'
-    return f"root ::= {root}{_RULES}"
+    block = rf'"```{_language(request)}\n" {_BEGINNINGS[request.purpose]} code'
+    return f"root ::= {_ROOTS.get(request.tool_choice, block)}{_RULES}"
 
 
 def find_calls(text: str, *, cut_off: bool) -> Iterator[tuple[int, ToolCall]]:

@@ -7,7 +7,7 @@ import secrets
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 Json = dict[str, Any]
 
@@ -122,6 +122,8 @@ class Request:
     """There are files, which only code can read."""
     preface: str = ""
     """What changes between conversations. It follows the system prompt and the tools, which servers cache."""
+    purpose: Literal["load", "fix", "print"] | None = None
+    """What a required cell must do first, where the server can enforce that."""
     output_schema: Mapping[str, Any] | None = None
     """The JSON Schema that the reply must fit."""
 

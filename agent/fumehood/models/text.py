@@ -12,6 +12,7 @@ from .wire import Delta
 _THINK, _THOUGHT = "<think>", "</think>"
 # Some chat templates put the opening tag into the prompt, so the reply holds only the closing one.
 _THOUGHTS = re.compile(rf"\s*{_THINK}.*?(?:{_THOUGHT}|\Z)|(?:.*?\n)??{_THOUGHT}", re.DOTALL)
+_LOOP_CHARS, _LONGEST_PASSAGE = 800, 400
 _JSON_FENCE = "```json"
 # Models link to files as they would in ChatGPT, but the user has them under their plain names.
 _LINK_PREFIXES = ("sandbox:/mnt/data/", "](/mnt/data/")
@@ -32,6 +33,13 @@ class TextReader:
         self._opening = re.compile("|".join(openings))
         self._state = "start"
         self._text = self._pending = self._shown = ""
+
+    @property
+    def is_looping(self) -> bool:
+        """Whether the text so far ends in one passage, over and over."""
+        text = self._text[-_LOOP_CHARS - _LONGEST_PASSAGE :]
+        period = len(text) - _LONGEST_PASSAGE - text.rfind(text[-_LONGEST_PASSAGE:], 0, -1)
+        return period <= _LONGEST_PASSAGE and len(text) > _LOOP_CHARS and text[period:] == text[:-period]
 
     def feed(self, text: str) -> Iterator[Delta]:
         self._text += text

@@ -30,8 +30,8 @@ _MODULES = (
     *("scipy.stats", "sklearn.metrics", "sklearn.model_selection", "sklearn.preprocessing"),
     *("sklearn.linear_model", "sklearn.ensemble", "sklearn.impute", "sklearn.cluster", "numpy"),
 )
-# Models learnt their libraries from older code.
-_CHANGED = {
+# Common slips. Many come from older releases of the libraries.
+_KNOWN = {
     r"'DataFrame' object has no attribute 'append'": "Use pd.concat.",
     r"has no attribute 'iteritems'": "Use .items().",
     r"has no attribute 'applymap'": "Use .map().",
@@ -41,6 +41,8 @@ _CHANGED = {
     r"Invalid frequency: [MQY]\b": "Write the frequency as ME, QE or YE.",
     r"Expected (a 2-dimensional container|2D array)": "Pass the features as a DataFrame: df[['x']].",
     r"truth value of (a Series|an array)": "Combine conditions with & and |, each in brackets.",
+    r"Can only use \.dt accessor": "Convert the column with pd.to_datetime first.",
+    r"not 'Period'|of type Period": "Turn the periods into text first, with .astype(str).",
     r"Bin labels must be one fewer": "Give one more edge than labels.",
 }
 _MISSING = re.compile(r"contains? NaN|infs or NaNs|inf or nans|non-finite values|NaN to integer")
@@ -57,7 +59,7 @@ def for_error(error: BaseException) -> str:
 
 def _hint(error: BaseException) -> str:
     message = str(error)[:2000]
-    if advice := next((fix for words, fix in _CHANGED.items() if re.search(words, message)), None):
+    if advice := next((fix for words, fix in _KNOWN.items() if re.search(words, message)), None):
         return advice
     if isinstance(error, SyntaxError) and (sign := re.search(r"(?:^\s*|\{)([@$])\w", error.text or "")):
         return f"The name of a variable cannot start with {sign[1]}. Leave that out."

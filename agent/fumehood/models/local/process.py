@@ -33,7 +33,7 @@ def _configured(params: Any, settings: dict[str, Any]) -> Any:
     params.n_parallel, params.cache_ram_mib = 1, 512
     # A stop is noticed only between batches.
     params.n_batch = params.n_ubatch = 256
-    params.n_predict = settings["window"] // 4
+    params.n_predict = min(settings["window"] // 4, 2048)
     params.sampling.temp = 0.2
     # Thinking would take minutes for each step.
     params.use_jinja, params.default_template_kwargs = True, {"enable_thinking": "false"}
