@@ -87,7 +87,7 @@ def test_the_first_answer_stands_if_the_second_try_fails(ask, rest, why):
 
 def test_there_is_no_second_chance_beyond_the_budget(ask):
     for cells, limit in ((3, None), (4, "steps")):
-        events, answer, _ = ask("Count?", *[Reply(code="pass")] * cells, GUESS)
+        events, answer, _ = ask("Count?", *(Reply(code=f"x = {n}") for n in range(cells)), GUESS)
         assert (answer.unsupported, answer.limit, retries(events)) == (["42"], limit, [])
 
 
