@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from fumehood_sandbox.result import Result
 
+from .markdown_blocks import block
+
 if TYPE_CHECKING:
     from .tools.result import ToolResult
 
@@ -60,10 +62,4 @@ def shown_to_user(result: Result) -> str:
 
 def with_results(answer: str, results: list[str]) -> str:
     """The model's words, then the outputs that it could not read, fenced so that they stay text."""
-    return "\n\n".join(filter(None, [answer, *map(fenced_text, filter(str.strip, results))]))
-
-
-def fenced_text(text: str) -> str:
-    """Return a Markdown block that no text can break out of."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return "\n\n".join(filter(None, [answer, *map(block, filter(str.strip, results))]))

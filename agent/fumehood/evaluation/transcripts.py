@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fumehood_sandbox.result import Finished
 
 from ..events import Answered, Code, Event, Retrying, TextDelta, ToolUsed
-from ..withholding import fenced_text
+from ..markdown_blocks import block
 
 
 def of_events(question: str, events: Iterable[Event]) -> str:
@@ -31,4 +31,4 @@ def of_events(question: str, events: Iterable[Event]) -> str:
 
 
 def of_sections(sections: Iterable[tuple[str, str]]) -> str:
-    return "\n".join(f"## {heading}\n\n{fenced_text(text.strip())}\n" for heading, text in sections)
+    return "\n".join(f"## {heading}\n\n{block(text.strip())}\n" for heading, text in sections)

@@ -72,7 +72,7 @@ class Model:
         return self._window.tokens
 
     @property
-    def is_fenced(self) -> bool:
+    def _is_fenced(self) -> bool:
         return self._endpoint.api == "fenced" or self.traits.needs_fences
 
     def load(self) -> None:
@@ -142,10 +142,10 @@ class Model:
     @property
     def _uses_grammar(self) -> bool:
         is_taken = self.traits.takes_grammar and "grammar" not in self.traits.refused
-        return self.is_fenced and is_taken and not self._uses_responses
+        return self._is_fenced and is_taken and not self._uses_responses
 
     def _prepare(self, request: Request, room: int) -> Request:
-        if not self.is_fenced:
+        if not self._is_fenced:
             return replace(request, messages=images.as_users_message(context.fit(request, room).messages))
         # The rules for fences take the place of the tools' definitions.
         plain = replace(request, system=fenced.system_prompt(request), tools=())
@@ -154,14 +154,13 @@ class Model:
 
     def _body(self, exchange: Exchange, request: Request, sent: Request) -> Json:
         body = {"model": self._endpoint.model, "stream": True, **exchange.encode(sent)}
-        grammar = fenced.grammar(request, may_think=not self._endpoint.is_local)
-        if grammar and self._uses_grammar:
+        if self._uses_grammar and (grammar := fenced.grammar(request, may_think=not self._endpoint.is_local)):
             body["grammar"] = grammar
         return self._options.apply(body, self.traits.refused)
 
     def _reader(self, request: Request) -> TextReader:
         # A server may drop the tools unannounced, and its model then writes code in the only way left.
-        fences = self.is_fenced or (request.needs_code and not self._has_called)
+        fences = self._is_fenced or (request.needs_code and not self._has_called)
         return TextReader(
             [tool.name for tool in request.tools],
             fences=fences and request.tool_choice != "none",
@@ -218,7 +217,7 @@ class Model:
             self.learn(takes_grammar=True)
         if reply.calls and not reader.used_fences:
             self.learn(calls_tools=True)
-        elif reader.used_fences and not (self.is_fenced or self.traits.calls_tools):
+        elif reader.used_fences and not (self._is_fenced or self.traits.calls_tools):
             self._use_fences()
 
     def _simplify(self, request: Request, failure: Failure) -> Request | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from .. import markdown_blocks
 from .messages import AssistantMessage, Message, Request, ToolCall, ToolMessage, UserMessage
 
 # Tool name: its fence's language, and the argument that the block fills.
@@ -128,5 +129,4 @@ def _as_block(call: ToolCall) -> str:
         body = str(call.parse()[argument])
     except (KeyError, ValueError):
         language, body = "text", f"{call.name} {call.arguments}"
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-    return f"{fence}{language}\n{body}\n{fence}"
+    return markdown_blocks.block(body, language)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
+from ... import markdown_blocks
 from .attachments import Attachment
 from .labels import Labels
 from .prose import plain
@@ -29,8 +30,7 @@ def escaped(text: str) -> str:
 
 
 def fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max(3, _longest_run(text) + 1)
-    return f"{fence}{language}\n{visible(text).rstrip()}\n{fence}"
+    return markdown_blocks.block(visible(text).rstrip(), language)
 
 
 def code_span(text: str) -> str:
@@ -38,10 +38,6 @@ def code_span(text: str) -> str:
     if re.search(r"[`|<\[$]", text) or not text.strip():
         return escaped(text)
     return f"`{one_line(text)}`"
-
-
-def _longest_run(text: str) -> int:
-    return max(map(len, re.findall("`+", text)), default=0)
 
 
 @dataclass(frozen=True)
