@@ -80,7 +80,6 @@ class Raised(Message):
     message: str
     traceback: str
     cause: str
-    hint: str = ""
 
 
 class Report(Message):
@@ -88,6 +87,7 @@ class Report(Message):
 
     text: str | None = None
     error: Raised | None = None
+    hint: str = ""
 
 
 def strict_json(body: bytes) -> Any:

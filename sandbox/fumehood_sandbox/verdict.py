@@ -46,7 +46,9 @@ def judge(done: Done, report: Report, policy: SandboxPolicy, timeout: float) -> 
         if raised.cause == "memory":
             message = f"{message or 'Out of memory'} (the memory limit is {format_size(limits.memory)})"
         verdict.error = CellError(raised.name, message, raised.traceback)
-        verdict.notes += filter(None, [_advice(raised.cause, limits), raised.hint])
+        verdict.notes += filter(None, [_advice(raised.cause, limits), report.hint])
+    elif report.hint:
+        verdict.notes.append(report.hint)
 
     if done.earlier_death:
         verdict.state = "rolled_back" if done.earlier_death.recovered else "lost"

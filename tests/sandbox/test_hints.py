@@ -1,4 +1,4 @@
-"""An error comes with what mends it."""
+"""An error, or a result that missing values have spoilt, comes with what mends it."""
 
 import pytest
 
@@ -29,10 +29,12 @@ def box(make_policy):
         ("r2_score([1], [1])", "from sklearn.metrics import r2_score"),
         ("pd.read_csv('/data/sales.csv')", "Did you mean '2026/sales.csv'?"),
         ("df.mean()", "These columns are not numbers: 'region'."),
-        ("df['Unit Price'].astype(int)", "Values are missing in 'Unit Price'."),
+        ("df['Unit Price'].astype(int)", "df = df.dropna(subset=['Unit Price'])"),
+        ("df.iloc[:, 0].astype(int)", "Values are missing in 'Unit Price'."),
         ("@total = 1", "cannot start with @"),
         ("df.region.dt.year", "pd.to_datetime"),
         ("df.append(df)", "Use pd.concat."),
+        ("df.count()[-1]", "write .iloc[-1] in place of [-1]"),
     ],
 )
 def test_the_fix_is_named(box, code, hint):
@@ -40,8 +42,27 @@ def test_the_fix_is_named(box, code, hint):
 
 
 @pytest.mark.parametrize(
-    "code", ["1 / 0", "class E(KeyError):\n    def __str__(self): raise OSError\nraise E"]
+    "code", ["1 / 0", "{}[0]", "class E(KeyError):\n    def __str__(self): raise OSError\nraise E"]
 )
 def test_an_error_with_no_known_fix_stays_as_it_is(box, code):
     result = box.run(code)
     assert (result.status, result.notes) == ("error", [])
+
+
+@pytest.mark.parametrize(
+    ("code", "fix"),
+    [
+        ("z = stats.zscore(t['a'])\nprint((z > 3).sum())", "t = t.dropna(subset=['a'])"),
+        ("t['z'] = stats.zscore(t['a'])", "t = t.dropna(subset=['a'])"),
+        ("r, p = stats.pearsonr(t['a'], t['b'])", "t = t.dropna(subset=['a'])"),
+        ("skew = stats.skew(t['a'])", "Use t['a'].dropna() in place of t['a']."),
+        ("mean = t['a'].mean()", None),
+        ("change = t['a'].diff()", None),
+        ("empty = t['b'] * float('nan')", None),
+    ],
+)
+def test_a_result_that_missing_values_turned_into_nan_is_noted(box, code, fix):
+    box.run("from scipy import stats\nt = pd.DataFrame({'a': [1, 2, None, 7], 'b': [1, 3, 4, 9]})")
+    result = box.run(code)
+    assert result.ok
+    assert [note.endswith(fix) for note in result.notes] == ([True] if fix else [])

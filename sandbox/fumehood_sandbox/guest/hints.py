@@ -1,11 +1,11 @@
-"""Says what would mend a cell's error: the nearest column, name or file, or a missing import."""
+"""Says what would mend a cell: the nearest column, name or file, a missing import, or rows to drop."""
 
 import difflib
 import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -47,17 +47,69 @@ _KNOWN = {
 }
 _MISSING = re.compile(r"contains? NaN|infs or NaNs|inf or nans|non-finite values|NaN to integer")
 _TEXT = re.compile(r"could not convert|with string dtype|dtype 'str'|for dtype 'object'|and 'str'", re.I)
+_TARGETS = re.compile(r"^[^=\n]+(?==(?!=))", re.MULTILINE)
+_PAIRED = re.compile(r"pearsonr|spearmanr|kendalltau|corrcoef|linregress|ttest_rel|wilcoxon|fit\(")
 
 
-def for_error(error: BaseException) -> str:
+def for_cell(code: str, error: BaseException | None, variables: dict[str, Any]) -> str:
     """Return a sentence or two, or nothing. It never raises, whatever the cell's objects do."""
     try:
-        return _hint(error)
+        if error is None:
+            return _for_nan(code, variables) if "pandas" in sys.modules else ""
+        return _for_error(code, error) if isinstance(error, Exception) else ""
     except Exception:
         return ""
 
 
-def _hint(error: BaseException) -> str:
+def _for_nan(code: str, variables: dict[str, Any]) -> str:
+    # SciPy and NumPy spread one nan over a whole result, and a count of such results is a plausible 0.
+    targets = " ".join(_TARGETS.findall(code))
+    results = _named_in(targets, variables)
+    for table in _frames(_named_in(code, variables)).values():
+        results |= {column: table[column] for column in _columns_in(targets, table)}
+    lost = [name for name, value in results.items() if name != "_" and _is_all_nan(value)]
+    if not lost or not (found := _gaps(code, variables, lost)):
+        return ""
+    name, gaps = found
+    cause = f"{_listed(lost)} came out as nan, and values are missing in {_listed(gaps)}."
+    if _PAIRED.search(code) or not isinstance(results[lost[0]], float):
+        return f"{cause} {_to_drop(name, gaps)}"
+    # Dropping whole rows would change the figures of other columns.
+    return f"{cause} Use {name}[{gaps[0]!r}].dropna() in place of {name}[{gaps[0]!r}]."
+
+
+def _gaps(code: str, variables: dict[str, Any], results: Sequence[str] = ()) -> tuple[str, list[str]] | None:
+    """Return the first table that lacks values in columns that the code names, and those columns."""
+    for name, table in _frames(_named_in(code, variables)).items():
+        if gaps := [each for each in _columns_in(code, table) if each not in results and table[each].hasnans]:
+            return name, gaps
+    return None
+
+
+def _to_drop(table: str, columns: list[str]) -> str:
+    return f"To drop those rows, add this line after loading: {table} = {table}.dropna(subset={columns!r})"
+
+
+def _named_in(code: str, variables: dict[str, Any]) -> dict[str, Any]:
+    return {word: variables[word] for word in re.findall(r"\w+", code) if word in variables}
+
+
+def _columns_in(code: str, table: Any) -> list[str]:
+    return [name for name, _ in dict.fromkeys(_QUOTED.findall(code)) if name in table.columns]
+
+
+def _is_all_nan(value: object) -> bool:
+    numpy, pandas = sys.modules["numpy"], sys.modules["pandas"]
+    if not isinstance(value, float | numpy.ndarray | pandas.Series):
+        return False
+    if getattr(getattr(value, "dtype", None), "kind", "f") != "f":
+        return False
+    values = numpy.asarray(value)
+    # The first value settles nearly every case, however long the array is.
+    return bool(values.size and pandas.isna(values.flat[0]) and pandas.isna(values).all())
+
+
+def _for_error(code: str, error: BaseException) -> str:
     message = str(error)[:2000]
     if advice := next((fix for words, fix in _KNOWN.items() if re.search(words, message)), None):
         return advice
@@ -70,6 +122,8 @@ def _hint(error: BaseException) -> str:
     if isinstance(error, NameError) and error.name:
         return _for_name(error.name, variables, tables)
     if _MISSING.search(message):
+        if found := _gaps(code, variables):
+            return f"Values are missing in {_listed(found[1])}. {_to_drop(*found)}"
         gaps = [name for table in tables.values() for name in table.columns[table.isna().any()]]
         return f"Values are missing in {_listed(gaps)}. Drop or fill them first." if gaps else ""
     if _TEXT.search(message):
@@ -80,11 +134,20 @@ def _hint(error: BaseException) -> str:
     if isinstance(error, AttributeError) and error.name and error.obj is not None:
         names = [*getattr(error.obj, "columns", ()), *dir(error.obj)]
         return _did_you_mean(error.name, names)
+    if isinstance(error, KeyError) and re.fullmatch(r"-?\d+", message) and _is_from_series(error):
+        return (
+            f"A Series is indexed by label. For a position, write .iloc[{message}] in place of [{message}]."
+        )
     if isinstance(error, KeyError) or re.search(r"not interpret|not the name of a column", message):
         return _for_column(message, tables)
     if isinstance(error, ImportError) and (name := re.match(r"cannot import name '(\w+)'", message)):
         return _import_of(name[1]) or _did_you_mean(name[1], dir(sys.modules.get(error.name or "")))
     return ""
+
+
+def _is_from_series(error: BaseException) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code.co_qualname == "Series.__getitem__" for frame, _ in frames)
 
 
 def _variables(error: BaseException) -> dict[str, Any]:
@@ -93,16 +156,19 @@ def _variables(error: BaseException) -> dict[str, Any]:
     return {**cells[-1].f_globals, **cells[-1].f_locals} if cells else {}
 
 
-def _tables(variables: dict[str, Any], error: BaseException) -> dict[str, Any]:
-    """Return the DataFrames that the failing line names, or else all."""
+def _frames(variables: dict[str, Any]) -> dict[str, Any]:
     if not (pandas := sys.modules.get("pandas")):
         return {}
-    tables = {
+    return {
         name: value
         for name, value in variables.items()
         if isinstance(value, pandas.DataFrame) and not name.startswith("_")
     }
-    stack = traceback.extract_tb(error.__traceback__)
+
+
+def _tables(variables: dict[str, Any], error: BaseException) -> dict[str, Any]:
+    """Return the DataFrames that the failing line names, or else all."""
+    tables, stack = _frames(variables), traceback.extract_tb(error.__traceback__)
     words = re.findall(
         r"\w+", " ".join(each.line or "" for each in stack if each.filename.startswith(CELL_PREFIX))
     )

@@ -85,7 +85,7 @@ class Worker:
                 return perform(code.encode()).decode(), None
             text, error = self._shell.execute(code, number)
             # Here, where it can be interrupted: it looks at the cell's data.
-            hint = hints.for_error(error) if isinstance(error, Exception) else ""
+            hint = hints.for_cell(code, error, self._shell.user_ns)
             return text, error
 
         pid, earlier_threads = os.getpid(), set(threading.enumerate())
@@ -100,10 +100,11 @@ class Worker:
             os._exit(code_given if isinstance(code_given, int) else int(error is not None))
         if self._interrupts.fired:
             stop_threads(spared=earlier_threads)
-        details = {} if error is None else tracebacks.describe(error) | {"hint": hint}
+        details = {} if error is None else tracebacks.describe(error)
         return {
             "text": text if is_task else text and _shorten(text, self._max_text),
             "error": {key: _shorten(value, _MAX_ERROR_CHARS) for key, value in details.items()} or None,
+            "hint": _shorten(hint, _MAX_ERROR_CHARS),
         }
 
     def _show(self, bundle: dict[str, Any], is_result: bool) -> None:
