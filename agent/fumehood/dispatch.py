@@ -158,7 +158,7 @@ class Dispatcher:
             text = _without_library_frames(text)
         # The advice would tell what a withheld output holds.
         elif advises and not self._withholds:
-            text += f"\n\n{prompt.after_cell(self._question, printed(result))}"
+            text += f"\n\n{prompt.after_cell(self._question, printed(result), result.notes)}"
         return ToolMessage(call_id, text, charts)
 
 

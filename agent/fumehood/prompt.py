@@ -105,8 +105,10 @@ def question(text: str, uploads: list[File], profile: str = "", schema: str | No
     return "\n\n".join(filter(None, [attached, profile, text, typed]))
 
 
-def after_cell(question: str, output: str) -> str:
+def after_cell(question: str, output: str, notes: Sequence[str]) -> str:
     """Return what to say after a cell that worked to a weak model, which has lost sight of the question."""
+    if any("came out as nan" in note for note in notes):
+        return "Unless nan is the answer, the output is wrong. Change the code as the note says."
     if not output:
         return "Nothing was printed. The variables are kept, so send only the lines that print the results."
     if re.search(r"\bnan\b", output):
@@ -119,7 +121,8 @@ def after_cell(question: str, output: str) -> str:
     asked = head_and_tail(question.rpartition("\n\n")[2], _REMINDED_CHARS)
     return (
         f"[The user wrote: {asked}]\n"
-        "The cell worked, so do not send it again. If its output has the results, give the answer now."
+        "The cell worked, so do not send it again. The user reads only your answer. If the output has the "
+        "results, write them out now, in the format and spelling that the user asked for."
     )
 
 

@@ -39,6 +39,14 @@ def test_a_model_that_has_guessed_is_led_from_cell_to_cell(start, sales):
     assert [words in text for words, text in zip(advice, told, strict=True)] == [True] * 4
 
 
+def test_a_model_that_has_guessed_is_not_told_to_answer_from_a_spoilt_result(start, sales):
+    spoilt = "import pandas as pd\nt = pd.DataFrame({'a': [1, None]})\nz = t['a'] - t['a'].values.mean()\n0"
+    agent, server = start(Reply(text="It is 7,321."), Reply(code=spoilt), TOTAL, ANSWER, files=[sales])
+    agent.ask("What is the total amount?")
+    told = server.requests[2]["messages"][-1]["content"]
+    assert "t.dropna(subset=['a'])" in told and told.endswith("Change the code as the note says.")
+
+
 def test_a_run_that_goes_well_has_no_added_request_and_keeps_its_prefix(start, sales):
     talk = {
         "Hello!": "Hello. What would you like to know?",

@@ -66,7 +66,7 @@ def test_a_question_about_data_begins_with_code_that_reaches_the_sandbox(name, m
 
 @pytest.mark.parametrize(
     ("purpose", "start"),
-    [("load", r"(?m)^\w+ = load_table\("), ("fix", r"\A# The error"), ("print", r"\Aprint\(")],
+    [("load", r"(?m)^df = load_table\(.+\)$"), ("fix", r"\A# The error"), ("print", r"\Aprint\(")],
 )
 def test_a_required_cell_begins_as_its_purpose_demands(name, purpose, start):
     tools = [ToolDefinition("run_code", "Run Python.", {})]

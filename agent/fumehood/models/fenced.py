@@ -36,16 +36,18 @@ _HOW_TO_CALCULATE = "A block marked `calculate` evaluates one arithmetic express
 # In llama.cpp's notation. A line of code that starts with ` or @ is far more often a slip than Python.
 _RULES = r"""
 code ::= "\n" (" "* ([^ `@\n] [^\n]*)? "\n")* "```" "\n"{0,2}
+terse ::= "\n"{1,2} ((" "* "#" [^\n]* "\n")? " "* [^ #`@\n] [^\n]* "\n"{1,3})+ "```" "\n"{0,2}
+load ::= "load_table(\"" [^"\n]+ "\"" [^)\n]* ")"
 word ::= [^`] | "`" [^`]
 quote ::= "```" ("text" | "json" | "markdown" | "sql")? "\n" word* "```"
 """
 _ROOTS = {"none": "[^`]+", "auto": '(word | quote)* ("```" ("python" | "calculate") code | "`")?'}
-# How a cell must begin. Left alone, a weak model reads a table with pandas, or copies its last cell.
-_BEGINNINGS = {
-    "load": r'((("import " | "from " | "#") [^\n]+)? "\n"){0,14} [a-z_]{1,20} " = load_table(" [^\n]+',
-    "fix": r'"# The error was caused by " [^\n]{1,160} "\n# To fix it, " [^\n]{1,160}',
-    "print": r'"print(" [^\n]+',
-    None: r"[^ `@\n] [^\n]*",
+# Left alone, a weak model reads a table with pandas, copies its last cell, or muses in comments without end.
+_CELLS = {
+    "load": r'((("import " | "from " | "#") [^\n]+)? "\n"){0,14} "df = " load code',
+    "fix": r'"# The error was caused by " [^\n]{1,160} "\n# To fix it, " [^\n]{1,160} terse',
+    "print": r'"print(" [^\n]+ code',
+    None: r"[^ `@\n] [^\n]* code",
 }
 
 
@@ -76,7 +78,7 @@ def grammar(request: Request, *, may_think: bool) -> str | None:
         or (may_think and request.tool_choice == "auto")
     ):
         return None
-    block = rf'"```{_language(request)}\n" {_BEGINNINGS[request.purpose]} code'
+    block = rf'"```{_language(request)}\n" {_CELLS[request.purpose]}'
     return f"root ::= {_ROOTS.get(request.tool_choice, block)}{_RULES}"
 
 
