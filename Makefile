@@ -20,6 +20,7 @@ demo: setup ## Answer a question about a sample file, with a chart
 lint: setup ## Check style, formatting and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy agent sandbox images scripts deploy
 
 test: setup ## Run the tests on every backend that works here; ARGS goes to pytest
@@ -31,7 +32,7 @@ test-cluster: setup ## Start a Kubernetes cluster, test the backend and the mani
 
 test-model: setup ## Run only the tests that talk to a tiny real model
 	$(BIN)/python scripts/prepare.py backend
-	$(BIN)/pytest tests/real_model $(ARGS)
+	$(BIN)/pytest tests/models/local $(ARGS)
 
 bench: setup ## Measure speed against other sandboxes; ARGS=--write renews docs/performance.md
 	$(BIN)/python scripts/prepare.py tests

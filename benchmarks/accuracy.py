@@ -19,10 +19,10 @@ import openai
 import accuracy_baselines as baselines
 from fumehood import FumehoodError, Policy, Sandbox
 from fumehood.evaluation import comparison, questions, results, scoring, transcripts
-from fumehood.evaluation.running import Examiner
+from fumehood.evaluation.evaluator import Examiner
 from fumehood.evaluation.summary import share
 from fumehood.models import local
-from fumehood.settings import resolve_endpoint
+from fumehood.models.settings import resolve_endpoint
 
 BASELINES = {"bare": baselines.bare_loop, "smolagents": baselines.code_agent}
 LOOPS = ("fumehood", *BASELINES)

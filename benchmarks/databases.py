@@ -20,7 +20,7 @@ import psutil
 
 from fumehood import Policy, Sandbox
 
-SERVERS = Path(__file__).parents[1] / "tests" / "databases" / "servers.py"
+SERVERS = Path(__file__).parents[1] / "tests" / "toolkits" / "sql" / "servers.py"
 QUERY = "SELECT * FROM sales"
 # A key, a whole number with gaps, a decimal, a float, unique text, a category and a zoned time.
 SALES = {

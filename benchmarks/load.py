@@ -16,7 +16,7 @@ import psutil
 
 from fumehood import Policy, SandboxPool
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood_sandbox import backends, locations
+from fumehood_sandbox import backends, paths
 from load_client import Client
 from work import TRIVIAL
 
@@ -114,7 +114,7 @@ def main():
     arguments = parser.parse_args()
     backends.prepare(Policy(sandbox={"backend": "docker"}))
     with (
-        tempfile.TemporaryDirectory(dir=locations.cache()) as folder,
+        tempfile.TemporaryDirectory(dir=paths.cache()) as folder,
         contextlib.closing(docker.from_env()) as engine,
         ScriptedServer(replies()) as model,
         Server(

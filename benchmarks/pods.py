@@ -21,7 +21,7 @@ import measure
 import pods_report
 from cluster.asking import admin, read
 from fumehood import Policy
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.log import notice
 from serving import ANY_PARTIAL, Server
 from support import eventually, sandbox_on
 from work import FIRST_RESULT, TRIVIAL, median

@@ -10,7 +10,7 @@ import baselines
 import measure
 import report
 from fumehood import FumehoodError, Policy
-from fumehood_sandbox import backends, locations
+from fumehood_sandbox import backends, paths
 
 
 def step(function, *arguments):
@@ -26,7 +26,7 @@ def main():
     policies = {name: Policy(sandbox={"backend": name}) for name in ("docker", "bubblewrap")}
     image = backends.prepare(policies["docker"])
     # On disk, as real inputs are: the temporary folder may be in memory.
-    with tempfile.TemporaryDirectory(dir=locations.cache()) as temporary:
+    with tempfile.TemporaryDirectory(dir=paths.cache()) as temporary:
         folder = Path(temporary)
         os.environ["FUMEHOOD_HOME"] = str(folder / "home")
         theirs = step(baselines.peers, image) | step(baselines.command_line)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 
-from fumehood.tools.builtin.databases.guard import TableRules, check_read
+from fumehood.toolkits.sql.guard import TableRules, check_read
 from fumehood.tools.context import ToolError
 
 DEFAULT_SCHEMAS = {"sqlite": "main", "postgres": "public", "mysql": "shop"}

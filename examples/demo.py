@@ -7,15 +7,15 @@ from contextlib import closing
 from pathlib import Path
 
 from fumehood import ModelError, Policy, cli
+from fumehood.agent.replay.replay import Replay
 from fumehood.cli import status
 from fumehood.cli.environment import load_policy
 from fumehood.cli.output_folder import OutputFolder
 from fumehood.cli.rerun import show_replay
 from fumehood.cli.saving import Saver, short_path
 from fumehood.cli.screen import Screen
-from fumehood.records.reading import load
-from fumehood.records.replaying import Replay
-from fumehood.settings import resolve_endpoint
+from fumehood.models.settings import resolve_endpoint
+from fumehood.store.reader import load
 
 HERE = Path(__file__).resolve().parent
 SALES = HERE / "sales.csv"

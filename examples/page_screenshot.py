@@ -12,8 +12,8 @@ from pathlib import Path
 
 from playwright.sync_api import Page, expect, sync_playwright
 
-from fumehood.keys import Keys
 from fumehood.models.scripted import Reply, ScriptedServer
+from fumehood.server.auth.keys import Keys
 
 HERE = Path(__file__).resolve().parent
 PICTURE = HERE.parent / "docs" / "page.png"

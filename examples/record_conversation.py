@@ -9,7 +9,7 @@ from demo import HERE, QUESTION, SALES, STORED
 
 from fumehood import Agent
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood.records.reading import load
+from fumehood.store.reader import load
 
 ANSWER = """\
 **East grew fastest:** its revenue rose 91.2%, from $62,361 in 2024 to $119,231 in 2025.

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import uv
 
-from fumehood_sandbox.building import recipe, run
-from fumehood_sandbox.package_index import PackageIndex
+from fumehood_sandbox.image.builds import recipe, run
+from fumehood_sandbox.image.package_index import PackageIndex
 
 # The oldest is Debian 12's, and some wheels ask for a later 3.11.
 PYTHONS = ("3.11.2", "3.12", "3.13", "3.14")

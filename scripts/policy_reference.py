@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fumehood.policy_review.schema import schema_text
+from fumehood.diagnostics.policy.schema import schema_text
 
 PAGES = {
     "agent": "agent.md#budgets",

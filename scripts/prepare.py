@@ -12,9 +12,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fumehood_sandbox import backends, system_packages
+from fumehood_sandbox import backends
 from fumehood_sandbox.errors import SandboxError
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.image import system_packages
+from fumehood_sandbox.log import notice
 from fumehood_sandbox.policy import SandboxPolicy, SandboxSection
 
 TESTS = Path(__file__).parents[1] / "tests"
@@ -29,7 +30,7 @@ def provide_backend() -> None:
 
 def prepare_images() -> None:
     sys.path.insert(0, str(TESTS))
-    importlib.import_module("databases.servers").ensure_image()
+    importlib.import_module("toolkits.sql.servers").ensure_image()
     try:
         importlib.import_module("deployment.stack").prepare()
     except SandboxError as error:

@@ -7,14 +7,14 @@ from command_reference import commands_page
 from policy_reference import policy_page
 
 from fumehood import Policy
-from fumehood.policy_review.schema import schema_text
+from fumehood.diagnostics.policy.schema import schema_text
 from fumehood.tools import builtin
 from fumehood.tools.definition import Definition
 from fumehood.tools.registry import Registry
 
 CHECKOUT = Path(__file__).parents[1]
 FAMILIES = {
-    "databases": ("Databases", "databases.md"),
+    "sql": ("Databases", "databases.md"),
     "knowledge": ("Knowledge", "knowledge.md"),
     "files": ("Files", "files-and-shell.md#files"),
     "shell": ("Shell", "files-and-shell.md#shell"),
@@ -40,7 +40,7 @@ def tools_page() -> str:
     parts = [INTRODUCTION]
     for family, (title, page) in FAMILIES.items():
         parts.append(f"## {title}\n\n[Set-up, rules and limits]({page})\n")
-        parts += [_entry(registry[name]) for name in builtin.FAMILIES[f"{builtin.__name__}.{family}"]]
+        parts += [_entry(registry[name]) for name in builtin.TOOLKITS[f"fumehood.toolkits.{family}"]]
     return "\n".join(parts)
 
 

@@ -13,7 +13,7 @@ from unittest import mock
 import httpx2
 import tomli_w
 
-from fumehood.keys import Keys
+from fumehood.server.auth.keys import Keys
 
 ANY_PARTIAL = ["memory", "swap", "cpus", "processes", "commands", "system calls"]
 

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
         UsageError,
     )
 
-    from .agent import Agent
+    from .agent.agent import Agent
     from .chains import Chain
     from .policy import Policy
-    from .pool import SandboxPool
-    from .sandbox import Sandbox
+    from .session.pool import SandboxPool
+    from .session.sandbox import Sandbox
     from .tools.context import ToolContext, ToolError
     from .tools.decorator import tool
 
@@ -41,10 +41,10 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Agent": ".agent",
+    "Agent": ".agent.agent",
     "Policy": ".policy",
-    "Sandbox": ".sandbox",
-    "SandboxPool": ".pool",
+    "Sandbox": ".session.sandbox",
+    "SandboxPool": ".session.pool",
     "Chain": ".chains",
     "ToolContext": ".tools.context",
     "ToolError": ".tools.context",

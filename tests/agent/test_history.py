@@ -1,4 +1,4 @@
-from fumehood.history import History
+from fumehood.agent.history import History
 from fumehood.models.messages import AssistantMessage, ToolCall, ToolMessage
 
 

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from fumehood import FileError
-from fumehood.figures import unsaved_figures
 from fumehood.models.scripted import Reply
+from fumehood.session.figures import unsaved_figures
 from fumehood_sandbox.result import File, Result
 
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\n"

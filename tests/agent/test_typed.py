@@ -4,8 +4,8 @@ import pytest
 from pydantic import BaseModel
 
 from fumehood import ModelError, UsageError
+from fumehood.agent.output_type import OutputType
 from fumehood.models.scripted import Reply
-from fumehood.typed import OutputType
 
 TOTAL = Reply(code="int(load_table('sales.csv').amount.sum())")
 NUMBERS = {"type": "array", "items": {"type": "number"}}

@@ -7,8 +7,8 @@ from fumehood import Policy
 from fumehood.audit import AuditTrail
 from fumehood.audit.reading import Log
 from fumehood.audit.verification import verify
-from fumehood.caller import Caller
-from fumehood.redaction import Redactor
+from fumehood.policy.caller import Caller
+from fumehood.privacy.redaction import Redactor
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from fumehood import Policy
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood.settings import PRESETS, Endpoint, resolve_endpoint
+from fumehood.models.settings import PRESETS, Endpoint, resolve_endpoint
 
 
 @pytest.fixture

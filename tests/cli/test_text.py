@@ -9,7 +9,7 @@ from rich.console import Console
 from fumehood.cli.markdown import Prose
 from fumehood.cli.screen import Screen
 from fumehood.cli.text import printable
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.log import notice
 
 
 def drawn(markdown, width=80):

@@ -17,7 +17,7 @@ from pathlib import Path
 from cluster import loading, settings
 from cluster.programs import BIN, CHECKOUT, run
 from fumehood import SandboxError
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.log import notice
 
 PREFIX = "fumehood-cluster-"
 CGROUPS = Path("/sys/fs/cgroup")

@@ -13,7 +13,7 @@ import docker
 
 from cluster.programs import run
 from cluster.settings import PAUSE
-from fumehood_sandbox import building
+from fumehood_sandbox.image import builds
 
 
 def from_engine(folder, tag):
@@ -58,4 +58,4 @@ def _load(folder, chunks):
             ctr.stdin.writelines(chunks)
         said = ctr.communicate()[0].decode()
     if ctr.returncode:
-        raise building.failure("The node did not take an image", said)
+        raise builds.failure("The node did not take an image", said)

@@ -10,12 +10,12 @@ from pathlib import Path
 import docker
 
 from fumehood import SandboxError
-from fumehood_sandbox import building, system_packages
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.image import builds, system_packages
+from fumehood_sandbox.log import notice
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 PACKAGES = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "cni-plugins")
-PREFIX = CHECKOUT / ".cache" / "cluster" / building.content_key(*PACKAGES)
+PREFIX = CHECKOUT / ".cache" / "cluster" / builds.content_key(*PACKAGES)
 BIN = PREFIX / "bin"
 # Docker brings the first three. They are never installed from here: that would start or restart services.
 _OF_THE_SYSTEM = {
@@ -32,7 +32,7 @@ def require():
     """Names everything that is missing at once."""
     if missing := list(_missing()):
         raise SandboxError("\n  ".join(["The test cluster cannot start here.", *missing]))
-    with building.exclusive("test-cluster"):
+    with builds.exclusive("test-cluster"):
         if not _installed():
             notice(f"Installing Kubernetes from conda-forge into {PREFIX}, once (about 750 MB).")
             shutil.rmtree(PREFIX, ignore_errors=True)
@@ -45,7 +45,7 @@ def require():
 def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     if done.returncode:
-        raise building.failure(f"This failed: {' '.join(done.args)}", done.stdout + done.stderr)
+        raise builds.failure(f"This failed: {' '.join(done.args)}", done.stdout + done.stderr)
     return done.stdout
 
 

@@ -20,7 +20,7 @@ from cluster.asking import MANIFESTS, SANDBOXES
 from deployment import images
 from fumehood import Policy, SandboxError
 from fumehood_sandbox import backends
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.log import notice
 
 
 def install(cluster, image):

@@ -12,7 +12,7 @@ import yaml
 from cluster.asking import MANIFESTS, SANDBOXES, admin, kubectl, pods, read
 from cluster.settings import write_kubeconfig
 from fumehood import Policy, Sandbox, SandboxError
-from fumehood.doctor import examine
+from fumehood.diagnostics.doctor import examine
 from fumehood_sandbox import backends
 from fumehood_sandbox.backends.kubernetes.manifest import describe_pod
 from support import eventually, ok, sandbox_on

@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 
 from fumehood import Policy, Sandbox, SandboxError, SandboxPool
-from fumehood.doctor import examine
-from fumehood_sandbox import backends, payload
+from fumehood.diagnostics.doctor import examine
+from fumehood_sandbox import backends
+from fumehood_sandbox.backends import payload
 from support import eventually, ok, run, sandbox_on
 
 pytestmark = pytest.mark.kubernetes

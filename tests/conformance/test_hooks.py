@@ -9,9 +9,9 @@ import pytest
 
 from fumehood import FileDeniedError, Policy
 from fumehood_sandbox import backends
-from fumehood_sandbox.hooks import Denial, Hooks, ToolFailure, ToolReply, ToolStub
-from fumehood_sandbox.inputs import Inputs
-from fumehood_sandbox.runner import Runner
+from fumehood_sandbox.files.inputs import Inputs
+from fumehood_sandbox.runtime.hooks import Denial, Hooks, ToolFailure, ToolReply, ToolStub
+from fumehood_sandbox.runtime.runner import Runner
 from support import eventually, sandbox_on
 
 ECHO = ToolStub("echo", "Gives its arguments back.", [("a", "int", None), ("b", "str", "'x'")], "dict")

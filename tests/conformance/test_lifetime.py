@@ -128,7 +128,7 @@ def test_a_loss_between_cells_is_reported_by_the_next(open_box):
 
 
 def test_the_hosts_own_deadline_ends_a_frozen_sandbox(open_box, monkeypatch):
-    monkeypatch.setattr("fumehood_sandbox.cell.GRACE_SECONDS", 0.5)
+    monkeypatch.setattr("fumehood_sandbox.runtime.cell.GRACE_SECONDS", 0.5)
     box = open_box()
     frozen = host_processes(box)
     frozen[0].suspend()

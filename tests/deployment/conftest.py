@@ -5,12 +5,12 @@ import os
 import docker
 import pytest
 
-from databases.servers import compose_command
 from deployment import neighbours
 from deployment.stack import Stack, engine_socket
 from fumehood import Policy, SandboxError
 from fumehood.models.scripted import Reply
 from fumehood_sandbox import backends
+from toolkits.sql.servers import compose_command
 
 
 @pytest.fixture(scope="module")

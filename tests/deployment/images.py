@@ -8,9 +8,9 @@ from pathlib import Path
 
 import docker
 
-from fumehood_sandbox import base_image, bootstrap, building, engine_images
-from fumehood_sandbox.image import OFFICIAL_BASE
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.image import base_image, bootstrap, builds, engine
+from fumehood_sandbox.image.docker_image import OFFICIAL_BASE
+from fumehood_sandbox.log import notice
 
 CHECKOUT = Path(__file__).parents[2]
 _WITH_PIP = """\
@@ -40,20 +40,20 @@ def server_base() -> str:
 
 
 def _default_base(client):
-    present = (name for name in (OFFICIAL_BASE, bootstrap.TAG) if engine_images.image_id(client, name))
+    present = (name for name in (OFFICIAL_BASE, bootstrap.TAG) if engine.image_id(client, name))
     return next(present, None) or base_image.default_base(client, OFFICIAL_BASE, refresh=False)
 
 
 def _ensure(client, name, recipe, base, fetch, *more) -> str:
-    tag = f"fumehood-test-{name}:{building.content_key(recipe, engine_images.image_id(client, base), *more)}"
-    with building.exclusive(tag):
-        if not engine_images.image_id(client, tag):
+    tag = f"fumehood-test-{name}:{builds.content_key(recipe, engine.image_id(client, base), *more)}"
+    with builds.exclusive(tag):
+        if not engine.image_id(client, tag):
             notice(f"Building {tag} for the tests of the deployment, once.")
-            with building.scratch_folder(tag) as scratch:
+            with builds.scratch_folder(tag) as scratch:
                 (scratch / "Dockerfile").write_text(recipe)
                 fetched = fetch(scratch, base_image.examine(client, base))
                 files = {"Dockerfile": scratch / "Dockerfile", fetched.name: fetched}
-                engine_images.build(client, tag, files, {"BASE": base}, scratch)
+                engine.build(client, tag, files, {"BASE": base}, scratch)
     return tag
 
 
@@ -77,12 +77,12 @@ def _caddy(scratch, _target) -> Path:
     """The distribution's package, unpacked. Installing it would start a web server on this machine."""
     (scratch / "lists" / "partial").mkdir(parents=True)
     apt = ["apt-get", f"-oDir::State::lists={scratch / 'lists'}", f"-oDir::Cache={scratch}"]
-    building.run([*apt, "update"])  # A dead third-party repository fails it, though the lists arrive.
+    builds.run([*apt, "update"])  # A dead third-party repository fails it, though the lists arrive.
     _run([*apt, "download", "caddy"], scratch)
     _run(["dpkg-deb", "--extract", next(scratch.glob("caddy_*.deb")), "package"], scratch)
     return scratch / "package" / "usr" / "bin" / "caddy"
 
 
 def _run(command, folder) -> None:
-    if (result := building.run(command, cwd=folder)).returncode:
-        raise building.failure("A download for the deployment's tests failed", result.stdout + result.stderr)
+    if (result := builds.run(command, cwd=folder)).returncode:
+        raise builds.failure("A download for the deployment's tests failed", result.stdout + result.stderr)

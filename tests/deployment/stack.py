@@ -22,10 +22,10 @@ import httpx2
 import trustme
 from pytest_docker.plugin import get_docker_services
 
-from databases.servers import compose_command
 from deployment import images
 from fumehood import SandboxError
 from support import eventually
+from toolkits.sql.servers import compose_command
 
 DOMAIN = "fumehood.test"
 MIRROR_PASSWORD = "mirror-password"

@@ -6,9 +6,9 @@ import pytest
 
 from fumehood import Policy
 from fumehood.cli import main
-from fumehood.evaluation.running import denying
+from fumehood.evaluation.evaluator import denying
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood_sandbox.file_rules import FileRules
+from fumehood_sandbox.files.rules import FileRules
 
 TOTAL = """import csv, os
 print(os.listdir("/mnt/inputs"), sum(int(row["amount"]) for row in csv.DictReader(open("sales.csv"))))"""
@@ -19,7 +19,7 @@ WRONG_KEY = Reply(status=401)
 
 @pytest.fixture
 def evaluate(quiz, make_policy, capsys, monkeypatch):
-    monkeypatch.setattr("fumehood.evaluation.running._MOST_WARM", 0)  # Spare sandboxes only cost time here.
+    monkeypatch.setattr("fumehood.evaluation.evaluator._MOST_WARM", 0)  # Spare sandboxes only cost time here.
     Path("policy.toml").write_text(f'[sandbox]\nbackend = "{make_policy().sandbox.backend}"\n')
 
     def run(replies, *arguments):

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 from html.parser import HTMLParser
 
-from fumehood.records.conversation import (
+from fumehood.store.conversation import (
     Answer,
     Cell,
     Claim,
@@ -17,7 +17,7 @@ from fumehood.records.conversation import (
     Turn,
     Words,
 )
-from fumehood.records.store import CONTENTS
+from fumehood.store.folders import CONTENTS
 from fumehood_sandbox.result import CellError
 
 PNG = base64.b64decode(

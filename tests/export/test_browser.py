@@ -3,7 +3,7 @@ import re
 import subprocess
 
 from export.made import attack, hostile
-from fumehood.records.export import export
+from fumehood.export import export
 
 POLICY = re.compile(r'<meta http-equiv="Content-Security-Policy"[^>]*>')
 # Opens each page in a frame, follows a number's link, and writes down what it sees.

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from nbclient import NotebookClient
 
 from export.made import Page, answer, cell, conversation, failed, hostile, stored
-from fumehood.records.conversation import CodeCall, DirectCall, Turn, Words
-from fumehood.records.export import export
-from fumehood.records.export.runnable import runnable
+from fumehood.export import export
+from fumehood.export.runnable import runnable
+from fumehood.store.conversation import CodeCall, DirectCall, Turn, Words
 
 BREAK_OUT = '"""\'\'\'\\\r\nopen("escaped", "w")\ropen("escaped", "w")\x0c\x00\n# coding: utf-7\n```'
 CHECKS = """\

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from export.made import PNG, Page, answer, cell, conversation, hostile, stored
-from fumehood.records.conversation import CodeCall, DirectCall, Input, StoredFile, Turn
-from fumehood.records.export import attachments, export, prose
-from fumehood.records.export.labels import labels_for
-from fumehood.records.export.markdown_text import Writer
-from fumehood.records.export.report import compose
+from fumehood.export import attachments, export, prose
+from fumehood.export.labels import labels_for
+from fumehood.export.markdown_text import Writer
+from fumehood.export.report import compose
+from fumehood.store.conversation import CodeCall, DirectCall, Input, StoredFile, Turn
 
 VIEWER = MarkdownIt("commonmark", {"html": True}).enable(["table", "strikethrough"])
 PROSE_TAGS = {

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 import pytest
 
 from fumehood import Policy
-from fumehood.budget import Budget
+from fumehood.agent.budget import Budget
 from fumehood.models import client
 from fumehood.models.messages import Request, ToolDefinition, ToolMessage, UserMessage
 from fumehood.models.scripted import ScriptedServer
-from fumehood.settings import Endpoint
+from fumehood.models.settings import Endpoint
 
 TOOLS = [ToolDefinition(name, "A tool.", {"type": "object"}) for name in ("run_code", "calculate")]
 

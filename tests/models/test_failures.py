@@ -9,11 +9,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from fumehood import ModelError, Policy, UsageError
-from fumehood.budget import Stopped
+from fumehood.agent.budget import Stopped
 from fumehood.models import check_endpoint, client
 from fumehood.models.messages import UserMessage
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood.settings import Endpoint
+from fumehood.models.settings import Endpoint
 
 DONE = Reply(text="Done.")
 KEY = "sk-very-secret"

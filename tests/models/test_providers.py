@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from fumehood import ModelError, Policy
-from fumehood.budget import Budget
+from fumehood.agent.budget import Budget
 from fumehood.models import client, traits
 from fumehood.models.failures import classify
 from fumehood.models.messages import (
@@ -20,7 +20,7 @@ from fumehood.models.messages import (
     UserMessage,
 )
 from fumehood.models.probing import probe
-from fumehood.settings import PRESETS, Endpoint
+from fumehood.models.settings import PRESETS, Endpoint
 
 TOOLS = [ToolDefinition("run_code", "Run Python.", {"type": "object"})]
 QUESTION = UserMessage("How many?")

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from fumehood import ModelError, Policy, UsageError
-from fumehood.settings import PRESETS, Endpoint, resolve_endpoint, save_endpoint
+from fumehood.models.settings import PRESETS, Endpoint, resolve_endpoint, save_endpoint
 
 HERE, THERE = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"
 
@@ -127,5 +127,5 @@ def test_unusable_settings_are_reported_and_skipped(content, caplog):
 
 
 def test_openai_is_not_imported_until_it_is_needed():
-    code = "import sys, fumehood.models.scripted, fumehood.settings; print('openai' in sys.modules)"
+    code = "import sys, fumehood.models.scripted, fumehood.models.settings; print('openai' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 
 from fumehood import ModelError, Policy, UsageError
 from fumehood.models.local import weights
-from fumehood.settings import Endpoint, resolve_endpoint, save_endpoint
+from fumehood.models.settings import Endpoint, resolve_endpoint, save_endpoint
 
 GIB = 2**30
 CONTENT = b"GGUF" + bytes(range(256)) * 400

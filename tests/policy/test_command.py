@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from fumehood import Policy
-from fumehood_sandbox.locations import shipped
+from fumehood_sandbox.paths import shipped
 
 SCHEMA = shipped("policies") / "policy.schema.json"
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from fumehood import FileDeniedError, FileError, Policy, UsageError
-from fumehood_sandbox import staging
-from fumehood_sandbox.inputs import Inputs
+from fumehood_sandbox.files import staging
+from fumehood_sandbox.files.inputs import Inputs
 
 NAMES = [
     *("data/sales.csv", "data/Salaries 2025.CSV", "data/notes.txt", "data/.env", "data/.git/config"),

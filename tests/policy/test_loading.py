@@ -1,7 +1,7 @@
 import pytest
 
 from fumehood import Policy, PolicyError, Sandbox, UsageError
-from fumehood_sandbox.locations import shipped
+from fumehood_sandbox.paths import shipped
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fumehood import FileDeniedError, Policy
-from fumehood.policy_review.explain import explain
-from fumehood_sandbox.inputs import Inputs
+from fumehood.diagnostics.policy.explain import explain
+from fumehood_sandbox.files.inputs import Inputs
 
 FOLDERS = ["data", "data/hr", "data/公开", "data2"]
 FILES = [f"{folder}/{name}" for folder in FOLDERS for name in ("Pay.CSV", "notes.txt")]

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fumehood import Policy, PolicyError, UsageError
-from fumehood_sandbox import command_rules
-from fumehood_sandbox.guest.imports import is_allowed
+from fumehood_sandbox.guest.restricted.imports import is_allowed
+from fumehood_sandbox.runtime import command_rules
 
 MIB = 2**20
 NAMES = ["sql_query", "sql_execute", "http_get", "mine", "run_code", "calculate"]

@@ -14,13 +14,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import fumehood
 from fumehood import events
-from fumehood.caller import Caller
 from fumehood.chains.results import ChainResult, StepResult
 from fumehood.evidence.claims import Claim
 from fumehood.models import scripted
+from fumehood.policy.caller import Caller
 from fumehood.tools.gate.approval import ApprovalRequest
 from fumehood.tools.registry import Registry
-from fumehood_sandbox.guest.tables.columns_options import Options
+from fumehood_sandbox.guest.tables.columns.options import Options
 from fumehood_sandbox.guest.tables.layout_options import Layout
 from fumehood_sandbox.result import CellError, File, Result
 

@@ -14,8 +14,8 @@ from fumehood import Chain, Policy
 from fumehood.cli import main
 from fumehood.models import traits
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood.settings import resolve_endpoint
-from fumehood_sandbox import locations
+from fumehood.models.settings import resolve_endpoint
+from fumehood_sandbox import paths
 
 HERE = Path(__file__).parent
 SAMPLES = HERE / "version-1"
@@ -55,15 +55,15 @@ def test_a_policy_means_what_it_did(monkeypatch):
 
 
 def test_a_saved_endpoint_is_used():
-    shutil.copy(SAMPLES / "settings.toml", locations.home())
+    shutil.copy(SAMPLES / "settings.toml", paths.home())
     endpoint = resolve_endpoint(Policy())
     assert (endpoint.model, endpoint.base_url) == ("qwen-plus", "https://models.example.com/v1")
     assert (endpoint.api_key, endpoint.api) == ("sample-secret", "fenced")
 
 
 def test_a_saved_window_and_what_was_learnt_are_used(monkeypatch):
-    shutil.copy(SAMPLES / "settings-window.toml", locations.home() / "settings.toml")
-    shutil.copy(SAMPLES / "endpoints.json", locations.home())
+    shutil.copy(SAMPLES / "settings-window.toml", paths.home() / "settings.toml")
+    shutil.copy(SAMPLES / "endpoints.json", paths.home())
     monkeypatch.setattr(traits.time, "time", lambda: 0)
     learnt = traits.load(endpoint := resolve_endpoint(Policy()))
     assert (endpoint.context_window, learnt.context_window, learnt.refused) == (8192, 4096, ("tool_choice",))
@@ -71,7 +71,7 @@ def test_a_saved_window_and_what_was_learnt_are_used(monkeypatch):
 
 
 def test_the_built_in_model_stays_saved():
-    shutil.copy(SAMPLES / "settings-local.toml", locations.home() / "settings.toml")
+    shutil.copy(SAMPLES / "settings-local.toml", paths.home() / "settings.toml")
     assert resolve_endpoint(Policy()).is_local
 
 

@@ -16,7 +16,7 @@ from mcp import StdioServerParameters, stdio_client
 from mcp_client import over_http, over_stdio
 
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood_sandbox.package_index import PackageIndex
+from fumehood_sandbox.image.package_index import PackageIndex
 from serving import ANY_PARTIAL
 
 CHECKOUT = Path(__file__).parents[2]

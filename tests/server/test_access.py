@@ -14,10 +14,10 @@ from starlette.responses import Response
 
 from conversing import DONE, ENDLESS, Talk, audited, until
 from fumehood import Policy
-from fumehood.keys import Keys
 from fumehood.models.scripted import Reply
-from fumehood.server.access.exchange import MAX_BODY
-from fumehood.server.access.guard import Guard
+from fumehood.server.auth.exchange import MAX_BODY
+from fumehood.server.auth.keys import Keys
+from fumehood.server.auth.middleware import Guard
 from serving import events, refusal
 from support import eventually
 

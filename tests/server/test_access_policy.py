@@ -7,11 +7,11 @@ import pytest
 from starlette.datastructures import Headers
 
 from fumehood import Policy, PolicyError
-from fumehood.caller import Caller
-from fumehood.server.access.credentials import Credentials
-from fumehood.server.access.sites import Sites
-from fumehood.server.problems import Problem
-from fumehood_sandbox.locations import shipped
+from fumehood.policy.caller import Caller
+from fumehood.server.auth.credentials import Credentials
+from fumehood.server.auth.sites import Sites
+from fumehood.server.errors import Problem
+from fumehood_sandbox.paths import shipped
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 
 from conversing import DONE, ENDLESS, KEY, Talk, audited, listed, until, used
 from fumehood.models.scripted import Call, Reply
-from fumehood.records.journal import Journal
+from fumehood.store.writer import Journal
 from serving import refusal
 from support import eventually
 

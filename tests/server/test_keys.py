@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from fumehood import UsageError
-from fumehood.caller import Caller
 from fumehood.cli import main
-from fumehood.keys import Keys
-from fumehood_sandbox import locations
+from fumehood.policy.caller import Caller
+from fumehood.server.auth.keys import Keys
+from fumehood_sandbox import paths
 
 SAMPLE = Path(__file__).parent / "access_samples" / "keys-v1.json"
 
@@ -39,7 +39,7 @@ def test_a_key_is_shown_once_and_stored_hashed(keys):
     assert Keys().caller_of(token) == Caller("key:ann")
     assert Keys().caller_of(token[:-1]) is None
     assert stat.S_IMODE(Keys().path.stat().st_mode) == 0o600
-    assert not any(token.encode() in file.read_bytes() for file in locations.home().iterdir())
+    assert not any(token.encode() in file.read_bytes() for file in paths.home().iterdir())
     assert "ann" in keys("list").out and token not in keys("list").out
     assert "Revoked the key ann" in keys("revoke", "ann").out
     assert Keys().caller_of(token) is None
@@ -117,7 +117,7 @@ def test_the_first_key_is_made_only_once():
 def test_changes_are_audited(keys):
     keys("add", "ann", "--role", "analyst")
     keys("revoke", "ann")
-    records = map(json.loads, (locations.home() / "audit.jsonl").read_text().splitlines())
+    records = map(json.loads, (paths.home() / "audit.jsonl").read_text().splitlines())
     assert [(each["kind"], each["action"], each["subject"], each["key_role"]) for each in records] == [
         ("key", "add", "key:ann", "analyst"),
         ("key", "revoke", "key:ann", "analyst"),
@@ -126,7 +126,7 @@ def test_changes_are_audited(keys):
 
 def test_a_faulty_audit_log_stops_adding_but_not_revoking(keys):
     Keys().add("ann")
-    (locations.home() / "audit.jsonl").mkdir()
+    (paths.home() / "audit.jsonl").mkdir()
     assert "Cannot write the audit log" in keys("add", "bob", status=1).err
     assert "ann is revoked, but that is unrecorded" in keys("revoke", "ann", status=1).err
     assert Keys().active() == []

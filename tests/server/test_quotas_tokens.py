@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from fumehood import Policy
-from fumehood.caller import Caller
-from fumehood.server.access import tokens
-from fumehood.server.access.tokens import DailyTokens
-from fumehood.server.problems import Problem
-from fumehood_sandbox import locations
+from fumehood.policy.caller import Caller
+from fumehood.server.auth import tokens
+from fumehood.server.auth.tokens import DailyTokens
+from fumehood.server.errors import Problem
+from fumehood_sandbox import paths
 
 POLICY = Policy(server={"quotas": {"daily_tokens": 2000}}, roles={"guest": {"quotas": {"daily_tokens": 100}}})
 ANN, GUEST = Caller("key:ann"), Caller("user:ann", "guest")
@@ -29,7 +29,7 @@ def set_clock(monkeypatch):
 
 @pytest.fixture
 def path():
-    return locations.home() / "daily-tokens.json"
+    return paths.home() / "daily-tokens.json"
 
 
 def test_the_quota_lasts_until_midnight_and_through_a_restart(set_clock):

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fumehood import Policy, Sandbox, SandboxPool
-from fumehood.caller import Caller
+from fumehood.policy.caller import Caller
+from fumehood.server.errors import Problem
 from fumehood.server.leases import Leases
-from fumehood.server.problems import Problem
 from fumehood.server.shares import AT_ONCE, Shares
 
 ANN, BOB = Caller("key:ann"), Caller("key:bob")

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from fumehood import Policy, ToolContext, ToolError, UsageError, tool
-from fumehood.caller import Caller
+from fumehood.policy.caller import Caller
 from fumehood.tools.registry import Registry
 
 CONTEXT = ToolContext(

@@ -6,9 +6,8 @@ import textwrap
 
 import pytest
 
-from fumehood import Policy, UsageError
+from fumehood import Policy, UsageError, toolkits
 from fumehood.cli import main
-from fumehood.tools import builtin
 from fumehood.tools.registry import Registry
 
 ACME = '''
@@ -123,7 +122,7 @@ def test_a_built_in_family_loads_on_demand_and_yields_to_the_programs_own(instal
         """Mine."""
 
     install("family", ACME, entry=False)
-    monkeypatch.setitem(builtin.FAMILIES, "family", ("shout", "greet"))
+    monkeypatch.setitem(toolkits.TOOLKITS, "family", ("shout", "greet"))
     assert "shout" in load(allow=["other"]).names
     assert "family" not in sys.modules
     assert load(allow=["shout"])["shout"].origin == "built-in"

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fumehood_sandbox import locations
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
+from fumehood_sandbox import paths
 from fumehood_sandbox.result import Result, head_and_tail
 
-from ..caller import Caller
-from ..policy import Policy
 from . import log
 from .details import MAX_CODE, MAX_TEXT, Redact, members, storable
 
@@ -22,7 +22,7 @@ _VOCABULARY = frozenset({"outcome", "origin", "what", "backend"})
 
 def log_path(policy: Policy) -> Path:
     if policy.audit.path is None:
-        return locations.home().absolute() / "audit.jsonl"
+        return paths.home().absolute() / "audit.jsonl"
     return policy.folder / os.path.expanduser(policy.audit.path)
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from fumehood_sandbox.inputs import PathLike
+from fumehood.policy import Policy
+from fumehood.session.sandbox import checked_policy
+from fumehood.tools.gate import Approver, Gate
+from fumehood_sandbox.files.inputs import PathLike
 
-from ..policy import Policy
-from ..sandbox import checked_policy
-from ..tools.gate import Approver, Gate
 from .plan import Plan, read_plan
 from .results import ChainResult
-from .running import Run
+from .runner import Run
 
 __all__ = ["Chain"]
 

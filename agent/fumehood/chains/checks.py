@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from ..tools.coercion import suggest
-from ..tools.context import ToolError
-from ..tools.gate import Gate
-from ..tools.values import plain
+from fumehood.tools.coercion import suggest
+from fumehood.tools.context import ToolError
+from fumehood.tools.gate import Gate
+from fumehood.tools.values import plain
+
 from .plan import Plan, Step, is_name
 
 

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from ..tools.coercion import suggest
-from ..tools.result import as_text
+from fumehood.tools.coercion import suggest
+from fumehood.tools.result import as_text
 
 MAX_CHARS = 2000
 MAX_DEPTH = 40

@@ -11,11 +11,11 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
+from fumehood.policy.file import describe_problems
+from fumehood.tools.arguments import Arguments
 from fumehood_sandbox.errors import FileError, UsageError
 from fumehood_sandbox.policy import Section, Text
 
-from ..policy_file import describe_problems
-from ..tools.arguments import Arguments
 from .expressions import Expression, ExpressionError
 
 MAX_BYTES = 2**20

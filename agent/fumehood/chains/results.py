@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..tools.result import ToolResult
+from fumehood.tools.result import ToolResult
 
 
 @dataclass(frozen=True, kw_only=True)

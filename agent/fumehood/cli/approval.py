@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .screen import Screen
 
 if TYPE_CHECKING:
-    from ..tools.gate import ApprovalRequest, Approver
+    from fumehood.tools.gate import ApprovalRequest, Approver
 
 _POLL_SECONDS = 0.05
 _YES = ("y", "yes")
@@ -19,7 +19,7 @@ def terminal_approver(screen: Screen) -> "Approver | None":
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return None
 
-    from ..tools.gate.approval import describe
+    from fumehood.tools.gate.approval import describe
 
     def approve(request: "ApprovalRequest") -> bool:
         with screen.paused():

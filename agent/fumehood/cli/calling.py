@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from fumehood.tools.gate import Gate
 from fumehood_sandbox.errors import FumehoodError
 
-from ..tools.gate import Gate
 from . import status
 from .approval import terminal_approver
 from .environment import load_policy

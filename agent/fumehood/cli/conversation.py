@@ -9,11 +9,11 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 
+from fumehood.agent.agent import Agent
 from fumehood_sandbox.errors import FumehoodError, UsageError
 from fumehood_sandbox.result import list_files
 from fumehood_sandbox.units import format_size
 
-from ..agent import Agent
 from . import status
 from .opener import is_picture, open_picture
 from .output_folder import OutputFolder

@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from fumehood.policy import Policy
+from fumehood.policy.database_url import Address, check_file, read_address
 from fumehood_sandbox.errors import FumehoodError, UsageError
-
-from ..database_address import Address, check_file, read_address
-from ..policy import Policy
 
 _READ_TOOLS = ("sql_tables", "sql_schema", "sql_check", "sql_query")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
@@ -48,7 +47,7 @@ def _from_environment(url: str) -> str:
 
 def _address(url: str) -> Address:
     """What can be found wrong without connecting is said now, before a model is paid to find it."""
-    from ..tools.builtin.databases.access import check_driver
+    from fumehood.toolkits.sql.access import check_driver
 
     try:
         address = read_address(url, Path.cwd())

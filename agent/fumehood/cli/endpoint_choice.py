@@ -7,10 +7,9 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from fumehood.models.settings import LOCAL, PRESETS, Endpoint, Preset, resolve_endpoint
+from fumehood.policy import Policy
 from fumehood_sandbox.errors import UsageError
-
-from ..policy import Policy
-from ..settings import LOCAL, PRESETS, Endpoint, Preset, resolve_endpoint
 
 
 def choose_endpoint(arguments: Namespace, policy: Policy) -> Endpoint:

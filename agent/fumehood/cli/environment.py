@@ -9,9 +9,9 @@ from pathlib import Path
 from dotenv import load_dotenv
 from dotenv.parser import parse_stream
 
+from fumehood.policy import Policy
 from fumehood_sandbox.errors import FileError, PolicyError, UsageError
 
-from ..policy import Policy
 from .databases import policy_for
 
 _DATABASE_URL = re.compile(r"(?i)(postgres|mysql|mariadb|sqlite)[\w+]*://")

@@ -3,11 +3,11 @@
 from argparse import Namespace
 from contextlib import closing, suppress
 
+from fumehood.agent.agent import Agent
+from fumehood.agent.output_type import Output
+from fumehood.events import Answer
 from fumehood_sandbox.errors import FileError, FumehoodError
 
-from ..agent import Agent
-from ..events import Answer
-from ..typed import Output
 from .approval import terminal_approver
 from .environment import load_policy
 from .interrupts import ctrl_c_calls

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import TextIO, TypeVar
 
+from fumehood.events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed, Usage
+from fumehood.evidence.second_chance import listed
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import CellEvent, Display, Finished, Output, Result, head_and_tail
 
-from ..events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed, Usage
-from ..evidence.second_chance import listed
 from .markdown import DOUBT
 from .screen import Screen
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, cast
 
-from ..events import Code, ToolUsed
-from ..records.conversation import Cell
-from ..records.replaying import Asked, Replay, Warned
-from ..records.rerunning import Outcome
+from fumehood.agent.replay.replay import Asked, Replay, Warned
+from fumehood.agent.replay.steps import Outcome
+from fumehood.events import Code, ToolUsed
+from fumehood.store.conversation import Cell
+
 from .render import show_cell
 from .saving import Saver
 from .screen import Screen

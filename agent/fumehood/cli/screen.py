@@ -16,7 +16,7 @@ from rich.spinner import Spinner
 from rich.syntax import Syntax
 from rich.text import Text
 
-from fumehood_sandbox.notices import logger
+from fumehood_sandbox.log import logger
 
 from .markdown import CODE_THEME, Prose
 from .text import printable

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from rich.cells import cell_len, set_cell_size
 
+from fumehood.store.conversation import Cell, Conversation, DirectCall, Step, Turn
+from fumehood.store.summary import Summary
 from fumehood_sandbox.units import format_size
 
-from ..records.conversation import Cell, Conversation, DirectCall, Step, Turn
-from ..records.summary import Summary
 from .render import describe_usage
 from .screen import Screen
 

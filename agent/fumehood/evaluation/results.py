@@ -10,10 +10,9 @@ from typing import Any, BinaryIO, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from fumehood.audit import locking
 from fumehood_sandbox.errors import FileError, UsageError
-from fumehood_sandbox.notices import notice
-
-from ..audit import locking
+from fumehood_sandbox.log import notice
 
 _FORMAT = {"format": "fumehood-eval", "version": 1}
 _ELSEWHERE = "Name another file with --results."

@@ -5,9 +5,9 @@ from contextlib import closing
 
 from fumehood_sandbox.errors import ModelError
 
+from .evaluator import Examiner
 from .questions import Question
 from .results import Outcome, Results
-from .running import Examiner
 
 _ERRORS_BEFORE_GIVING_UP = 3
 

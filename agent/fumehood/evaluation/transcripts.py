@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
+from fumehood.events import Answered, Code, Event, Retrying, TextDelta, ToolUsed
+from fumehood.utils.markdown import block
 from fumehood_sandbox.result import Finished
-
-from ..events import Answered, Code, Event, Retrying, TextDelta, ToolUsed
-from ..markdown_blocks import block
 
 
 def of_events(question: str, events: Iterable[Event]) -> str:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
 
-from ..events import ReasoningDelta, TextDelta
+from fumehood.events import ReasoningDelta, TextDelta
+
 from .chat_calls import CallAssembler, collect_echo
 from .failures import Failure
 from .messages import AssistantMessage, Json, Message, Request, ToolMessage, UserMessage

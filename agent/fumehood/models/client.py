@@ -7,11 +7,10 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Protocol
 
-from fumehood_sandbox.notices import notice
+from fumehood.events import Retrying, TextDelta
+from fumehood.policy import ModelSection
+from fumehood_sandbox.log import notice
 
-from ..events import Retrying, TextDelta
-from ..policy import ModelSection
-from ..settings import Endpoint
 from . import context, fenced, images
 from . import traits as stored_traits
 from .chat import ChatExchange
@@ -19,6 +18,7 @@ from .failures import Failure
 from .messages import AssistantMessage, Json, Request, with_echoes_of
 from .options import Options, refused_part
 from .responses import ResponsesExchange
+from .settings import Endpoint
 from .text import TextReader
 from .traits import Traits
 from .transport import POLL, Transport

@@ -7,7 +7,7 @@ from typing import Literal
 
 from fumehood_sandbox.errors import ModelError
 
-from ..settings import Endpoint
+from .settings import Endpoint
 from .wire import as_object, as_text
 
 Kind = Literal[

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from .. import markdown_blocks
+from fumehood.utils import markdown
+
 from .messages import AssistantMessage, Message, Request, ToolCall, ToolMessage, UserMessage
 
 # Tool name: its fence's language, and the argument that the block fills.
@@ -131,4 +132,4 @@ def _as_block(call: ToolCall) -> str:
         body = str(call.parse()[argument])
     except (KeyError, ValueError):
         language, body = "text", f"{call.name} {call.arguments}"
-    return markdown_blocks.block(body, language)
+    return markdown.block(body, language)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from fumehood_sandbox.errors import UsageError
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.log import notice
 
 from .chat_calls import ECHOED
 from .messages import Json

@@ -4,10 +4,11 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from ..policy import Policy
-from ..settings import Endpoint, is_hosted, resolve_endpoint
+from fumehood.policy import Policy
+
 from .client import Model
 from .messages import AssistantMessage, Json, Request, ToolDefinition, ToolMessage, UserMessage
+from .settings import Endpoint, is_hosted, resolve_endpoint
 from .traits import Traits
 from .wire import as_object, as_objects
 

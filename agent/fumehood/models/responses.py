@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from ..events import ReasoningDelta, TextDelta
+from fumehood.events import ReasoningDelta, TextDelta
+
 from .failures import Failure, classify
 from .messages import (
     AssistantMessage,

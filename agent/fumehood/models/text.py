@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from ..events import ReasoningDelta, TextDelta
+from fumehood.events import ReasoningDelta, TextDelta
+
 from . import fenced, markup
 from .messages import AssistantMessage
 from .wire import Delta

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel, ConfigDict
 
-from fumehood_sandbox import locations
-from fumehood_sandbox.notices import notice_once
+from fumehood.utils.stored_json import StoredJson, StoreError
+from fumehood_sandbox import paths
+from fumehood_sandbox.log import notice_once
 
-from ..settings import Endpoint
-from ..stored_json import StoredJson, StoreError
+from .settings import Endpoint
 
 _LIFETIME = 7 * 86400
 """Servers are upgraded, and a lesson may have been chance."""
@@ -65,7 +65,7 @@ def save(endpoint: Endpoint, traits: Traits) -> None:
 
 
 def _file() -> StoredJson[_File]:
-    return StoredJson(locations.home() / "endpoints.json", _File, version=1, remedy="Delete it.")
+    return StoredJson(paths.home() / "endpoints.json", _File, version=1, remedy="Delete it.")
 
 
 @contextlib.contextmanager

@@ -12,11 +12,12 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
-from ..policy import ModelSection
-from ..settings import Endpoint
+from fumehood.policy import ModelSection
+
 from . import local
 from .failures import Failure, classify
 from .messages import Json
+from .settings import Endpoint
 from .wire import as_object
 
 if TYPE_CHECKING:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from ..events import ReasoningDelta, TextDelta
+from fumehood.events import ReasoningDelta, TextDelta
+
 from .messages import AssistantMessage, Json, Request
 
 Delta = TextDelta | ReasoningDelta

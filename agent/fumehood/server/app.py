@@ -8,9 +8,9 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from . import conversations, heap, mcp_endpoint, page
-from .access.guard import Guard
+from .auth.middleware import Guard
+from .errors import DOCUMENTED, handle_problems
 from .metrics import CountReplies, new_registry
-from .problems import DOCUMENTED, handle_problems
 from .replies import Json
 from .routes import sandboxes, status, tools
 from .services import Services

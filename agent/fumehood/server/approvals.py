@@ -6,9 +6,10 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..caller import Caller
-from ..tools.gate.approval import ApprovalRequest
-from .problems import Problem
+from fumehood.policy.caller import Caller
+from fumehood.tools.gate.approval import ApprovalRequest
+
+from .errors import Problem
 from .work import Emit
 
 _POLL_SECONDS = 0.1

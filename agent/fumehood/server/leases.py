@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from fumehood_sandbox.notices import logger
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
+from fumehood.tools.result import now
+from fumehood.utils import aio
+from fumehood_sandbox.log import logger
 
-from .. import asynchronous
-from ..caller import Caller
-from ..policy import Policy
-from ..tools.result import now
-from .access.quotas import key_of, quotas_of
-from .problems import Problem
+from .auth.quotas import key_of, quotas_of
+from .errors import Problem
 
 _MAX_USERS = 16
 
@@ -86,7 +86,7 @@ class Leases:
 
         try:
             await self.ended(lease.id)
-            await asynchronous.call(begin)
+            await aio.call(begin)
             if self._is_closed:
                 raise Problem(503, "unavailable", "The server is stopping. Try again once it is back.")
         except BaseException:
@@ -170,7 +170,7 @@ class Leases:
 
     async def _destroy(self, lease: Lease[Any]) -> None:
         try:
-            await asynchronous.call(lease.held.close)
+            await aio.call(lease.held.close)
         except Exception as error:
             logger.warning("A sandbox did not end cleanly: %s", error)
         finally:

@@ -12,20 +12,20 @@ from sse_starlette.sse import AppStatus
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from fumehood.mcp.host import Figures, Held
+from fumehood.mcp.protocol import Context, serving
+from fumehood.mcp.sessions import Sessions, refusal
+from fumehood.mcp.visit import Refused
+from fumehood.policy.caller import Caller
+from fumehood.session.sandbox import Sandbox
+from fumehood.tools.context import ToolError
+from fumehood.tools.gate import Approver, Gate
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import File
 
-from ..caller import Caller
-from ..mcp_server.host import Figures, Held
-from ..mcp_server.protocol import Context, serving
-from ..mcp_server.sessions import Sessions, refusal
-from ..mcp_server.visit import Refused
-from ..sandbox import Sandbox
-from ..tools.context import ToolError
-from ..tools.gate import Approver, Gate
-from .access.identity import SCOPE_KEY
+from .auth.identity import SCOPE_KEY
+from .errors import Problem, problem_of
 from .leases import Lease
-from .problems import Problem, problem_of
 from .sandboxes import ASKER
 from .services import Services
 

@@ -10,8 +10,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..pool import SandboxPool
-from ..tools.gate import metrics
+from fumehood.session.pool import SandboxPool
+from fumehood.tools.gate import metrics
 
 _DENIALS = ("denied", "rate_limited")
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from starlette.background import BackgroundTask
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from ..tools.result import to_json
+from fumehood.tools.result import to_json
 
 BINARY = "application/octet-stream"
 BINARY_CONTENT = {"content": {BINARY: {"schema": {"type": "string", "format": "binary"}}}}

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterator
 import filelock
 import uvicorn
 
-from fumehood_sandbox import locations
+from fumehood.policy import Policy
+from fumehood.session.pool import SandboxPool
+from fumehood_sandbox import paths
 from fumehood_sandbox.errors import PolicyError, UsageError
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.log import notice
 
-from ..policy import Policy
-from ..pool import SandboxPool
 from . import heap
-from .access.connection import BoundedConnection
 from .app import running_app
+from .auth.connection import BoundedConnection
 from .services import Services
 
 # Longer than proxies and clients keep an idle connection, so that none is closed just as it is reused.
@@ -54,7 +54,7 @@ def serve(
 @contextlib.contextmanager
 def _sole_server() -> Iterator[None]:
     """Quotas are counted, and conversations held open, in one process."""
-    home = locations.home()
+    home = paths.home()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         held = filelock.FileLock(home / "server.lock", mode=0o600).acquire(timeout=0)

@@ -5,15 +5,15 @@ import contextvars
 import functools
 from collections.abc import Iterator
 
+from fumehood.policy.caller import Caller
+from fumehood.session.pool import SandboxPool
+from fumehood.session.sandbox import Sandbox
+from fumehood.tools.gate import Approver
+from fumehood.tools.gate.approval import ApprovalRequest
 from fumehood_sandbox.errors import UsageError
 
-from ..caller import Caller
-from ..pool import SandboxPool
-from ..sandbox import Sandbox
-from ..tools.gate import Approver
-from ..tools.gate.approval import ApprovalRequest
+from .errors import Problem
 from .leases import Lease, Leases, Yields
-from .problems import Problem
 
 ASKER = contextvars.ContextVar[Approver]("fumehood_asker")
 """How to reach the person behind the current request. The gate passes the context on to a cell's calls."""

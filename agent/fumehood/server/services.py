@@ -6,13 +6,14 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from .. import asynchronous
-from ..caller import Caller
-from ..policy import Policy
-from ..pool import SandboxPool
-from ..tools.gate import Gate
-from .access.tokens import DailyTokens
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
+from fumehood.session.pool import SandboxPool
+from fumehood.tools.gate import Gate
+from fumehood.utils import aio
+
 from .approvals import Approvals
+from .auth.tokens import DailyTokens
 from .leases import Leases
 from .sandboxes import Sandboxes, ask
 from .shares import Shares
@@ -35,7 +36,7 @@ class Services:
     async def gate(self, caller: Caller) -> AsyncIterator[Gate]:
         """For calls that need no sandbox."""
         with self.leases.bare_call(caller):
-            gate = await asynchronous.call(
+            gate = await aio.call(
                 lambda: Gate.open(self.policy, role=caller.role, caller=caller.name, approve=ask)
             )
             with contextlib.closing(gate):

@@ -5,8 +5,8 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from .. import asynchronous
-from ..caller import Caller
+from fumehood.policy.caller import Caller
+from fumehood.utils import aio
 
 _T = TypeVar("_T")
 AT_ONCE = 2
@@ -21,4 +21,4 @@ class Shares:
     async def call(self, caller: Caller, function: Callable[[], _T]) -> _T:
         turns = self._turns.setdefault(caller.name, asyncio.Semaphore(AT_ONCE))
         async with turns:
-            return await asynchronous.call(function)
+            return await aio.call(function)

@@ -7,14 +7,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from starlette.requests import Request
 
-from fumehood_sandbox import ownership
-from fumehood_sandbox.inputs import Received
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
+from fumehood_sandbox.files import cleanup as ownership
+from fumehood_sandbox.files.inputs import Received
 from fumehood_sandbox.units import format_size
 
-from ..caller import Caller
-from ..policy import Policy
-from .access.quotas import key_of, quotas_of
-from .problems import Problem
+from .auth.quotas import key_of, quotas_of
+from .errors import Problem
 
 _BATCH = 2**20
 

@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from fumehood.tools.result import to_json
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import Finished
 
-from ..tools.result import to_json
-from .problems import Problem, problem_of
+from .errors import Problem, problem_of
 
 _T = TypeVar("_T")
 # Proxies close a connection that stays silent for a minute.

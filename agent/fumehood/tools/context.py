@@ -4,12 +4,12 @@ import threading
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from fumehood.policy.caller import Caller
 from fumehood_sandbox.errors import FumehoodError
-
-from ..caller import Caller
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 if TYPE_CHECKING:
-    from ..policy import Policy
+    from fumehood.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +27,13 @@ class ToolContext:
     """When the call times out, on the clock of `time.monotonic()`."""
     sandbox: Any = None
     """The caller's `Sandbox`, if there is one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltinContext(ToolContext):
+    """The context as fumehood's own toolkits see it, with parts that are not promised to users."""
+
+    cancelled: CancellationToken
 
 
 def is_for_model(context: ToolContext) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fumehood_sandbox.errors import UsageError
-from fumehood_sandbox.hooks import ToolStub
+from fumehood_sandbox.runtime.hooks import ToolStub
 
 from .arguments import Arguments
 from .context import ToolContext, ToolError

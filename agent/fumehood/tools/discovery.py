@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from fumehood.policy import Policy
 from fumehood_sandbox.errors import FumehoodError
 
-from ..policy import Policy
 from .decorator import mark_of
 from .definition import Definition
-from .describing import describe, name_of
 from .factories import build
+from .introspection import describe, name_of
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from fumehood.policy import Policy
+from fumehood.policy.file import describe_problems
 from fumehood_sandbox.errors import UsageError
 
-from ..policy import Policy
-from ..policy_file import describe_problems
-from .describing import members, name_of, resolve
+from .introspection import members, name_of, resolve
 
 
 def build(factory: Callable[..., Any], policy: Policy) -> Any:

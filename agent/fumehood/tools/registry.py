@@ -6,16 +6,16 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Self
 
-from fumehood_sandbox.notices import logger
+from fumehood.policy import Policy
+from fumehood.policy.name_rules import first_match
+from fumehood.policy.sections.mcp import may_match, server_of
+from fumehood_sandbox.log import logger
 
-from ..mcp_policy import may_match, server_of
-from ..name_rules import first_match
-from ..policy import Policy
 from . import builtin
 from .definition import Definition, ToolDefinitionError
-from .describing import describe
 from .discovery import Fault, Search, installed
-from .mcp_servers.outage import Outage
+from .introspection import describe
+from .outage import Outage
 
 RESERVED = ("run_code", "calculate")
 
@@ -102,7 +102,7 @@ class Loading:
 
     def add_builtin(self) -> None:
         # The operator's own tool keeps its name, even if a later release has one that is called the same.
-        for module, names in builtin.FAMILIES.items():
+        for module, names in builtin.TOOLKITS.items():
             free = [name for name in names if name in RESERVED or name not in self.names]
             self.names.update(names)
             if not any(map(self._is_wanted, free)):
@@ -149,7 +149,7 @@ class Loading:
         if not find_spec("mcp"):
             self.faults.append(f"mcp.{usable[0]}: it needs more packages. Run: pip install 'fumehood[mcp]'")
             return
-        from .mcp_servers.shared import listings
+        listings = import_module(builtin.MCP_CLIENT).listings
 
         taken = {name.lower() for name in self.names}  # The policy's lists ignore letter case.
         for server, listing in listings(self._policy, usable).items():

@@ -19,9 +19,9 @@ from typing import Any
 import pydantic_core
 from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
 
-from fumehood_sandbox.hooks import ToolReply
+from fumehood.privacy.redaction import Redactor
+from fumehood_sandbox.runtime.hooks import ToolReply
 
-from ..redaction import Redactor
 from .context import ToolError
 from .result import to_json
 from .tables import Table, arrow_stream, as_arrow, as_table, check_rows, rows_of

@@ -3,10 +3,11 @@
 import contextlib
 import sys
 
-from .. import ownership
-from ..errors import PolicyError, SandboxError
-from ..notices import notice_once
-from ..policy import SandboxPolicy
+from fumehood_sandbox.errors import PolicyError, SandboxError
+from fumehood_sandbox.files import cleanup
+from fumehood_sandbox.log import notice_once
+from fumehood_sandbox.policy import SandboxPolicy
+
 from .base import Backend
 
 
@@ -43,7 +44,7 @@ def connect_and_sweep(policy: SandboxPolicy) -> Backend:
     except BaseException:
         backend.close()
         raise
-    ownership.sweep_scratch()
+    cleanup.sweep_scratch()
     return backend
 
 

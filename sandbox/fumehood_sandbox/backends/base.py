@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from ..policy import Limits
+from fumehood_sandbox.policy import Limits
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,16 @@ import socket
 import subprocess
 from pathlib import Path
 
-from ..environment import Environment, ensure_environment
-from ..errors import SandboxError
-from ..guest.frames import CHUNK
-from ..guest.layout import HOME, INPUTS, WORK
-from ..payload import PYTHON_ARGUMENTS
-from ..policy import Limits, SandboxPolicy
-from ..system_packages import require
+from fumehood_sandbox.errors import SandboxError
+from fumehood_sandbox.guest.frames import CHUNK
+from fumehood_sandbox.guest.layout import HOME, INPUTS, WORK
+from fumehood_sandbox.image.environment import Environment, ensure_environment
+from fumehood_sandbox.image.system_packages import require
+from fumehood_sandbox.policy import Limits, SandboxPolicy
+
 from . import cgroups
 from .base import Confinement, keep_from_forks, writable_mounts
+from .payload import PYTHON_ARGUMENTS
 
 # Programs and libraries only: the rest of /usr and /etc may hold the user's own things.
 _SYSTEM = (

@@ -9,8 +9,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import ownership
-from ..policy import Limits
+from fumehood_sandbox.files import cleanup
+from fumehood_sandbox.policy import Limits
 
 _ROOT = Path("/sys/fs/cgroup")
 _CPU_PERIOD = 100_000
@@ -47,7 +47,7 @@ def create(limits: Limits) -> Cgroup:
 def sweep() -> None:
     for parent in _own_groups().values():
         for folder in parent.glob("fumehood-*"):
-            if ownership.is_abandoned(folder.name):
+            if cleanup.is_abandoned(folder.name):
                 with contextlib.suppress(OSError):
                     folder.rmdir()
 
@@ -59,7 +59,7 @@ def _hierarchies(limits: Limits) -> Cgroup:
         "pids": {"pids.max": limits.processes},
         "cpu": {"cpu.cfs_period_us": _CPU_PERIOD, "cpu.cfs_quota_us": round(limits.cpus * _CPU_PERIOD)},
     }
-    group, name = Cgroup(), ownership.new_name()
+    group, name = Cgroup(), cleanup.new_name()
     for controller, parent in _own_groups().items():
         folder = parent / name
         with contextlib.suppress(OSError):
@@ -100,7 +100,7 @@ def _scope(limits: Limits) -> Cgroup:
     # Newer releases stop a whole scope when one process runs out of memory; older ones lack the setting.
     for attempt in ((*properties, "OOMPolicy=continue"), properties):
         if tried := _try_scope(attempt):
-            name = ownership.new_name()
+            name = cleanup.new_name()
             command, parent, enforced = tried
             return Cgroup(
                 set(enforced), [*command, f"--unit={name}", "--"], {str(_ROOT): parent / f"{name}.scope"}

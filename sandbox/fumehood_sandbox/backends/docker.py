@@ -12,14 +12,15 @@ import docker
 import docker.errors
 from docker.types import LogConfig, Mount
 
-from .. import ownership
-from ..errors import SandboxError
-from ..guest.layout import INPUTS, WORK
-from ..image import ensure_image
-from ..payload import PYTHON_ARGUMENTS
-from ..policy import Limits, SandboxPolicy
+from fumehood_sandbox.errors import SandboxError
+from fumehood_sandbox.files import cleanup
+from fumehood_sandbox.guest.layout import INPUTS, WORK
+from fumehood_sandbox.image.docker_image import ensure_image
+from fumehood_sandbox.policy import Limits, SandboxPolicy
+
 from .base import Confinement, writable_mounts
 from .docker_stream import AttachStream, archive
+from .payload import PYTHON_ARGUMENTS
 
 LABEL = "fumehood.sandbox"
 SCRATCH_LABEL = "fumehood.scratch"
@@ -75,7 +76,7 @@ class Docker:
             for container in self._api.containers(all=True, filters={"label": LABEL}):
                 # The scratch folder's lock also tells of an owner that ran in another container.
                 names = container["Labels"][LABEL], container["Labels"].get(SCRATCH_LABEL, "")
-                if any(map(ownership.is_abandoned, names)):
+                if any(map(cleanup.is_abandoned, names)):
                     _remove(self._api, container["Id"])
 
     def close(self) -> None:
@@ -107,7 +108,7 @@ class Docker:
         )
 
     def _create(self, image: str, limits: Limits, scratch: str, inputs: Mount) -> str:
-        name = ownership.new_name()
+        name = cleanup.new_name()
         # An image's own volumes would be writable space on the engine's disk, with no limit.
         volumes = (self._client.images.get(image).attrs.get("Config") or {}).get("Volumes") or {}
         tmpfs = {path: "ro" for path in volumes if path != INPUTS} | {

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..guest.frames import CHUNK
+from fumehood_sandbox.guest.frames import CHUNK
+
 from .base import keep_from_forks
 from .shared_socket import SharedSocket
 

@@ -6,12 +6,12 @@ import resource
 import sys
 from typing import Any
 
-from . import seccomp
-from .commands import Commands
+from .confinement import seccomp
+from .confinement.commands import Commands
 from .frames import frame
 from .layout import HOME, WORK
 from .linux import set_dumpable
-from .supervisor import Supervisor
+from .supervisor.supervisor import Supervisor
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -36,7 +36,7 @@ def main(settings: dict[str, Any]) -> None:
     commands = Commands(settings["commands"])
     gaps = {}
     if settings["in_pod"]:
-        from . import pod
+        from .confinement import pod
 
         pod.insist(filtered)
         gaps = pod.gaps(settings["disk"], commands.found is not None and not commands.gap)

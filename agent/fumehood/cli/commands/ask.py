@@ -32,7 +32,8 @@ def run(arguments: Namespace) -> int:
     if unquoted or not arguments.question.strip() or os.path.isfile(arguments.question):
         raise UsageError('The question comes first, in quotes: fumehood ask "What stands out?" sales.csv')
 
-    from ...tools.result import to_json
+    from fumehood.tools.result import to_json
+
     from ..output_folder import OutputFolder
     from ..question import put_question, show_id, start_agent, stored_id
     from ..saving import Saver
@@ -54,7 +55,7 @@ def run(arguments: Namespace) -> int:
 
 def _read_schema(path: str) -> dict[str, Any]:
     """Read and check it before a sandbox or a model is started."""
-    from ...typed import MAX_CHARS, OutputType
+    from fumehood.agent.output_type import MAX_CHARS, OutputType
 
     try:
         with open(os.path.expanduser(path), "rb") as file:

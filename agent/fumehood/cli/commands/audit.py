@@ -14,7 +14,7 @@ from fumehood_sandbox.errors import FileError, UsageError
 from .. import options, status
 
 if TYPE_CHECKING:
-    from ...audit.reading import Log
+    from fumehood.audit.reading import Log
 
 SUMMARY = "show who did what; `audit verify` checks that the log is unchanged"
 
@@ -51,7 +51,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from ...audit.reading import Log
+    from fumehood.audit.reading import Log
 
     is_verify = arguments.action == "verify"
     for name in (*_FILTERS, "since", "until", "last") if is_verify else ("head",):
@@ -64,7 +64,8 @@ def run(arguments: Namespace) -> int:
 def _path(arguments: Namespace) -> Path:
     if arguments.log is not None:
         return Path(arguments.log).expanduser()
-    from ...audit import log_path
+    from fumehood.audit import log_path
+
     from ..environment import load_policy
 
     policy = load_policy(arguments)
@@ -75,7 +76,7 @@ def _path(arguments: Namespace) -> Path:
 
 
 def _list(log: "Log", arguments: Namespace) -> int:
-    from ...audit.selection import Selection, moment
+    from fumehood.audit.selection import Selection, moment
 
     if arguments.last is not None and arguments.last < 1:
         raise UsageError("--last must be 1 or more.")
@@ -137,7 +138,7 @@ def _shown(value: object, full: bool = False) -> str:
 def _verify(log: "Log", arguments: Namespace) -> int:
     from dataclasses import asdict
 
-    from ...audit.verification import verify
+    from fumehood.audit.verification import verify
 
     saved = arguments.head and arguments.head.strip().lower()
     if saved is not None and not re.fullmatch("[0-9a-f]{64}", saved):

@@ -17,7 +17,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from ...tools.builtin.calculator import format_value
+    from fumehood.toolkits.calculator import format_value
+
     from ..calling import call_tool
 
     return call_tool(arguments, "calculate", {"expression": " ".join(arguments.expression)}, format_value)

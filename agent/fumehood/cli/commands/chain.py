@@ -28,9 +28,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from ...chains import Chain
-    from ...figures import unsaved_figures
-    from ...tools.result import as_text, to_json
+    from fumehood.chains import Chain
+    from fumehood.session.figures import unsaved_figures
+    from fumehood.tools.result import as_text, to_json
+
     from ..approval import terminal_approver
     from ..environment import load_policy
     from ..interrupts import ctrl_c_calls

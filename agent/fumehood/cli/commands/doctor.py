@@ -18,8 +18,9 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from dataclasses import asdict
 
-    from ...doctor import CHECKS, Finding, examine
-    from ...tools.result import to_json
+    from fumehood.diagnostics.doctor import CHECKS, Finding, examine
+    from fumehood.tools.result import to_json
+
     from ..environment import load_policy
     from ..screen import Screen
 

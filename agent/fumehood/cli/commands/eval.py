@@ -12,9 +12,10 @@ from fumehood_sandbox.errors import FumehoodError, UsageError
 from .. import options, status
 
 if TYPE_CHECKING:
-    from ...evaluation.questions import Question
-    from ...evaluation.results import Results
-    from ...evaluation.running import Examiner
+    from fumehood.evaluation.evaluator import Examiner
+    from fumehood.evaluation.questions import Question
+    from fumehood.evaluation.results import Results
+
     from ..screen import Screen
 
 SUMMARY = "measure a model's accuracy on a set of questions"
@@ -56,8 +57,9 @@ def run(arguments: Namespace) -> int:
 
 
 def _compare(arguments: Namespace) -> int:
-    from ...evaluation import comparison
-    from ...tools.result import to_json
+    from fumehood.evaluation import comparison
+    from fumehood.tools.result import to_json
+
     from ..text import printable
 
     figures = comparison.compare(Path(arguments.set).expanduser(), Path(arguments.compare).expanduser())
@@ -66,11 +68,12 @@ def _compare(arguments: Namespace) -> int:
 
 
 def _evaluate(arguments: Namespace) -> int:
-    from ...evaluation import questions, summary
-    from ...evaluation.results import Results, transcripts_of
-    from ...evaluation.running import Examiner, denying
-    from ...settings import resolve_endpoint
-    from ...tools.result import to_json
+    from fumehood.evaluation import questions, summary
+    from fumehood.evaluation.evaluator import Examiner, denying
+    from fumehood.evaluation.results import Results, transcripts_of
+    from fumehood.models.settings import resolve_endpoint
+    from fumehood.tools.result import to_json
+
     from ..environment import load_policy
     from ..screen import Screen
 
@@ -116,7 +119,7 @@ def _evaluate(arguments: Namespace) -> int:
 def _ask(
     examiner: "Examiner", chosen: "list[Question]", results: "Results", jobs: int, screen: "Screen"
 ) -> None:
-    from ...evaluation.sitting import sit, still_to_ask
+    from fumehood.evaluation.sitting import sit, still_to_ask
 
     pending = still_to_ask(chosen, results)
     done, total = len(chosen) - len(pending), len(chosen)

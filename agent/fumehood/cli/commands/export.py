@@ -31,8 +31,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from ...records.export import FORMATS, export
-    from ...records.reading import load
+    from fumehood.export import FORMATS, export
+    from fumehood.store.reader import load
+
     from ..saving import short_path
     from ..screen import Screen
 

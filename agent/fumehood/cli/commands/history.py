@@ -28,7 +28,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from ...tools.result import to_json
+    from fumehood.tools.result import to_json
+
     from ..environment import load_policy
     from ..screen import Screen
 
@@ -46,8 +47,9 @@ def run(arguments: Namespace) -> int:
 
 
 def _list(arguments: Namespace, screen: "Screen") -> dict[str, object]:
-    from ...records import store
-    from ...records.summary import summarise
+    from fumehood.store import folders as store
+    from fumehood.store.summary import summarise
+
     from ..transcript import show_listing
 
     if arguments.ids:
@@ -60,8 +62,9 @@ def _list(arguments: Namespace, screen: "Screen") -> dict[str, object]:
 
 
 def _show(arguments: Namespace, screen: "Screen") -> dict[str, object]:
-    from ...records.reading import load
-    from ...records.summary import as_data
+    from fumehood.store.reader import load
+    from fumehood.store.summary import as_data
+
     from ..transcript import show_conversation
 
     if len(arguments.ids) > 1 or arguments.all:
@@ -74,7 +77,7 @@ def _show(arguments: Namespace, screen: "Screen") -> dict[str, object]:
 
 
 def _delete(arguments: Namespace, screen: "Screen") -> dict[str, object]:
-    from ...records import store
+    from fumehood.store import folders as store
 
     if bool(arguments.ids) == arguments.all:
         raise UsageError("Name the conversations to delete, or give --all alone.")

@@ -17,9 +17,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from fumehood.tools.result import to_json
     from fumehood_sandbox.backends import prepare
 
-    from ...tools.result import to_json
     from ..environment import load_policy
     from ..screen import Screen
 

@@ -11,8 +11,8 @@ from .. import options, status
 from ..text import printable
 
 if TYPE_CHECKING:
-    from ...keys import Key, Keys
-    from ...policy import Policy
+    from fumehood.policy import Policy
+    from fumehood.server.auth.keys import Key, Keys
 
 SUMMARY = "add, list and revoke the keys of `fumehood serve`"
 
@@ -26,7 +26,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from ...keys import Keys
+    from fumehood.server.auth.keys import Keys
+
     from ..environment import load_policy
 
     action = arguments.action or "list"

@@ -3,7 +3,6 @@
 import dataclasses
 import sys
 import textwrap
-import threading
 import time
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,8 @@ from fumehood_sandbox.errors import UsageError
 from .. import options, status
 
 if TYPE_CHECKING:
-    from ...tools.builtin.knowledge.library import Library
+    from fumehood.toolkits.knowledge.library import Library
+
     from ..screen import Screen
 
 SUMMARY = "load, list, reload, delete or search the shared documents"
@@ -50,17 +50,19 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     given = _checked(arguments)
 
-    from ...caller import Caller, local_user
-    from ...tools.builtin.knowledge.library import Library
-    from ...tools.context import ToolContext, ToolDeniedError
-    from ...tools.result import to_json
+    from fumehood.policy.caller import Caller, local_user
+    from fumehood.toolkits.knowledge.library import Library
+    from fumehood.tools.context import BuiltinContext, ToolDeniedError
+    from fumehood.tools.result import to_json
+    from fumehood_sandbox.runtime.cancellation import CancellationToken
+
     from ..environment import load_policy
     from ..screen import Screen
 
     policy = load_policy(arguments).for_role(arguments.role)
-    context = ToolContext(
+    context = BuiltinContext(
         caller=Caller(local_user(), policy.role),
-        cancelled=threading.Event(),
+        cancelled=CancellationToken(),
         policy=policy,
         origin="command",
         deadline=time.monotonic() + _NO_DEADLINE,
@@ -112,8 +114,8 @@ _Shown = tuple[dict[str, Any], list[str]]
 
 
 def _load(library: "Library", arguments: Namespace, screen: "Screen") -> _Shown:
-    from ...tools.builtin.knowledge.loading import Loading, counted
-    from ...tools.builtin.knowledge.options import Options
+    from fumehood.toolkits.knowledge.loading import Loading, counted
+    from fumehood.toolkits.knowledge.options import Options
 
     loading = Loading(library, lambda line, stays: (screen.line if stays else screen.busy)(line))
     if arguments.action == "reload":
@@ -160,7 +162,7 @@ def _list(library: "Library", arguments: Namespace, screen: "Screen") -> _Shown:
 
 
 def _delete(library: "Library", arguments: Namespace, screen: "Screen") -> _Shown:
-    from ...tools.builtin.knowledge.loading import counted
+    from fumehood.toolkits.knowledge.loading import counted
 
     deleted = library.delete(None if arguments.all else arguments.words)
     summary = f"Deleted {counted(len(deleted), 'document')} from the collection. No file was touched."
@@ -168,7 +170,7 @@ def _delete(library: "Library", arguments: Namespace, screen: "Screen") -> _Show
 
 
 def _search(library: "Library", arguments: Namespace, screen: "Screen") -> _Shown:
-    from ...tools.builtin.knowledge.ranking import search
+    from fumehood.toolkits.knowledge.ranking import search
 
     query, limit, threshold = " ".join(arguments.words), arguments.limit or 5, arguments.threshold or 0
     passages = search(library, query, limit, threshold, bool(arguments.keywords_only))

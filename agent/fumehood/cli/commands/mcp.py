@@ -20,10 +20,10 @@ def run(arguments: Namespace) -> int:
 
     import asyncio
 
-    from fumehood_sandbox.notices import notice
+    from fumehood.mcp import stdio
+    from fumehood.mcp.local import LocalHost
+    from fumehood_sandbox.log import notice
 
-    from ...mcp_server import stdio
-    from ...mcp_server.local import LocalHost
     from ..environment import load_policy
     from ..output_folder import OutputFolder
 

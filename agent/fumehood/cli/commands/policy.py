@@ -59,7 +59,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _init(arguments: Namespace) -> int:
-    from fumehood_sandbox.locations import shipped
+    from fumehood_sandbox.paths import shipped
 
     template, (path,) = arguments.template or "default", arguments.operands or ["policy.toml"]
     if path in ("default", "strict", "team"):
@@ -86,7 +86,8 @@ def _init(arguments: Namespace) -> int:
 def _check(arguments: Namespace) -> int:
     from dataclasses import asdict
 
-    from ...policy_review.check import review
+    from fumehood.diagnostics.policy.check import review
+
     from ..environment import load_env_file
 
     if arguments.env_file is not None:
@@ -111,7 +112,8 @@ def _check(arguments: Namespace) -> int:
 def _explain(arguments: Namespace) -> int:
     from dataclasses import asdict
 
-    from ...policy_review.explain import explain
+    from fumehood.diagnostics.policy.explain import explain
+
     from ..environment import load_policy
     from ..screen import Screen
 
@@ -139,14 +141,14 @@ def _explain(arguments: Namespace) -> int:
 
 
 def _schema(arguments: Namespace) -> int:
-    from ...policy_review.schema import schema_text
+    from fumehood.diagnostics.policy.schema import schema_text
 
     print(schema_text(), end="")
     return status.DONE
 
 
 def _report(arguments: Namespace, fields: dict[str, object], *lines: str) -> int:
-    from ...tools.result import to_json
+    from fumehood.tools.result import to_json
 
     print(to_json(fields) if arguments.json else printable("\n".join(lines)))
     return status.DONE

@@ -17,10 +17,10 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     import json
 
+    from fumehood.agent.profiles import Survey, is_table
+    from fumehood.session.sandbox import Sandbox
     from fumehood_sandbox.errors import FileError
 
-    from ...profiles import Survey, is_table
-    from ...sandbox import Sandbox
     from ..environment import load_policy
     from ..text import printable
 

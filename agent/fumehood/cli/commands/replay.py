@@ -33,9 +33,10 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from contextlib import closing
 
-    from ...records.reading import load
-    from ...records.replaying import Replay, read_swaps
-    from ...tools.result import to_json
+    from fumehood.agent.replay.replay import Replay, read_swaps
+    from fumehood.store.reader import load
+    from fumehood.tools.result import to_json
+
     from ..approval import terminal_approver
     from ..environment import load_policy
     from ..output_folder import OutputFolder

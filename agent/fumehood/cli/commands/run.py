@@ -29,9 +29,10 @@ def run(arguments: Namespace) -> int:
     if arguments.code is not None and arguments.script is not None:
         raise UsageError(f"Give a script or -c, not both. To attach it, write -f {arguments.script}")
 
-    from ...figures import unsaved_figures
-    from ...sandbox import Sandbox
-    from ...tools.result import to_json
+    from fumehood.session.figures import unsaved_figures
+    from fumehood.session.sandbox import Sandbox
+    from fumehood.tools.result import to_json
+
     from ..approval import terminal_approver
     from ..environment import load_policy
     from ..interrupts import ctrl_c_calls

@@ -24,13 +24,13 @@ def run(arguments: Namespace) -> int:
         raise UsageError(f"--port must be from 0 to 65535, not {arguments.port}.")
     extras.require("server")
 
+    from fumehood.models import local
+    from fumehood.models.settings import resolve_endpoint
+    from fumehood.server.auth.keys import Keys
+    from fumehood.server.running import serve
     from fumehood_sandbox.errors import ModelError
-    from fumehood_sandbox.notices import notice
+    from fumehood_sandbox.log import notice
 
-    from ...keys import Keys
-    from ...models import local
-    from ...server.running import serve
-    from ...settings import resolve_endpoint
     from ..environment import load_policy
 
     policy, model = load_policy(arguments), {"model": arguments.model, "base_url": arguments.base_url}

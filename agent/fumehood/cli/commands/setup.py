@@ -9,8 +9,9 @@ from fumehood_sandbox.errors import FumehoodError, ModelError
 from .. import options, status
 
 if TYPE_CHECKING:
-    from ...policy import Policy
-    from ...settings import Endpoint
+    from fumehood.models.settings import Endpoint
+    from fumehood.policy import Policy
+
     from ..screen import Screen
 
 _LEAST_USEFUL_WINDOW = 8192
@@ -39,7 +40,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from ...settings import resolve_endpoint, save_endpoint
+    from fumehood.models.settings import resolve_endpoint, save_endpoint
+
     from ..endpoint_choice import choose_endpoint
     from ..environment import load_policy
     from ..screen import Screen
@@ -63,8 +65,8 @@ def run(arguments: Namespace) -> int:
 
 def _tested(endpoint: "Endpoint", policy: "Policy", screen: "Screen") -> "Endpoint":
     """Return the endpoint with the API that works, and with its context window."""
-    from ...models import local, traits
-    from ...models.probing import probe
+    from fumehood.models import local, traits
+    from fumehood.models.probing import probe
 
     try:
         if endpoint.is_local:

@@ -9,8 +9,8 @@ from fumehood_sandbox.errors import UsageError
 from .. import options, status
 
 if TYPE_CHECKING:
-    from ...name_rules import Ruling
-    from ...tools.definition import Definition
+    from fumehood.policy.name_rules import Decision
+    from fumehood.tools.definition import Definition
 
 SUMMARY = "list the tools, or call one"
 
@@ -44,7 +44,8 @@ def run(arguments: Namespace) -> int:
     if arguments.all or arguments.format:
         raise UsageError("--all and --format belong to `tools list`.")
 
-    from ...tools.result import as_text
+    from fumehood.tools.result import as_text
+
     from ..calling import call_tool
 
     return call_tool(arguments, arguments.name, _read_arguments(arguments.given), as_text)
@@ -68,8 +69,9 @@ def _read_arguments(given: str | None) -> dict[str, Any]:
 
 
 def _list(arguments: Namespace) -> int:
-    from ...tools.registry import Registry
-    from ...tools.result import to_json
+    from fumehood.tools.registry import Registry
+    from fumehood.tools.result import to_json
+
     from ..environment import load_policy
     from ..screen import Screen
     from ..text import tool_entry
@@ -101,7 +103,7 @@ def _list(arguments: Namespace) -> int:
     return status.DONE
 
 
-def _notes(tool: "Definition", ruling: "Ruling") -> list[str]:
+def _notes(tool: "Definition", ruling: "Decision") -> list[str]:
     if not ruling.allowed:
         return [f"denied: {ruling.rule}"]
     notes = {
@@ -112,7 +114,7 @@ def _notes(tool: "Definition", ruling: "Ruling") -> list[str]:
     return [tool.origin, *(note for note, holds in notes.items() if holds)]
 
 
-def _record(tool: "Definition", ruling: "Ruling") -> dict[str, Any]:
+def _record(tool: "Definition", ruling: "Decision") -> dict[str, Any]:
     described = (
         "name",
         "description",

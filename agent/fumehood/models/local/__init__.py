@@ -3,9 +3,9 @@
 import threading
 from importlib.util import find_spec
 
+from fumehood.policy import ModelSection
 from fumehood_sandbox.errors import UsageError
 
-from ...policy import ModelSection
 from .engine import Engine
 
 __all__ = ["Engine", "start"]

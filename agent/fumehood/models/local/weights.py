@@ -14,9 +14,9 @@ from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.file_download import http_get
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from fumehood_sandbox import locations
+from fumehood_sandbox import paths
 from fumehood_sandbox.errors import ModelError, UsageError
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.log import notice
 from fumehood_sandbox.units import format_size
 
 _GIB = 2**30
@@ -57,7 +57,7 @@ def default() -> str:
 
 
 def _cached(name: str) -> Path:
-    return locations.cache() / "models" / name
+    return paths.cache() / "models" / name
 
 
 def _container_limit() -> float:

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 
 from fastapi import FastAPI
 
-from fumehood_sandbox import ownership
+from fumehood.store import folders
+from fumehood_sandbox.files import cleanup
 
-from ...records import store
 from ..services import Services
 from . import routes
 from .conversations import Conversations
@@ -19,13 +19,13 @@ async def mount(app: FastAPI, services: Services) -> AsyncIterator[None]:
     """Adds the routes, for as long as the server runs."""
     settings = services.policy.server
     async with contextlib.AsyncExitStack() as parts:
-        conversations = Conversations(services, store.root())
+        conversations = Conversations(services, folders.root())
         # Also with storing off, for those that were stored before.
         await parts.enter_async_context(swept(conversations, settings.retention))
         if not services.policy.agent.store:
             # Passing records, which are cleared away just as a sandbox's files are.
-            ownership.make_scratch(folder := ownership.new_scratch())
-            parts.callback(ownership.remove_scratch, folder)
+            cleanup.make_scratch(folder := cleanup.new_scratch())
+            parts.callback(cleanup.remove_scratch, folder)
             parts.push_async_callback(services.leases.close_all)
             conversations = Conversations(services, folder)
             await parts.enter_async_context(

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fumehood.agent.budget import Budget
+from fumehood.agent.output_type import OutputType, output_type
+from fumehood.events import Answer, Event
+from fumehood.models.settings import resolve_endpoint
+from fumehood.policy.caller import Caller
+from fumehood.utils import aio
 from fumehood_sandbox.errors import ModelError
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.log import notice
 
-from ... import asynchronous
-from ...budget import Budget
-from ...caller import Caller
-from ...events import Answer, Event
-from ...settings import resolve_endpoint
-from ...typed import OutputType, output_type
-from ..access.quotas import quotas_of
+from ..auth.quotas import quotas_of
+from ..errors import Problem
 from ..leases import Lease
-from ..problems import Problem
 from ..sandboxes import ASKER
 from ..services import Services
 from ..work import Emit, described
@@ -56,8 +56,8 @@ class Asking:
         # The conversation's role may be narrower than that of the person who must answer.
         ASKER.set(lambda asked: services.approvals.ask(replace(asked, caller=caller), self._emit))
         policy = conversations.policy_of(await conversations.find(caller, self._id))
-        output = await asynchronous.call(lambda: output_type(schema, policy))
-        await asynchronous.call(lambda: services.tokens.check(caller))
+        output = await aio.call(lambda: output_type(schema, policy))
+        await aio.call(lambda: services.tokens.check(caller))
         await services.storage.check(caller)
         if (previous := conversations.running.get(self._id)) and previous.budget.cancelled:
             await previous.ended.wait()
@@ -83,7 +83,7 @@ class Asking:
         try:
             with lease.used() as agent:
                 self._accept()
-                return await asynchronous.call(
+                return await aio.call(
                     lambda: agent.answer(question, output, self._budget, self._relay), self._budget.cancel
                 )
         finally:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ...caller import Caller
-from ...records import store
+from fumehood.policy.caller import Caller
+from fumehood.store import folders
 
 _SERVED = ("key:", "user:")
 _TITLE_CHARS = 100
@@ -56,13 +56,13 @@ class Catalog:
         names: list[str] = []
         with contextlib.suppress(OSError):
             names = os.listdir(self.root)
-        self.review({*filter(store.is_id, names), *list(self._entries)})
+        self.review({*filter(folders.is_id, names), *list(self._entries)})
 
     def review(self, ids: Iterable[str]) -> None:
         """Refresh those whose record is not as it was."""
         for id in ids:
             with contextlib.suppress(OSError):
-                entry, status = self.get(id), os.stat(self.root / id / store.RECORD)
+                entry, status = self.get(id), os.stat(self.root / id / folders.RECORD)
                 if entry and (entry.changed, entry.record_size) == (status.st_mtime, status.st_size):
                     continue
             self.refresh(id)
@@ -82,12 +82,12 @@ class Catalog:
 def _read(folder: Path) -> Entry | None:
     """Its first line is enough, so one that is damaged further on can be listed and deleted."""
     try:
-        with (folder / store.RECORD).open("rb") as record:
+        with (folder / folders.RECORD).open("rb") as record:
             status, head = os.fstat(record.fileno()), json.loads(record.readline())
         owner = Caller(head["caller"], head.get("role"))
         if not owner.name.startswith(_SERVED) or not isinstance(owner.role, str | None):
             return None
-        size = status.st_size + _size_of(folder / store.CONTENTS)
+        size = status.st_size + _size_of(folder / folders.CONTENTS)
         created = str(head["time"])
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
@@ -104,8 +104,8 @@ def _size_of(contents: Path) -> int:
 
 
 def _title(folder: Path) -> str:
-    with contextlib.suppress(store.RecordError):
-        for entry in store.entries(folder):
+    with contextlib.suppress(folders.RecordError):
+        for entry in folders.entries(folder):
             if entry.get("kind") == "question":
                 line = " ".join(str(entry.get("question")).split()).encode(errors="replace").decode()
                 return line if len(line) <= _TITLE_CHARS else f"{line[: _TITLE_CHARS - 1]}…"

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from fumehood_sandbox.notices import notice
+from fumehood.agent.budget import Budget
+from fumehood.audit import AuditTrail
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
+from fumehood.privacy.redaction import Redactor
+from fumehood.store import folders, reader
+from fumehood.store.conversation import Conversation
+from fumehood.store.writer import Journal
+from fumehood.utils import aio
+from fumehood_sandbox.log import notice
 
-from ... import asynchronous
-from ...audit import AuditTrail
-from ...budget import Budget
-from ...caller import Caller
-from ...policy import Policy
-from ...records import reading, store
-from ...records.conversation import Conversation
-from ...records.journal import Journal
-from ...redaction import Redactor
-from ..problems import Problem
+from ..errors import Problem
 from ..services import Services
 from .catalog import Catalog, Entry
 from .failures import not_found, not_stored, translate, translated
@@ -53,7 +53,7 @@ class Conversations:
                 message = f"You have {MAX_CONVERSATIONS:,} conversations, the most allowed. Delete some."
                 raise Problem(429, "conversations", message, retry_after=60)
             await self.services.storage.check(caller)
-            return await asynchronous.call(lambda: self._create(caller))
+            return await aio.call(lambda: self._create(caller))
 
     async def of(self, caller: Caller) -> list[Entry]:
         """The most recently changed first."""
@@ -87,8 +87,8 @@ class Conversations:
         """`show` runs on a thread, within the caller's share."""
         await self.find(caller, id)
         try:
-            return await self.services.shares.call(caller, lambda: show(reading.load(self.catalog.root / id)))
-        except store.RecordError as error:
+            return await self.services.shares.call(caller, lambda: show(reader.load(self.catalog.root / id)))
+        except folders.RecordError as error:
             await self.find(caller, id)  # It may just have been deleted.
             raise translate(error) from None
 
@@ -105,7 +105,7 @@ class Conversations:
             try:
                 yield
             finally:
-                await asynchronous.call(lambda: self.catalog.refresh(id))
+                await aio.call(lambda: self.catalog.refresh(id))
 
     def is_in_use(self, id: str) -> bool:
         return id in self.running or self._lock(id).locked()
@@ -133,7 +133,7 @@ class Conversations:
             await self.put_to_sleep(caller, id)
             try:
                 with translated():
-                    await asynchronous.call(lambda: store.delete(self.catalog.root / id, record))
+                    await aio.call(lambda: folders.delete(self.catalog.root / id, record))
             except OSError as error:
                 notice(f"The conversation {id} cannot be deleted: {error}")
                 raise not_stored() from None
@@ -143,7 +143,7 @@ class Conversations:
         return AuditTrail(policy, caller, Redactor(policy).value)
 
     def _create(self, caller: Caller) -> Entry:
-        with contextlib.closing(Journal(self.catalog.root / store.new_id())) as journal:
+        with contextlib.closing(Journal(self.catalog.root / folders.new_id())) as journal:
             journal.create(caller.name, caller.role)
         if not (entry := self.catalog.refresh(journal.folder.name)):
             raise not_stored()

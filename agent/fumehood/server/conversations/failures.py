@@ -4,13 +4,13 @@ import contextlib
 import re
 from collections.abc import Iterator
 
+from fumehood.agent.output_type import MisfitError
+from fumehood.store.folders import InUseError, RecordError
+from fumehood.store.uploads import NotStoredError
 from fumehood_sandbox.errors import FileDeniedError, FumehoodError, ModelError, UsageError
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.log import notice
 
-from ...records.store import InUseError, RecordError
-from ...records.uploads import NotStoredError
-from ...typed import MisfitError
-from ..problems import Problem, problem_of
+from ..errors import Problem, problem_of
 
 _FOR_THE_OPERATOR = re.compile(r"`fumehood |OPENAI_|FUMEHOOD_")
 _BETWEEN_SENTENCES = re.compile(r"(?<=\.) ")

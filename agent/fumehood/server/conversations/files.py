@@ -3,10 +3,10 @@
 import unicodedata
 from typing import BinaryIO
 
+from fumehood.store.conversation import Conversation, Input, StoredFile
 from fumehood_sandbox.errors import FileError
 
-from ...records.conversation import Conversation, Input, StoredFile
-from ..problems import Problem
+from ..errors import Problem
 
 
 def inputs_of(conversation: Conversation) -> dict[str, Input]:

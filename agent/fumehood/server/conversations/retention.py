@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 
 from fumehood_sandbox.errors import FumehoodError
-from fumehood_sandbox.notices import notice
+from fumehood_sandbox.log import notice
 
 from .conversations import Conversations
 

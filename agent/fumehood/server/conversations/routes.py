@@ -7,18 +7,18 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
+from fumehood.events import Answer, Answered
+from fumehood.export import FORMATS, export
+from fumehood.store.conversation import Conversation
 from fumehood_sandbox.result import File
 
-from ...events import Answer, Answered
-from ...records.conversation import Conversation
-from ...records.export import FORMATS, export
-from ..access.identity import Calling
-from ..problems import Problem
+from ..auth.identity import Calling
+from ..errors import Problem
 from ..replies import Json, download
 from ..routes.sandboxes import Files
-from ..routes.shapes import DOWNLOADED, STREAMED, UPLOADED
+from ..routes.schemas import DOWNLOADED, STREAMED, UPLOADED
 from ..work import Emit, EventStream, attended, described
-from . import files, shapes, uploading
+from . import files, schemas, uploading
 from .asking import Asking
 from .conversations import MAX_CONVERSATIONS, Conversations
 
@@ -34,9 +34,9 @@ Held = Annotated[Conversations, Depends(_conversations)]
 
 
 @router.post("", status_code=201)
-async def create_conversation(caller: Calling, held: Held) -> shapes.ConversationSummary:
+async def create_conversation(caller: Calling, held: Held) -> schemas.ConversationSummary:
     """Begin a conversation. It takes no sandbox before its first question."""
-    return shapes.summary(await held.create(caller))
+    return schemas.summary(await held.create(caller))
 
 
 @router.get("")
@@ -45,17 +45,17 @@ async def list_conversations(
     held: Held,
     limit: Annotated[int, Query(ge=1, le=MAX_CONVERSATIONS)] = 100,
     offset: Annotated[int, Query(ge=0)] = 0,
-) -> shapes.ConversationList:
+) -> schemas.ConversationList:
     """Your conversations, the most recently changed first."""
     entries = await held.of(caller)
-    return shapes.ConversationList(list(map(shapes.summary, entries[offset : offset + limit])))
+    return schemas.ConversationList(list(map(schemas.summary, entries[offset : offset + limit])))
 
 
-@router.get("/{id}", response_model=shapes.ConversationDetail)
+@router.get("/{id}", response_model=schemas.ConversationDetail)
 async def get_conversation(id: str, caller: Calling, held: Held) -> Response:
     """All that is stored so far, also while a question runs."""
     entry = await held.find(caller, id)
-    return await held.view(caller, id, lambda conversation: Json(asdict(shapes.detail(entry, conversation))))
+    return await held.view(caller, id, lambda conversation: Json(asdict(schemas.detail(entry, conversation))))
 
 
 @router.delete("/{id}", status_code=204)
@@ -65,7 +65,7 @@ async def delete_conversation(id: str, caller: Calling, held: Held) -> None:
 
 
 @router.post("/{id}/ask", response_model=Answer, responses=STREAMED)
-async def ask_question(id: str, ask: shapes.Ask, request: Request, caller: Calling, held: Held) -> Response:
+async def ask_question(id: str, ask: schemas.Ask, request: Request, caller: Calling, held: Held) -> Response:
     """Ask about the conversation's files, one question at a time. Closing the connection stops it."""
 
     async def streaming(emit: Emit) -> None:
@@ -88,7 +88,7 @@ async def interrupt_conversation(id: str, caller: Calling, held: Held) -> None:
 async def list_conversation_files(id: str, caller: Calling, held: Held) -> Files:
     conversation = await held.load(caller, id)
     inputs, outputs = files.inputs_of(conversation), files.outputs_of(conversation)
-    return Files(shapes.listed(inputs.values()), shapes.listed(outputs.values()))
+    return Files(schemas.listed(inputs.values()), schemas.listed(outputs.values()))
 
 
 @router.put("/{id}/files/{name:path}", status_code=201, openapi_extra=UPLOADED)

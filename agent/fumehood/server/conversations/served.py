@@ -5,18 +5,18 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from fumehood.agent.agent import Agent
+from fumehood.agent.budget import Budget
+from fumehood.agent.dispatcher import _stoppable
+from fumehood.agent.keeping import Keeping
+from fumehood.agent.output_type import OutputType
+from fumehood.events import Answer, Answered, Event
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
 from fumehood_sandbox.errors import FumehoodError
-from fumehood_sandbox.inputs import Received
+from fumehood_sandbox.files.inputs import Received
 from fumehood_sandbox.result import File
 
-from ...agent import Agent
-from ...budget import Budget
-from ...caller import Caller
-from ...dispatch import _stoppable
-from ...events import Answer, Answered, Event
-from ...policy import Policy
-from ...records.keeping import Keeping
-from ...typed import OutputType
 from ..sandboxes import ask
 from ..services import Services
 from .failures import translate

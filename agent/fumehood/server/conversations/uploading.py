@@ -4,16 +4,16 @@ import asyncio
 
 from starlette.requests import Request
 
+from fumehood.policy.caller import Caller
+from fumehood.store import uploads
+from fumehood.store.conversation import Conversation
+from fumehood.store.writer import sha256_of
+from fumehood.utils import aio
 from fumehood_sandbox.errors import FileError
-from fumehood_sandbox.inputs import Inputs, Received
+from fumehood_sandbox.files.inputs import Inputs, Received
 from fumehood_sandbox.result import File
 
-from ... import asynchronous
-from ...caller import Caller
-from ...records import uploads
-from ...records.conversation import Conversation
-from ...records.journal import sha256_of
-from ..problems import Problem
+from ..errors import Problem
 from . import files
 from .conversations import Conversations
 from .failures import translated
@@ -68,7 +68,7 @@ async def remove(conversations: Conversations, caller: Caller, id: str, name: st
 
         await conversations.put_to_sleep(caller, id)  # A sandbox cannot give an input up.
         with translated():
-            await asynchronous.call(take_back)
+            await aio.call(take_back)
 
 
 def _check_idle(conversations: Conversations, id: str, advice: str) -> None:
@@ -91,7 +91,7 @@ async def _store(
     if is_new and lease and lease.held.follows_record:
         try:
             with lease.used() as agent:
-                await asynchronous.call(lambda: agent.receive(file, content))
+                await aio.call(lambda: agent.receive(file, content))
             return
         except FileError as error:
             raise Problem(400, "invalid", str(error)) from None
@@ -105,4 +105,4 @@ async def _store(
 
     # Variables that were read from the old file must not outlive it.
     await conversations.put_to_sleep(caller, id)
-    await asynchronous.call(add)
+    await aio.call(add)

@@ -6,7 +6,7 @@ from importlib import resources
 
 from fastapi import APIRouter, Request, Response
 
-from ..problems import Problem
+from ..errors import Problem
 
 # A fixed list, since Windows lets any installed program redefine the type of `.js`.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...evidence import PROFILE, QUESTION, Source, trace
-from ...evidence.numerals import numerals, plain
-from ...records.conversation import Cell, Conversation, DirectCall, Turn
-from ...records.export.text import commented, visible
-from .shapes import Shape
+from fumehood.evidence import PROFILE, QUESTION, Source, trace
+from fumehood.evidence.numerals import numerals, plain
+from fumehood.export.text import commented, visible
+from fumehood.store.conversation import Cell, Conversation, DirectCall, Turn
+
+from .schemas import Shape
 from .steps import outputs_of
 
 _CONTEXT = 100

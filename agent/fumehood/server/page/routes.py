@@ -7,18 +7,18 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
+from fumehood.export import prose
+from fumehood.export.text import one_line
+from fumehood.models.settings import resolve_endpoint
+from fumehood.store.conversation import Conversation
 from fumehood_sandbox.errors import ModelError
 
-from ...records.conversation import Conversation
-from ...records.export import prose
-from ...records.export.text import one_line
-from ...settings import resolve_endpoint
-from ..access.identity import Calling
+from ..auth.identity import Calling
 from ..conversations.routes import Held
 from ..replies import Json
 from ..services import Serving
 from ..work import attended
-from . import shapes
+from . import schemas
 from .locating import locate
 from .turns import inputs_for, turn_shapes
 
@@ -53,9 +53,9 @@ async def model(_: Calling, services: Serving) -> Response:
 @router.post("/drafts")
 async def draft(body: Draft, request: Request, caller: Calling, services: Serving) -> Response:
     makers: dict[str, Callable[[], object]] = {
-        "prose": lambda: list(shapes.prose(prose.parse(body.text))),
-        "code": lambda: shapes.code(body.text),
-        "table": lambda: shapes.table(body.text),
+        "prose": lambda: list(schemas.prose(prose.parse(body.text))),
+        "code": lambda: schemas.code(body.text),
+        "table": lambda: schemas.table(body.text),
     }
     return await attended(request, services.shares.call(caller, lambda: Json(makers[body.kind]())))
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
+from fumehood.export.text import one_line, visible
+from fumehood.store.conversation import Cell, DirectCall
 from fumehood_sandbox.result import head_and_tail
 
-from ...records.conversation import Cell, DirectCall
-from ...records.export.text import one_line, visible
-from . import shapes
-from .shapes import Shape
+from . import schemas
+from .schemas import Shape
 
 _MAX_OUTPUT = 40_000
 _MAX_DISPLAYS = 30
@@ -26,7 +26,7 @@ def step_shape(step: Cell | DirectCall) -> Shape:
             "outputs": outputs,
         }
     return {
-        "code": shapes.code(step.code),
+        "code": schemas.code(step.code),
         "status": step.status,
         "state": step.state,
         "duration": step.duration,
@@ -57,7 +57,7 @@ def outputs_of(
         if any(kind.startswith("image/") for kind in bundle):
             continue
         html = str(bundle.get("text/html", ""))
-        if len(html) <= room and (table := shapes.table(html)):
+        if len(html) <= room and (table := schemas.table(html)):
             room -= len(html)
             yield {"type": "table", **table}
         else:

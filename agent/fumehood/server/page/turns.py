@@ -3,15 +3,15 @@
 import base64
 from collections.abc import Iterator, Mapping
 
+from fumehood.export import prose
+from fumehood.export.attachments import PICTURES, Attachment, suffix_of
+from fumehood.export.text import one_line, visible
+from fumehood.session.figures import unsaved_figures
+from fumehood.store.conversation import Answer, Conversation, Turn, Words
 from fumehood_sandbox.result import File, Result
 
-from ...figures import unsaved_figures
-from ...records.conversation import Answer, Conversation, Turn, Words
-from ...records.export import prose
-from ...records.export.attachments import PICTURES, Attachment, suffix_of
-from ...records.export.text import one_line, visible
-from . import shapes
-from .shapes import Shape
+from . import schemas
+from .schemas import Shape
 from .steps import step_shape
 
 _MAX_PICTURE = 20 * 2**20
@@ -30,7 +30,7 @@ def turn_shapes(conversation: Conversation, start: int, stop: int) -> Iterator[S
             if index < start:
                 continue
             if isinstance(step, Words):
-                steps.append({"words": list(shapes.prose(prose.parse(step.text)))})
+                steps.append({"words": list(schemas.prose(prose.parse(step.text)))})
             else:
                 steps.append({"number": number, **step_shape(step)})
         made = files.add(turn, index)
@@ -82,7 +82,7 @@ def _answer(answer: Answer, steps: Mapping[str, int], files: _Files) -> Shape:
     marks = prose.marks_of(answer, steps)
     return {
         "text": visible(answer.text),
-        "prose": list(shapes.prose(prose.parse(answer.text, marks, files.by_name.get), files.describe)),
+        "prose": list(schemas.prose(prose.parse(answer.text, marks, files.by_name.get), files.describe)),
         "limit": answer.limit,
         "unsupported": [one_line(each) for each in answer.unsupported],
     }

@@ -7,19 +7,19 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from fumehood_sandbox.cell import Cell
+from fumehood.session.sandbox import Sandbox
+from fumehood.utils import aio
 from fumehood_sandbox.result import File, Result
+from fumehood_sandbox.runtime.cell import Cell
 
-from ... import asynchronous
-from ...sandbox import Sandbox
-from ..access.identity import Calling
+from ..auth.identity import Calling
+from ..errors import Problem
 from ..leases import Lease
-from ..problems import Problem
 from ..replies import Json, download
 from ..sandboxes import ASKER
 from ..services import Serving
 from ..work import Emit, EventStream, attended, described
-from .shapes import DOWNLOADED, STREAMED, UPLOADED, Body
+from .schemas import DOWNLOADED, STREAMED, UPLOADED, Body
 
 router = APIRouter(prefix="/sandboxes", tags=["sandboxes"])
 
@@ -95,7 +95,7 @@ async def run_code(id: str, run: Run, request: Request, caller: Calling, service
             box._cells.origin = "api"
             lease.stops.add(cell.interrupt)
             try:
-                return await asynchronous.call(
+                return await aio.call(
                     lambda: _relay(box, cell, emit) if emit else box._run(cell), cell.interrupt
                 )
             finally:
@@ -132,7 +132,7 @@ async def download_file(id: str, name: str, caller: Calling, services: Serving) 
         box = lease.held
         if name not in {file.name for file in (*box.inputs, *box.outputs)}:
             raise Problem(404, "not_found", f"The sandbox has no file {name!r:.200}. List its files.")
-        return download(await asynchronous.call(lambda: box.open_output(name)), name)
+        return download(await aio.call(lambda: box.open_output(name)), name)
 
 
 def _relay(box: Sandbox, cell: Cell, emit: Emit) -> None:

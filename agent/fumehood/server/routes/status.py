@@ -6,13 +6,13 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from fumehood_sandbox.notices import notice_once
+from fumehood.policy.sections.server import Quotas
+from fumehood.utils import aio
+from fumehood_sandbox.log import notice_once
 
-from ... import asynchronous
-from ...server_policy import Quotas
-from ..access.identity import Calling
-from ..access.quotas import quotas_of
-from ..problems import Problem
+from ..auth.identity import Calling
+from ..auth.quotas import quotas_of
+from ..errors import Problem
 from ..services import Serving
 
 router = APIRouter(tags=["status"])
@@ -51,7 +51,7 @@ async def health(services: Serving) -> Health:
 async def me(caller: Calling, services: Serving) -> Me:
     """Who the server takes you for, with your quotas. Sizes are in bytes."""
     stored = await services.storage.used(caller)
-    tokens = await asynchronous.call(lambda: services.tokens.used(caller))  # It waits for any writer.
+    tokens = await aio.call(lambda: services.tokens.used(caller))  # It waits for any writer.
     used = Use(len(services.leases.of(caller)), stored, tokens)
     return Me(caller.name, caller.role, quotas_of(services.policy, caller), used)
 

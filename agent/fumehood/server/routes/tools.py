@@ -7,15 +7,16 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from ... import asynchronous
-from ...tools.builtin import IN_SANDBOX
-from ...tools.result import ToolResult
-from ..access.identity import Calling
+from fumehood.tools.builtin import IN_SANDBOX
+from fumehood.tools.result import ToolResult
+from fumehood.utils import aio
+
+from ..auth.identity import Calling
 from ..replies import Json
 from ..sandboxes import ASKER
 from ..services import Serving
 from ..work import Emit, EventStream, attended
-from .shapes import STREAMED, Body
+from .schemas import STREAMED, Body
 
 router = APIRouter(tags=["tools"])
 
@@ -77,7 +78,7 @@ async def call_tool(
                 gate = held.enter_context(services.sandboxes.find(caller, call.sandbox).used())._gate
                 if name in IN_SANDBOX:
                     await services.storage.check(caller)
-            result = await asynchronous.call(
+            result = await aio.call(
                 lambda: gate.call(name, call.arguments, origin="api", cancelled=cancelled), cancelled.set
             )
         return result.to_dict() | {"outcome": result.outcome}

@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...caller import Caller
+from fumehood.policy.caller import Caller
+from fumehood.utils.threads import drawn, resolved
+
 from .failures import Refusal, words_of
-from .running import drawn, resolved
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...redaction import Redactor
+from fumehood.privacy.redaction import Redactor
+
 from ..context import ToolError
 from ..result import as_text
 from ..values import plain

@@ -7,10 +7,10 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from threading import Event
 from typing import Any, cast
 
-from fumehood_sandbox.hooks import Denial, Hooks, ToolCall, ToolFailure, ToolReply
-from fumehood_sandbox.notices import notice
+from fumehood.audit import AuditError
+from fumehood_sandbox.log import notice
+from fumehood_sandbox.runtime.hooks import Denial, Hooks, ToolCall, ToolFailure, ToolReply
 
-from ...audit import AuditError
 from . import metrics
 from .call import Call
 from .failures import Failure

@@ -4,19 +4,20 @@ import copy
 import functools
 import hashlib
 import random
-import threading
 import time
 import traceback
 from collections.abc import Callable, Generator, Hashable
 from typing import Any
 
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
+from fumehood.privacy.redaction import Redactor
+from fumehood.utils.threads import drawn, resolved
 from fumehood_sandbox.errors import FumehoodError
-from fumehood_sandbox.notices import logger
+from fumehood_sandbox.log import logger
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
-from ...caller import Caller
-from ...policy import Policy
-from ...redaction import Redactor
-from ..context import ToolContext, ToolError
+from ..context import BuiltinContext, ToolContext, ToolError
 from ..definition import Definition
 from ..result import to_json
 from ..values import plain, reply
@@ -24,7 +25,6 @@ from .cache import CACHE, identity_of
 from .call import Call
 from .failures import Failure, failure_of
 from .limits import limits_of
-from .running import drawn, resolved
 
 _FIRST_BACKOFF = 0.2
 _LONGEST_BACKOFF = 10.0
@@ -47,9 +47,9 @@ class Execution:
             call.cached = True
             yield from kept
             return
-        context = ToolContext(
+        context = BuiltinContext(
             caller=self._caller,
-            cancelled=threading.Event(),
+            cancelled=CancellationToken(),
             policy=self._policy,
             origin=call.origin,
             deadline=time.monotonic() + limits.timeout,

@@ -1,7 +1,7 @@
 """How a call ends when it has no result."""
 
 from fumehood_sandbox.errors import FumehoodError
-from fumehood_sandbox.hooks import Denial, ToolFailure
+from fumehood_sandbox.runtime.hooks import Denial, ToolFailure
 
 from ..context import ToolDeniedError
 

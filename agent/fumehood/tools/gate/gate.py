@@ -7,14 +7,14 @@ import weakref
 from collections.abc import Generator, Iterable, Mapping
 from typing import Any, Self
 
+from fumehood.audit import AuditTrail
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller, local_user
+from fumehood.policy.sections.tools import CORE_TOOLS
+from fumehood.privacy.redaction import Redactor
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.result import head_and_tail
 
-from ...audit import AuditTrail
-from ...caller import Caller, local_user
-from ...policy import Policy
-from ...redaction import Redactor
-from ...tool_policy import CORE_TOOLS
 from ..definition import Definition
 from ..registry import Registry
 from ..result import ToolResult, as_text, from_json, now

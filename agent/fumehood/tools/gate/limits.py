@@ -7,9 +7,10 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from ...gate_policy import parse_rate
-from ...name_rules import first_match
-from ...policy import Policy
+from fumehood.policy import Policy
+from fumehood.policy.name_rules import first_match
+from fumehood.policy.sections.gate import parse_rate
+
 from ..definition import Definition
 from .failures import Refusal
 

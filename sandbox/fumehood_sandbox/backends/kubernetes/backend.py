@@ -5,9 +5,10 @@ import threading
 import time
 from pathlib import Path
 
-from ... import ownership
-from ...errors import SandboxError
-from ...policy import Limits, SandboxPolicy
+from fumehood_sandbox.errors import SandboxError
+from fumehood_sandbox.files import cleanup
+from fumehood_sandbox.policy import Limits, SandboxPolicy
+
 from .causes import Refusal
 from .cluster import Cluster
 from .manifest import LABELS, SCRATCH
@@ -53,5 +54,5 @@ class Kubernetes:
         for pod in self._cluster.each(self._cluster.pods, labelSelector=_SELECTOR, **query):
             name, scratch = pod["metadata"]["name"], pod["metadata"].get("annotations", {}).get(SCRATCH)
             is_finished = pod["status"].get("phase") in ("Succeeded", "Failed")
-            if scratch and (is_finished or any(map(ownership.is_abandoned, (name, scratch)))):
+            if scratch and (is_finished or any(map(cleanup.is_abandoned, (name, scratch)))):
                 remove(self._cluster, name)

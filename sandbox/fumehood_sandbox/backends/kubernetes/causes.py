@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from ...errors import SandboxError
+from fumehood_sandbox.errors import SandboxError
+
 from .manifest import SANDBOX, Json
 
 # By words of the API server's message, the first that fits.

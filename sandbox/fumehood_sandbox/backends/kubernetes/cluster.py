@@ -15,8 +15,9 @@ from kubernetes.config import incluster_config, kube_config
 from kubernetes.config.config_exception import ConfigException
 from kubernetes.stream import ws_client
 
-from ...errors import SandboxError
-from ...policy import KubernetesSection
+from fumehood_sandbox.errors import SandboxError
+from fumehood_sandbox.policy import KubernetesSection
+
 from .causes import Refusal
 from .manifest import Json
 

@@ -6,9 +6,10 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ...errors import FileError, SandboxError
-from ...guest.frames import CHUNK
-from ...guest.layout import INPUTS
+from fumehood_sandbox.errors import FileError, SandboxError
+from fumehood_sandbox.guest.frames import CHUNK
+from fumehood_sandbox.guest.layout import INPUTS
+
 from . import inside
 from .exec_stream import ExecStream, Opening
 

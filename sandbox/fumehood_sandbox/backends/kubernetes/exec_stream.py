@@ -8,8 +8,9 @@ from typing import Any
 
 import websocket
 
-from ...errors import SandboxError
-from ...guest.frames import CHUNK
+from fumehood_sandbox.errors import SandboxError
+from fumehood_sandbox.guest.frames import CHUNK
+
 from ..base import keep_from_forks
 from ..shared_socket import SharedSocket
 from .cluster import Cluster

@@ -4,11 +4,12 @@ import math
 import secrets
 from typing import Any
 
-from ... import ownership
-from ...guest.layout import INPUTS, WORK
-from ...payload import PYTHON_ARGUMENTS
-from ...policy import Limits, SandboxPolicy
+from fumehood_sandbox.files import cleanup
+from fumehood_sandbox.guest.layout import INPUTS, WORK
+from fumehood_sandbox.policy import Limits, SandboxPolicy
+
 from ..base import writable_mounts
+from ..payload import PYTHON_ARGUMENTS
 from . import inside
 
 LABELS = {"app.kubernetes.io/name": "fumehood-sandbox"}
@@ -50,7 +51,7 @@ def describe_pod(policy: SandboxPolicy, limits: Limits, scratch: str) -> Json:
         "terminationMessagePath": f"/root/{scratch}",
     }
     porter_container = _container(PORTER, policy, porter) | {
-        "command": inside.command("tether", guest),
+        "command": inside.command("watchdog", guest),
         "workingDir": "/",
         "resources": _PORTER_RESOURCES,
         "volumeMounts": [{"name": "inputs", "mountPath": INPUTS}],
@@ -62,7 +63,7 @@ def describe_pod(policy: SandboxPolicy, limits: Limits, scratch: str) -> Json:
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": ownership.new_name(), "labels": LABELS, "annotations": {SCRATCH: scratch}},
+        "metadata": {"name": cleanup.new_name(), "labels": LABELS, "annotations": {SCRATCH: scratch}},
         "spec": {
             "containers": [sandbox_container, porter_container],
             "volumes": [{"name": "inputs", "emptyDir": {}}, *in_memory],

@@ -7,8 +7,9 @@ import threading
 import time
 from pathlib import Path
 
-from ...errors import SandboxError
-from ...policy import Limits, SandboxPolicy
+from fumehood_sandbox.errors import SandboxError
+from fumehood_sandbox.policy import Limits, SandboxPolicy
+
 from ..base import Confinement, Lost
 from . import causes, inside
 from .cluster import Cluster
@@ -34,7 +35,7 @@ class Pod:
                 remove, cluster, self.name
             )  # First, since a request that times out may take effect.
             self._await_start(cluster.call("POST", cluster.pods, manifest))
-            opening = self.execute(inside.command("tether", guest_user(manifest)))
+            opening = self.execute(inside.command("watchdog", guest_user(manifest)))
             undo.callback(opening.close)
             self._delivery = Delivery(self.execute, inputs)
             undo.callback(self._delivery.close)

@@ -39,7 +39,7 @@ def load_table(path: Any, **options: Any) -> Any:
     """
     from .loading import load
     from .stacking import stack
-    from .stacking_files import is_many
+    from .stacking.files import is_many
 
     vars(load_table).update(notes=[], set_aside=None, sheets=[])
     loaded = stack(path, **options) if is_many(path) else load(path, **options)

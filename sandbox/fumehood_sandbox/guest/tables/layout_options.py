@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from .columns_options import NAMES as COLUMN_OPTIONS
+from .columns.options import NAMES as COLUMN_OPTIONS
 from .report import TableError
 
 _CHOICES = {

@@ -1,0 +1,159 @@
+"""What a model is told about its tables before its first step. The sandbox does the reading."""
+
+import posixpath
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from pydantic import ValidationError
+
+from fumehood.session.sandbox import Sandbox
+from fumehood_sandbox.runtime.hooks import ToolFailure
+
+from ..budget import Budget
+from ..prompt import SMALL_WINDOW
+from .schemas import Profile
+from .text import describe
+
+SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".xlsx",
+    ".xlsm",
+    ".xls",
+    ".ods",
+    ".parquet",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+)
+_MAX_TOKENS = 3000
+_MAX_TABLES = 25
+_MAX_SHEETS = 6
+_LEAST_IN_A_SERIES = 4
+_SECONDS = 20.0
+
+Columns = dict[str, dict[str, str]]
+
+
+class _Deadline(threading.Event):
+    """Counts as set once the time is up, or the question is cancelled."""
+
+    def __init__(self, is_cancelled: Callable[[], bool]) -> None:
+        super().__init__()
+        self._end, self._is_cancelled = time.monotonic() + _SECONDS, is_cancelled
+
+    def is_set(self) -> bool:
+        return time.monotonic() > self._end or self._is_cancelled()
+
+
+class Survey:
+    """Profiles of these inputs. Of a series of files, only the first and the last are read."""
+
+    def __init__(
+        self, sandbox: Sandbox, names: Iterable[str], is_cancelled: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._sandbox, self._stop = sandbox, _Deadline(is_cancelled)
+        self.profiles: list[Profile] = []
+        self.columns: Columns = {}
+        self._unseen = 0
+        for first, *alike in _series(names):
+            if len(self.profiles) >= _MAX_TABLES or self._stop.is_set():
+                self._unseen += 1 + len(alike)
+            else:
+                self._add(first, alike)
+
+    @property
+    def shared(self) -> list[Profile]:
+        """As much of them as the policy lets a model see."""
+        gate = self._sandbox._gate
+        withholds = gate.policy.privacy.share == "schema"
+        profiles = [each.without_values() if withholds else each for each in self.profiles]
+        return (
+            [_redacted(each, gate.redactor.text) for each in profiles] if gate.redactor.active else profiles
+        )
+
+    @property
+    def text(self) -> str:
+        return self.sized_for(self._sandbox._gate.policy.model.context_window)
+
+    def sized_for(self, window: int, question: str = "") -> str:
+        tokens, is_brief = min(window // 6, _MAX_TOKENS), bool(question) and window <= SMALL_WINDOW
+        return describe(self.shared, self._unseen, tokens, question, is_brief=is_brief)
+
+    def _add(self, name: str, alike: list[str]) -> None:
+        self.profiles.append(profile := self._read(name))
+        profile.alike = alike
+        if alike and (last := self._read(alike[-1])).columns:
+            is_same = [each.name for each in last.columns] == [each.name for each in profile.columns]
+            profile.differing = [] if is_same else [last.file]
+        others = [sheet for sheet in profile.sheets if sheet != profile.sheet]
+        for count, sheet in enumerate(others, 1):
+            if count >= _MAX_SHEETS or self._stop.is_set():
+                self._unseen += 1
+            else:
+                self.profiles.append(self._read(name, sheet))
+
+    def _read(self, name: str, sheet: str | None = None) -> Profile:
+        try:
+            found = self._sandbox._runner.perform("profile", {"name": name, "sheet": sheet}, self._stop)
+            profile = Profile.model_validate(found)
+        except (ToolFailure, ValidationError):
+            profile = Profile(error="it took too long or too much memory to profile; it may still load")
+        profile.file = name
+        if sheet is not None:
+            profile.sheet, profile.sheets = sheet, profile.sheets or [sheet, sheet]
+        elif not profile.error:
+            self.columns[name] = {column.name: column.type for column in profile.columns}
+        return profile
+
+
+class Introductions:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self.made: set[str] = set()
+        """The inputs that the model has been told about."""
+        self.columns: Columns = {}
+
+    def take(self, budget: Budget, window: int, question: str) -> str:
+        """The profile of the inputs that are new since the last time."""
+        new = [file.name for file in self._sandbox.inputs if file.name not in self.made]
+        survey = Survey(self._sandbox, filter(is_table, new), lambda: budget.cancelled)
+        if not budget.cancelled:
+            self.made.update(new)
+        self.columns |= survey.columns
+        return survey.sized_for(window, question)
+
+
+def columns(sandbox: Sandbox) -> Columns:
+    """The names and types of the columns, for the inputs that a model would be told about."""
+    return Survey(sandbox, filter(is_table, (file.name for file in sandbox.inputs))).columns
+
+
+def is_table(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES) and not posixpath.basename(name).startswith(("~$", "."))
+
+
+def _series(names: Iterable[str]) -> list[list[str]]:
+    """Names that differ only in their digits, such as monthly exports, go together."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(re.sub(r"\d+", "0", name), []).append(name)
+    series = []
+    for group in groups.values():
+        group.sort(key=lambda name: [digits.zfill(20) for digits in re.findall(r"\d+", name)])
+        series += [group] if len(group) >= _LEAST_IN_A_SERIES else [[name] for name in group]
+    return series
+
+
+def _redacted(profile: Profile, redact: Callable[[str], str]) -> Profile:
+    profile = profile.model_copy(deep=True)
+    profile.error = profile.error and redact(profile.error)
+    for column in profile.columns:
+        column.name, column.examples = redact(column.name), list(map(redact, column.examples))
+        column.span = column.span and (redact(column.span[0]), redact(column.span[1]))
+    for note in profile.notes:
+        note.message, note.fixes = redact(note.message), list(map(redact, note.fixes))
+    return profile

@@ -1,0 +1,1 @@
+"""Runs the cells of a stored conversation again, for a replay or a resume."""

@@ -1,0 +1,119 @@
+"""Brings a conversation's inputs back into a sandbox, through the file rules now in force."""
+
+import collections
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fumehood.session.sandbox import Sandbox
+from fumehood.store.conversation import Conversation, Input
+from fumehood.store.writer import sha256_of
+from fumehood_sandbox.errors import FileDeniedError, FileError
+from fumehood_sandbox.files import inputs
+
+
+@dataclass(frozen=True)
+class Returned:
+    name: str
+    state: str
+    """`same`, `changed`, `unverified`, `replaced`, `gone`, `blocked` or `denied`."""
+    message: str = ""
+    is_latest: bool = False
+    """Its content is the last that the record has under this name."""
+
+
+class ReturningInputs:
+    """`swaps` maps an input, or a folder of inputs, to the path that takes its place."""
+
+    def __init__(self, conversation: Conversation, sandbox: Sandbox, swaps: Mapping[str, str]) -> None:
+        self._conversation, self._sandbox = conversation, sandbox
+        self._rules = inputs.Inputs(sandbox._gate.policy, sandbox._cells.observe)
+        self.recorded = {each.name: each for each in conversation.inputs}
+        self.first_turn: dict[str, int] = {}
+        self._versions = collections.defaultdict[str, set[str]](set)
+        for each in conversation.inputs:
+            self.first_turn[each.name] = min(each.turn, self.first_turn.get(each.name, each.turn))
+            self._versions[each.name].update(filter(None, [each.sha256]))
+        self.missing: list[Returned] = []
+        self._due = collections.defaultdict[int, list[inputs.Input]](list)
+        self._replacements: set[str] = set()
+        self._present = {file.name for file in sandbox.inputs}
+        swapped: set[str] = set()
+        for old, new in swaps.items():
+            swapped.update(names := within(old, self.recorded))
+            self._swap(old, new, min(self.first_turn[name] for name in names))
+        for name, each in self.recorded.items():
+            if name not in swapped and name not in self._present:
+                self._find(each)
+
+    def attach(self, turn: int) -> list[Returned]:
+        """Those that came with this turn. One that the caller has attached anew stands for the old."""
+        names = [name for name in self._present if self.first_turn.get(name) == turn]
+        due, blocked = self._due.pop(turn, []), []
+        names += self._attach([each for each in due if not each.is_received])
+        for each in filter(lambda each: each.is_received, due):
+            try:
+                names += self._attach([each])
+            except FileDeniedError:
+                raise
+            except FileError as error:
+                # An upload cannot be taken back, so a name that the code has used must not end everything.
+                blocked.append(Returned(each.name, "blocked", f"{each.name} is left out. {error}"))
+        return [*map(self._compare, names), *blocked]
+
+    def _attach(self, due: list[inputs.Input]) -> list[str]:
+        # Admitted again, for the limits on all inputs together.
+        admitted = self._sandbox._inputs._admit(due, [file.name for file in self._sandbox.outputs])
+        return [file.name for file in self._sandbox._runner.attach(admitted)]
+
+    def _swap(self, old: str, new: str, turn: int) -> None:
+        found = self._rules.select_one(new, old, ())
+        if (found[0].name == old) != (old in self.recorded):
+            kind = "file" if old in self.recorded else "folder"
+            raise FileError(f"{old} was a {kind}, so a {kind} must take its place, which {new} is not.")
+        self._due[turn] += found
+        self._replacements.update(each.name for each in found)
+
+    def _find(self, each: Input) -> None:
+        try:
+            source: str | inputs.Received
+            if each.path is not None:
+                # A relative path lets a record travel with its data.
+                source = os.path.normpath(self._conversation.folder / each.path)
+                if os.path.isdir(source):
+                    raise FileError(f"{source} is a folder now.")
+            elif each.sha256:
+                with self._conversation.open_content(each.sha256, each.name) as content:
+                    source = inputs.Received(Path(content.name))
+            else:
+                raise FileError("It was uploaded, and the conversation ended before it was stored.")
+            self._due[self.first_turn[each.name]] += self._rules.select_one(source, each.name, ())
+        except FileDeniedError as error:
+            self.missing.append(Returned(each.name, "denied", str(error)))
+        except FileError as error:
+            why = str(error).removesuffix(" Check the path.")
+            self.missing.append(Returned(each.name, "gone", f"{each.name} is gone. {why}"))
+
+    def _compare(self, name: str) -> Returned:
+        if name in self._replacements:
+            return Returned(name, "replaced")
+        recorded = self.recorded[name]
+        with self._sandbox.open_output(name) as content:
+            is_same = os.fstat(content.fileno()).st_size == recorded.size
+            if is_same and not recorded.sha256:
+                return Returned(
+                    name, "unverified", f"{name} has its old size, but its hash was never stored."
+                )
+            is_same = is_same and sha256_of(content) == recorded.sha256
+        if not is_same:
+            return Returned(name, "changed", f"{name} has changed since the conversation.")
+        if len(self._versions[name]) > 1:
+            message = f"{name} changed during the conversation, between two resumes."
+            return Returned(name, "changed", message, is_latest=True)
+        return Returned(name, "same", is_latest=True)
+
+
+def within(old: str, names: Mapping[str, object]) -> list[str]:
+    """The input of this name, or those in the folder of this name."""
+    return [name for name in names if name == old or name.startswith(f"{old}/")]

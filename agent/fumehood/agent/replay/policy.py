@@ -1,0 +1,164 @@
+"""What was recorded under one policy, judged by the policy now in force."""
+
+import hashlib
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+from fumehood.policy import Policy
+from fumehood.policy.roles import Role
+from fumehood.policy.secrets import examine
+from fumehood.policy.sections.gate import PrivacySection
+from fumehood.policy.sections.mcp import server_of
+from fumehood.privacy.redaction import Redactor
+from fumehood.store.conversation import Cell, Conversation, DirectCall, Session, Step
+from fumehood.store.folders import RecordError
+from fumehood.tools.gate import Gate
+from fumehood_sandbox.errors import UsageError
+from fumehood_sandbox.runtime.hooks import ToolStub
+
+# The sections that decide what a built-in tool may return, beyond whether it may be called.
+_SECTIONS = {
+    ("sql_",): ("databases",),
+    ("http_", "web_search", "get_weather", "github_search"): ("http",),
+    ("knowledge_",): ("knowledge", "files"),
+    ("read_file", "list_files", "file_info"): ("files",),
+}
+_OF_A_DATABASE = {"url", "user", "tables", "allow_functions"}
+_OF_A_SERVER = {"command", "args", "env", "cwd", "url", "headers"}
+
+
+def secret_hider(gate: Gate) -> Callable[[str], str]:
+    """Hides keys and passwords. `privacy.redact` is for models: a record holds what the user saw."""
+    return Redactor(gate.policy.model_copy(update={"privacy": PrivacySection()}), gate.redactor.secrets).text
+
+
+def in_role_of(conversation: Conversation, policy: Policy) -> Policy:
+    """A role sticks to its conversation."""
+    if policy.role is not None and conversation.role not in (None, policy.role):
+        raise RecordError(
+            f"The conversation {conversation.id} has the role {conversation.role}, and cannot take the role "
+            f"{policy.role}. Go without a role, or start a new conversation."
+        )
+    try:
+        return policy.for_role(conversation.role)
+    except UsageError:
+        raise RecordError(
+            f"The conversation {conversation.id} has the role {conversation.role}, which this policy lacks. "
+            "Give the policy that it was held under."
+        ) from None
+
+
+def session_of(gate: Gate) -> Session:
+    policy, hide = gate.policy, secret_hider(gate)
+    role = policy.roles[policy.role] if policy.role else Role()
+
+    def digest(section: str, settings: Any) -> str:
+        return examine({section: settings}, {})[1][:16]
+
+    def given(section: Any, only: set[str] | None = None) -> Any:
+        return section and section.model_dump(mode="json", exclude_defaults=True, include=only)
+
+    lists = {"allow", "deny"}
+    layers = [
+        given(layer, lists)
+        | ({} if layer.roots is None else {"roots": list(map(str, policy.folders(layer.roots)))})
+        for _, layer in policy.path_layers()
+    ]
+    rules = {
+        "files": digest("files", list(filter(None, layers))),
+        "http": digest("http", given(policy.http)),
+        "knowledge": digest("knowledge", given(policy.knowledge)),
+    }
+    for name, database in policy.databases.items():
+        of_role = given(role.databases.settings.get(name), {"tables"}) or None
+        rules[f"databases.{name}"] = digest(
+            "databases", {name: given(database, _OF_A_DATABASE) | {"role": of_role}}
+        )
+    for name, server in policy.mcp.items():
+        rules[f"mcp.{name}"] = digest("mcp", {name: given(server, _OF_A_SERVER)})
+    return Session(
+        policy=policy.fingerprint,
+        role=policy.role,
+        share=policy.privacy.share,
+        redact=tuple(hashlib.sha256(hide(each).encode()).hexdigest()[:16] for each in policy.privacy.redact),
+        rules=rules,
+        offered=tuple(_bare(tool.stub()) for tool in gate.for_code if tool.offered),
+    )
+
+
+def _bare(stub: ToolStub) -> ToolStub:
+    """Only what binds a call's arguments. A default might be a credential."""
+    parameters = [(name, kind, default and "...") for name, kind, default in stub.parameters]
+    return replace(stub, doc="", parameters=parameters)
+
+
+class Clearance:
+    """`lenient` also passes a tool that is not here, if the policy would allow it."""
+
+    def __init__(self, gate: Gate, *, lenient: bool = False) -> None:
+        self._gate, self._lenient, self._now = gate, lenient, session_of(gate)
+
+    def objection(self, then: Session, tool: str) -> str | None:
+        """Why results that the tool gave in that session may not be used."""
+        if tool not in self._gate.definitions:
+            was_offered = any(stub.name == tool for stub in then.offered)
+            ruling = self._gate.policy.ruling_on_tool(tool, offered=was_offered)
+            if not ruling.allowed:
+                return f"it is denied now ({ruling.rule})"
+            if not self._lenient:
+                return "that tool is not available now"
+        if self._redacts_more(then):
+            return "privacy.redact has a new pattern"
+        sections = [name for starts, names in _SECTIONS.items() if tool.startswith(starts) for name in names]
+        for key, digest in then.rules.items():
+            section, _, name = key.partition(".")
+            applies = section in sections or (section == "mcp" and server_of(tool, [name]))
+            if applies and self._now.rules.get(key) != digest:
+                return f"the policy's [{key}] is not as it was"
+        return None
+
+    def bar_to(self, then: Session, step: Step) -> str | None:
+        """Why what this step brought into the conversation must now stay out."""
+        tools: list[str] = []
+        if isinstance(step, Cell):
+            if not self._gate.policy.ruling_on_tool("run_code").allowed:
+                return "run_code is denied now"
+            tools = list(dict.fromkeys(call.tool for call in step.calls if not call.denied))
+        elif isinstance(step, DirectCall) and step.ok and step.tool != "calculate":
+            tools = [step.tool]
+        return next(
+            (f"it used {tool}, and {why}" for tool in tools if (why := self.objection(then, tool))), None
+        )
+
+    def sort(
+        self, conversation: Conversation, denied_at: Collection[int]
+    ) -> tuple[dict[int, tuple[int, str]], dict[int, str]]:
+        """By index, the turns barred to code (from which step, and why), and those hidden from a model.
+
+        A model may repeat what it has read in any later word or cell, so both pass on to later turns.
+        `denied_at` are the turns that brought a file which is now denied.
+        """
+        barred: dict[int, tuple[int, str]] = {}
+        hidden: dict[int, str] = {}
+        for index, turn in enumerate(conversation.turns):
+            then = turn.session
+            bars = ((at, why) for at, step in enumerate(turn.steps) if (why := self.bar_to(then, step)))
+            if index in denied_at:
+                barred[index] = 0, "it had a file that is denied now"
+            elif barred.keys() - set(then.barred):
+                barred[index] = 0, "it follows a question that is withheld"
+            elif bar := next(bars, None):
+                barred[index] = bar
+            if index in barred:
+                hidden[index] = barred[index][1]
+            elif self._now.share == "schema" and then.share != "schema":
+                hidden[index] = 'privacy.share is "schema" now'
+            elif self._redacts_more(then):
+                hidden[index] = "privacy.redact has a new pattern"
+            elif hidden.keys() - set(then.hidden):
+                hidden[index] = "it follows a question that is withheld"
+        return barred, hidden
+
+    def _redacts_more(self, then: Session) -> bool:
+        return not set(self._now.redact) <= set(then.redact)

@@ -1,0 +1,217 @@
+"""Runs a conversation's cells with no model, on the same data or on new."""
+
+import os
+import re
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fumehood.events import Event
+from fumehood.policy import Policy
+from fumehood.session.artifacts import Deliverables
+from fumehood.session.sandbox import Sandbox
+from fumehood.store.conversation import Cell, Conversation, DirectCall
+from fumehood.tools.gate import Approver, Gate
+from fumehood.tools.gate.cells import CellGate
+from fumehood_sandbox.errors import FileDeniedError, FileError, UsageError
+
+from ..profiles import Survey, is_table
+from .inputs import Returned, ReturningInputs, within
+from .policy import Clearance, in_role_of
+from .steps import Outcome, Rerun
+
+_MOST_NAMED = 10
+_MOST_SURVEYED = 50
+
+
+@dataclass(frozen=True)
+class Asked:
+    question: str
+
+
+@dataclass(frozen=True)
+class Warned:
+    message: str
+
+
+Progress = Event | Asked | Warned | Outcome
+
+
+def read_swaps(conversation: Conversation, pairs: Iterable[str]) -> dict[str, str]:
+    """Each `OLD=NEW`, where OLD is the name or the path of an input, or a folder of inputs."""
+    inputs = {each.name: each for each in conversation.inputs}
+    by_path = {each.path: each.name for each in conversation.inputs}
+    swaps: dict[str, str] = {}
+    for pair in pairs:
+        # Either side may hold an equals sign of its own.
+        for at in (match.start() for match in re.finditer("=", pair)):
+            old = pair[:at].replace(os.sep, "/").removeprefix("./").rstrip("/")
+            old = old if within(old, inputs) else by_path.get(os.path.realpath(os.path.expanduser(old)), "")
+            if old and pair[at + 1 :]:
+                break
+        else:
+            tops = _listed(dict.fromkeys(name.partition("/")[0] for name in inputs)) or "none"
+            raise UsageError(f"Write --file OLD=NEW, not {pair!r:.200}. OLD is one of the inputs: {tops}.")
+        if within(old, swaps) or any(old.startswith(f"{other}/") for other in swaps):
+            raise UsageError(f"--file replaces {old} twice.")
+        swaps[old] = pair[at + 1 :]
+    return swaps
+
+
+class Replay:
+    def __init__(
+        self,
+        conversation: Conversation,
+        policy: Policy,
+        *,
+        swaps: Mapping[str, str] | None = None,
+        live: bool = False,
+        approve: Approver | None = None,
+    ) -> None:
+        self.conversation, self.swaps, self.live = conversation, dict(swaps or {}), live
+        self.outcomes: list[Outcome] = []
+        self.inputs: list[Returned] = []
+        self.warnings: list[str] = []
+        self.has_other_columns = False
+        gate = Gate.open(in_role_of(conversation, policy), approve=approve)
+        cells = CellGate(gate)
+        cells.origin = "replay"
+        offered = {stub.name: stub for turn in conversation.turns for stub in turn.session.offered}
+        cells.stubs += [stub for name, stub in offered.items() if name not in gate.definitions]
+        with ExitStack() as parts:
+            self._box = parts.enter_context(Sandbox.__new__(Sandbox)._open_unpooled(gate, (), cells))
+            self._inputs = ReturningInputs(conversation, self._box, self.swaps)
+            _refuse_without(self._inputs.missing)
+            self.deliverables = parts.enter_context(
+                closing(Deliverables(self._box, gate.policy.limits.writable))
+            )
+            self.rerun = Rerun(
+                conversation, self._box, self.deliverables, Clearance(gate, lenient=True), live=live
+            )
+            self.close = parts.pop_all().close
+
+    @property
+    def is_same(self) -> bool:
+        is_changed = any(each.state in ("changed", "replaced") for each in self.inputs)
+        return not is_changed and not any(each.differences or each.unanswered for each in self.outcomes)
+
+    @property
+    def ok(self) -> bool:
+        """New data is expected to give new results, but not new failures."""
+        return not any(each.fails_now for each in self.outcomes) if self.swaps else self.is_same
+
+    def run(self) -> Generator[Progress, None, None]:
+        yield from self._warn(self._of_settings())
+        for index, turn in enumerate(self.conversation.turns):
+            self.inputs += (returned := self._inputs.attach(index))
+            yield from self._warn(each.message for each in returned if each.message)
+            yield from self._warn(self._of_columns(returned))
+            yield Asked(turn.question)
+            for step in turn.steps:
+                outcome = None
+                if isinstance(step, Cell):
+                    outcome = yield from self.rerun.cell(step, turn.session)
+                elif isinstance(step, DirectCall):
+                    outcome = yield from self.rerun.call(step)
+                if outcome:
+                    self.outcomes.append(outcome)
+                    yield outcome
+        yield from self._warn(self._of_gaps())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "conversation_id": self.conversation.id,
+            "ok": self.ok,
+            "same": self.is_same,
+            "live": self.live,
+            "inputs": [{"name": each.name, "state": each.state} for each in self.inputs],
+            "warnings": self.warnings,
+            "from_record": dict(self.rerun.from_record),
+            "cells": [_described(each) for each in self.outcomes if isinstance(each.step, Cell)],
+            "calls": [_described(each) for each in self.outcomes if isinstance(each.step, DirectCall)],
+        }
+
+    def _warn(self, messages: Iterable[str]) -> Iterator[Warned]:
+        for message in messages:
+            self.warnings.append(message)
+            yield Warned(message)
+
+    def _of_settings(self) -> Iterator[str]:
+        if self.conversation.policy != self._box._gate.policy.fingerprint:
+            yield "The policy (or --db) is not the one that the conversation had. The present one applies."
+        for old, new in self.swaps.items():
+            is_file = old in self._inputs.recorded
+            if is_file and os.path.splitext(old)[1].lower() != os.path.splitext(new)[1].lower():
+                yield f"{new} is not of the same type as {old}, but the cells will read it as that."
+
+    def _of_columns(self, returned: list[Returned]) -> Iterator[str]:
+        names = [
+            each.name for each in returned if each.state in ("changed", "replaced") and is_table(each.name)
+        ]
+        for name in names[:_MOST_SURVEYED]:
+            before, after = self._columns_before(name), Survey(self._box, [name]).columns.get(name)
+            if before is None or after is None:
+                why = "the record lacks the old ones" if before is None else "it cannot be read as a table"
+                yield f"The columns of {name} were not compared: {why}."
+            elif changes := _column_changes(before, after):
+                self.has_other_columns = True
+                yield f"The columns of {name} have changed: {changes}."
+        if len(names) > _MOST_SURVEYED:
+            yield f"The columns of {len(names) - _MOST_SURVEYED:,} more files were not compared."
+
+    def _columns_before(self, name: str) -> Mapping[str, str] | None:
+        """For a file that is new to a folder, those of its like."""
+        known, pattern = self.conversation.columns, re.sub(r"\d+", "0", name)
+        alike = [other for other in known if re.sub(r"\d+", "0", other) == pattern]
+        beside = [other for old in self.swaps if name.startswith(f"{old}/") for other in within(old, known)]
+        return next((known[each] for each in [name, *alike, *beside] if each in known), None)
+
+    def _of_gaps(self) -> Iterator[str]:
+        if calls := self.rerun.from_record:
+            listed = _listed(f"{tool} ({count:,})" for tool, count in calls.items())
+            yield f"Tool calls got their old results from the record: {listed}. --live makes them again."
+        repeated = {id(each.step) for each in self.outcomes}
+        steps = (step for turn in self.conversation.turns for step in turn.steps if id(step) not in repeated)
+        if direct := dict.fromkeys(step.tool for step in steps if isinstance(step, DirectCall) and step.ok):
+            yield f"The model's own calls of {_listed(direct)} were not made again. --live makes them."
+        if files := self.rerun.comparison.uncompared:
+            yield f"Not compared, since such files hold the time of their making: {_listed(files)}."
+
+
+def _refuse_without(missing: list[Returned]) -> None:
+    if missing:
+        kind = FileDeniedError if missing[0].state == "denied" else FileError
+        more = f" {len(missing) - 1:,} more inputs cannot be had either." if len(missing) > 1 else ""
+        raise kind(f"{missing[0].message}{more} Give a file in its place: --file {missing[0].name}=PATH")
+
+
+def _column_changes(before: Mapping[str, str], after: Mapping[str, str]) -> str:
+    shared = [name for name in before if name in after]
+    changes = {
+        "missing": [repr(name) for name in before if name not in after],
+        "new": [repr(name) for name in after if name not in before],
+        "other type": [
+            f"{name!r} ({before[name]}, now {after[name]})" for name in shared if before[name] != after[name]
+        ],
+    }
+    parts = [f"{kind} {_listed(names)}" for kind, names in changes.items() if names]
+    is_reordered = shared != [name for name in after if name in before]
+    return "; ".join(parts + ["another order"] * is_reordered)
+
+
+def _listed(names: Iterable[str]) -> str:
+    every = list(names)
+    more = f" and {len(every) - _MOST_NAMED:,} more" if len(every) > _MOST_NAMED else ""
+    return ", ".join(every[:_MOST_NAMED]) + more
+
+
+def _described(outcome: Outcome) -> dict[str, Any]:
+    step, result = outcome.step, outcome.result
+    described: dict[str, Any] = {"number": step.number} if isinstance(step, Cell) else {"tool": step.tool}
+    described |= {"status": outcome.status, "skipped": outcome.skipped, "unanswered": outcome.unanswered}
+    described["differences"] = list(map(asdict, outcome.differences))
+    if result:
+        error = result.error and asdict(result.error)
+        described |= {"stdout": result.stdout, "stderr": result.stderr, "text": result.text, "error": error}
+    return described

@@ -1,0 +1,1 @@
+"""Checks a deployment: `fumehood doctor` and `fumehood policy`."""

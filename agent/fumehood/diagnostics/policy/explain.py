@@ -1,0 +1,87 @@
+"""Says whether a policy allows something, and by which rule, by asking the code that enforces it."""
+
+import difflib
+import os
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from fumehood.policy import Policy
+from fumehood.policy.name_rules import Decision
+from fumehood.tools.registry import Registry
+from fumehood_sandbox.errors import FileDeniedError, UsageError
+from fumehood_sandbox.files.inputs import Inputs
+from fumehood_sandbox.files.rules import FileRules
+from fumehood_sandbox.guest.restricted.imports import is_allowed
+from fumehood_sandbox.runtime import command_rules
+
+from .databases import ruling_on_table
+
+_EMPTY_FILE = os.stat_result((0,) * 10)
+
+
+def explain(policy: Policy, kind: str, subject: str, offered: Collection[str] = ()) -> Decision:
+    if not subject.strip():
+        raise UsageError(f"Name the {kind} to explain.")
+    if kind == "tool":
+        return _tool(policy, subject, subject in offered)
+    rule_on = {
+        "file": _file,
+        "command": _command,
+        "database": Policy.ruling_on_database,
+        "table": ruling_on_table,
+        "import": _import,
+    }
+    return rule_on[kind](policy, subject)
+
+
+def _file(policy: Policy, path: str) -> Decision:
+    given, rules = os.path.expanduser(path), FileRules(policy)
+    named, real = Path(os.path.abspath(given)), Path(os.path.realpath(given))
+    grounds = " and ".join(rules.grounds(real)) or "no rule in [files] refuses it"
+    if not os.path.exists(real):
+        refusal = rules.refusal(named, real, _EMPTY_FILE)
+        return Decision(not refusal, f"{refusal or grounds}; it does not exist, so only its path was judged")
+    try:
+        admitted = Inputs(policy).select([path])
+    except FileDeniedError as error:
+        return Decision(False, str(error).removeprefix(f"{path} is denied: ").removesuffix("."))
+    return Decision(
+        True, f"{grounds}; {len(admitted):,} of its files may enter" if real.is_dir() else grounds
+    )
+
+
+def _tool(policy: Policy, name: str, offered: bool) -> Decision:
+    registry = Registry.load(policy)
+    tool = registry.get(name)
+    ruling = policy.ruling_on_tool(name, offered=offered, asks_approval=bool(tool and tool.approval))
+    if ruling.allowed and not offered and name not in registry.names:
+        if outage := registry.outage_of(name):
+            return replace(ruling, rule=f"{ruling.rule}; whether it exists is unknown. {outage[:-1]}")
+        close = difflib.get_close_matches(name.lower(), sorted(registry.names), n=1)
+        advice = f"did you mean {close[0]}?" if close else "if your program passes it, add --tool " + name
+        return Decision(False, f"there is no such tool, though {ruling.rule}; {advice}")
+    return replace(ruling, rule=f"{ruling.rule}; it lets data out") if tool and tool.sends_data else ruling
+
+
+def _command(policy: Policy, name: str) -> Decision:
+    if len(name.split()) > 1 and not name.startswith("/"):
+        raise UsageError(
+            f"Name only the program, as in {name.split()[0]}. The policy does not judge arguments."
+        )
+    allowed, rule = command_rules.ruling(policy, name)
+    return Decision(allowed, rule.replace("commands.allow", policy.key_of("commands", "allow"), 1))
+
+
+def _import(policy: Policy, module: str) -> Decision:
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise UsageError(f"{module!r} is not the name of a module. Write one like scipy.stats.")
+    if not policy.python.restricted:
+        return Decision(True, "python.restricted is false, so any module in the sandbox may be imported")
+    imports, key = policy.python.imports, policy.key_of("python", "imports")
+    listed = f"the default list of {key}" if imports is None else f"{key} ({', '.join(imports) or 'empty'})"
+    allowed = is_allowed(module, imports)
+    restricted = policy.key_of("python", "restricted")
+    return Decision(
+        allowed, f"{restricted} is true, and it is {'' if allowed else 'not '}covered by {listed}"
+    )

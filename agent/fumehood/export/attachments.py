@@ -1,0 +1,150 @@
+"""The pictures and files that go with a report. Their names and content are untrusted."""
+
+import base64
+import contextlib
+import hashlib
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import nh3
+
+from fumehood.session.figures import unsaved_figures
+from fumehood.store.conversation import Cell, Conversation, StoredFile, Turn
+from fumehood_sandbox.errors import FileError
+from fumehood_sandbox.result import File, Result
+
+from .text import one_line, visible
+
+PICTURES = {
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".gif": "image/gif",
+    ".webp": "image/webp",
+    ".svg": "image/svg+xml",
+}
+# Not pages or programs: the reader would open those outside the report's content security policy.
+DOCUMENTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".xlsx", ".docx", ".pptx", ".pdf")
+MAX_BYTES = 50 * 2**20
+_MAX_TABLE_CHARS = 200_000
+_TABLE_TAGS = {
+    "table",
+    "caption",
+    "thead",
+    "tbody",
+    "tfoot",
+    "tr",
+    "th",
+    "td",
+    "p",
+    "br",
+    "b",
+    "i",
+    "sub",
+    "sup",
+}
+_SPANS = {"colspan", "rowspan"}
+
+
+@dataclass(eq=False)
+class Attachment:
+    number: int
+    name: str
+    size: int
+    content: bytes | None = None
+    """None for a file that is only named."""
+    step: int | None = None
+    is_placed: bool = False
+    """It is shown already. Each picture is embedded once, however often an answer asks for it."""
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.name)
+
+    @property
+    def is_picture(self) -> bool:
+        return self.suffix in PICTURES and self.content is not None
+
+    @property
+    def address(self) -> str:
+        return data_address(self.suffix, self.content or b"")
+
+
+class Attachments:
+    """Pictures, and the documents that an answer names, are included, up to `MAX_BYTES` in all."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+        self._room = MAX_BYTES
+        self._by_name: dict[str, Attachment] = {}
+        self._answers = "\n".join(unquote(turn.answer.text) for turn in conversation.turns if turn.answer)
+        self.all: list[Attachment] = []
+
+    def find(self, name: str) -> Attachment | None:
+        return self._by_name.get(name)
+
+    def add(self, turn: Turn, cells: Mapping[int, Cell]) -> list[Attachment]:
+        """`cells` are the turn's, by step."""
+        start = len(self.all)
+        steps: dict[str, int] = {}
+        stored = {file.sha256 for file in turn.files}
+        shown: list[tuple[str, bytes, int]] = []
+        for step, cell in cells.items():
+            steps |= {file.sha256: step for file in cell.files}
+            files = [File(file.name, file.size) for file in cell.files]
+            result = Result(status=cell.status, displays=list(cell.displays), files=files)
+            for suffix, content in unsaved_figures(cell.code, result):
+                steps[digest := hashlib.sha256(content).hexdigest()] = step
+                # An answer lists these among its files.
+                if not turn.answer and digest not in stored:
+                    shown.append((f"step-{step}-figure-{len(shown) + 1}{suffix}", content, step))
+        for file in sorted(turn.files, key=lambda file: steps.get(file.sha256, 0)):
+            self._keep(file.name, file.size, self._read(file), steps.get(file.sha256))
+        for name, content, step in shown:
+            self._keep(name, len(content), content if len(content) <= self._room else None, step)
+        return self.all[start:]
+
+    def _read(self, file: StoredFile) -> bytes | None:
+        suffix = suffix_of(file.name)
+        is_named = file.name in self._answers
+        if file.size <= self._room and (suffix in PICTURES or (suffix in DOCUMENTS and is_named)):
+            with contextlib.suppress(FileError), self._conversation.open(file) as stored:
+                return stored.read()
+        return None
+
+    def _keep(self, name: str, size: int, content: bytes | None, step: int | None) -> None:
+        self._room -= len(content or b"")
+        self.all.append(Attachment(len(self.all) + 1, one_line(name), size, content, step))
+        self._by_name[name] = self.all[-1]
+
+
+def suffix_of(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()
+
+
+def data_address(suffix: str, content: bytes) -> str:
+    kind = PICTURES.get(suffix, "application/octet-stream")
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def as_file(attachment: Attachment) -> bytes:
+    """An SVG file that is opened by itself runs its scripts. As an image inside another, it cannot."""
+    if attachment.suffix != ".svg":
+        return attachment.content or b""
+    return (
+        '<svg xmlns="http://www.w3.org/2000/svg" width="800" height="500" viewBox="0 0 800 500">'
+        f'<image width="800" height="500" href="{attachment.address}"/></svg>'
+    ).encode()
+
+
+def table_in(bundle: Mapping[str, Any]) -> str | None:
+    """A DataFrame's HTML, with no style, link or script. Other HTML gives way to its plain text."""
+    html = bundle.get("text/html")
+    if not isinstance(html, str) or len(html) > _MAX_TABLE_CHARS or "<table" not in html:
+        return None
+    return nh3.clean(
+        visible(html), tags=_TABLE_TAGS, attributes={"*": set(), "th": _SPANS, "td": _SPANS}
+    ).strip()

@@ -1,0 +1,159 @@
+"""A model's Markdown as tokens that name no address, with its numbers marked.
+
+Inline, there remain text, code, emphasis and breaks, and three kinds of our own: `number` (with a `mark` in
+its `meta`), and `file` and `picture` (with an `attachment`).
+"""
+
+import re
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from fumehood.store.conversation import Answer
+
+from .attachments import Attachment
+from .text import visible
+
+_MAX_NESTING = 20
+_MARKUP = re.compile(r"[*_`~|\[\]\\\n]")
+_TIMES = re.compile(r"(?<=[\d)])\*(?=[\d(])")
+_BOLD_IN_CHINESE = re.compile(r"(?<=[^\w\s*])(?=\*\*\w)|(?<=\w\*\*)(?=[^\w\s*])")
+_SANDBOX_FOLDER = re.compile(r"^(?:sandbox:|file:|attachment:)?/*(?:mnt/data/|\./)?")
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        """Any will do, since none becomes a link."""
+        return True
+
+
+_PARSER = _Parser("commonmark", {"html": False, "maxNesting": _MAX_NESTING})
+# As the definition of a link, a footnote such as `[1]: estimated` would vanish.
+_PARSER.enable(["table", "strikethrough"]).disable("reference")
+
+
+@dataclass(frozen=True)
+class Mark:
+    start: int
+    end: int
+    origin: str
+    """`step`, `question`, `profile` or `unsupported`."""
+    step: int | None = None
+
+
+def marks_of(answer: Answer, steps: Mapping[str, int]) -> list[Mark]:
+    """`steps` has the number of each step, by its id."""
+    marks = []
+    for claim in answer.claims:
+        step = steps.get(claim.source or "")
+        origin = "step" if step else claim.source or "unsupported"
+        is_known = step or origin in ("question", "profile", "unsupported")
+        if is_known and claim.start >= 0 and answer.text[claim.start : claim.end] == claim.text:
+            marks.append(Mark(claim.start, claim.end, origin, step))
+    return marks
+
+
+def parse(
+    text: str, marks: Sequence[Mark] = (), find: Callable[[str], Attachment | None] = lambda name: None
+) -> list[Token]:
+    return _Reading(find).read(text, marks)
+
+
+def plain(tokens: Sequence[Token]) -> str:
+    return "".join(" " if token.type == "hardbreak" else token.content for token in tokens)
+
+
+class _Reading:
+    """The parser keeps no offsets, so each number goes through it as a word that the text cannot forge."""
+
+    def __init__(self, find: Callable[[str], Attachment | None]) -> None:
+        self._find = find
+        self._key = f"0x{secrets.token_hex(8)}x"
+        self._word = re.compile(rf"{self._key}(\d+)x0")
+        self._hidden: list[tuple[str, Mark | None]] = []
+
+    def read(self, text: str, marks: Sequence[Mark]) -> list[Token]:
+        pieces, at = [], 0
+        for mark in sorted(marks, key=lambda mark: mark.start):
+            number = _MARKUP.split(text[mark.start : mark.end], maxsplit=1)[0]
+            if mark.start >= at and number:
+                # The backslash of \$5 would have nothing left to escape.
+                pieces += [text[at : mark.start].removesuffix("\\"), self._hide(number, mark)]
+                at = mark.start + len(number)
+        source = visible("".join([*pieces, text[at:]]))
+        # As CommonMark, 2*3*4 would read 234, and **显示器（Monitor）**和 would not be bold.
+        source = _TIMES.sub(self._hide("*"), source)
+        source = _BOLD_IN_CHINESE.sub(self._hide(""), source)
+        tokens = _PARSER.parse(source)
+        if any(token.nesting > 0 and token.level >= _MAX_NESTING - 1 for token in tokens):
+            tokens = [Token("fence", "code", 0, content=source)]  # The parser drops what is deeper.
+        for token in tokens:
+            if token.type in ("fence", "code_block"):
+                token.type, token.children = "fence", list(self._split(token.content))
+            elif token.type == "inline":
+                token.children = list(self._inline(iter(token.children or ())))
+        return tokens
+
+    def _hide(self, text: str, mark: Mark | None = None) -> str:
+        self._hidden.append((text, mark))
+        return f"{self._key}{len(self._hidden) - 1}x0"
+
+    def _restore(self, text: str) -> str:
+        return self._word.sub(lambda word: self._hidden[int(word[1])][0], text)
+
+    def _split(self, text: str, kind: str = "text") -> Iterator[Token]:
+        at = 0
+        for word in self._word.finditer(text):
+            number, mark = self._hidden[int(word[1])]
+            if mark:
+                yield from _words(self._restore(text[at : word.start()]), kind)
+                yield Token("number", "", 0, content=visible(number), meta={"mark": mark})
+                at = word.end()
+        yield from _words(self._restore(text[at:]), kind)
+
+    def _inline(self, tokens: Iterator[Token]) -> Iterator[Token]:
+        for token in tokens:
+            match token.type:
+                case "link_close":
+                    return
+                case "link_open":
+                    yield from self._link(list(self._inline(tokens)), str(token.attrs["href"]))
+                case "image":
+                    label = list(self._inline(iter(token.children or ())))
+                    yield from self._link(label, str(token.attrs["src"]), is_image=True)
+                case "text" | "text_special":
+                    yield from self._split(token.content)
+                case "code_inline":
+                    yield from self._split(token.content, "code_inline")
+                case "softbreak":
+                    yield Token("hardbreak", "br", 0)
+                case _:
+                    yield token
+
+    def _link(self, label: list[Token], target: str, *, is_image: bool = False) -> Iterator[Token]:
+        target = self._restore(unquote(target))
+        attachment = self._find(_SANDBOX_FOLDER.sub("", target))
+        words = plain(label)
+        if attachment and is_image and attachment.is_picture and not attachment.is_placed:
+            attachment.is_placed = True
+            yield Token("picture", "", 0, content=words, meta={"attachment": attachment})
+        elif attachment and not any(token.type in ("number", "picture") for token in label):
+            yield Token("file", "", 0, content=words or attachment.name, meta={"attachment": attachment})
+        elif words == target or not words:
+            yield from _words(target, "code_inline")
+        else:
+            yield from [*label, *_words(" (")]
+            if attachment:
+                yield Token("file", "", 0, content=attachment.name, meta={"attachment": attachment})
+            else:
+                yield from _words(target, "code_inline")
+            yield from _words(")")
+
+
+def _words(text: str, kind: str = "text") -> Iterator[Token]:
+    if text:
+        yield Token(kind, "", 0, content=visible(text))  # Again, since the parser decodes `&#8238;`.

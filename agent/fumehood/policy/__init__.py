@@ -1,0 +1,240 @@
+"""The whole deployment file."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, JsonValue, PrivateAttr, ValidationError
+
+from fumehood_sandbox.errors import PolicyError, UsageError
+from fumehood_sandbox.policy import Count, Flag, PathLists, PathText, SandboxPolicy, Section, Text
+from fumehood_sandbox.units import Duration
+
+from . import secrets as policy_secrets
+from .file import Key, describe_problems, read_policy_file, without_faults
+from .name_rules import Decision
+from .roles import Role, narrowed_sections
+from .roles import problems as role_problems
+from .sections.databases import DatabaseSection, narrow_databases, ruling_on_database, withheld_files
+from .sections.databases import role_problems as database_problems
+from .sections.gate import SCHEMA_TOOLS, PrivacySection
+from .sections.http import HttpSection
+from .sections.knowledge import KnowledgeSection
+from .sections.mcp import McpServers, may_allow
+from .sections.server import ServerSection, quota_problems
+from .sections.tools import ToolsSection, ruling_on_tool
+
+
+class ModelSection(Section):
+    name: Text | None = None
+    """The model to use when the caller names none."""
+    base_url: Text | None = None
+    """The endpoint. When set it binds: no flag or variable can send data elsewhere."""
+    api_key: str | None = Field(default=None, repr=False)
+    """The endpoint's key. Write `${NAME}` to keep it out of the file."""
+    api: Literal["chat", "responses", "fenced"] | None = None
+    """Chat Completions (the default), the Responses API, or fenced code for models without tool calls."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Sent with each request, such as `temperature`."""
+    vision: Flag = False
+    """The model accepts images, so it is shown its charts. Never with `privacy.share = "schema"`."""
+    context_window: Annotated[int, Field(ge=1024, strict=True)] = 32_000
+    """Tokens that the model can hold. Unless you set it, what `setup` found comes before this default."""
+    timeout: Duration = 120.0
+    """How long the endpoint may stay silent."""
+    retries: Annotated[int, Field(ge=0, le=10, strict=True)] = 3
+    """Further tries after a rate limit, a server error or a broken stream."""
+
+    @property
+    def stated_window(self) -> int | None:
+        """`context_window`, if the policy sets it."""
+        return self.context_window if "context_window" in self.model_fields_set else None
+
+
+class AgentSection(Section):
+    instructions: str = ""
+    """Added to the system prompt, before the caller's own."""
+    max_steps: Count = 20
+    """Model replies per question. At any of these limits, one more reply gives the best answer so far."""
+    max_tokens: Count = 400_000
+    """Tokens sent and received per question."""
+    max_time: Duration = 600.0
+    """Time per question."""
+    max_output_chars: Annotated[int, Field(ge=200, strict=True)] = 8000
+    """How much of a cell's output the model sees, as head and tail."""
+    store: Flag = True
+    """Keep each conversation in FUMEHOOD_HOME, to resume, export and replay."""
+
+
+class AuditSection(Section):
+    enabled: Flag = True
+    """Record every cell, file, tool call, approval and denial."""
+    path: PathText | None = None
+    """The log's file. Unset: `audit.jsonl` in FUMEHOOD_HOME."""
+
+
+class _Cache(dict[str, Any]):
+    """No part of a policy's value. Comparing its roles would lead back to their base, without end."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Cache)
+
+
+class Policy(SandboxPolicy):
+    """What a deployment permits. Immutable. `Policy()` is the default; sections can be given as dicts."""
+
+    version: Literal[1] = 1
+    """The format of the file."""
+    model: ModelSection = ModelSection()
+    agent: AgentSection = AgentSection()
+    tools: ToolsSection = ToolsSection()
+    databases: dict[str, DatabaseSection] = Field(default_factory=dict)
+    knowledge: KnowledgeSection = KnowledgeSection()
+    http: HttpSection = HttpSection()
+    mcp: McpServers = Field(default_factory=dict)
+    """MCP servers, by the name that begins the names of their tools."""
+    privacy: PrivacySection = PrivacySection()
+    audit: AuditSection = AuditSection()
+    server: ServerSection = ServerSection()
+    roles: dict[str, Role] = Field(default_factory=dict)
+    """What each kind of caller keeps of the above."""
+
+    _variables: dict[Key, list[str]] = PrivateAttr(default_factory=dict)
+    _role: str | None = PrivateAttr(default=None)
+    _base: "Policy | None" = PrivateAttr(default=None)
+
+    def __init__(self, /, **sections: Any) -> None:
+        if problems := self._take(sections):
+            raise _invalid("The policy", problems)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a TOML policy file. A `PolicyError` lists every problem in it."""
+        policy, problems = cls._read(path)
+        if problems:
+            raise _invalid(f"The policy {path}", problems)
+        return policy
+
+    @property
+    def role(self) -> str | None:
+        """The role that this policy is narrowed to."""
+        return self._role
+
+    @property
+    def fingerprint(self) -> str:
+        """The SHA-256 of the settings, without secrets. All roles of one policy share it."""
+        return (self._base or self)._examined[1]
+
+    def secrets(self) -> frozenset[str]:
+        """The keys and passwords that the policy holds, also those that its role cannot use."""
+        return (self._base or self)._examined[0]
+
+    def for_role(self, name: str | None) -> Self:
+        """The policy as it applies to a role. With None it is unchanged, so a narrowed one stays so."""
+        if name is None or name == self._role:
+            return self
+        if self._role is not None:
+            raise UsageError(f"This policy is narrowed to the role {self._role}, and cannot become {name}.")
+        if not isinstance(name, str) or name not in self.roles:
+            known = f"Its roles are {', '.join(self.roles)}." if self.roles else "Add [roles.NAME] to it."
+            raise UsageError(f"The policy has no role {name!r}. {known}")
+        return self._narrowed.get(name) or self._narrowed.setdefault(name, self._narrow(name))
+
+    def ruling_on_tool(self, name: str, *, offered: bool = False, asks_approval: bool = False) -> Decision:
+        """`offered`: the program passes the tool. `asks_approval`: its author wants calls confirmed."""
+        ruling = ruling_on_tool(name, self.tools, self._role_layer("tools"), offered, asks_approval)
+        # With outputs hidden, a direct call is the model's only way to a database's columns.
+        is_needed = ruling.allowed and self.privacy.share == "schema" and name in SCHEMA_TOOLS
+        return dataclasses.replace(ruling, direct=True) if is_needed else ruling
+
+    def _usable_mcp_servers(self) -> list[str]:
+        """Those of which a tool could be allowed. No other is started or contacted."""
+        return [
+            name for name in self.mcp if may_allow(name, [("tools", self.tools), *self._role_layer("tools")])
+        ]
+
+    def ruling_on_database(self, name: str) -> Decision:
+        return ruling_on_database(name, (self._base or self).databases, self._role_layer("databases"))
+
+    def path_layers(self) -> Sequence[tuple[str, PathLists]]:
+        return [*super().path_layers(), *self._role_layer("files")]
+
+    def own_files(self) -> dict[str, Path]:
+        log = self.audit.path  # Unset, the log is in FUMEHOOD_HOME, all of which is denied.
+        own = super().own_files() | ({"the audit log": self.folder / os.path.expanduser(log)} if log else {})
+        role = Role() if self._role is None else self.roles[self._role]
+        return own | dict(withheld_files((self._base or self).databases, role.databases, self.folder))
+
+    def key_of(self, section: str, name: str) -> str:
+        for key, narrowing in self._role_layer(section):
+            if getattr(narrowing, name, None) is not None:
+                return f"{key}.{name}"
+        return super().key_of(section, name)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        for cached in ("_narrowed", "_examined"):
+            vars(copy).pop(cached, None)
+        return copy
+
+    @classmethod
+    def _read(cls, path: str | os.PathLike[str]) -> tuple[Self, dict[str, str]]:
+        """The file's problems by key, and a policy of its sound keys, which is fit only for more checks."""
+        file = Path(path).expanduser()
+        read, policy = read_policy_file(file), cls.__new__(cls)
+        problems = policy._take(read.sections) | read.problems
+        policy._source, policy._folder = file.resolve(), Path(os.path.abspath(file)).parent
+        policy._variables = read.variables
+        return policy, problems
+
+    def _take(self, sections: dict[str, Any]) -> dict[str, str]:
+        """Become the sound part of these sections, and return the problems of the rest."""
+        problems: dict[str, str] = {}
+        while True:
+            try:
+                SandboxPolicy.__init__(self, **sections)
+                break
+            except ValidationError as error:
+                for key, problem in describe_problems(error, type(self)).items():
+                    # A later round sees the default in place of a faulty size, and would judge disk by that.
+                    if f"{key}.memory" not in problems:
+                        problems.setdefault(key, problem)
+                sections = without_faults(sections, error)
+        for name, role in self.roles.items():
+            found = role_problems(self, role) | dict(database_problems(self.databases, role.databases))
+            found |= quota_problems(self.server.quotas, role.quotas)
+            for key, problem in found.items():
+                if not problems.keys() & {key, key.partition(".")[0], key.replace("disk", "memory")}:
+                    problems[f"roles.{name}.{key}"] = problem
+        if "roles" not in {key.partition(".")[0] for key in problems}:
+            problems |= self.server.proxy.role_problems(self.roles)
+        return problems
+
+    @functools.cached_property
+    def _narrowed(self) -> dict[str, Self]:
+        return _Cache()
+
+    @functools.cached_property
+    def _examined(self) -> tuple[frozenset[str], str]:
+        # Without defaults, so that a release which adds a key leaves the hash as it was.
+        return policy_secrets.examine(self.model_dump(mode="json", exclude_defaults=True), self._variables)
+
+    def _narrow(self, name: str) -> Self:
+        role = self.roles[name]
+        databases = narrow_databases(self.databases, role.databases)
+        update = narrowed_sections(self, role) | {"databases": databases, "roles": {name: role}}
+        narrowed = self.model_copy(update=update)
+        narrowed._role, narrowed._base = name, self
+        return narrowed
+
+    def _role_layer(self, section: str) -> list[tuple[str, Any]]:
+        name = self._role
+        return [] if name is None else [(f"roles.{name}.{section}", getattr(self.roles[name], section))]
+
+
+def _invalid(subject: str, problems: dict[str, str]) -> PolicyError:
+    lines = [f"  {key}: {problem}" for key, problem in problems.items()]
+    return PolicyError("\n".join([f"{subject} is not valid:", *lines]))

@@ -1,0 +1,141 @@
+"""`[roles.NAME]`: what a caller keeps of the base policy. A role never widens it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from fumehood_sandbox.policy import (
+    Commands,
+    Count,
+    Cpus,
+    Flag,
+    Limits,
+    PathPattern,
+    PathText,
+    Processes,
+    SandboxPolicy,
+    Section,
+    Text,
+)
+from fumehood_sandbox.units import Duration, Size, format_size
+
+from .sections.databases import RoleDatabases
+from .sections.server import RoleQuotas
+from .sections.tools import RoleTools
+
+_SIZES = ("memory", "disk", "output", "max_size", "max_total_size")
+_PATH_LISTS = {"roots", "allow", "deny"}
+
+
+class RoleLimits(Section):
+    """Each as in `[limits]`, and no higher."""
+
+    cell_timeout: Duration | None = None
+    memory: Size | None = None
+    cpus: Cpus | None = None
+    processes: Processes | None = None
+    disk: Size | None = None
+    """Unset: the base's, but at most half of the role's `memory` where that is lower than the base's."""
+    output: Size | None = None
+
+
+class RoleFiles(Section):
+    """A file must pass these rules as well as those of `[files]`."""
+
+    roots: tuple[PathText, ...] | None = None
+    allow: tuple[PathPattern, ...] | None = None
+    deny: tuple[PathPattern, ...] = ()
+    max_size: Size | None = None
+    max_total_size: Size | None = None
+    max_count: Count | None = None
+
+
+class RoleCommands(Section):
+    allow: tuple[Text, ...] | None = None
+    """Of the programs in `commands.allow`, those that the role keeps. Unset: all."""
+
+
+class RolePython(Section):
+    restricted: Flag | None = None
+    """Switch restricted Python on for the role."""
+    imports: tuple[Text, ...] | None = None
+    """The modules that its restricted cells may import. A restricted base must allow each."""
+
+
+class Role(Section):
+    tools: RoleTools = RoleTools()
+    files: RoleFiles = RoleFiles()
+    databases: RoleDatabases = RoleDatabases()
+    limits: RoleLimits = RoleLimits()
+    commands: RoleCommands = RoleCommands()
+    python: RolePython = RolePython()
+    quotas: RoleQuotas = RoleQuotas()
+
+
+def narrowed_sections(base: SandboxPolicy, role: Role) -> dict[str, Any]:
+    """The sandbox's sections for a role without `problems`. Its path lists are applied as a second layer."""
+    return {
+        "limits": _limits(base.limits, role.limits),
+        "files": base.files.model_copy(update=_given(role.files, _PATH_LISTS)),
+        "commands": _commands(base.commands, role.commands),
+        "python": base.python.model_copy(update=_given(role.python)),
+    }
+
+
+def problems(base: SandboxPolicy, role: Role) -> dict[str, str]:
+    """Where the role would widen the base, or cannot work, by the key below the role."""
+    found = dict(_raised_limits(base, role)) | dict(_added_names(base, role))
+    if not found.keys() & {"limits.memory", "limits.disk"}:
+        try:
+            _limits(base.limits, role.limits)
+        except ValidationError as error:
+            found["limits"] = error.errors()[0]["msg"].removeprefix("Value error, ")
+    return found
+
+
+def _raised_limits(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]:
+    for section in ("limits", "files"):
+        for name, value in _given(getattr(role, section), _PATH_LISTS).items():
+            key = f"{section}.{name}"
+            ceiling = base.limits.writable if name == "disk" else getattr(getattr(base, section), name)
+            if value > ceiling:
+                implied = ", half of limits.memory" if name == "disk" and base.limits.disk is None else ""
+                above = f"{_shown(name, value)} is above {key} ({_shown(name, ceiling)}{implied})"
+                yield key, f"{above}; a role can only lower a limit"
+
+
+def _added_names(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]:
+    known = {"*", *base.commands.allow}
+    if "*" not in base.commands.allow and (
+        added := [name for name in role.commands.allow or () if name not in known]
+    ):
+        yield "commands.allow", f"commands.allow lacks {', '.join(added)}; a role cannot add a program"
+    if not base.python.restricted:
+        return
+    if role.python.restricted is False:
+        yield "python.restricted", "python.restricted is true; a role cannot switch it off"
+    if role.python.imports:
+        from fumehood_sandbox.guest.restricted.imports import is_allowed
+
+        if added := [name for name in role.python.imports if not is_allowed(name, base.python.imports)]:
+            yield "python.imports", f"python.imports lacks {', '.join(added)}; a role cannot add a module"
+
+
+def _limits(base: Limits, role: RoleLimits) -> Limits:
+    values = dict(base) | _given(role)
+    if role.disk is None and base.disk and values["memory"] < base.memory:
+        values["disk"] = min(base.disk, values["memory"] // 2)
+    return Limits(**values)
+
+
+def _commands(base: Commands, role: RoleCommands) -> Commands:
+    return base if role.allow is None or "*" in role.allow else base.model_copy(update={"allow": role.allow})
+
+
+def _given(section: Section, but: set[str] | None = None) -> dict[str, Any]:
+    return {name: value for name, value in section if value is not None and name not in (but or ())}
+
+
+def _shown(name: str, value: float) -> str:
+    return format_size(value) if name in _SIZES else f"{value:g}{'s' if name == 'cell_timeout' else ''}"

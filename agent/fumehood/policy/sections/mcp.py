@@ -1,0 +1,120 @@
+"""The `mcp` section of the policy: servers whose tools pass the gate. No message here repeats a value."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from fumehood_sandbox.policy import PathText, Section, Text
+from fumehood_sandbox.units import Duration, Size
+
+from ..name_rules import Layers
+from .http import _FRAMING, _HEADER_NAME, HeaderValue
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,23}")
+
+
+def _url(text: str) -> str:
+    try:
+        parts = urlsplit(text)
+        is_sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or not text.isprintable() or " " in text:
+        raise ValueError('write an address like "https://host/mcp"')
+    return text
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character, which no program can be given")
+    return text
+
+
+def _variables(env: dict[str, str]) -> dict[str, str]:
+    if any(not name or "=" in name or "\0" in name for name in env):
+        raise ValueError('write each variable as NAME = "value"')
+    return env
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name in headers:
+        if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING:
+            raise ValueError('a name is not that of a header that can be set; write Authorization = "..."')
+    return headers
+
+
+Word = Annotated[str, AfterValidator(_without_nul)]
+
+
+class McpServer(Section):
+    command: PathText | None = None
+    """A program that speaks MCP on stdio. It runs on the host, outside the sandbox."""
+    args: tuple[Word, ...] = Field(default=(), repr=False)
+    """Its arguments. No shell reads them."""
+    env: Annotated[dict[str, Word], AfterValidator(_variables)] = Field(default_factory=dict, repr=False)
+    """Its variables, besides a few such as PATH and HOME. Every value is treated as a secret."""
+    cwd: PathText | None = None
+    """Its working folder. Unset: the policy's."""
+    url: Annotated[Text, AfterValidator(_url)] | None = Field(default=None, repr=False)
+    """A Streamable HTTP endpoint, in place of `command`."""
+    headers: Annotated[dict[str, HeaderValue], AfterValidator(_headers)] = Field(
+        default_factory=dict, repr=False
+    )
+    """Sent with each request to `url`. Every value is treated as a secret."""
+    start_timeout: Duration = 30.0
+    """How long it may take to connect and list its tools."""
+    max_size: Size = 16 * 2**20
+    """The largest result, as JSON. A larger one is an error."""
+
+    @model_validator(mode="after")
+    def _has_one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("set either command, for a program on stdio, or url, for Streamable HTTP")
+        if self.url and (self.args or self.env or self.cwd):
+            raise ValueError("args, env and cwd belong to command; with url, put a key in headers")
+        if self.command and self.headers:
+            raise ValueError("headers belong to url; with command, put a key in env")
+        return self
+
+
+def _names(servers: dict[str, McpServer]) -> dict[str, McpServer]:
+    for name in servers:
+        if not _NAME.fullmatch(name):
+            raise ValueError(
+                f"{name!r} cannot begin the names of tools; use up to 24 of a-z, 0-9 and _, "
+                "starting with a letter"
+            )
+        # Otherwise one server could offer a tool under a name that the policy allows to the other.
+        if other := server_of(f"{name}_", servers.keys() - {name}):
+            raise ValueError(f"the tools of {name} could not be told from those of {other}; rename one")
+    return servers
+
+
+McpServers = Annotated[dict[str, McpServer], AfterValidator(_names)]
+
+
+def server_of(tool: str, servers: Iterable[str]) -> str | None:
+    """The server whose tools are named like this one."""
+    return next((name for name in servers if tool.lower().startswith(f"{name.lower()}_")), None)
+
+
+def may_match(pattern: str, server: str) -> bool:
+    """Whether the pattern matches any name that a tool of this server could have."""
+    start, pattern = f"{server}_".lower(), pattern.lower()
+    return any(fnmatchcase(start, pattern[:end]) for end in range(1, len(pattern) + 1))
+
+
+def may_allow(server: str, layers: Layers) -> bool:
+    """Told from the lists alone, since asking the server for its tools would start it."""
+    start = f"{server}_".lower()
+    for at, (_, lists) in enumerate(layers):
+        if any(pattern.endswith("*") and fnmatchcase(start, pattern.lower()) for pattern in lists.deny):
+            return False
+        keeps_all = at > 0 and lists.allow is None
+        if not keeps_all and not any(may_match(pattern, server) for pattern in lists.allow or ()):
+            return False
+    return True

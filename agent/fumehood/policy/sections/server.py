@@ -1,0 +1,145 @@
+"""`[server]`: who may reach `fumehood serve`, and how much of it each caller gets."""
+
+import ipaddress
+import re
+from collections.abc import Collection
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from fumehood_sandbox.policy import Count, Section, Text
+from fumehood_sandbox.units import Duration, Size
+
+from ..hosts import DEFAULT_PORTS, Origin, host_pattern
+from ..user_names import checked_name
+from .gate import RateText, parse_rate
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
+_WITHOUT_PATH = re.compile(r"(?:\w+://)?[^/?#]*")
+_MAPPED_BITS = 96
+
+
+def _host(text: str) -> str:
+    """A name in one spelling, and any port but the usual ones. People paste whole addresses."""
+    if "*" in text:
+        raise ValueError(f"{text!r} has a wildcard; list each name")
+    try:
+        scheme, host, port = host_pattern(_WITHOUT_PATH.findall(text.strip())[0])
+    except ValueError:
+        raise ValueError(
+            'this is not a host; write one like "data.example.com" or "data.example.com:8443"'
+        ) from None
+    scheme = scheme or "https"
+    return Origin(scheme, host, int(port or DEFAULT_PORTS[scheme])).authority
+
+
+def _network(text: str) -> str:
+    try:
+        network = ipaddress.ip_network(text, strict=False)
+    except ValueError:
+        raise ValueError(f'{text!r} is not an address; write one like "127.0.0.1" or "10.0.8.0/24"') from None
+    if mapped := getattr(network.network_address, "ipv4_mapped", None):
+        network = ipaddress.ip_network((mapped, network.prefixlen - _MAPPED_BITS))
+    if not network.prefixlen:
+        raise ValueError(f"with {text} anyone could sign on as anyone; give the proxy's own address")
+    return str(network)
+
+
+def _header(name: str) -> str:
+    if not _HEADER_NAME.fullmatch(name) or name.lower() in ("authorization", "cookie", "host"):
+        raise ValueError(f'{name!r} cannot be the sign-on header; write one like "X-Forwarded-User"')
+    return name
+
+
+def _people(roles: dict[str, str]) -> dict[str, str]:
+    return {checked_name(name): role for name, role in roles.items()}
+
+
+class Quotas(Section):
+    """For each key, and each person who signs on through the proxy."""
+
+    sandboxes: Count = 5
+    """Sandboxes at once, those of conversations included."""
+    rate: RateText = "6000/min"
+    """Requests."""
+    upload: Size = 200 * 2**20
+    """The largest upload."""
+    storage: Size = 5 * 2**30
+    """Stored conversations, and the files of open sandboxes, together."""
+    daily_tokens: Count = 5_000_000
+    """The model's tokens, sent and received, from midnight to midnight in UTC."""
+
+
+class RoleQuotas(Section):
+    """Each as in `[server.quotas]`, and no higher."""
+
+    sandboxes: Count | None = None
+    rate: RateText | None = None
+    upload: Size | None = None
+    storage: Size | None = None
+    daily_tokens: Count | None = None
+
+
+class ProxySection(Section):
+    trusted: tuple[Annotated[Text, AfterValidator(_network)], ...] = ()
+    """The addresses or networks of the TLS proxy. Only these are believed about who signed on."""
+    user_header: Annotated[Text, AfterValidator(_header)] | None = None
+    """The header in which the proxy names the person, such as `X-Forwarded-User`. Unset: keys only."""
+    role: Text | None = None
+    """The role of those who sign on. Unset: the base policy."""
+    roles: Annotated[dict[str, Text], AfterValidator(_people)] = Field(default_factory=dict)
+    """Other roles for some of them, by name."""
+
+    @model_validator(mode="after")
+    def _needs_trust(self) -> Self:
+        if self.user_header and not self.trusted:
+            raise ValueError('user_header needs the address of the proxy, as in trusted = ["127.0.0.1"]')
+        return self
+
+    def role_problems(self, known: Collection[str]) -> dict[str, str]:
+        named = {"role": self.role} | {f"roles.{user}": role for user, role in self.roles.items()}
+        return {
+            f"server.proxy.{key}": f"there is no role {role!r}; add [roles.{role}]"
+            for key, role in named.items()
+            if role is not None and role not in known
+        }
+
+
+class ServerSection(Section):
+    hosts: tuple[Annotated[Text, AfterValidator(_host)], ...] = ()
+    """The names under which the server is reached, besides localhost and IP addresses."""
+    warm_sandboxes: Annotated[int, Field(ge=0, strict=True)] = 2
+    """Unused sandboxes that are kept ready."""
+    max_sandboxes: Count = 32
+    """Sandboxes of all callers together."""
+    idle_timeout: Duration = 1800.0
+    """How long an unused sandbox lasts. A conversation's comes back with its next question."""
+    retention: Duration = 90 * 86400.0
+    """How long a conversation is kept after its last change."""
+    approval_timeout: Duration = 300.0
+    """How long a call waits for a person's word before it is refused."""
+    drain_timeout: Duration = 30.0
+    """How long running work may go on after SIGTERM."""
+    accept_partial: tuple[Text, ...] = ()
+    """Protections that may be enforced only in part. With any other, the server refuses to start."""
+    quotas: Quotas = Quotas()
+    proxy: ProxySection = ProxySection()
+
+
+def narrowed_quotas(base: Quotas, role: RoleQuotas) -> Quotas:
+    return base.model_copy(update=role.model_dump(exclude_none=True))
+
+
+def quota_problems(base: Quotas, role: RoleQuotas) -> dict[str, str]:
+    return {
+        f"quotas.{name}": f"it is above server.quotas.{name}; a role can only lower a quota"
+        for name, value in role.model_dump(exclude_none=True).items()
+        if _amount(value) > _amount(getattr(base, name))
+    }
+
+
+def _amount(quota: Any) -> float:
+    if isinstance(quota, str):
+        calls, seconds = parse_rate(quota)
+        return calls / seconds
+    return float(quota)

@@ -1,0 +1,1 @@
+"""Decides what a model may read, and hides secrets in text."""

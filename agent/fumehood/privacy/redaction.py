@@ -1,0 +1,118 @@
+"""Hides secrets and the policy's patterns in text that leaves the host's hands."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, quote_plus
+
+from fumehood.policy.sections.gate import compile_pattern
+from fumehood_sandbox.result import MODEL_BUDGET, CellError, Result
+
+from .withholding import cell_for_model
+
+if TYPE_CHECKING:
+    from fumehood.policy import Policy
+
+MARK = "[redacted]"
+_TOO_SLOW = "[redacted: privacy.redact took too long on this text]"
+# A shorter one, such as "root", would also match ordinary data. It is hidden only as a URL's password.
+_SHORTEST_SECRET = 6
+_SECONDS_PER_PATTERN = 2.0
+_CHARS_PER_SECOND = 1_000_000
+_READ_BY_MODELS = ("text/plain", "text/markdown")
+
+
+class Redactor:
+    def __init__(self, policy: "Policy", extra_secrets: Iterable[str] = ()) -> None:
+        secrets = filter(None, {*policy.secrets(), *extra_secrets})
+        self.secrets = sorted({form for secret in secrets for form in _forms(secret)})
+        self._patterns = [compile_pattern(pattern) for pattern in policy.privacy.redact]
+        self.has_patterns = bool(self._patterns)
+        self._withholds = policy.privacy.share == "schema"
+        self.active = bool(self.secrets or self._patterns)
+
+    def text(self, text: str) -> str:
+        try:
+            # All are sought in the original, so that hiding one cannot break up another that overlaps it.
+            spans = sorted(self._spans(text))
+        except TimeoutError:
+            return _TOO_SLOW
+        if not spans:
+            return text
+        parts, reached = [], -1
+        for start, end in spans:
+            if start > reached:
+                parts += [text[max(reached, 0) : start], MARK]
+            reached = max(reached, end)
+        return "".join([*parts, text[reached:]])
+
+    def value(self, data: Any) -> Any:
+        """JSON data with every text redacted, keys too."""
+        if not self.active:
+            return data
+        if isinstance(data, str):
+            return self.text(data)
+        if isinstance(data, list | tuple):
+            return [self.value(item) for item in data]
+        if not isinstance(data, dict):
+            return data
+        hidden: dict[Any, Any] = {}
+        for key, item in data.items():
+            name = self.value(key)
+            hidden[f"{name} {len(hidden) + 1}" if name in hidden else name] = self.value(item)
+        return hidden
+
+    def cell(self, result: Result, code: bytes, number: int) -> Result:
+        """The same result, whose `for_model` obeys `[privacy]`. Its fields stay whole, for the caller."""
+        if self._withholds:
+            told = Result(status="ok", text=cell_for_model(result, code.decode(), number))
+            return _Shielded(**vars(result), _hidden=told)
+        if not self.active:
+            return result
+        error = result.error
+        hidden = {
+            "stdout": self.text(result.stdout),
+            "stderr": self.text(result.stderr),
+            "text": result.text and self.text(result.text),
+            "error": error and CellError(*map(self.text, (error.name, error.message, error.traceback))),
+            "notes": self.value(result.notes),
+            "displays": [
+                {
+                    kind: self.value(shown) if kind in _READ_BY_MODELS else shown
+                    for kind, shown in each.items()
+                }
+                for each in result.displays
+            ],
+        }
+        if all(getattr(result, name) == value for name, value in hidden.items()):
+            return result
+        return _Shielded(**vars(result), _hidden=replace(result, **hidden))
+
+    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
+        for secret in self.secrets:
+            end = 0
+            while (start := text.find(secret, end)) >= 0:
+                yield start, (end := start + len(secret))
+        for pattern in self._patterns:
+            # Sandboxed code chooses the text, and an everyday pattern such as \S+@\S+ is quadratic.
+            seconds = _SECONDS_PER_PATTERN + len(text) / _CHARS_PER_SECOND
+            yield from (match.span() for match in pattern.finditer(text, timeout=seconds) if match[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Shielded(Result):
+    _hidden: Result = field(repr=False)
+
+    def for_model(self, *, max_chars: int = MODEL_BUDGET) -> str:
+        return self._hidden.for_model(max_chars=max_chars)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_dict().items() if name != "_hidden"}
+
+
+def _forms(secret: str) -> set[str]:
+    """As it is, and as a URL, JSON or a `repr` would spell it."""
+    raw = secret.encode(errors="replace")
+    forms = {secret, quote(raw, safe=""), quote_plus(raw), json.dumps(secret)[1:-1], repr(secret)[1:-1]}
+    return forms if len(secret) >= _SHORTEST_SECRET else {f":{form}@" for form in forms}

@@ -1,1 +1,0 @@
-"""Stored conversations: writing, reading, resuming, replaying and exporting them."""

@@ -1,0 +1,96 @@
+"""Turns a key, or the word of a trusted proxy, into a caller."""
+
+import ipaddress
+from collections.abc import Sequence
+from typing import Any
+
+from starlette.datastructures import Headers
+
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
+from fumehood.policy.hosts import as_address
+from fumehood.policy.user_names import checked_name, folded
+from fumehood.utils.stored_json import StoreError
+from fumehood_sandbox.log import notice_once
+
+from ..errors import Problem
+from .keys import TOKEN_PREFIX, Keys
+
+_NEW_KEY = "The server's operator makes one with `fumehood keys add NAME`."
+
+
+class Credentials:
+    def __init__(self, policy: Policy) -> None:
+        self._keys, self._roles, self._proxy = Keys(), policy.roles, policy.server.proxy
+        self._trusted = [ipaddress.ip_network(each) for each in self._proxy.trusted]
+        self._listed = set(map(folded, self._proxy.roles))
+
+    def token_in(self, headers: Headers) -> str | None:
+        """Other schemes and tokens are ignored, since sign-on proxies often forward their own."""
+        offered = (value.partition(" ") for value in headers.getlist("authorization"))
+        bearers = {token.strip() for scheme, _, token in offered if scheme.lower() == "bearer"}
+        ours = [token for token in bearers if token.startswith(TOKEN_PREFIX)]
+        if len(ours) > 1:
+            raise _unauthorized("The request holds several keys. Send one.")
+        return ours[0] if ours else None
+
+    def caller(self, token: str | None, headers: Headers, peer: Sequence[Any] | None) -> Caller:
+        """A key decides even if it is wrong: its holder must not go on as someone else unawares."""
+        if token:
+            return self.holder(token)
+        if self._proxy.user_header and (names := headers.getlist(self._proxy.user_header)):
+            self._check_peer(peer[0] if peer else "")
+            return self._signed_on(names)
+        raise _unauthorized(
+            f"This needs a key, sent as `Authorization: Bearer {TOKEN_PREFIX}...`. {_NEW_KEY}"
+        )
+
+    def holder(self, token: str) -> Caller:
+        try:
+            caller = self._keys.caller_of(token)
+        except StoreError as error:
+            notice_once(str(error))
+            message = "The server cannot read its keys. Its log tells the operator why."
+            raise Problem(503, "unavailable", message) from None
+        if caller is None:
+            raise _unauthorized(f"This key is wrong, or was revoked. {_NEW_KEY}")
+        if caller.role is not None and caller.role not in self._roles:
+            message = f"This key has the role {caller.role!r}, which the server's policy lacks. Its operator"
+            raise Problem(403, "role", f"{message} can add [roles.{caller.role}], or replace the key.")
+        return caller
+
+    def _check_peer(self, peer: str) -> None:
+        address = as_address(peer)
+        if address is None or not any(address in network for network in self._trusted):
+            raise _unauthorized(
+                f"{self._proxy.user_header} is believed only from server.proxy.trusted, and this request "
+                f"came from {address}. Go through the proxy, or send a key."
+            )
+
+    def _signed_on(self, values: list[str]) -> Caller:
+        try:
+            name = _person(values)
+        except ValueError as error:
+            raise _unauthorized(
+                f"The proxy must name one person in {self._proxy.user_header}: {error}."
+            ) from None
+        if name not in self._proxy.roles and folded(name) in self._listed:
+            # It may be that person, slipping out of their role, or another, slipping into it.
+            message = f"You signed on as {name!r}, but server.proxy.roles spells that name differently."
+            raise Problem(403, "role", f"{message} Sign on in that spelling, or have it corrected.")
+        return Caller(f"user:{name}", self._proxy.roles.get(name, self._proxy.role))
+
+
+def _person(values: list[str]) -> str:
+    if len(values) > 1 or "," in values[0]:  # Some proxies join repeated headers with commas.
+        raise ValueError("it is repeated or holds a comma")
+    if values[0] == "(null)" or values[0].startswith("{"):  # Everyone would share that name.
+        raise ValueError("it holds a placeholder that was not filled in")
+    try:
+        return checked_name(values[0].encode("latin-1").decode())
+    except UnicodeError:
+        raise ValueError("it is not UTF-8") from None
+
+
+def _unauthorized(message: str) -> Problem:
+    return Problem(401, "unauthorized", message)

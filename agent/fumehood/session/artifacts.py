@@ -1,0 +1,107 @@
+"""What the user receives: the sandbox's outputs, and the figures that were only shown."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from fumehood_sandbox.errors import FileError
+from fumehood_sandbox.files import cleanup
+from fumehood_sandbox.log import notice
+from fumehood_sandbox.result import File, Result, list_files
+from fumehood_sandbox.units import format_size
+
+from .figures import unsaved_figures
+from .sandbox import Sandbox
+
+
+class Deliverables:
+    def __init__(self, sandbox: Sandbox, capacity: int) -> None:
+        self._sandbox = sandbox
+        self._capacity = capacity
+        self._folder = cleanup.new_scratch()
+        cleanup.make_scratch(self._folder)
+        self._numbers = itertools.count(1)
+        self._figures: dict[str, tuple[Path, int]] = {}
+        self._recent: set[str] = set()
+
+    @property
+    def all(self) -> list[File]:
+        figures = [File(name, size) for name, (_, size) in list(self._figures.items())]
+        return [*self._sandbox.outputs, *figures]
+
+    @property
+    def recent(self) -> list[File]:
+        """Made or changed since `begin_question`, and still there."""
+        return [file for file in self.all if file.name in self._recent]
+
+    def begin_question(self) -> None:
+        self._recent = set()
+
+    def collect(self, code: str, result: Result) -> None:
+        self.make_way()
+        self._recent.update(file.name for file in result.files)
+        for suffix, content in unsaved_figures(code, result):
+            if not self._is_output(content):
+                self._keep(suffix, content)
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Around a tool that the model calls directly, which may write outputs too."""
+        before = self._sandbox._runner.output_versions
+        yield
+        self.make_way()
+        self._recent.update(name for name, _ in self._sandbox._runner.output_versions - before)
+
+    def make_way(self) -> None:
+        """Rename each figure whose name a real file has since taken."""
+        for name in self._real_names() & self._figures.keys():
+            new_name = self._free_name(Path(name).suffix)
+            self._figures[new_name] = self._figures.pop(name)
+            if name in self._recent:
+                self._recent.add(new_name)
+
+    def open(self, name: str) -> BinaryIO:
+        if name in self._figures:
+            return self._figures[name][0].open("rb")
+        try:
+            return self._sandbox.open_output(name)
+        except FileError:
+            # The sandbox's own message does not know of the figures.
+            known = list_files(self.all) or "none"
+            raise FileError(f"There is no output named {name!r}. The outputs are: {known}.") from None
+
+    def peek(self, name: str) -> BinaryIO:
+        """For fumehood's own use, which the audit log does not count as a download."""
+        return self.open(name) if name in self._figures else self._sandbox._runner._outputs.open(name)
+
+    def close(self) -> None:
+        cleanup.remove_scratch(self._folder)
+
+    def _is_output(self, content: bytes) -> bool:
+        """Whether the cell only showed a file that the user gets anyway."""
+        for file in self._sandbox.outputs:
+            if file.size == len(content) and self._sandbox.download(file.name) == content:
+                self._recent.add(file.name)
+                return True
+        return False
+
+    def _keep(self, suffix: str, content: bytes) -> None:
+        if len(content) + sum(size for _, size in self._figures.values()) > self._capacity:
+            notice(f"A figure was not kept: the figures fill {format_size(self._capacity)} (limits.disk).")
+            return
+        name = self._free_name(suffix)
+        path = self._folder / name
+        path.write_bytes(content)
+        self._figures[name] = path, len(content)
+        self._recent.add(name)
+
+    def _free_name(self, suffix: str) -> str:
+        taken = self._real_names()
+        return next(name for number in self._numbers if (name := f"figure-{number}{suffix}") not in taken)
+
+    def _real_names(self) -> set[str]:
+        # In lower case, since the user's disk may not tell the cases apart.
+        files = [*self._sandbox.inputs, *self._sandbox.outputs]
+        return {file.name.partition("/")[0].lower() for file in files}

@@ -1,0 +1,1 @@
+"""Stores conversations on disk, and reads them back."""

@@ -1,0 +1,165 @@
+"""Appends to one conversation's folder, so that a kill at any moment leaves a record that opens.
+
+A line is written whole or is the last, and a content has its final name before any line refers to it.
+"""
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from fumehood.tools.result import now
+from fumehood_sandbox.log import notice
+
+from . import folders
+
+PIECE = 2**20
+# What the record is read by. A password such as "postgres" must not alter these.
+_STRUCTURE = frozenset(
+    {"kind", "from", "time", "id", "call_id", "source", "name", "path", "tool", "status", "state", "format"}
+    | {"sha256", "reply", "key", "caller", "role", "policy", "backend", "image", "share", "rules", "redact"}
+)
+
+
+def sha256_of(content: BinaryIO) -> str:
+    return hashlib.file_digest(cast(io.BufferedReader, content), "sha256").hexdigest()
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+class Content:
+    """Bytes on their way into the record, under their SHA-256."""
+
+    def __init__(self, folder: Path, guard: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+        self._path, self._guard = folder / f"{secrets.token_hex(8)}.part", guard
+        self._digest = hashlib.sha256()
+        self._file: BinaryIO | None = None
+        with guard():
+            self._file = open(self._path, "xb", opener=_private)  # noqa: SIM115
+
+    def write(self, piece: bytes) -> None:
+        self._digest.update(piece)
+        with self._guard():
+            if self._file:
+                self._file.write(piece)
+
+    def keep(self) -> str:
+        with self._guard():
+            if self._file:
+                self._file.close()
+                self._path.replace(self._path.with_name(self._digest.hexdigest()))
+        return self._digest.hexdigest()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._file:
+                self._file.close()
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+
+
+class Journal:
+    """Safe from threads. If the disk fails it says so once and stops, and the conversation goes on."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.hide: Callable[[str], str] = str
+        """Takes the secrets out of a text."""
+        self.is_broken = False
+        self._file: BinaryIO | None = None
+        self._writing = threading.RLock()
+        self._cleanup = contextlib.ExitStack()
+
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self.folder / folders.RECORD)
+
+    def create(self, caller: str, role: str | None = None) -> None:
+        """`role` holds until a session names one."""
+        head = {"kind": "conversation", "version": folders.VERSION, "id": self.folder.name, "caller": caller}
+        head |= {"role": role} if role else {}
+        with self._guard():
+            for folder in (self.folder.parent.parent, self.folder.parent, self.folder):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.lock()
+            with open(begun := self.folder / "record.part", "wb", opener=_private) as file:
+                file.write(self._line(head))
+            begun.replace(self.folder / folders.RECORD)
+            self.open()
+
+    def lock(self) -> None:
+        self._cleanup.callback(folders.lock(self.folder).release)
+
+    def open(self) -> None:
+        """Also clears away what a kill has left."""
+        with self._guard():
+            (self.folder / folders.CONTENTS).mkdir(mode=0o700, exist_ok=True)
+            for leftover in (self.folder / folders.CONTENTS).glob("*.part"):
+                leftover.unlink()
+            file = self._cleanup.enter_context(open(self.folder / folders.RECORD, "r+b"))  # noqa: SIM115
+            _mend(file)
+            self._file = file
+
+    def add(self, kind: str, /, **fields: object) -> None:
+        with self._writing, self._guard():
+            if self._file and not self.is_broken:
+                self._file.write(self._line({"kind": kind, **fields}))
+                self._file.flush()
+
+    def content(self) -> contextlib.closing[Content]:
+        return contextlib.closing(Content(self.folder / folders.CONTENTS, self._guard))
+
+    def keep(self, source: BinaryIO) -> str:
+        with self.content() as content:
+            while piece := source.read(PIECE):
+                content.write(piece)
+            return content.keep()
+
+    def close(self) -> None:
+        with self._writing, self._guard():
+            self._file = None
+            self._cleanup.close()
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, RecursionError, folders.RecordError) as error:
+            if not self.is_broken:
+                self.is_broken = True
+                why = str(getattr(error, "strerror", None) or error).rstrip(".")
+                notice(f"From here on the conversation is not stored in {self.folder.parent}: {why}.")
+
+    def _line(self, entry: dict[str, Any]) -> bytes:
+        text = json.dumps(self._without_secrets(entry | {"time": now()}), ensure_ascii=False)
+        return f"{text}\n".encode(errors="backslashreplace")  # Half a surrogate pair becomes JSON's escape.
+
+    def _without_secrets(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                key: item if key in _STRUCTURE else self._without_secrets(item) for key, item in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return list(map(self._without_secrets, value))
+        return self.hide(value) if isinstance(value, str) else value
+
+
+def _mend(file: BinaryIO) -> None:
+    """Go to the end. A last line without its line end is kept only if a reader would take it."""
+    last = b"\n"
+    for last in file:  # noqa: B007
+        pass
+    if not last.endswith(b"\n"):
+        try:
+            json.loads(last)
+            file.write(b"\n")
+        except (ValueError, RecursionError):
+            file.truncate(file.seek(-len(last), os.SEEK_END))

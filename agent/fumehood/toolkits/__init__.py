@@ -1,0 +1,1 @@
+"""The tools that come with fumehood, one toolkit for each subject."""

@@ -1,0 +1,184 @@
+"""Documents that can be searched by keywords and, with an embeddings endpoint, by meaning."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
+
+from fumehood.policy import Policy
+from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError
+from fumehood.tools.decorator import tool
+
+if TYPE_CHECKING:
+    from .library import Library
+    from .loading import Loading
+
+_Sources = str | Annotated[list[str], Field(min_length=1, max_length=1000)]
+_Note = Annotated[str, Field(min_length=1, max_length=4000)]
+_NAMED_FAILURES = 20
+
+
+@tool.factory
+def knowledge(policy: Policy) -> list[Any]:
+    """The tools that let data out under some policies, and under others do not."""
+    embeds = policy.knowledge.embeddings is not None
+    fetches = bool(policy.http.allow)
+    return [
+        _marked(knowledge_load, timeout="30m", sends_data=embeds or fetches),
+        _marked(knowledge_reload, timeout="30m", sends_data=embeds or fetches),
+        _marked(knowledge_search, idempotent=True, sends_data=embeds),
+    ]
+
+
+def knowledge_load(
+    sources: _Sources,
+    extensions: list[str] | None = None,
+    recursive: bool = True,
+    chunk_size: int | None = None,
+    overlap: int | None = None,
+    encoding: str | None = None,
+    *,
+    context: BuiltinContext,
+) -> dict[str, Any]:
+    """Make text, Markdown, HTML, PDF or Word documents searchable. Check `failed` in the result.
+
+    Args:
+        sources: Attached files or folders, or paths and URLs that the policy allows.
+        extensions: Take only these from folders, such as ["pdf", "md"].
+        recursive: Also take subfolders.
+        chunk_size: The most characters in a passage.
+        overlap: Characters that neighbouring passages share.
+        encoding: Of text that is not UTF-8, such as "gbk".
+    """
+    from .loading import Loading
+    from .options import Options
+
+    options = Options.checked(
+        context.policy.knowledge,
+        extensions=extensions,
+        recursive=recursive,
+        chunk_size=chunk_size,
+        overlap=overlap,
+        encoding=encoding,
+    )
+    with _library(context) as library:
+        loading = Loading(library)
+        loading.load(_listed(sources), options)
+        return _outcome(loading)
+
+
+def knowledge_reload(sources: _Sources | None = None, *, context: BuiltinContext) -> dict[str, Any]:
+    """Bring the documents that you loaded up to date with their files and URLs.
+
+    Args:
+        sources: Only these documents or folders.
+    """
+    from .loading import Loading
+
+    with _library(context) as library:
+        loading = Loading(library)
+        loading.reload(None if sources is None else _listed(sources))
+        return _outcome(loading)
+
+
+def knowledge_search(
+    query: str,
+    limit: Annotated[int, Field(ge=1, le=100)] = 5,
+    threshold: Annotated[float, Field(ge=0, le=1)] = 0,
+    keywords_only: bool = False,
+    *,
+    context: BuiltinContext,
+) -> list[dict[str, Any]]:
+    """Find passages in the loaded documents, best first: text, source, page, heading, start, end, score.
+
+    Args:
+        query: A question or keywords, in the documents' language. It has no operators.
+        limit: The most passages.
+        threshold: The lowest score, from 0 to 1.
+        keywords_only: Do without embeddings.
+    """
+    from .ranking import search
+
+    with _library(context) as library:
+        return search(library, query, limit, threshold, keywords_only)
+
+
+@tool(idempotent=True)
+def knowledge_list(search: str = "", *, context: BuiltinContext) -> list[dict[str, Any]]:
+    """The documents that knowledge_search looks in.
+
+    Args:
+        search: Only those with this in their name.
+    """
+    with _library(context) as library:
+        return library.listing(search)
+
+
+@tool
+def knowledge_delete(sources: _Sources, *, context: BuiltinContext) -> dict[str, Any]:
+    """Take documents that you loaded out of the search. Their files stay.
+
+    Args:
+        sources: Documents or folders, as knowledge_list names them.
+    """
+    with _library(context) as library:
+        return {"deleted": library.delete(_listed(sources))}
+
+
+@tool
+def knowledge_think(thought: _Note, *, context: BuiltinContext) -> list[str]:
+    """Record your plan before a search: what to find, and by which words. Returns your latest notes."""
+    return _noted(context, f"Plan: {thought}")
+
+
+@tool
+def knowledge_analyze(
+    analysis: _Note, next_step: Literal["search", "answer"] | None = None, *, context: BuiltinContext
+) -> list[str]:
+    """Record whether a search's results are relevant, complete and consistent. Returns your latest notes."""
+    return _noted(context, f"Analysis: {analysis}" + (f"\nNext: {next_step}" if next_step else ""))
+
+
+def _marked(function: Callable[..., Any], **marks: Any) -> Any:
+    """A wrapper, since the marks of one policy must not reach another's tools."""
+
+    @functools.wraps(function)
+    def wrapper(**arguments: Any) -> Any:
+        return function(**arguments)
+
+    return tool(**marks)(wrapper)
+
+
+def _library(context: BuiltinContext) -> "Library":
+    from .library import Library
+
+    return Library(context)
+
+
+def _listed(sources: str | list[str]) -> list[str]:
+    return [sources] if isinstance(sources, str) else sources
+
+
+def _outcome(loading: "Loading") -> dict[str, Any]:
+    report = loading.report
+    if report.failed and not (report.loaded or report.unchanged or report.removed):
+        lines = [f"{each['source']}: {each['reason']}" for each in report.failed[:_NAMED_FAILURES]]
+        more = len(report.failed) - len(lines)
+        message = "\n".join(["Nothing was loaded.", *lines, *([f"And {more:,} more."] if more else [])])
+        if len(loading.denials) == len(report.failed):
+            raise ToolDeniedError(message, rule=loading.denials[0])
+        raise ToolError(message)
+    return dataclasses.asdict(report)
+
+
+def _noted(context: BuiltinContext, note: str) -> list[str]:
+    """The gate has put the note in the audit log."""
+    if context.sandbox is None:
+        return [note]
+    from . import conversations
+
+    notes = conversations.of(context.sandbox).notes
+    notes.append(note)
+    return list(notes)

@@ -1,0 +1,188 @@
+"""Finds the documents that a source names, and reads their bytes under the policy's rules."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from email.message import Message
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+from fumehood_sandbox.errors import FileDeniedError, FileError
+from fumehood_sandbox.files.inputs import Inputs
+from fumehood_sandbox.guest.layout import is_safe_name
+from fumehood_sandbox.units import format_size
+
+from .library import Library, attached_name
+from .options import KINDS, Options
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_MEDIA = {
+    "text/markdown": "Markdown",
+    "text/html": "HTML",
+    "application/xhtml+xml": "HTML",
+    "application/pdf": "PDF",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "Word",
+}
+_NO_ROOTS = "files.roots is not set, so only attached files can be loaded"
+# Hidden files, and the lock that Word keeps beside an open document.
+_PASSED_OVER = (".", "~$")
+
+
+@dataclass(frozen=True)
+class Found:
+    source: str
+    origin: str
+    options: Options
+    inside: Path | None = None
+    """The folder in which it was found, if it was not named."""
+
+
+@dataclass(frozen=True)
+class Content:
+    data: bytes
+    kind: str
+    real: str | None = None
+    charset: str | None = None
+
+
+class Sources:
+    def __init__(self, library: Library) -> None:
+        self._library, self._policy, self._sandbox = library, library.policy, library.context.sandbox
+        self._inputs = Inputs(self._policy, self._record_denial)
+        self.folders: dict[str, Options] = {}
+        """The host's folders that were named."""
+        self.unlisted: list[tuple[str, str]] = []
+        """Folders that could not be read, and why."""
+        self.passed_over: set[str] = set()
+        """Files in folders that are of no supported type."""
+
+    def find(self, source: str, options: Options) -> list[Found]:
+        self._library.names_of(source)
+        if _URL.match(source):
+            return [Found(source, "url", options)]
+        if self._sandbox is not None and (attached := self._attached(attached_name(source), options)):
+            return attached
+        named = self._library.path_of(source)
+        if not self._library.is_operator and self._policy.files.roots is None:
+            self._record_denial("denial", {"subject": source, "rule": _NO_ROOTS})
+            raise FileDeniedError(f"No attached document has this name, and {_NO_ROOTS}.")
+        # Ahead of any look at it, so that the answer does not tell whether a denied file exists.
+        if rule := self._library.rules.refusal(named, Path(os.path.realpath(named)), None):
+            self._record_denial("denial", {"subject": source, "rule": rule})
+            raise FileDeniedError(f"It is denied: {rule}.")
+        if not os.path.isdir(named):
+            return [Found(str(named), "file", options)]
+        found = list(self._walk(named, options))
+        self.folders[str(named)] = options
+        return found
+
+    def read(self, found: Found) -> Content:
+        if found.origin == "url":
+            return self._fetch(found.source)
+        if found.origin == "attached":
+            with self._sandbox.open_output(found.source) as file:
+                kind = _kind_of(found)
+                self._check_size(os.fstat(file.fileno()).st_size)
+                return Content(file.read(), kind)
+        if os.path.isdir(found.source):
+            raise FileError("It has become a folder. Delete it from the collection, and load it again.")
+        [item] = self._inputs.select(found.source)
+        real, kind = Path(str(item.source)), _kind_of(found)
+        if found.inside and self._policy.files.roots is None and not real.is_relative_to(found.inside):
+            raise FileDeniedError("It links to outside its folder. Name it by itself, or set files.roots.")
+        self._check_size(item.size)
+        try:
+            with open(real, "rb", opener=_without_waiting) as file:
+                is_same = item.checked and os.path.samestat(os.fstat(file.fileno()), item.checked)
+                data = file.read(item.size + 1) if is_same else None
+        except OSError as error:
+            raise FileError(f"It cannot be read: {error.strerror}.") from None
+        if data is None or len(data) != item.size:
+            raise FileError("It changed while it was being read. Try again.")
+        return Content(data, kind, str(real))
+
+    def _attached(self, name: str, options: Options) -> list[Found]:
+        names = [file.name for file in self._sandbox.inputs]
+        if name in names:
+            return [Found(name, "attached", options)]
+        prefix = "" if name == "." else f"{name}/"
+        below = [each for each in names if each.startswith(prefix)]
+        near = [each for each in below if options.recursive or "/" not in each.removeprefix(prefix)]
+        found = [Found(each, "attached", options) for each in sorted(near) if self._is_wanted(each, options)]
+        if below and not found:
+            raise FileError(options.nothing_found)
+        return found
+
+    def _walk(self, top: Path, options: Options) -> Iterator[Found]:
+        def unlisted(error: OSError) -> None:
+            self.unlisted.append((error.filename, f"It cannot be read: {error.strerror}."))
+
+        real_top, count = Path(os.path.realpath(top)), 0
+        for folder, inner, files in os.walk(top, onerror=unlisted):
+            if self._library.context.cancelled.is_set():
+                return
+            entered = [name for name in sorted(inner) if options.recursive and not name.startswith(".")]
+            inner[:] = [name for name in entered if self._may_enter(Path(folder, name))]
+            for name in sorted(files):
+                if not self._is_wanted(path := os.path.join(folder, name), options):
+                    continue
+                if not is_safe_name(os.path.relpath(path, top).replace(os.sep, "/")):
+                    self.unlisted.append((folder, "A file's name in it is not plain UTF-8 text. Rename it."))
+                    continue
+                if (count := count + 1) > self._policy.files.max_count:
+                    limit = f"{self._policy.key_of('files', 'max_count')} ({self._policy.files.max_count:,})"
+                    raise FileDeniedError(f"It holds more documents than {limit}. Load it in parts.")
+                yield Found(path, "file", options, real_top)
+
+    def _may_enter(self, folder: Path) -> bool:
+        rule = self._library.rules.refusal(folder, Path(os.path.realpath(folder)), None)
+        if not rule and folder.is_symlink():
+            self.unlisted.append((str(folder), "It is a link to a folder. Name it by itself."))
+        elif rule and self._library.is_operator:
+            self.unlisted.append((str(folder), f"It is denied: {rule}."))
+        return not rule
+
+    def _is_wanted(self, path: str, options: Options) -> bool:
+        name = os.path.basename(path).lower()
+        if name.startswith(_PASSED_OVER):
+            return False
+        if not (is_wanted := name.endswith(options.extensions or tuple(KINDS))) and not options.extensions:
+            self.passed_over.add(path)
+        return is_wanted
+
+    def _fetch(self, url: str) -> Content:
+        from ..web.fetch import fetch
+
+        fetched, header = fetch(url, self._library.context), Message()
+        header["content-type"] = fetched.content_type
+        media = header.get_content_type()
+        # Servers often call any file plain text, or bytes.
+        kind = _MEDIA.get(media) or KINDS.get(PurePosixPath(urlsplit(fetched.url).path).suffix.lower())
+        if not kind and not media.startswith("text/"):
+            raise FileError(f"It is {media:.80}, and not text, Markdown, HTML, PDF or Word.")
+        self._check_size(len(fetched.content))
+        return Content(fetched.content, kind or "text", charset=header.get_content_charset())
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self._policy.knowledge.max_size):
+            passed = f"knowledge.max_size ({format_size(limit)})"
+            raise FileError(f"At {format_size(size)} it is larger than {passed}. Split it.")
+
+    def _record_denial(self, _kind: str, details: Mapping[str, Any]) -> None:
+        self._library.audit.record("denial", what="file", subject=details["subject"], rule=details["rule"])
+
+
+def _kind_of(found: Found) -> str:
+    suffix = os.path.splitext(found.source)[1].lower()
+    if suffix in KINDS or not suffix or found.source.lower().endswith(found.options.extensions):
+        return KINDS.get(suffix, "text")
+    raise FileError(
+        f"{suffix} is not a supported type. Save it as .txt, .md, .html, .pdf or .docx; "
+        f"or, if it is plain text, name {suffix} among the extensions."
+    )
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))

@@ -1,0 +1,151 @@
+"""MySQL and MariaDB, through PyMySQL."""
+
+import contextlib
+import datetime
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pymysql
+import sqlalchemy
+from pymysql.constants import CLIENT, FIELD_TYPE
+from pymysql.converters import convert_datetime
+from pymysql.cursors import SSCursor
+
+from fumehood.policy.database_url import Address
+
+from .base import CONNECT_SECONDS, Rows, Session
+
+# Under these, the server would read a statement in another way than the guard did.
+_OTHER_GRAMMARS = {
+    *("ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "ANSI", "ORACLE", "MSSQL", "DB2", "MAXDB", "POSTGRESQL")
+}
+_TYPES = {
+    **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG), "int"),
+    **dict.fromkeys((FIELD_TYPE.LONGLONG, FIELD_TYPE.YEAR), "int"),
+    **dict.fromkeys((FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE), "float"),
+    **dict.fromkeys((FIELD_TYPE.VAR_STRING, FIELD_TYPE.STRING, FIELD_TYPE.BLOB), "text"),
+    **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), "datetime"),
+    FIELD_TYPE.TIME: "timedelta",
+}
+_BINARY_CHARSET = 63
+_NOT_THE_SERVERS = "table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')"
+
+
+class MysqlSession(Session):
+    driver_error = pymysql.Error
+    sqlalchemy_url = "mysql+pymysql://"
+    tables_query = f"""
+        SELECT table_schema, table_name, IF(table_type = 'VIEW', 'view', 'table'),
+            IF(table_type = 'VIEW', NULL, table_comment)
+        FROM information_schema.tables WHERE {_NOT_THE_SERVERS} AND table_type <> 'SEQUENCE'"""
+    columns_query = f"""
+        SELECT table_schema AS table_schema, table_name AS table_name, column_name AS name,
+            column_type AS type, is_nullable = 'YES' AS nullable, NULLIF(column_default, 'NULL') AS preset,
+            column_comment AS comment, ordinal_position AS place
+        FROM information_schema.columns WHERE {_NOT_THE_SERVERS}"""
+    quote = "`"
+
+    def __init__(self, address: Address, *, writes: bool, seconds: float) -> None:
+        self._settings = _settings(address)
+        # The read timeout is for a server that has gone silent, and so cannot be asked to stop.
+        self.connection = pymysql.connect(**self._settings, read_timeout=seconds + CONNECT_SECONDS)
+        self._cursor: Any = None
+        self._types: dict[int, str] = _TYPES
+        try:
+            self._prepare(writes, seconds)
+        except BaseException:
+            self.close()
+            raise
+
+    def _prepare(self, writes: bool, seconds: float) -> None:
+        self.default_schema, self._id, mode, version, zone = self.execute(
+            "SELECT DATABASE(), CONNECTION_ID(), @@sql_mode, VERSION(), "
+            "IF(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone)"
+        ).fetchone()
+        limit = (
+            f"max_statement_time = {seconds:.3f}"
+            if "mariadb" in version.lower()
+            else f"max_execution_time = {min(math.ceil(seconds * 1000), 2**31)}"
+        )
+        kept = ",".join(each for each in mode.split(",") if each not in _OTHER_GRAMMARS)
+        # A server's own sql_select_limit would cut results silently.
+        self.execute(f"SET NAMES utf8mb4, sql_mode = %s, sql_select_limit = {2**64 - 1}, {limit}", [kept])
+        if not writes:
+            # Of the session: DROP TABLE would end a transaction that is read-only, and then run.
+            self.execute("SET SESSION TRANSACTION READ ONLY")
+        self.execute("START TRANSACTION")
+        self._read_timestamps_in(zone)
+
+    def _read_timestamps_in(self, zone: str) -> None:
+        """A TIMESTAMP comes as the session's wall time, which only a fixed offset makes an instant again."""
+        offset = "+00:00" if zone in ("UTC", "Etc/UTC") else zone
+        if offset[:1] not in ("+", "-"):
+            return
+
+        def zoned(text: str) -> object:
+            try:
+                return datetime.datetime.fromisoformat(text + offset)
+            except ValueError:
+                return convert_datetime(text)  # The zero date stays text.
+
+        self.connection.decoders[FIELD_TYPE.TIMESTAMP] = zoned
+        self._types = _TYPES | {FIELD_TYPE.TIMESTAMP: "zoned"}
+
+    def placeholder(self, number: int) -> str:
+        return "%s"
+
+    def escape(self, text: str) -> str:
+        return text.replace("%", "%%")
+
+    def validate(self, sql: str, count: int) -> None:
+        self.execute("PREPARE checked FROM %s", [sql % (("?",) * count)])
+
+    def read(self, sql: str, values: Sequence[Any] = ()) -> Rows:
+        self._cursor = cursor = self.connection.cursor(SSCursor)
+        cursor.execute(sql, tuple(values))
+        fields = self.connection._result.fields if cursor.description else ()
+        return Rows(
+            [each.name for each in fields], list(map(self._type, fields)), cursor.fetchall_unbuffered()
+        )
+
+    def _type(self, field: Any) -> str | None:
+        kind = self._types.get(field.type_code)
+        return None if kind == "text" and field.charsetnr == _BINARY_CHARSET else kind
+
+    def cancel(self) -> None:
+        # The protocol has no other way. Any account may end its own connections.
+        with pymysql.connect(**self._settings, read_timeout=CONNECT_SECONDS) as second:
+            second.cursor().execute("KILL CONNECTION %s", [self._id])
+
+    def close(self) -> None:
+        result = self._cursor and self.connection._result
+        if result and result.unbuffered_active:
+            result.unbuffered_active = False  # Or the driver would read every remaining row.
+            with contextlib.suppress(pymysql.Error):
+                self.cancel()
+        if self._cursor:
+            self._cursor.connection = None
+        self.connection.close()
+
+    @staticmethod
+    def words(error: Exception) -> str:
+        return str(error.args[-1]) if error.args else type(error).__name__
+
+
+def _settings(address: Address) -> dict[str, Any]:
+    """SQLAlchemy reads the URL's options, such as `ssl_ca`, as its users know them."""
+    url = sqlalchemy.URL.create(
+        "mysql+pymysql", address.user, None, address.host, address.port, address.name, dict(address.options)
+    )
+    given = dict(url.get_dialect()().create_connect_args(url)[1])
+    given.pop("read_timeout", None)
+    return {
+        "connect_timeout": CONNECT_SECONDS,
+        **given,
+        "password": (address.password or "").encode(),  # The driver would take Latin-1.
+        "charset": "utf8mb4",
+        "autocommit": True,
+        "local_infile": False,
+        "client_flag": CLIENT.FOUND_ROWS,  # And not MULTI_STATEMENTS.
+    }

@@ -1,0 +1,85 @@
+"""Which tables a statement may name."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from fumehood.policy.name_rules import Decision, first_match
+
+from .lexer import Dialect
+
+Layer = tuple[str, Sequence[str] | None, Sequence[str]]
+"""The key under which the lists stand, such as `databases.shop.tables`; allow (None: all); deny."""
+
+# MySQL folds these letters into ASCII, and `str.lower` does not.
+_LOOKALIKES = str.maketrans("İıſ", "iis")
+_CATALOGS = {
+    "sqlite": "*.sqlite_* *.pragma_* *.dbstat *.bytecode *.tables_used *.fsdir *.zipfile",
+    "postgres": "pg_*.* information_schema.* *.pg_stat_* *.pg_buffercache*",
+    "mysql": "mysql.* sys.* performance_schema.* information_schema.*",
+}
+_STANDARD_STRUCTURE = """schemata tables columns views table_constraints key_column_usage
+    referential_constraints check_constraints constraint_column_usage statistics"""
+# The catalogs that show how tables are built, but no rows, passwords, settings or others' queries.
+_STRUCTURE = {
+    "sqlite": """sqlite_master sqlite_schema pragma_table_info pragma_table_xinfo pragma_table_list
+        pragma_index_list pragma_index_info pragma_foreign_key_list""",
+    "postgres": f"""{_STANDARD_STRUCTURE} pg_class pg_namespace pg_attribute pg_attrdef pg_type pg_enum
+        pg_index pg_indexes pg_constraint pg_description pg_inherits pg_tables pg_views pg_matviews
+        pg_timezone_names""",
+    "mysql": _STANDARD_STRUCTURE,
+}
+
+
+class TableRules:
+    """Every layer must allow a table, and any may deny it. Letter case is ignored.
+
+    A pattern is `table` or `schema.table`. One without a schema denies in every schema, but allows only in
+    the default one.
+    """
+
+    def __init__(self, layers: Iterable[Layer] = ()) -> None:
+        self._layers = tuple(layers)
+
+    @property
+    def restricts(self) -> bool:
+        return any(allow is not None or deny for _, allow, deny in self._layers)
+
+    def ruling(self, schema: str | None, table: str, *, default_schema: str | None) -> Decision:
+        schema = schema or default_schema or ""
+        for key, _, deny in self._layers:
+            for pattern in deny:
+                if _matches(table, pattern) or ("." in pattern and _matches(f"{schema}.{table}", pattern)):
+                    return Decision(False, f'it matches "{pattern}" in {key}.deny')
+        at_home = schema.lower() == (default_schema or "").lower()
+        for key, allow, _ in self._layers:
+            if allow is not None and not any(
+                _matches(f"{schema}.{table}", pattern)
+                if "." in pattern
+                else at_home and _matches(table, pattern)
+                for pattern in allow
+            ):
+                return Decision(False, f"it matches nothing in {key}.allow")
+        return Decision(True, "no list of tables excludes it")
+
+
+def _matches(name: str, pattern: str) -> bool:
+    name, pattern = _fold(name), _fold(pattern)
+    # A name with [brackets] is no pattern for itself.
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def _fold(name: str) -> str:
+    return name.translate(_LOOKALIKES).lower()
+
+
+def catalog_ruling(
+    schema: str | None, table: str, dialect: Dialect, rules: TableRules, *, writes: bool
+) -> Decision | None:
+    """None unless the table is one of the server's own."""
+    if not first_match(_fold(f"{schema or ''}.{table}"), _CATALOGS[dialect].split()):
+        return None
+    if writes or table.lower() not in _STRUCTURE[dialect].split():
+        return Decision(False, "the server's catalogs can show other tables' data, accounts and settings")
+    if rules.restricts:
+        return Decision(False, "the server's catalogs would describe tables that the policy hides")
+    return Decision(True, "it only describes tables")

@@ -1,0 +1,126 @@
+"""The five tools. What they say to the model names the databases, so they are made for each policy."""
+
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from fumehood.policy import Policy
+from fumehood.tools.context import BuiltinContext, is_for_model
+from fumehood.tools.decorator import tool
+from fumehood.tools.values import Table
+
+from . import statements
+from .access import Access
+
+# The gate waits a little longer than the database's own timeout, whose message says more.
+_GATE_GRACE = 5.0
+_Amount = Annotated[int, Field(ge=0)]
+
+
+def sql_tables(
+    search: str = "", database: str | None = None, *, context: BuiltinContext
+) -> list[dict[str, Any]]:
+    """List the tables and views in all schemas of {databases}. Start here, then use sql_schema and sql_query.
+
+    Args:
+        search: Words to look for in the names, comments and notes of tables and columns.
+    """
+    from .catalog import Catalog  # SQLAlchemy is slow to import.
+
+    access = Access(context, database)
+    with access.session() as session:
+        return Catalog(access, session).tables(search)
+
+
+def sql_schema(
+    table: Annotated[str, Field(max_length=1000)],
+    database: str | None = None,
+    sample_rows: Annotated[int, Field(ge=0, le=20)] = 3,
+    *,
+    context: BuiltinContext,
+) -> dict[str, Any]:
+    """Describe one table: its columns, keys, comments, the operator's notes, and sample rows."""
+    from .catalog import Catalog  # SQLAlchemy is slow to import.
+
+    access = Access(context, database)
+    with access.session() as session:
+        return Catalog(access, session).describe(table, sample_rows)
+
+
+def sql_check(sql: str, database: str | None = None, *, context: BuiltinContext) -> dict[str, Any]:
+    """Validate a SELECT against the policy and the database, without running it."""
+    return statements.check(Access(context, database), sql)
+
+
+def sql_query(
+    sql: str,
+    database: str | None = None,
+    params: dict[str, Any] | None = None,
+    limit: _Amount | None = None,
+    offset: _Amount = 0,
+    *,
+    context: BuiltinContext,
+) -> Table:
+    """Run one read-only SELECT on {databases}. Code gets every row or an error; a direct call gets one page.
+
+    Args:
+        params: Values for :name in the SQL. A list fills IN (:name).
+        limit: Only this many rows. To page with offset, use ORDER BY.
+    """
+    access = Access(context, database)
+    if not is_for_model(context):
+        return statements.read(access, sql, params or {}, limit, offset)
+    # The declared type is what code gets.
+    page: Any = statements.page(
+        access, sql, params or {}, limit, offset, context.policy.agent.max_output_chars
+    )
+    return page  # type: ignore[no-any-return]
+
+
+def sql_execute(
+    sql: str, database: str | None = None, params: dict[str, Any] | None = None, *, context: BuiltinContext
+) -> dict[str, Any]:
+    """Run one INSERT, UPDATE or DELETE in a transaction, on a writable database. Gives rows_affected.
+
+    Args:
+        params: Values for :name in the SQL. A list fills IN (:name).
+    """
+    return statements.write(Access(context, database), sql, params or {})
+
+
+_FUNCTIONS: list[Callable[..., Any]] = [sql_tables, sql_schema, sql_check, sql_query, sql_execute]
+
+
+@tool.factory
+def databases(policy: Policy) -> list[Callable[..., Any]]:
+    timeout = max((each.timeout for each in policy.databases.values()), default=60.0)
+    return list(_marked(_listing(policy), timeout + _GATE_GRACE))
+
+
+def _listing(policy: Policy) -> str:
+    named = [f"{name!r} ({_product(policy, name)})" for name in policy.databases]
+    if len(named) > 1:
+        return f"the database that database= names: {', '.join(named)}"
+    return f"the database {named[0]}" if named else "a database"
+
+
+def _product(policy: Policy, name: str) -> str:
+    try:
+        return policy.databases[name].address(policy.folder).product
+    except ValueError:
+        return "misconfigured"
+
+
+@functools.lru_cache(maxsize=64)
+def _marked(listing: str, timeout: float) -> tuple[Callable[..., Any], ...]:
+    """Kept, because the registry reads a function's signature only once."""
+
+    def marked(function: Callable[..., Any]) -> Callable[..., Any]:
+        summary = (function.__doc__ or "").partition("\n")[0].format(databases=listing)
+        writes = function is sql_execute
+        mark = tool(description=summary, timeout=timeout, idempotent=not writes, approval=writes)
+        return mark(functools.wraps(function)(lambda **arguments: function(**arguments)))
+
+    return tuple(map(marked, _FUNCTIONS))

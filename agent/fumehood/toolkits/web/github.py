@@ -1,0 +1,148 @@
+"""`github_search`, by GitHub's REST API."""
+
+import math
+import re
+import time
+from typing import Any, Generic, TypeVar
+
+from pydantic import AliasPath, BaseModel, Field
+
+from fumehood.tools.context import BuiltinContext, ToolError
+
+from .exchange import Reply
+from .fetch import excerpt
+from .service import Service, fault_in
+
+MAX_RESULTS = 1000
+_SORTS = {
+    "repositories": ("stars", "forks", "updated"),
+    "issues": ("comments", "reactions", "created", "updated"),
+}
+_NAMES_A_KIND = re.compile(r"(?<![^\s(])(is|type):(issue|pr|pull-request)\b", re.IGNORECASE)
+_UNSTATED_WAIT, _LONGEST_WAIT = 60, 3600
+_Item = TypeVar("_Item", bound=BaseModel)
+
+_blocked_until: dict[tuple[str, str | None], float] = {}
+"""By address and token. GitHub may ban a client that goes on while it is limited."""
+
+
+class _Repository(BaseModel):
+    name: str = Field(alias="full_name")
+    url: str = Field(alias="html_url")
+    description: str | None = None
+    language: str | None = None
+    stars: int = Field(alias="stargazers_count")
+    forks: int = Field(alias="forks_count")
+    open_issues: int = Field(alias="open_issues_count")
+    license: str | None = Field(default=None, validation_alias=AliasPath("license", "spdx_id"))
+    topics: list[str] | None = None
+    archived: bool = False
+    updated_at: str | None = None
+
+
+class _Label(BaseModel):
+    name: str | None = None
+
+
+class _Issue(BaseModel):
+    repository_url: str = Field(exclude=True)
+    number: int
+    title: str
+    url: str = Field(alias="html_url")
+    state: str
+    author: str | None = Field(default=None, validation_alias=AliasPath("user", "login"))
+    comments: int
+    created_at: str
+    updated_at: str
+    closed_at: str | None = None
+    labels: list[_Label] = Field(default=[], exclude=True)
+    body: str | None = Field(default=None, exclude=True)
+
+
+class _Page(BaseModel, Generic[_Item]):
+    total_count: int
+    incomplete_results: bool
+    items: list[_Item]
+
+
+class _Fault(BaseModel):
+    message: str = ""
+    errors: list[dict[str, Any] | str] = []
+
+    def __str__(self) -> str:
+        details = [each if isinstance(each, str) else each.get("message") for each in self.errors]
+        return "; ".join(str(each) for each in (self.message, *details) if each)
+
+
+def search(
+    context: BuiltinContext, query: str, kind: str, sort: str | None, order: str, limit: int, page: int
+) -> dict[str, Any]:
+    if sort and sort not in _SORTS[kind]:
+        raise ToolError(f"{kind.capitalize()} can be sorted by {', '.join(_SORTS[kind])}, but not by {sort}.")
+    if (page - 1) * limit >= MAX_RESULTS:
+        raise ToolError(
+            f"GitHub gives only the first {MAX_RESULTS} results. Narrow the query, as by created:."
+        )
+    if kind == "issues" and not _NAMES_A_KIND.search(query):
+        query += " is:issue"  # GitHub refuses a query that names neither issues nor pull requests.
+    params = {"q": query, "sort": sort, "order": sort and order, "per_page": limit, "page": page}
+    service, reply = _ask(context, f"/search/{kind}", params)
+    found: _Page[Any] = service.read(reply, _Page[_Issue] if kind == "issues" else _Page[_Repository])
+    if found.incomplete_results and context.origin == "code":
+        raise ToolError("GitHub ran out of time, and its results may be incomplete. Narrow the query.")
+    has_more = found.items and page * limit < min(found.total_count, MAX_RESULTS)
+    return {
+        "total": found.total_count,
+        "incomplete": found.incomplete_results,
+        "next_page": page + 1 if has_more else None,
+        "items": [_issue(each, context) if kind == "issues" else each.model_dump() for each in found.items],
+    }
+
+
+def _issue(issue: _Issue, context: BuiltinContext) -> dict[str, Any]:
+    return {
+        "repository": "/".join(issue.repository_url.split("/")[-2:]),
+        **issue.model_dump(),
+        "labels": [label.name for label in issue.labels if label.name],
+        "excerpt": issue.body and excerpt(issue.body, context),
+    }
+
+
+def _ask(context: BuiltinContext, path: str, params: dict[str, Any]) -> tuple[Service, Reply]:
+    settings = context.policy.http.github
+    account = (settings.url, settings.token)
+    if (wait := _blocked_until.get(account, 0) - time.monotonic()) > 0:
+        raise _limited(wait, settings.token)
+    headers = {"accept": "application/vnd.github+json", "x-github-api-version": "2022-11-28"}
+    if settings.token:
+        headers["authorization"] = f"Bearer {settings.token}"
+    service = Service("GitHub", "http.github.url", settings.url, context, headers)
+    reply = service.get(path, params)
+    if reply.status == 200:
+        return service, reply
+    fault = str(fault_in(reply, _Fault))
+    if wait := _wait_after(reply, fault):
+        _blocked_until[account] = time.monotonic() + wait
+        raise _limited(wait, settings.token)
+    raise service.refusal(
+        reply, fault, "Check http.github.token in the policy." if reply.status == 401 else ""
+    )
+
+
+def _wait_after(reply: Reply, fault: str) -> float:
+    """Seconds, or 0 if the refusal is no rate limit."""
+    if reply.status not in (403, 429):
+        return 0
+    after, reset = reply.headers.get("retry-after", ""), reply.headers.get("x-ratelimit-reset", "")
+    if after.isdecimal():
+        wait = float(after)
+    elif reply.headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
+        wait = float(reset) - time.time()
+    else:
+        return _UNSTATED_WAIT if reply.status == 429 or "rate limit" in fault.lower() else 0
+    return min(max(wait, 1), _LONGEST_WAIT)
+
+
+def _limited(wait: float, token: str | None) -> ToolError:
+    advice = "" if token else " A token in the policy's http.github.token raises it."
+    return ToolError(f"GitHub's rate limit is reached. Try again in {math.ceil(wait)} s.{advice}")

@@ -1,0 +1,192 @@
+"""Open-Meteo's geocoding, forecast and historical weather APIs."""
+
+import datetime
+from typing import Any, Self, TypeVar
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, model_validator
+
+from fumehood.policy.sections.http import WeatherSection
+from fumehood.tools.context import BuiltinContext, ToolError
+
+from ..service import Service, fault_in
+from .places import Place, is_chinese, stem
+from .readings import Day, Now
+
+FIRST_DAY = datetime.date(1940, 1, 1)
+_PUBLIC_HOSTS = {"url": "api", "geocoding_url": "geocoding-api", "archive_url": "archive-api"}
+_Shape = TypeVar("_Shape", bound=BaseModel)
+_WMO_CODES = {
+    0: ("Clear", "晴"),
+    1: ("Mainly clear", "晴间多云"),
+    2: ("Partly cloudy", "多云"),
+    3: ("Overcast", "阴"),
+    45: ("Fog", "雾"),
+    48: ("Rime fog", "冻雾"),
+    51: ("Light drizzle", "小毛毛雨"),
+    53: ("Drizzle", "毛毛雨"),
+    55: ("Dense drizzle", "浓毛毛雨"),
+    56: ("Light freezing drizzle", "小冻毛毛雨"),
+    57: ("Dense freezing drizzle", "浓冻毛毛雨"),
+    61: ("Light rain", "小雨"),
+    63: ("Rain", "中雨"),
+    65: ("Heavy rain", "大雨"),
+    66: ("Light freezing rain", "小冻雨"),
+    67: ("Heavy freezing rain", "强冻雨"),
+    71: ("Light snow", "小雪"),
+    73: ("Snow", "中雪"),
+    75: ("Heavy snow", "大雪"),
+    77: ("Snow grains", "米雪"),
+    80: ("Light showers", "小阵雨"),
+    81: ("Showers", "阵雨"),
+    82: ("Violent showers", "强阵雨"),
+    85: ("Light snow showers", "小阵雪"),
+    86: ("Heavy snow showers", "强阵雪"),
+    95: ("Thunderstorm", "雷暴"),
+    96: ("Thunderstorm with light hail", "雷暴伴小冰雹"),
+    99: ("Thunderstorm with heavy hail", "雷暴伴大冰雹"),
+}
+
+
+class _Location(BaseModel):
+    id: int
+    name: str
+    latitude: float
+    longitude: float
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    population: int | None = None
+    admin2: str | None = None
+    admin1: str | None = None
+    country: str | None = None
+    country_code: str | None = None
+
+
+class _Locations(BaseModel):
+    results: list[_Location] = []
+    """Absent when nothing is found."""
+
+
+# The fields of the next two are the variables that are asked for, in the order of `Now` and `Day`.
+class _Current(BaseModel):
+    time: datetime.datetime
+    weather_code: int | None
+    temperature_2m: float | None
+    apparent_temperature: float | None
+    relative_humidity_2m: float | None
+    precipitation: float | None
+    wind_speed_10m: float | None
+
+
+class _Daily(BaseModel):
+    time: list[datetime.date]
+    weather_code: list[int | None]
+    temperature_2m_min: list[float | None]
+    temperature_2m_max: list[float | None]
+    precipitation_sum: list[float | None]
+    wind_speed_10m_max: list[float | None]
+    precipitation_probability_max: list[float | None] | None = None
+
+    @model_validator(mode="after")
+    def _is_even(self) -> Self:
+        if any(column is not None and len(column) != len(self.time) for _, column in self):
+            raise ValueError("its lists differ in length")
+        return self
+
+
+class _CurrentReply(BaseModel):
+    utc_offset_seconds: int
+    current: _Current
+
+
+class _DailyReply(BaseModel):
+    daily: _Daily
+
+
+class _Fault(BaseModel):
+    reason: str = ""
+
+
+def address_of(settings: WeatherSection, key: str) -> str:
+    """Once `url` is set, nothing goes to the public service unasked."""
+    public = f"https://{'customer-' if settings.api_key else ''}{_PUBLIC_HOSTS[key]}.open-meteo.com"
+    return getattr(settings, key) or settings.url or public
+
+
+class OpenMeteo:
+    name = "Open-Meteo"
+
+    def __init__(self, context: BuiltinContext, language: str) -> None:
+        self._context, self._language = context, language
+
+    def places(self, name: str) -> list[Place]:
+        if not is_chinese(name):
+            return self._named(name)
+        # Two characters match only exactly, and a city may be filed with or without its 市.
+        # So 北京 alone finds villages of that name, and not the capital.
+        short = stem(name)
+        found = {
+            each.id: each for form in dict.fromkeys([name, short, f"{short}市"]) for each in self._named(form)
+        }
+        return sorted(
+            found.values(),
+            key=lambda each: (name == short or each.name != name, stem(each.name) != short, -each.population),
+        )
+
+    def now(self, place: Place) -> Now:
+        reply = self._get("url", "/v1/forecast", _CurrentReply, **_at(place), current=_variables(_Current))
+        time, code, *numbers = dict(reply.current).values()
+        offset = datetime.timezone(datetime.timedelta(seconds=reply.utc_offset_seconds))
+        return Now(time.replace(tzinfo=offset), self._words(code), *numbers)
+
+    def forecast(self, place: Place, days: int) -> list[Day]:
+        return self._days("url", "/v1/forecast", place, daily=_variables(_Daily), forecast_days=days)
+
+    def past(self, place: Place, start: datetime.date, end: datetime.date) -> list[Day]:
+        if start < FIRST_DAY:
+            raise ToolError(f"Open-Meteo's records begin on {FIRST_DAY}.")
+        daily = _variables(_Daily).removesuffix(",precipitation_probability_max")
+        return self._days("archive_url", "/v1/archive", place, daily=daily, start_date=start, end_date=end)
+
+    def _named(self, name: str) -> list[Place]:
+        found = self._get(
+            "geocoding_url", "/v1/search", _Locations, name=name, count=100, language=self._language
+        )
+        return [
+            Place(
+                id=str(each.id),
+                name=each.name,
+                regions=(each.admin2, each.admin1, each.country),
+                latitude=each.latitude,
+                longitude=each.longitude,
+                zone=each.timezone,
+                country_code=each.country_code,
+                population=each.population or 0,
+            )
+            for each in found.results
+        ]
+
+    def _days(self, key: str, path: str, place: Place, **params: Any) -> list[Day]:
+        daily = self._get(key, path, _DailyReply, **_at(place), **params).daily
+        rows = zip(*(column for _, column in daily if column is not None), strict=True)
+        return [Day(date, self._words(code), *numbers) for date, code, *numbers in rows]
+
+    def _words(self, code: int | None) -> str | None:
+        if code is None:
+            return None
+        return _WMO_CODES[code][self._language == "zh"] if code in _WMO_CODES else f"WMO code {code}"
+
+    def _get(self, key: str, path: str, shape: type[_Shape], **params: Any) -> _Shape:
+        settings = self._context.policy.http.weather
+        service = Service(self.name, f"http.weather.{key}", address_of(settings, key), self._context)
+        reply = service.get(path, {**params, "apikey": settings.api_key or None})
+        if reply.status != 200:
+            raise service.refusal(reply, fault_in(reply, _Fault).reason)
+        return service.read(reply, shape)
+
+
+def _at(place: Place) -> dict[str, Any]:
+    return {"latitude": place.latitude, "longitude": place.longitude, "timezone": place.zone.key}
+
+
+def _variables(shape: type[BaseModel]) -> str:
+    return ",".join(name for name in shape.model_fields if name != "time")

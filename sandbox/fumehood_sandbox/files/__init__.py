@@ -1,0 +1,1 @@
+"""Moves files into and out of a sandbox, and cleans up after it."""

@@ -1,0 +1,84 @@
+"""Copies checked inputs to a folder on disk that the sandbox can read.
+
+A copy, not a link: the sandbox's user can read it whatever the original's mode, and later changes to the
+original do not reach the sandbox unchecked.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+from fumehood_sandbox.errors import FileError
+
+from .inputs import Input
+
+
+def make_readable_folder(folder: Path) -> None:
+    """Readable to the sandbox's user whatever the umask. The scratch folder above keeps others out."""
+    if not folder.is_dir():
+        make_readable_folder(folder.parent)
+        folder.mkdir()
+        folder.chmod(0o755)
+
+
+def stage(inputs: list[Input], folder: Path) -> None:
+    """Copy all of them or none."""
+    for count, item in enumerate(inputs):
+        try:
+            _copy(item, folder / item.name)
+        except BaseException as error:
+            # On a file system that ignores case, the file in the way belongs to another input.
+            unstage(inputs[: count + (not isinstance(error, FileExistsError))], folder)
+            if isinstance(error, OSError):
+                raise FileError(f"Cannot copy {item.name} into the sandbox: {error.strerror}.") from None
+            raise
+
+
+def unstage(inputs: list[Input], folder: Path) -> None:
+    for item in inputs:
+        if (folder / item.name).is_file():
+            (folder / item.name).chmod(0o600)  # Windows does not delete a read-only file.
+            (folder / item.name).unlink()
+
+
+def _copy(item: Input, target: Path) -> None:
+    make_readable_folder(target.parent)
+    with open(target, "xb") as copy:
+        if isinstance(item.source, bytes):
+            copy.write(item.source)
+        else:
+            with open_checked(item.source, item.checked) as original:
+                _transfer(original, copy, item.size)
+    target.chmod(0o444)
+
+
+def open_checked(path: Path, checked: os.stat_result | None) -> BinaryIO:
+    """The very file that the rules have judged, and not one that has since taken its place."""
+    file = open(path, "rb", opener=_open_without_waiting)  # noqa: SIM115
+    status = os.fstat(file.fileno())
+    if not checked or not os.path.samestat(status, checked) or status.st_size != checked.st_size:
+        file.close()
+        raise FileError(f"{path} changed while it was being opened. Try again.")
+    return file
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    # The path may have become a FIFO since it was checked.
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def _transfer(original: BinaryIO, copy: BinaryIO, size: int) -> None:
+    if sys.platform != "linux":
+        shutil.copyfileobj(original, copy)
+        return
+    # Within one file system the kernel shares blocks where it can. Across two, only sendfile works.
+    source, target = original.fileno(), copy.fileno()
+    try:
+        while size and (copied := os.copy_file_range(source, target, size)):
+            size -= copied
+    except (OSError, AttributeError):  # conda-forge's Python is built without the first.
+        pass
+    while size and (copied := os.sendfile(target, source, None, size)):
+        size -= copied

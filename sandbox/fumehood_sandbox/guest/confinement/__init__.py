@@ -1,0 +1,1 @@
+"""The restrictions that the guest puts on itself before it runs any cell."""

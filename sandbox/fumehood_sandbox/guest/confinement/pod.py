@@ -1,0 +1,71 @@
+"""What the guest checks in a pod, where the cluster's settings decide how much of the request holds."""
+
+import os
+import sys
+from pathlib import Path
+
+from ..layout import WORK
+
+_WRITABLE = (WORK, "/tmp", "/dev/shm")
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def insist(is_filtered: bool) -> None:
+    """End the sandbox, before any of the user's code or data has come, if either could get out."""
+    if not is_filtered:
+        sys.exit(
+            "A pod has a network, and here seccomp cannot close it off. "
+            "Use x86_64 or arm64 nodes, and a runtime that lets a process filter its own system calls."
+        )
+    for path in _mount_points():
+        if os.path.isfile(path) and os.access(path, os.W_OK):
+            sys.exit(
+                f"Code could write to {path}, a file of the node's. "
+                "Use an image in which only root can enter /root (chmod 700 /root)."
+            )
+
+
+def gaps(disk: int, programs_are_limited: bool) -> dict[str, str]:
+    """From a protection's name to what holds instead."""
+    found = {}
+    volumes = [os.statvfs(folder) for folder in _WRITABLE]
+    others = [
+        path
+        for path in _mount_points() - {*_WRITABLE, "/dev/mqueue"}
+        if os.path.isdir(path) and os.access(path, os.W_OK)
+    ]
+    if others:
+        found["disk"] = f"not limited in {', '.join(sorted(others))}, which the image or the cluster adds"[
+            :1000
+        ]
+    elif sum(volume.f_blocks * volume.f_frsize for volume in volumes) > disk:
+        found["disk"] = "limited only by memory and by eviction, as the node does not size memory volumes"
+    if not programs_are_limited and not all(volume.f_flag & os.ST_NOEXEC for volume in volumes):
+        found["noexec"] = "a program that code writes can start, as a pod's volumes cannot be mounted noexec"
+    return found | memory_gaps(_CGROUP, Path("/proc/swaps"))
+
+
+def memory_gaps(cgroup: Path, swaps: Path) -> dict[str, str]:
+    found = {}
+    if _read(cgroup / "memory.oom.group") == "1":
+        found["rollback"] = (
+            "running out of memory ends the whole sandbox, as the kubelet's singleProcessOOMKill is off"
+        )
+    with_swap = _read(cgroup / "memory/memory.memsw.limit_in_bytes")
+    is_forbidden = _read(cgroup / "memory.swap.max") == "0" or (
+        with_swap and with_swap == _read(cgroup / "memory/memory.limit_in_bytes")
+    )
+    if len(_read(swaps).splitlines()) > 1 and not is_forbidden:
+        found["swap"] = "not prevented, as the node has swap and lets pods use it"
+    return found
+
+
+def _mount_points() -> set[str]:
+    return {line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines()}
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

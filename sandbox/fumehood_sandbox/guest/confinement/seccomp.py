@@ -1,0 +1,123 @@
+"""Closes the system calls that reach past the namespaces, alike on every backend."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import socket
+import struct
+
+from ..linux import prctl, syscall
+
+# Numbers on x86_64 and aarch64.
+_ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
+_CLONE, _CLONE3, _SOCKET = (56, 220), (435, 435), (41, 198)
+_EXECVE, _SET_TID_ADDRESS, _MEMFD_CREATE = (59, 221), (218, 96), (319, 279)
+_SECCOMP, _PRCTL, _SOCKETPAIR = (317, 277), (157, 167), (53, 199)
+_REFUSED = {
+    # A user namespace would give back capabilities, and with them new mounts.
+    "unshare": (272, 97),
+    "setns": (308, 268),
+    # The kernel's keyrings are shared with the host.
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    "syslog": (103, 116),
+    # Large kernel surfaces that no analysis needs. io_uring would also bypass this filter.
+    "bpf": (321, 280),
+    "perf_event_open": (298, 241),
+    "userfaultfd": (323, 282),
+    "io_uring_setup": (425, 425),
+}
+# Other families, such as vsock, are not confined by a network namespace.
+_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+
+_CLONE_NEWUSER = 0x10000000
+_X32_CALLS = 0x40000000
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
+_ALLOW, _ASK = 0x7FFF0000, 0x7FC00000
+_SET_FILTER, _NEW_LISTENER, _MFD_NOEXEC_SEAL = 1, 8, 8
+_PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
+
+_Program = list[bytes]
+
+
+def install(*, unix_only: bool = False) -> bool:
+    """Filter this process and all that it starts. False where the kernel or the processor has no support."""
+    with contextlib.suppress(OSError, KeyError):
+        prctl(_PR_SET_NO_NEW_PRIVS, 1)
+        _load(_program(*_ARCHITECTURES[os.uname().machine], unix_only))
+        return True
+    return False
+
+
+def watch_programs() -> tuple[bool, int | None]:
+    """Add the filter for `commands.allow`. Returns whether that worked, and where the kernel will ask."""
+    with contextlib.suppress(OSError, KeyError):
+        with contextlib.suppress(OSError):
+            return True, _load(_program_starts(_column(), _ASK), _NEW_LISTENER)
+        _load(_program_starts(_column(), _ALLOW))
+        return True, None
+    return False, None
+
+
+def is_exec(call: int) -> bool:
+    return call == _EXECVE[_column()]
+
+
+def _column() -> int:
+    return _ARCHITECTURES[os.uname().machine][0]
+
+
+def _load(program: _Program, flags: int = 0) -> int:
+    code = ctypes.create_string_buffer(b"".join(program))
+    header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))
+    return syscall(_SECCOMP[_column()], _SET_FILTER, flags, ctypes.addressof(header))
+
+
+def _program_starts(column: int, watched: int) -> _Program:
+    """The first filter has already refused other architectures' numbers."""
+    allow, ask = [_step(_RETURN, _ALLOW)], [_step(_RETURN, watched)]
+    first, second = [_step(_LOAD, _FIRST_ARGUMENT)], [_step(_LOAD, _SECOND_ARGUMENT)]
+    program = [_step(_LOAD, _NUMBER), *_when(_IF_EQUAL, _EXECVE[column], ask)]
+    # The C library calls this once in each new program. A checkpoint's call, with NULL, need not wait.
+    upper_half = [_step(_LOAD, _FIRST_ARGUMENT + 4), *_when(_IF_EQUAL, 0, allow)]
+    program += _when(_IF_EQUAL, _SET_TID_ADDRESS[column], first + _when(_IF_EQUAL, 0, upper_half) + ask)
+    # Landlock does not see a memfd. On ENOSYS, libraries use a temporary file instead.
+    sealed = _when(_IF_ANY_BIT, _MFD_NOEXEC_SEAL, allow)
+    program += _when(_IF_EQUAL, _MEMFD_CREATE[column], second + sealed + _fail(errno.ENOSYS))
+    # A cell's own filter could answer in the supervisor's place.
+    program += _when(_IF_EQUAL, _SECCOMP[column], _fail(errno.EPERM))
+    program += _when(_IF_EQUAL, _PRCTL[column], first + _when(_IF_EQUAL, _PR_SET_SECCOMP, _fail(errno.EPERM)))
+    return program + allow
+
+
+def _program(column: int, architecture: int, unix_only: bool) -> _Program:
+    allow = [_step(_RETURN, _ALLOW)]
+    argument = [_step(_LOAD, _FIRST_ARGUMENT)]
+    program = [_step(_LOAD, _ARCHITECTURE), _step(_IF_EQUAL, architecture, 1, 0), *_fail(errno.ENOSYS)]
+    program += [_step(_LOAD, _NUMBER), *_when(_IF_AT_LEAST, _X32_CALLS, _fail(errno.ENOSYS))]
+    for numbers in _REFUSED.values():
+        program += _when(_IF_EQUAL, numbers[column], _fail(errno.EPERM))
+    # A filter cannot read clone3's flags. On ENOSYS the C library uses clone instead.
+    program += _when(_IF_EQUAL, _CLONE3[column], _fail(errno.ENOSYS))
+    new_user = _when(_IF_ANY_BIT, _CLONE_NEWUSER, _fail(errno.EPERM))
+    program += _when(_IF_EQUAL, _CLONE[column], argument + new_user + allow)
+    families = (socket.AF_UNIX,) if unix_only else _FAMILIES
+    allowed = [step for family in families for step in _when(_IF_EQUAL, family, allow)]
+    for call in (_SOCKET, _SOCKETPAIR) if unix_only else (_SOCKET,):
+        program += _when(_IF_EQUAL, call[column], argument + allowed + _fail(errno.EAFNOSUPPORT))
+    return program + allow
+
+
+def _when(test: int, value: int, then: _Program) -> _Program:
+    return [_step(test, value, 0, len(then)), *then]
+
+
+def _fail(code: int) -> _Program:
+    return [_step(_RETURN, 0x00050000 | code)]
+
+
+def _step(operation: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+    return struct.pack("HBBI", operation, skip_if_true, skip_if_false, value)

@@ -1,0 +1,1 @@
+"""Restricts the Python that a cell may use, when the policy sets `python.restricted`."""

@@ -1,0 +1,70 @@
+"""The supervisor's end of a stream of frames. It never blocks, so a slow peer cannot stop the clock."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from ..frames import CHUNK, Decoder, Frame
+
+
+class Peer:
+    def __init__(self, incoming: int, outgoing: int, marker: bytes) -> None:
+        self.incoming, self.outgoing = incoming, outgoing
+        self.open = True
+        self._marker = marker
+        self._decoder = Decoder(marker)
+        self._queued: deque[Iterator[Frame]] = deque()
+        self._unsent = memoryview(b"")
+        os.set_blocking(incoming, False)
+        os.set_blocking(outgoing, False)
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent or self._queued)
+
+    def receive(self) -> Iterable[Frame]:
+        try:
+            data = os.read(self.incoming, CHUNK)
+        except BlockingIOError:
+            return []
+        except OSError:
+            data = b""
+        self.open = self.open and bool(data)
+        return self._decoder.feed(data)
+
+    def send(self, frame: Frame) -> None:
+        self.send_all([frame])
+
+    def send_all(self, frames: Iterable[Frame]) -> None:
+        """Queue frames. They are drawn only as fast as the peer reads, so a file is never held whole."""
+        self._queued.append(iter(frames))
+
+    def flush(self) -> None:
+        """Write one batch: small frames travel together, and a large file leaves time for other work."""
+        if not self._unsent:
+            batch = bytearray()
+            while self._queued and len(batch) < CHUNK:
+                if frame := next(self._queued[0], None):
+                    batch += frame.encode(self._marker)
+                else:
+                    self._queued.popleft()
+            self._unsent = memoryview(batch)
+        try:
+            if self._unsent:
+                self._unsent = self._unsent[os.write(self.outgoing, self._unsent) :]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.open = False
+
+    def reset(self) -> None:
+        """Forget all that is under way in both directions, for a new process at the other end."""
+        self.open = True
+        self._decoder = Decoder(self._marker)
+        self._queued.clear()
+        self._unsent = memoryview(b"")
+        try:
+            while os.read(self.incoming, CHUNK):
+                pass
+        except OSError:
+            pass

@@ -1,0 +1,129 @@
+"""The working folder: links to the inputs, and the outputs that go back to the host."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+
+from ..frames import CHUNK, Frame, frame
+from ..layout import INPUTS, MAX_NAME_BYTES, MAX_OUTPUTS, WORK, is_safe_name
+
+_Version = tuple[int, int, int]
+_MAX_REPORTED = 20
+
+
+class Workspace:
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._sent: dict[str, _Version] = {}
+        self._reported: set[str] = set()
+
+    def link(self, names: list[str]) -> str | None:
+        """Show inputs in the working folder, all or none. Returns what went wrong."""
+        for count, name in enumerate(names):
+            try:
+                os.makedirs(os.path.dirname(f"{WORK}/{name}"), exist_ok=True)
+                os.symlink(f"{INPUTS}/{name}", f"{WORK}/{name}")
+            except OSError as error:
+                for linked in names[:count]:
+                    os.unlink(f"{WORK}/{linked}")
+                return f"{name}: {error.strerror}"
+        return None
+
+    def restore(self, name: str, data: bytes) -> None:
+        """Append to an output that the host kept from an earlier sandbox."""
+        path = f"{WORK}/{name}"
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab") as file:
+            file.write(data)
+        self._sent[name] = _version(os.stat(path))
+
+    def changes(self) -> Iterator[Frame]:
+        """What happened to the outputs since the last call."""
+        found, skipped = self._scan()
+        for name in [name for name in self._sent if name not in found]:
+            del self._sent[name]
+            yield frame("removed", name=name)
+        changed = [name for name, version in found.items() if self._sent.get(name) != version]
+        # The host gives old versions up first, so that it never holds more than the disk limit.
+        yield from (frame("removed", name=name) for name in changed if self._sent.pop(name, None))
+        for name in sorted(changed):
+            try:
+                yield from _read(name, size=found[name][0])
+                self._sent[name] = found[name]
+            except OSError as error:
+                skipped[name] = f"it cannot be read ({error.strerror})"
+        for name in sorted(skipped.keys() - self._reported)[:_MAX_REPORTED]:
+            yield frame("skipped", name=ascii(name[:200]), reason=skipped[name])
+        self._reported = set(skipped)
+
+    def _scan(self) -> tuple[dict[str, _Version], dict[str, str]]:
+        found: dict[str, _Version] = {}
+        skipped = {}
+        room = self._capacity
+        for name, entry, parent in _walk():
+            try:
+                if entry.is_symlink() and os.readlink(entry.name, dir_fd=parent) == f"{INPUTS}/{name}":
+                    continue
+                status = entry.stat(follow_symlinks=False)
+            except OSError:
+                continue
+            if not is_safe_name(name):
+                skipped[name] = "its name is too long, or has a control character or a backslash"
+            elif stat.S_ISDIR(status.st_mode):
+                skipped[name] = "the folder cannot be read"
+            elif not stat.S_ISREG(status.st_mode):
+                skipped[name] = "it is not a regular file"
+            elif len(found) == MAX_OUTPUTS:
+                skipped["..."] = f"a sandbox returns at most {MAX_OUTPUTS:,} files; put them in an archive"
+                break
+            elif status.st_size > room:  # Possible with sparse files and hard links.
+                skipped[name] = "the outputs together would pass the disk limit"
+            else:
+                found[name] = _version(status)
+                room -= status.st_size
+        return found, skipped
+
+
+def _walk() -> Iterator[tuple[str, os.DirEntry[str], int]]:
+    """Every entry below the working folder, but for the folders that can be entered.
+
+    Each comes with its open folder, since looking up a whole path is slow where the root is a FUSE mount.
+    """
+    folders = [""]
+    while folders:
+        folder = folders.pop()
+        with contextlib.ExitStack() as stack:
+            try:
+                parent = os.open(f"{WORK}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, parent)
+                entries = list(os.scandir(parent))
+            except OSError:
+                continue
+            for entry in entries:
+                name = folder + entry.name
+                is_folder = entry.is_dir(follow_symlinks=False) and len(name) < MAX_NAME_BYTES
+                if is_folder and os.access(entry.name, os.R_OK | os.X_OK, dir_fd=parent):
+                    folders.append(name + "/")
+                else:
+                    yield name, entry, parent
+
+
+def _version(status: os.stat_result) -> _Version:
+    return status.st_size, status.st_ctime_ns, status.st_ino
+
+
+def _read(name: str, size: int) -> Iterator[Frame]:
+    # Code may still run in the background and swap any part of the path. The supervisor can open
+    # more than a cell can (its own /proc), so it checks where the open file really is.
+    descriptor = os.open(f"{WORK}/{name}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        is_regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        if not is_regular or os.readlink(f"/proc/self/fd/{descriptor}") != f"{WORK}/{name}":
+            raise OSError(0, "it changed while being read")
+        yield frame("file", name=name)
+        while size and (data := os.read(descriptor, min(CHUNK, size))):
+            size -= len(data)
+            yield frame("chunk", data)
+    finally:
+        os.close(descriptor)

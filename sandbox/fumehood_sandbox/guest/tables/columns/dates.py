@@ -1,0 +1,240 @@
+"""Dates as people write them.
+
+Understood: ISO 8601; year, day or month first, with slashes, dashes or dots; 2025年3月4日; month names in
+English, German, French, Spanish, Portuguese, Italian and Dutch; a weekday; a time, with AM, PM, 上午 or 下午;
+Z, UTC, GMT or an offset. One column may mix these spellings. Times are kept to the microsecond.
+
+A single offset is kept, and several become UTC. A column in which only some times have a zone stays text,
+with a warning, as does one with zone names such as CST, which mean different things around the world.
+Months (2025-03) and times of day are dates only with `date_format`. Digits alone, whether 20250304 or a
+spreadsheet's day number such as 45720, are numbers unless `dtype` is "date"; day numbers under a name such as
+"date" get a warning.
+
+Where nothing else settles it, 03.04.2025 with dots has the day first. Two-digit years lie in 1969 to 2068.
+They come last, unless the first field varies less than the last, which makes 25/03/14 ambiguous.
+"""
+
+import re
+from datetime import UTC, date, timedelta, timezone
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..report import Note, TableError
+from .cells import as_series, distinct, examples, mask, matches, present
+from .conventions import Reading, series_of
+from .options import Options
+
+_MONTH_NAMES = (
+    "jan january januar jänner janv janvier ene enero janeiro gen gennaio januari",
+    "feb february februar févr fév février febrero fev fevereiro febbraio februari",
+    "mar march mär mrz märz mars marzo março mrt maart",
+    "apr april avr avril abr abril aprile",
+    "may mai mayo maio mag maggio mei",
+    "jun june juni juin junio junho giu giugno",
+    "jul july juli juil juillet julio julho lug luglio",
+    "aug august août ago agosto augustus",
+    "sep sept september septembre septiembre set setembro settembre",
+    "oct october okt oktober octobre octubre out outubro ott ottobre",
+    "nov november novembre noviembre novembro",
+    "dec december dez dezember déc décembre dic diciembre dezembro dicembre",
+)
+_MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
+_TIME = (
+    r"(?: *\(?(?:星期|周)[一二三四五六日天]\)?)?"
+    r"(?:(?:t|,? +(?:at )?|日 *)(?P<half>上午|下午)? *(?P<hour>\d\d?)[:时点](?P<minute>\d\d)分?"
+    r"(?::?(?P<second>\d\d)秒?(?:[.,](?P<fraction>\d{1,9}))?)? *(?P<meridiem>[ap]\.?m\.?|上午|下午)? *"
+    r"(?P<zone>z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?(?: utc)?)?"
+)
+_ORDINAL = "(?:st|nd|rd|th|er)?"
+_NAME = "(?P<name>[a-zäçéû]{3,10})"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_SHAPES = (
+    r"(?P<year>\d{4})(?:[-/]|\. ?)(?P<month>\d\d?)(?:[-/]|\. ?)(?P<day>\d\d?)\.?",
+    rf"{_YEAR} *[年년] *(?P<month>\d\d?) *[月월] *(?P<day>\d\d?) *[日号일]?",
+    rf"(?P<day>\d\d?){_ORDINAL}\.?[-/ ]?(?:de |of )?{_NAME}\.?,?[-/ ]?(?:de )?{_YEAR}",
+    rf"{_NAME}\.?[-/ ](?P<day>\d\d?){_ORDINAL}(?:, ?|[-/ ]){_YEAR}",
+    rf"(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ](?P<day>\d\d?)",
+    r"(?P<first>\d\d?)[-/](?P<middle>\d\d?)[-/]" + _YEAR,
+    r"(?P<first>\d\d?)\. ?(?P<middle>\d\d?)\. ?(?P<year>\d{4})",
+    # Stricter, since 1.2.10 is usually a version.
+    r"(?P<first>\d\d)\.(?P<middle>\d\d)\.(?P<year>\d\d)",
+)
+_ANY_SHAPE = f"^{_WEEKDAY}(?:{'|'.join(_SHAPES)})"
+_ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
+_NUMERIC = ("year", "month", "day", "first", "middle", "hour", "minute", "second", "zone_hour", "zone_minute")
+_DATE_NAME = re.compile(r"(?i:(?<![a-z])(?:date|day|datum|fecha)(?![a-z]))|[a-z]Date|日期|时间")
+_DAY_ZERO = np.datetime64("1899-12-30", "us")
+_NO_DATE = np.datetime64("NaT", "us")
+
+
+def resembles(text: Any) -> Any:
+    """Which cells start like a date."""
+    values, rows = distinct(text)
+    lower = pc.utf8_lower(values)
+    if not matches(lower, r"\d\D+\d").any():
+        return np.zeros(len(rows), bool)
+    pattern = _ANY_SHAPE + r"(?:$|[ ,(t上下星周]|\d\d?[:时点])"
+    if matches(lower, "[a-z]{2}").any():
+        pattern = pattern.replace(_NAME, f"(?:{'|'.join(_MONTHS)})")
+    return matches(lower, pattern)[rows]
+
+
+def read_plain(text: Any, some: Any) -> Reading | None:
+    """The quick way, for a column in which every cell is ISO 8601, without a zone or in UTC."""
+    for ending, zone in (("$", None), ("Z$", "UTC")):
+        if matches(some, _ISO + ending).all():
+            try:
+                values = np.asarray(pc.cast(text, pa.timestamp("us", zone)))
+            except pa.ArrowInvalid:
+                return None
+            return Reading("date", {"": values}, _in_zone(UTC) if zone else series_of)
+    return None
+
+
+def read_format(text: Any, date_format: str) -> Reading:
+    try:
+        dates = pd.to_datetime(as_series(text), format=date_format, errors="coerce", utc=True)
+    except ValueError as error:
+        raise TableError(f"date_format={date_format!r} cannot be used: {error}") from None
+    values = dates.dt.tz_localize(None).to_numpy("datetime64[us]")
+    return Reading("date", {"": values}, _in_zone(UTC) if "%z" in date_format.lower() else pd.Series)
+
+
+def read(name: Any, text: Any, options: Options) -> Reading:
+    """Reads each distinct cell with the day, the month and, if it may be, the year first."""
+    written, rows = distinct(text)
+    if options.dtype is not None:
+        written = _spell_out(written)
+    piece = _pieces(pc.utf8_lower(written))
+    year, first, middle = piece["year"], piece["first"], piece["middle"]
+    is_open, is_short = first >= 0, piece["is_short"]
+    clock, offset = _clock(piece)
+
+    def build(year: Any, month: Any, day: Any) -> Any:
+        year = np.where(is_short, options.first_year + (year - options.first_year) % 100, year)
+        month, day = np.where(is_open, month, piece["month"]), np.where(is_open, day, piece["day"])
+        return _days(year, month, day) + clock
+
+    each = {"day": build(year, middle, first), "month": build(year, first, middle)}
+    either_end = is_open & is_short
+    if either_end.any() and options.yearfirst is not False:
+        year_first = build(np.where(either_end, first, year), middle, np.where(either_end, year, first))
+        fits_last = ~np.isnat(each["day"]) | ~np.isnat(each["month"])
+        fits_first = ~np.isnat(year_first)
+        varies_less = len(set(first[either_end])) < len(set(year[either_end]))
+        is_possible = fits_first[fits_last].all() and (varies_less or not fits_last[fits_first].all())
+        if options.yearfirst or is_possible:
+            each["year"] = year_first
+    if not is_open.any():
+        each = {"": each["day"]}
+    reading = Reading("date", {convention: values[rows] for convention, values in each.items()})
+    if "year" not in each:
+        reading.custom = lambda part: None if matches(text[part.rows], r"^\d\d?[-/]").any() else "day"
+
+    readable = reading.readable()
+    if (short := readable & is_short[rows]).any():
+        start = options.first_year
+        message = f"{name!r}: read two-digit years ({examples(text, short)}) as {start} to {start + 99}."
+        is_far = bool((next(iter(each.values())) > np.datetime64(str(date.today().year + 10))).any())
+        fix: list[dict[str, Any]] = [{"first_year": {name: 1930}}]
+        fix += [{"yearfirst": {name: True}}] if either_end.any() and not options.yearfirst else []
+        reading.notes.append(Note("two_digit_year", message, str(name), is_far, fix))
+    _apply_zones(reading, name, text, readable & piece["has_zone"][rows], offset[rows])
+    return reading
+
+
+def suspect_day_numbers(name: Any, values: Any) -> list[Note]:
+    if not _DATE_NAME.search(str(name)) or values.dtype.kind not in "if":
+        return []
+    if not 20_000 < values.min() <= values.max() < 60_000:
+        return []
+    day = str(_DAY_ZERO + np.timedelta64(int(values.min()), "D"))[:10]
+    message = f"{name!r} is read as numbers, but may be spreadsheet dates: {values.min():g} would be {day}."
+    return [Note("day_numbers", message, str(name), True, [{"dtype": {name: "date"}}])]
+
+
+def _spell_out(written: Any) -> Any:
+    """20250304 and 45720.5 in ISO form."""
+    is_serial = pc.match_substring_regex(written, r"^\d{5}(?:\.\d+)?$").fill_null(False)
+    days = np.asarray(pc.cast(pc.if_else(is_serial, written, "0"), pa.float64()))
+    moments = pa.array(_DAY_ZERO + np.round(days * 86400).astype("timedelta64[s]")).cast(pa.string())
+    written = pc.replace_substring_regex(written, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+    return pc.if_else(is_serial, moments, written)
+
+
+def _pieces(written: Any) -> dict[str, Any]:
+    """Each cell's fields as numbers, -1 where it has none."""
+    size = len(written)
+    piece = {key: np.full(size, -1) for key in (*_NUMERIC, "fraction")}
+    piece |= {key: np.zeros(size, bool) for key in ("is_short", "is_am", "is_pm", "is_west", "has_zone")}
+    waiting = np.flatnonzero(present(written))
+    for shape in _SHAPES:
+        if not len(waiting):
+            break
+        rest = written.take(waiting)
+        if not matches(rest, shape).any():
+            continue
+        found = pc.extract_regex(rest, f"^{_WEEKDAY}{shape}{_TIME}$")
+        places, waiting = waiting[present(found)], waiting[~present(found)]
+        found = found.drop_null()
+        group = {field.name: found.field(field.name) for field in found.type}
+        for key in group.keys() & _NUMERIC:
+            piece[key][places] = pc.cast(pc.if_else(pc.equal(group[key], ""), "-1", group[key]), pa.int64())
+        if "name" in group:
+            known = pc.index_in(group["name"], pa.array(list(_MONTHS)))
+            piece["month"][places] = pa.array(list(_MONTHS.values())).take(known).fill_null(-1)
+        piece["fraction"][places] = pc.cast(pc.utf8_rpad(group["fraction"], 9, "0"), pa.int64())
+        half = pc.binary_join_element_wise(group["half"], group["meridiem"], "")
+        piece["is_short"][places] = mask(pc.equal(pc.utf8_length(group["year"]), 2))
+        piece["is_am"][places] = matches(half, "^[a上]")
+        piece["is_pm"][places] = matches(half, "^[p下]")
+        piece["is_west"][places] = matches(group["sign"], "-")
+        piece["has_zone"][places] = matches(group["zone"], ".") | matches(group["sign"], ".")
+    return piece
+
+
+def _days(year: Any, month: Any, day: Any) -> Any:
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
+    exists = (year > 0) & (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
+    return np.where(exists, days.astype("datetime64[us]"), _NO_DATE)
+
+
+def _clock(piece: dict[str, Any]) -> tuple[Any, Any]:
+    """The time from midnight UTC, NaT if there is no such time; and the zone's offset in minutes."""
+    hour, minute, second, nanosecond, zone_hour, zone_minute = (
+        np.maximum(piece[key], 0)
+        for key in ("hour", "minute", "second", "fraction", "zone_hour", "zone_minute")
+    )
+    hour = np.where(piece["is_am"] & (hour == 12), 0, hour) + 12 * (piece["is_pm"] & (hour < 12))
+    offset = np.where(piece["is_west"], -1, 1) * (zone_hour * 60 + zone_minute)
+    seconds = hour * 3600 + minute * 60 + second
+    exists = (seconds <= 24 * 3600) & (minute < 60) & (second < 60) & (zone_hour < 15) & (zone_minute < 60)
+    clock = ((seconds - offset * 60) * 10**6 + nanosecond // 1000).astype("timedelta64[us]")
+    return np.where(exists, clock, np.timedelta64("NaT", "us")), offset
+
+
+def _apply_zones(reading: Reading, name: Any, text: Any, zoned: Any, offset: Any) -> None:
+    if not zoned.any():
+        return
+    offsets = np.unique(offset[zoned])
+    if (local := reading.readable() & ~zoned).any():
+        mix = f"times with a zone ({examples(text, zoned)}) and without ({examples(text, local)})"
+        message = f"mixes {mix}; as dates, those without count as UTC"
+        reading.obstacle = Note("mixed_zones", message, str(name), True, [{"dtype": {name: "date"}}])
+    elif len(offsets) == 1:
+        reading.finish = _in_zone(timezone(timedelta(minutes=int(offsets[0]))))
+        return
+    else:
+        message = f"{name!r} has {len(offsets)} different offsets: converted to UTC, so a day may differ."
+        reading.notes.append(Note("time_zones", message, str(name), True, [{"dtype": {name: "text"}}]))
+    reading.finish = _in_zone(UTC)
+
+
+def _in_zone(zone: timezone) -> Any:
+    return lambda values: pd.Series(values).dt.tz_localize(UTC).dt.tz_convert(zone)

@@ -1,0 +1,247 @@
+"""Numbers as people write them.
+
+Understood: a decimal point or comma; groups marked by commas, dots, spaces or apostrophes, also the Indian
+1,23,456 and the Chinese 1,2345,6789; a minus before or after, or brackets; full-width characters; a currency
+before or after; % and ‰ (12% is 0.12); 千, 万 and 亿.
+
+Identifiers stay text: whole numbers with a leading zero or more than 15 digits, telephone numbers with a
+plus, and IP addresses. So do columns that mix currencies, or percentages with plain numbers, with a warning.
+
+Where nothing else settles 1,234 or 1.234, these customs do:
+
+- After a leading $, £, ¥ or ₹, or before 元, 万 or 亿, a comma marks thousands.
+- Among whole numbers below 1,000, three or more values such as 1,234, or one that ends in a zero, have
+  thousands: three fixed decimals would have been written 987,000. With dots, that makes the column ambiguous.
+- Otherwise a dot is a decimal point, as in pandas, unless semicolons separate the file's columns.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..report import Note
+from .cells import distinct, examples, has_leading_zero, mask, matches, present, quote, sample
+from .conventions import Part, Reading
+from .options import Options
+
+_CODES = (
+    "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|HKD|TWD|SGD|INR|KRW|SEK|NOK|DKK|PLN|CZK|HUF|RUB|BRL|MXN|ZAR|TRY"
+    "|AED|SAR|THB|IDR|MYR|VND|ILS"
+)
+_CURRENCY = (
+    rf"(?:US|HK|NT|NZ|AU|CA|CN|JP|[ACRS])?\p{{Sc}}|{_CODES}|kr\.?|zł|Kč|Rs\.?|Fr\.|人民币|[美欧日港]?元|円"
+)
+_SAME_CURRENCY = [
+    {"$", "US$", "USD", "美元"},
+    {"€", "EUR", "欧元"},
+    {"£", "GBP"},
+    {"¥", "CN¥", "CNY", "RMB", "元", "人民币"},
+    {"¥", "JP¥", "JPY", "円", "日元"},
+    {"₹", "INR", "Rs", "Rs."},
+]
+_POWERS = {"%": -2, "‰": -3, "千": 3, "万": 4, "萬": 4, "百万": 6, "千万": 7, "亿": 8, "億": 8, "万亿": 12}
+_CORE = r"\d(?:[\d.,'’ ]*\d)?"
+_WRITTEN = (
+    rf"^(?P<a>[-+(]?) *(?P<before>{_CURRENCY})? *(?P<b>[-+(]?) *"
+    rf"(?P<lead>[.,]?){_CORE}(?P<trail>\.?)(?:[eE]\+?(?P<exponent>-?\d{{1,3}}))? *"
+    rf"(?P<unit>{'|'.join(_POWERS)})?(?P<c>[-)]?) *(?P<after>{_CURRENCY}|%)? *(?P<d>[-)]?)$"
+)
+_DIGITS = {
+    ".": r"^(?:\d*|[1-9]\d{0,2}(?:(?:,\d{3})+|(?:[ '’]\d{3})+)|[1-9]\d?(?:,\d\d)+,\d{3}"
+    r"|[1-9]\d{0,3}(?:,\d{4}){2,})(?:\.\d*)?$",
+    ",": r"^(?:\d*|[1-9]\d{0,2}(?:(?:\.\d{3})+|(?:[ '’]\d{3})+))(?:,\d+)?$",
+}
+_PLAIN = r"^[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
+_INFINITE = r"(?i)^[-+]?inf(?:inity)?$"
+_ONE_DOTTED_GROUP = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+_IDENTIFIER = r"^(?:0\d+|\d{16,}|\+\d{10,})$"
+_ADDRESS = r"^(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}(?:25[0-5]|2[0-4]\d|1?\d?\d)$"
+
+
+def resembles(text: Any) -> Any:
+    """Which cells look like numbers."""
+    values, rows = distinct(text)
+    return matches(values, f"{_WRITTEN}|{_INFINITE}")[rows]
+
+
+def read_plain(text: Any, some: Any, parts: list[Part]) -> Reading | None:
+    """The quick way, for a column in which every cell is a number as programs write them."""
+    # A cast that fails is slow, so it is tried only where the sample passes.
+    if not matches(some, _PLAIN).all() or matches(some, _IDENTIFIER).any():
+        return None
+    numbers = _cast(text, pa.int64()) if matches(some, r"^-?\d+$").all() else None
+    is_whole = numbers is not None
+    if not is_whole and (numbers := _cast(text, pa.float64())) is None:
+        return None
+    values = np.asarray(numbers)
+    # A cast also takes 007, 0x1F and nan.
+    if has_leading_zero(text) or pc.any(pc.is_nan(numbers)).as_py():
+        return None
+    if max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= 1e15 and matches(text, _IDENTIFIER).any():
+        return None
+    if is_whole:
+        return Reading("number", {"": values})
+    if parts[0].name is None and (matches(some, r"\.") & ~matches(some, _ONE_DOTTED_GROUP)).any():
+        return Reading("number", {".": values})
+    undotted = np.where(mask(pc.match_substring(text, ".")), np.nan, values)
+    grouped = np.where(matches(text, _ONE_DOTTED_GROUP), np.round(values * 1000), undotted)
+    return Reading(
+        "number",
+        {".": values, ",": grouped},
+        lambda chosen: as_series(chosen, np.array_equal(chosen, grouped) and (grouped != values).any()),
+        lambda part: _custom(text[part.rows], part),
+    )
+
+
+def _cast(text: Any, to: Any) -> Any:
+    try:
+        return pc.cast(text, to)
+    except pa.ArrowInvalid:
+        return None
+
+
+def find_identifiers(name: Any, text: Any) -> Note | None:
+    """Says why a column of digits is not one of numbers, if so."""
+    values, rows = distinct(text)
+    found = matches(values, _IDENTIFIER)[rows]
+    if not found.any():
+        if not matches(sample(text), _ADDRESS).all():
+            return None
+        found = present(text)
+    elif matches(values, r"^-?[\d,.]*[.,]\d+$")[rows].sum() > found.sum():
+        return None
+    message = f"{name!r} stays text: it holds identifiers such as {examples(text, found)}."
+    widths = np.asarray(pc.fill_null(pc.utf8_length(values), 0))[rows]
+    short = matches(values, r"^\d+$")[rows] & (widths < widths[found].min())
+    if short.any():
+        message += f" Some are shorter, and may have lost leading zeros: {examples(text, short)}."
+    return Note("identifier", message, str(name), bool(short.any()), [{"dtype": {name: "number"}}])
+
+
+def suspect_rounded(name: Any, some: Any) -> list[Note]:
+    """Spreadsheets save a long identifier as 1.10101E+17, which no reader can undo."""
+    rounded = matches(some, r"^\d[.,]\d{4,5}E\+1[1-9]$")
+    if not rounded.any() or not matches(some, r"^\d+$|E\+1[1-9]$").all():
+        return []
+    message = f"{name!r}: if {examples(some, rounded)} were identifiers, a spreadsheet has cut their digits."
+    return [Note("rounded_identifier", message, str(name), True, [{"dtype": {name: "text"}}])]
+
+
+def read(name: Any, text: Any, stored: Any, options: Options) -> Reading:
+    """Reads each distinct cell under both decimal marks. `stored` says which cells were numbers already."""
+    written, rows = distinct(text)
+    # What surrounds the digits is slow to parse and has few forms, so each form is parsed once.
+    forms, form = distinct(pc.replace_substring_regex(written, _CORE, "0", max_replacements=1))
+    around = {key: values.take(form) for key, values in _surroundings(forms, options).items()}
+    core = pc.struct_field(pc.extract_regex(written, f"(?P<core>{_CORE})"), "core")
+    digits = _join(around["lead"], core, around["trail"])
+    sign = np.where(mask(around["is_negative"]), -1.0, 1.0)
+    infinite = matches(forms, _INFINITE)[form]
+    values = {}
+    for mark, pattern in _DIGITS.items():
+        plain = pc.if_else(pa.array(mask(around["is_number"]) & matches(digits, pattern)), digits, None)
+        for grouping in ".,'’ ".replace(mark, ""):
+            plain = pc.replace_substring(plain, grouping, "")
+        # Scaling in the text keeps 7% at exactly 0.07.
+        plain = _join(pc.replace_substring(plain, ",", "."), "e", around["scale"])
+        each = sign * np.asarray(pc.cast(plain, pa.float64()))
+        each[infinite] = np.asarray(pc.cast(written.filter(pa.array(infinite)), pa.float64()))
+        values[mark] = each[rows]
+    values[","][stored] = values["."][stored]
+
+    power = np.asarray(around["power"])
+    has_fraction = matches(digits, r"[.,](?:\d{0,2}|\d{4,})$") & (power <= 0)
+    may_be_whole = not (has_fraction | (power < 0)).any()
+    reading = Reading(
+        "number", values, lambda chosen: as_series(chosen, may_be_whole), lambda p: _custom(text[p.rows], p)
+    )
+    readable = reading.readable()
+    dressed = readable & (~mask(around["is_bare"]) | matches(core, "[ '’]"))[rows]
+    percentages = readable & mask(around["is_percent"])[rows]
+    if percentages.any():
+        _note_percentages(reading, name, text, percentages, options)
+    elif dressed.any():
+        row = int(np.argmax(dressed))
+        shown = quote([text[row].as_py()])
+        message = f"{name!r}: read values such as {shown} as numbers, with their signs and multipliers."
+        reading.notes.append(Note("number_format", message, str(name), fix=[{"dtype": {name: "text"}}]))
+    _note_currencies(reading, name, pc.if_else(pa.array(readable), around["currency"].take(rows), ""))
+    return reading
+
+
+def _surroundings(forms: Any, options: Options) -> dict[str, Any]:
+    """What is said by forms such as "($0)", in which one 0 stands for the digits and their marks."""
+    found = pc.extract_regex(forms, _WRITTEN)
+    piece = {field.name: pc.fill_null(pc.struct_field(found, field.name), "") for field in found.type}
+    signs = _join(piece["a"], piece["b"], piece["c"], piece["d"])
+    # A percent sign may follow the bracket, where currencies go.
+    late_percent = pc.equal(piece["after"], "%")
+    units = pc.if_else(late_percent, "%", piece["unit"])
+    powers = {**_POWERS, "%": 0} if options.percent == "points" else _POWERS
+    power = pa.array(list(powers.values())).take(pc.index_in(units, pa.array(list(powers)))).fill_null(0)
+    exponent = pc.cast(pc.if_else(pc.equal(piece["exponent"], ""), "0", piece["exponent"]), pa.int64())
+    return {
+        "is_number": pa.array(present(found) & matches(signs, r"^(?:[-+]?|\(\))$")),
+        "is_negative": pc.match_substring_regex(signs, "[-(]"),
+        "is_percent": pc.match_substring_regex(units, "[%‰]"),
+        "is_bare": pc.match_substring_regex(forms, rf"^[-+]?[0.,]+(?:[eE][-+]?\d+)?$|{_INFINITE}"),
+        "currency": _join(piece["before"], pc.if_else(late_percent, "", piece["after"])),
+        "power": power,
+        "scale": pc.cast(pc.add(power, exponent), pa.string()),
+        "lead": piece["lead"],
+        "trail": piece["trail"],
+    }
+
+
+def _note_percentages(reading: Reading, name: Any, text: Any, percentages: Any, options: Options) -> None:
+    is_fraction = options.percent == "fraction"
+    message = f"{name!r}: read percentages as {'fractions (12% is 0.12)' if is_fraction else 'points'}."
+    other = {"percent": {name: "points" if is_fraction else "fraction"}}
+    reading.notes.append(Note("percent", message, str(name), fix=[other]))
+    bare = reading.readable() & ~percentages & (reading.values["."] != 0) & (reading.values[","] != 0)
+    if bare.any():
+        mix = f"percentages ({examples(text, percentages)}) with plain numbers ({examples(text, bare)})"
+        fix = {"dtype": {name: "number"}}
+        reading.obstacle = Note("mixed_units", f"mixes {mix}", str(name), True, [fix, fix | other])
+
+
+def _note_currencies(reading: Reading, name: Any, currencies: Any) -> None:
+    seen = set(pc.unique(currencies).to_pylist()) - {""}
+    if len(seen) > 1 and not any(seen <= same for same in _SAME_CURRENCY):
+        message = f"mixes currencies ({quote(sorted(seen), 6)}), which must not be added up"
+        reading.obstacle = Note("mixed_currencies", message, str(name), True, [{"dtype": {name: "number"}}])
+        reading.currencies = pc.if_else(pc.equal(currencies, ""), None, currencies)
+    elif seen:
+        reading.notes = [note for note in reading.notes if note.kind != "number_format"]
+        message = f"{name!r}: read as amounts in {' or '.join(sorted(seen))}."
+        reading.notes.append(Note("currency", message, str(name), fix=[{"dtype": {name: "text"}}]))
+
+
+def _custom(text: Any, part: Part) -> str | None:
+    commas = matches(text, r"\d[,，]\d")
+    dots = matches(text, r"\d[.．]\d")
+    grouped = text.filter(pa.array(commas | dots))
+    has_thousands = (
+        matches(text, r"^\D*[1-9]\d{0,2}\D*$").any()
+        and not matches(text, r"\d{4}").any()
+        and (pc.count_distinct(grouped).as_py() >= 3 or matches(grouped, r"0\D*$").any())
+    )
+    if commas.any():
+        is_money = matches(grouped, r"^[-(]?(?:US|HK|NT)?[$£¥￥₹]|[元万亿]").any()
+        return "." if (is_money or has_thousands) and not dots.any() else None
+    # Programs that write 12.345 beside 12 also write 12.34, never 12.340.
+    if has_thousands and (matches(grouped, r"0\D*$").any() or part.separator != ","):
+        return None
+    return None if part.separator == ";" or matches(grouped, "€|EUR").any() else "."
+
+
+def _join(*pieces: Any) -> Any:
+    return pc.binary_join_element_wise(*pieces, "")
+
+
+def as_series(values: Any, may_be_whole: bool) -> Any:
+    is_whole = may_be_whole and (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
+    return pd.Series(values.astype(np.int64) if is_whole else values, copy=False)

@@ -1,0 +1,1 @@
+"""The process that holds the variables and runs the cells."""

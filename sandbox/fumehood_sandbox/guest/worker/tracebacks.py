@@ -1,0 +1,60 @@
+"""Describes an exception with the cell's lines and the libraries', and none of ours or IPython's."""
+
+import errno
+import os
+import traceback
+
+from ..layout import INPUTS
+
+CELL_PREFIX = "<cell "
+_OURS = ("<fumehood/", "<frozen importlib")
+
+
+def describe(error: BaseException) -> dict[str, str]:
+    summary = traceback.TracebackException.from_exception(error)
+    pending = [summary]
+    while pending:
+        part = pending.pop()
+        part.stack[:] = _user_frames(part.stack)
+        pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
+    return {
+        "name": type(error).__name__,
+        "message": _message(error),
+        "traceback": "".join(summary.format()),
+        "cause": _cause(error),
+    }
+
+
+def _user_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
+    first = next((index for index, frame in enumerate(stack) if frame.filename.startswith(CELL_PREFIX)), None)
+    if first is None and stack and _is_ours(stack[0]):
+        return []  # The cell failed before it began, as with a syntax error.
+    return [frame for frame in stack[first:] if not _is_ours(frame)]
+
+
+def _is_ours(frame: traceback.FrameSummary) -> bool:
+    return frame.filename.startswith(_OURS) or "/IPython/" in frame.filename
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<the exception cannot be printed>"
+
+
+def _cause(error: BaseException) -> str:
+    """Which of the sandbox's walls the code ran into, if any. The host words the advice."""
+    if isinstance(denied_by := getattr(type(error), "denied_by", None), str):
+        return denied_by
+    if isinstance(error, MemoryError):
+        return "memory"
+    if isinstance(error, ModuleNotFoundError):
+        return "module"
+    if not isinstance(error, OSError):
+        return ""
+    if error.errno in (errno.EROFS, errno.EACCES) and isinstance(error.filename, str | os.PathLike):
+        if str(os.path.realpath(error.filename)).startswith(INPUTS):
+            return "input"
+        return "read_only" if error.errno == errno.EROFS else ""
+    return {errno.ENOSPC: "disk", errno.EFBIG: "disk", errno.ENOMEM: "memory"}.get(error.errno or 0, "")

@@ -1,0 +1,124 @@
+"""The process that holds the variables and runs the cells."""
+
+import json
+import os
+import sys
+import threading
+import warnings
+from typing import Any, NoReturn
+
+from ..frames import MAX_BODY, frame, to_json
+from ..layout import MAX_DISPLAY_BYTES
+from ..tables import load_table
+from . import checkpoint, hints, libraries, tracebacks
+from .channel import Channel
+from .interrupts import Interrupts, stop_threads
+from .shell import Shell
+from .tools import ToolDenied, ToolError, make_tools
+from .warm_up import warm_up
+
+_MAX_ERROR_CHARS = 50_000
+
+
+class Worker:
+    def __init__(self, settings: dict[str, Any], control: int, marker: bytes) -> None:
+        # Escaped as JSON, a character can take six bytes.
+        self._max_text = min(settings["output"], MAX_BODY // 8)
+        self._interrupts = Interrupts()
+        self._channel = Channel(control, marker, self._interrupts)
+        self._shell = Shell.create(self._show, settings)
+        self._shell.predefine(tools=make_tools(self._channel, []), ToolError=ToolError, ToolDenied=ToolDenied)
+        self._shell.predefine(load_table=load_table)
+        libraries.install()
+        warnings.filterwarnings("ignore", "To exit: use")
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        sys.argv[:] = [""]
+        if settings["warm"]:
+            warm_up(self._shell)
+        # Last, so that an input named random.py cannot stand in for a library.
+        sys.path.append("")
+
+    def serve(self) -> NoReturn:
+        self._channel.send(frame("ready", pid=os.getpid()))
+        while True:
+            request = self._channel.receive()
+            if request.kind == "run":
+                report = self._run(request.body.decode(), request.fields["number"], request.fields["is_task"])
+                self._channel.end_cell(to_json(report))
+            elif request.kind == "save":
+                self._interrupts.forget()
+                self._save()
+            elif request.kind == "tools":
+                self._shell.predefine(tools=make_tools(self._channel, json.loads(request.body)))
+            elif request.kind == "rehearse":
+                self._rehearse()
+            elif request.kind == "settle":
+                self._interrupts.forget()
+
+    def _save(self) -> None:
+        outcome = checkpoint.take(self._channel.descriptor)
+        if isinstance(outcome, int):
+            self._channel.send(frame("saved", pid=outcome))
+            return
+        from .recovery import recover
+
+        self._interrupts.install()
+        self._channel.reset()
+        casualties = recover(outcome, self._shell.variables())
+        self._shell.abandon_loop()
+        self._channel.send(frame("ready", pid=os.getpid(), casualties=casualties))
+
+    def _rehearse(self) -> None:
+        """After a fork, the first write to each page copies it. Pay for a cell's usual pages while idle."""
+        with self._shell.unobserved():
+            self._channel.end_cell(to_json(self._run("0", 0)), kind="rehearsed")
+
+    def _run(self, code: str, number: int, is_task: bool = False) -> dict[str, Any]:
+        hint = ""
+
+        def execute() -> tuple[str | None, BaseException | None]:
+            nonlocal hint
+            self._channel.begin_cell()
+            if is_task:
+                from .tasks import perform
+
+                return perform(code.encode()).decode(), None
+            text, error = self._shell.execute(code, number)
+            # Here, where it can be interrupted: it looks at the cell's data.
+            hint = hints.for_cell(code, error, self._shell.user_ns)
+            return text, error
+
+        pid, earlier_threads = os.getpid(), set(threading.enumerate())
+        try:
+            text, error = self._interrupts.allowed_in(execute)
+        except (KeyboardInterrupt, MemoryError) as raised:
+            text, error = None, raised
+        if isinstance(error, SystemExit) and error.code in (0, None):
+            error = None
+        if os.getpid() != pid:  # The cell forked, and this is the child.
+            code_given = error.code if isinstance(error, SystemExit) else None
+            os._exit(code_given if isinstance(code_given, int) else int(error is not None))
+        if self._interrupts.fired:
+            stop_threads(spared=earlier_threads)
+        details = {} if error is None else tracebacks.describe(error)
+        return {
+            "text": text if is_task else text and _shorten(text, self._max_text),
+            "error": {key: _shorten(value, _MAX_ERROR_CHARS) for key, value in details.items()} or None,
+            "hint": _shorten(hint, _MAX_ERROR_CHARS),
+        }
+
+    def _show(self, bundle: dict[str, Any], is_result: bool) -> None:
+        body = to_json(bundle)
+        if len(body) > MAX_DISPLAY_BYTES:
+            print(
+                f"A display of {len(body):,} bytes is too large to show. Save it as a file.", file=sys.stderr
+            )
+        elif self._channel.request(frame("display", body, is_result=is_result)) is None:
+            print(bundle.get("text/plain", ""))
+
+
+def _shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters cut ...]\n{text[len(text) - half :]}"

@@ -1,0 +1,1 @@
+"""Runs cells in a started sandbox, and keeps sandboxes warm."""

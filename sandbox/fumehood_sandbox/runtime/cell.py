@@ -1,0 +1,200 @@
+"""One cell, on the host. The link's thread drives it to its result, whether or not anyone is watching."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterator
+
+from fumehood_sandbox.files.outputs import Outputs
+from fumehood_sandbox.guest.frames import Frame, ProtocolError, frame
+from fumehood_sandbox.log import Observer, ignore
+from fumehood_sandbox.policy import SandboxPolicy
+from fumehood_sandbox.result import CellError, CellEvent, Finished, Result
+
+from . import verdict
+from .connection import Link
+from .hooks import ToolHandler
+from .messages import Done, Named, Report
+from .tool_calls import ToolCalls
+from .transcript import Transcript
+
+# The guest keeps the real deadline. The host's comes later, and is for a guest that no longer answers.
+GRACE_SECONDS = 15.0
+_MAX_NOTES = 30
+# Also lets Ctrl-C through on Windows, where a wait cannot be interrupted.
+_POLL_SECONDS = 0.25
+
+
+class Cell:
+    def __init__(
+        self, code: bytes, timeout: float, policy: SandboxPolicy, outputs: Outputs, handler: ToolHandler
+    ) -> None:
+        self.code, self.timeout = code, timeout
+        self.number = 0
+        self.checkpoint = True
+        self.task: str | None = None
+        """Set if `code` is a request for `guest/tasks.py`."""
+        self.lost_before: str | None = None
+        self.task_before: Result | None = None
+        """A task since the last cell, if it disturbed the variables."""
+        self.observer: Observer = ignore
+        self._policy, self._outputs = policy, outputs
+        self._transcript = Transcript(policy.limits.output)
+        self._link: Link | None = None
+        self._events: queue.Queue[CellEvent] = queue.Queue()
+        self._ended = threading.Event()
+        self._outcome: Result | Exception | None = None
+        self.cancelled = threading.Event()
+        self._written: dict[str, None] = {}
+        self._notes: list[str] = []
+        self._calls = ToolCalls(handler, self._reply)
+        self._began = time.monotonic()
+        self._give_up_at = self._last_chunk_at = 0.0
+
+    def start(self, link: Link) -> None:
+        self._began = time.monotonic()
+        if self.cancelled.is_set():
+            self._finish(Done(stopped_by="cancelled"), b"")
+            return
+        self._link = link
+        link.listen(self)
+        how = {"timeout": self.timeout, "checkpoint": self.checkpoint, "is_task": bool(self.task)}
+        link.send_now(frame("run", self.code, number=self.number, **how))
+        if self.cancelled.is_set():
+            self.interrupt()
+
+    def refuse(self, reason: str) -> None:
+        """End it without running it."""
+        status = "cancelled" if self.cancelled.is_set() else "denied"
+        self._conclude(verdict.Verdict(status, error=CellError("Denied", reason)), None)
+
+    def interrupt(self) -> None:
+        """Safe from any thread and in a signal handler."""
+        self.cancelled.set()
+        if self._link and not self._outcome:
+            self._give_up_at = self._give_up_at or time.monotonic() + GRACE_SECONDS
+            self._link.send([frame("interrupt", number=self.number)])
+            self._calls.cancel()
+
+    def wait(self, abandoned: threading.Event | None = None) -> None:
+        """Until the cell has ended. At once if it never started."""
+        while self._link and not self._ended.wait(_POLL_SECONDS):
+            if abandoned and abandoned.is_set() and not self.cancelled.is_set():
+                self.interrupt()
+            self._enforce_deadline()
+
+    def result(self) -> Result:
+        self.wait()
+        if not isinstance(self._outcome, Result):
+            raise self._outcome or AssertionError
+        return self._outcome
+
+    def events(self) -> Iterator[CellEvent]:
+        while True:
+            try:
+                event = self._events.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                self._enforce_deadline()
+                continue
+            if isinstance(event, Finished):
+                yield Finished(self.result())
+                return
+            yield event
+
+    def hear(self, message: Frame) -> None:
+        if self._outcome:
+            raise ProtocolError("a frame after its cell ended")
+        match message.kind:
+            case "output":
+                self._events.put(self._transcript.add_output(message))
+            case "dropped":
+                self._events.put(self._transcript.add_gap(message))
+            case "display":
+                if display := self._transcript.add_display(message):
+                    self._events.put(display)
+            case "call":
+                self._calls.hear(message)
+            case "done":
+                self._finish(Done.read(message.fields), message.body)
+            case _:
+                self._hear_of_file(message)
+
+    def lose(self, reason: str) -> bool:
+        if self._outcome:
+            return False
+        self._outputs.settle(complete=False)
+        status, error = "crashed", CellError("Crash", "The sandbox ended while the cell ran.")
+        if self.cancelled.is_set() or self._is_overdue:
+            status = "cancelled" if self.cancelled.is_set() else "timeout"
+            error = verdict.stopped(status, self.timeout)
+        self._conclude(verdict.Verdict(status, "lost", error, [verdict.sandbox_lost(reason)]), None)
+        return True
+
+    def _hear_of_file(self, message: Frame) -> None:
+        match message.kind:
+            case "file":
+                name = Named.read(message.fields).name
+                if name in self._written:
+                    raise ProtocolError("the same output twice")
+                self._outputs.begin(name)
+                self._written[name] = None
+            case "chunk" if message.body:
+                self._outputs.append(message.body)
+                self._last_chunk_at = time.monotonic()
+            case "removed":
+                self._outputs.remove(Named.read(message.fields).name)
+            case "skipped" if len(self._notes) < _MAX_NOTES:
+                skipped = Named.read(message.fields)
+                self._notes.append(f"The output {skipped.name} was left behind: {skipped.reason}.")
+            case _:
+                raise ProtocolError("a frame of an unknown kind")
+
+    def _reply(self, reply: Frame) -> None:
+        if self._link and not self._outcome:
+            self._link.send([reply])
+
+    @property
+    def _is_overdue(self) -> bool:
+        if self._calls.are_awaited and not self._give_up_at:
+            return False
+        deadline = self._give_up_at or self._began + self.timeout + self._calls.waited + GRACE_SECONDS
+        return time.monotonic() > max(deadline, self._last_chunk_at + GRACE_SECONDS)
+
+    def _enforce_deadline(self) -> None:
+        if self._link and self._is_overdue:
+            self._link.close("it stopped answering")
+
+    def _finish(self, done: Done, body: bytes) -> None:
+        report = Report.read(body) if body else Report()
+        self._outputs.settle(complete=True)
+        self._conclude(verdict.judge(done, report, self._policy, self.timeout), report.text)
+
+    def _conclude(self, judged: verdict.Verdict, text: str | None) -> None:
+        if self.task_before:
+            judged.state = "lost" if judged.state == "lost" else self.task_before.state
+            judged.notes.insert(0, f"Before this cell, during a tool: {' '.join(self.task_before.notes)}")
+        if self.lost_before:
+            judged.state = "lost"
+            judged.notes.insert(0, f"Before this cell: {verdict.sandbox_lost(self.lost_before)}")
+        self._outcome = result = Result(
+            status=judged.status,
+            state=judged.state,
+            stdout=self._transcript.text("stdout"),
+            stderr=self._transcript.text("stderr"),
+            text=text,
+            error=judged.error,
+            displays=self._transcript.displays,
+            files=self._outputs.among(self._written),
+            notes=judged.notes + self._notes,
+            dropped=self._transcript.dropped,
+            duration=time.monotonic() - self._began,
+        )
+        self._calls.cancel()
+        try:
+            for denial in judged.denials:
+                self.observer("denial", denial)
+            self.observer("result", {"number": self.number, "result": result})
+        except Exception as error:
+            self._outcome = error
+        self._events.put(Finished(result))
+        self._ended.set()

@@ -1,0 +1,136 @@
+"""One started guest, as frames in and out. Threads do the I/O, so Ctrl-C can never cut a frame in two."""
+
+import contextlib
+import itertools
+import queue
+import threading
+from collections.abc import Iterable
+from typing import Protocol
+
+from fumehood_sandbox.backends.base import Lost, Process
+from fumehood_sandbox.errors import SandboxError
+from fumehood_sandbox.guest.frames import Decoder, Frame, ProtocolError
+
+_ANSWER_SECONDS = 120
+_ATOMIC_WRITE = 4096
+
+
+class Listener(Protocol):
+    def hear(self, message: Frame) -> None:
+        """Raises ProtocolError for a frame that is not valid here."""
+
+    def lose(self, reason: str) -> bool:
+        """The guest is gone. Returns whether a result will say so."""
+
+
+class Link:
+    def __init__(self, process: Process, payload: bytes) -> None:
+        self.process = process
+        self.ended: str | None = None
+        """Why the guest is gone."""
+        self.loss_reported = False
+        self._listener: Listener | None = None
+        self._awaited = {"hello", "ready"}
+        self._lock = threading.Lock()
+        self._writing = threading.Lock()
+        self._closing = threading.Lock()
+        self._closed_for: str | None = None
+        self._answers: queue.Queue[Frame | None] = queue.Queue()
+        self._unsent: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
+        self._unsent.put([payload])
+        self._reader = threading.Thread(target=self._read, name="fumehood-reader", daemon=True)
+        self._reader.start()
+        threading.Thread(target=self._write, name="fumehood-writer", daemon=True).start()
+
+    def send(self, frames: Iterable[Frame]) -> None:
+        """Never blocks, and is safe in a signal handler. Frames are drawn as fast as the guest reads."""
+        self._unsent.put(map(Frame.encode, frames))
+
+    def send_now(self, message: Frame) -> None:
+        """Like `send`, but spares a small frame the hop to the writer. Only for a guest that is waiting."""
+        data = message.encode()
+        if len(data) <= _ATOMIC_WRITE and self._writing.acquire(blocking=False):
+            try:
+                with contextlib.suppress(Exception):  # The reader learns of a dead guest too.
+                    self.process.send(data)
+            finally:
+                self._writing.release()
+        else:
+            self._unsent.put([data])
+
+    def listen(self, listener: Listener) -> None:
+        with self._lock:
+            self._listener, ended = listener, self.ended
+        if ended:
+            self.loss_reported = listener.lose(ended)
+
+    def ask(self, frames: Iterable[Frame], answer: str) -> Frame:
+        self._awaited.add(answer)
+        self.send(frames)
+        try:
+            return self.expect(answer)
+        except BaseException:
+            # The answer would be taken for the next question's.
+            self.close("a request to it was interrupted")
+            raise
+
+    def expect(self, kind: str) -> Frame:
+        with contextlib.suppress(queue.Empty):
+            answer = self._answers.get(timeout=_ANSWER_SECONDS)
+            if answer and answer.kind == kind:
+                return answer
+        self.close("it stopped answering")
+        raise SandboxError(f"The sandbox failed: {self.ended}. {self.process.last_words()}".strip())
+
+    def close(self, reason: str) -> None:
+        with self._closing:
+            if self._closed_for is None:
+                self._closed_for = reason
+                self._unsent.put(None)
+                self.process.close()
+        if threading.current_thread() is not self._reader:
+            self._reader.join(5)
+
+    def _read(self) -> None:
+        decoder, reason = Decoder(), "it ended by itself, or was stopped from outside"
+        try:
+            while data := self._receive():
+                for message in decoder.feed(data):
+                    self._route(message)
+        except Lost as lost:
+            reason = str(lost)
+        except ProtocolError as error:
+            reason = f"it sent {error}"
+        except OSError as error:
+            reason = f"the host could not store its output ({error.strerror})"
+        finally:
+            with self._lock:
+                self.ended, listener = self._closed_for or reason, self._listener
+            self._answers.put(None)
+            if listener:
+                self.loss_reported = listener.lose(self.ended)
+
+    def _receive(self) -> bytes:
+        try:
+            return self.process.receive()
+        except Lost:
+            raise
+        except Exception:  # Each of the engine's transports has errors of its own.
+            return b""
+
+    def _route(self, message: Frame) -> None:
+        if message.kind in self._awaited:
+            self._awaited.remove(message.kind)
+            self._answers.put(message)
+        elif self._listener:
+            self._listener.hear(message)
+        else:
+            raise ProtocolError("a frame that nobody asked for")
+
+    def _write(self) -> None:
+        try:
+            for data in itertools.chain.from_iterable(iter(self._unsent.get, None)):
+                with self._writing:
+                    self.process.send(data)
+        except Exception:
+            self.close("it ended by itself, or was stopped from outside")

@@ -1,0 +1,62 @@
+"""What a model needs to know about its sandbox."""
+
+import re
+
+from fumehood_sandbox.guest.layout import WORK
+from fumehood_sandbox.guest.restricted.imports import DEFAULT_IMPORTS
+from fumehood_sandbox.result import File
+from fumehood_sandbox.units import format_size
+
+from .command_rules import startable
+from .runner import Runner
+
+_NOTABLE = (
+    *("pandas", "numpy", "scipy", "matplotlib", "seaborn", "scikit-learn", "statsmodels", "sympy", "pyarrow"),
+    *("duckdb", "polars", "plotly", "openpyxl", "xlrd", "xlsxwriter", "odfpy", "python-calamine", "pillow"),
+    *("pypdf", "pdfplumber", "python-docx"),
+)
+_NAMED_INPUTS = 50
+
+
+def describe(runner: Runner, *, brief: bool = False) -> str:
+    """Describe the libraries and the limits. `brief` leaves out what an error would tell in good time."""
+    limits, installed = runner.policy.limits, runner.hello.libraries
+    added = [
+        re.split(r"[^\w.-]", each)[0].lower().replace("_", "-") for each in runner.policy.sandbox.packages
+    ]
+    libraries = [
+        f"{name} {installed[name]}" for name in dict.fromkeys([*_NOTABLE, *added]) if name in installed
+    ]
+    lines = [
+        f"Code runs in Python {runner.hello.python}, as in a notebook: variables last from cell to cell, "
+        "the last expression is shown, and figures are shown to the user.",
+        f"The working folder is {WORK}. Inputs there are read-only; files written there go to the user.",
+        "There is no network, and nothing can be installed.",
+        f"Libraries: {', '.join(libraries) or 'the standard library'}.",
+        f"Limits: {limits.cell_timeout:g} s per cell, {format_size(limits.memory)} of memory, "
+        f"{format_size(limits.writable)} of disk, {limits.cpus:g} CPUs.",
+    ]
+    if brief:
+        names = ", ".join(each if each.startswith("pandas") else each.split()[0] for each in libraries)
+        lines = [f"There is no network. Libraries: {names or 'the standard library'}."]
+    elif runner.hello.commands is not None and not runner.policy.python.restricted:
+        lines.append(f"Only these programs can be started: {startable(runner.hello.commands)}.")
+    if (python := runner.policy.python).restricted:
+        imports = DEFAULT_IMPORTS if python.imports is None else python.imports
+        lines.append(
+            "Python is restricted: no magics, shell commands, eval, exec or private attributes. "
+            f"Only these modules can be imported: {', '.join(imports) or 'none'}."
+        )
+    if not (brief or runner.policy.sandbox.image):
+        lines.append("Chinese, Japanese and Korean text works in charts without choosing a font.")
+        lines.append('Read .ods files with pandas.read_excel(path, engine="calamine").')
+    return "\n".join(lines)
+
+
+def describe_inputs(inputs: list[File]) -> str:
+    if not inputs:
+        return "No file is attached."
+    lines = [f"- {file.name!r} ({format_size(file.size)})" for file in inputs[:_NAMED_INPUTS]]
+    if len(inputs) > _NAMED_INPUTS:
+        lines.append(f"- and {len(inputs) - _NAMED_INPUTS:,} more; list them with code")
+    return "\n".join(["Files:", *lines])

@@ -1,0 +1,73 @@
+"""Where the gate and the audit log plug into a runner."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fumehood_sandbox.log import Observer, ignore
+
+
+@dataclass(frozen=True)
+class ToolStub:
+    """How a tool appears inside the sandbox."""
+
+    name: str
+    doc: str
+    parameters: Sequence[tuple[str, str, str | None]]
+    """In order: the name, the annotation as text, and the default as text if there is one."""
+    returns: str
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call made by sandboxed code, with its arguments by name. Both are untrusted."""
+
+    name: str
+    arguments: dict[str, Any]
+    cancelled: threading.Event
+    ask_worker: Callable[[bytes], bytes]
+    """Has the waiting worker carry out a task. See `Runner.perform`."""
+
+
+@dataclass(frozen=True)
+class ToolReply:
+    """A result for sandboxed code. It has no size limit, and is drawn only as fast as the code reads it."""
+
+    format: Literal["json", "table", "arrow"]
+    """`arrow` is an IPC stream, and `table` is JSON: {"columns": [...], "types": [...], "rows": [[...]]}.
+
+    Both become a DataFrame. A column's type is null for values that JSON carries as they are. Otherwise it is
+    `decimal`, `date`, `time` or `datetime` (as ISO text), `timedelta` (seconds), `bytes` (base64), or
+    `float` (with "inf", "-inf" and "nan" as text).
+    """
+    chunks: Iterable[bytes]
+    """Drawn on the handler's thread. It may raise `ToolFailure`; a generator is closed if the cell ends."""
+
+
+class ToolFailure(Exception):
+    """Raised by a handler. Its message is the only kind that reaches the sandbox."""
+
+
+class Denial(ToolFailure):
+    """The policy or a person refuses. A cell that this ends has the status `denied`."""
+
+
+ToolHandler = Callable[[ToolCall], ToolReply]
+"""Runs on a thread of its own, while the cell's clock stands still."""
+
+
+def refuse_all(call: ToolCall) -> ToolReply:
+    raise Denial(f"There is no tool named {call.name!r} in this sandbox.")
+
+
+@dataclass(frozen=True)
+class Hooks:
+    tools: Sequence[ToolStub] = ()
+    on_tool_call: ToolHandler = refuse_all
+    admit_cell: Callable[[str, threading.Event], None] = lambda code, cancelled: None
+    """Asked before each cell, on the caller's thread. Raises `Denial` to refuse it."""
+    observer: Observer = ignore
+
+
+NO_HOOKS = Hooks()

@@ -1,0 +1,319 @@
+"""Runs cells in one sandbox, and replaces the sandbox if it is lost."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import os
+import re
+import threading
+import time
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from fumehood_sandbox.backends.base import Backend
+from fumehood_sandbox.backends.payload import payload
+from fumehood_sandbox.errors import FileError, SandboxError, UsageError
+from fumehood_sandbox.files import cleanup, staging
+from fumehood_sandbox.files.inputs import Input, Inputs, PathLike
+from fumehood_sandbox.files.outputs import Outputs
+from fumehood_sandbox.guest.frames import MAX_BODY, ProtocolError, frame, to_json
+from fumehood_sandbox.log import notice_once
+from fumehood_sandbox.policy import SandboxPolicy
+from fumehood_sandbox.result import CellEvent, File, Result
+from fumehood_sandbox.units import format_size
+
+from . import verdict
+from .cell import Cell
+from .connection import Link
+from .hooks import NO_HOOKS, Denial, Hooks, ToolCall, ToolFailure, refuse_all
+from .messages import Hello, Performed
+
+MAX_CODE = 4 * 2**20
+# For models that can send nothing but code.
+_NO_CHECKPOINT = re.compile(r"\s*# ?checkpoint ?= ?False\b")
+
+
+class Runner:
+    hello: Hello
+    partial: dict[str, str]
+    """The protections that are not enforced in full, and what holds instead."""
+    _backend: Backend
+    _link: Link
+
+    def __init__(self, policy: SandboxPolicy, hooks: Hooks = NO_HOOKS) -> None:
+        self.policy, self.hooks = policy, hooks
+        self._inputs = Inputs(policy)
+        self._scratch = cleanup.new_scratch()
+        self._outputs = Outputs(self._scratch, policy.limits.writable)
+        self._cell: Cell | None = None
+        self._admitting: set[Cell] = set()
+        self._cells, self._tasks = itertools.count(1), itertools.count(1)
+        self._lost: str | None = None
+        self._unheard: Result | None = None
+        self._started = self._closed = False
+        self._owner = os.getpid()
+        self._turn = threading.Lock()  # Held while a cell waits for the one before it.
+        self._guest = threading.RLock()  # Held while the guest is replaced, or inputs are added.
+
+    @property
+    def backend(self) -> str:
+        return self._backend.name
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._started or bool(self._link.ended)
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether it runs, and has enough of its life left to be handed out."""
+        return not self.has_ended and time.monotonic() < self._link.process.confinement.fresh_until
+
+    @property
+    def inputs(self) -> list[File]:
+        return list(self._inputs.attached.values())
+
+    @property
+    def outputs(self) -> list[File]:
+        return self._outputs.files
+
+    @property
+    def output_versions(self) -> set[tuple[str, Path]]:
+        return self._outputs.versions
+
+    def start(self, backend: Backend, *, warm: bool = False) -> None:
+        """`warm` also imports and exercises pandas and matplotlib."""
+        self._backend = backend
+        cleanup.make_scratch(self._scratch)
+        staging.make_readable_folder(self._staged)
+        with self._guest:
+            self._launch(warm)
+
+    def bind(self, inputs: Inputs, hooks: Hooks) -> None:
+        """Take the caller's file rules and hooks, which were not known when a pooled sandbox started."""
+        self._inputs, self.hooks = inputs, hooks
+        if hooks.tools:
+            self._send_tools(link := self._living_link())
+            _show_inputs(link, [])  # The answer proves that the tools arrived ahead of any cell.
+        hooks.observer("start", {"backend": self.backend, "partial": self.partial})
+
+    def upload(self, source: PathLike | bytes, name: str | None = None) -> list[File]:
+        with self._guest:
+            self._check_open()
+            selected = self._inputs.select_one(source, name, [file.name for file in self.outputs])
+            return self.attach(selected)
+
+    def attach(self, selected: list[Input]) -> list[File]:
+        files = [File(item.name, item.size) for item in selected]
+        if not files:
+            return []
+        with self._guest, contextlib.ExitStack() as undo:
+            link = self._living_link()
+            for item in selected:
+                self.hooks.observer("input", {"name": item.name, "size": item.size, "source": item.path})
+            staging.stage(selected, self._staged)
+            undo.callback(staging.unstage, selected, self._staged)
+            _show_inputs(link, [file.name for file in files])
+            undo.pop_all()
+            self._inputs.attached.update({file.name: file for file in files})
+        return files
+
+    def open_output(self, name: str) -> BinaryIO:
+        self._check_open()
+        if name in self._inputs.attached:
+            return (self._staged / name).open("rb")
+        self.hooks.observer("download", {"name": name})
+        return self._outputs.open(name)
+
+    def new_cell(self, code: str, timeout: float | None = None, *, checkpoint: bool = True) -> Cell:
+        limits = self.policy.limits
+        if not isinstance(code, str):
+            raise UsageError(f"Code must be text, not {type(code).__name__}.")
+        if len(code) > MAX_CODE or len(encoded := code.encode(errors="replace")) > MAX_CODE:
+            raise UsageError(
+                f"A cell may have {format_size(MAX_CODE)} of code. Upload data as a file instead."
+            )
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise UsageError(f"The timeout must be a number of seconds above zero, not {timeout!r}.")
+        cell = Cell(
+            encoded,
+            min(timeout or math.inf, limits.cell_timeout),
+            self.policy,
+            self._outputs,
+            self.hooks.on_tool_call,
+        )
+        cell.checkpoint = bool(checkpoint) and not _NO_CHECKPOINT.match(code)
+        return cell
+
+    def run(self, cell: Cell) -> Result:
+        with self._running(cell):
+            return cell.result()
+
+    def stream(self, cell: Cell) -> Generator[CellEvent, None, None]:
+        with self._running(cell):
+            yield from cell.events()
+
+    def perform(
+        self, task: str, arguments: dict[str, Any], cancelled: threading.Event, during: ToolCall | None = None
+    ) -> Any:
+        """Run a function of `guest/tasks.py` for a tool: as a cell, or within the cell that made the call."""
+        if len(request := to_json([task, arguments])) > MAX_BODY:
+            raise ToolFailure(f"The request passes the limit of {format_size(MAX_BODY)}.")
+        if during:
+            answer = during.ask_worker(request)
+        else:
+            cell = Cell(request, self.policy.limits.cell_timeout, self.policy, self._outputs, refuse_all)
+            cell.task = task
+            with self._running(cell):
+                cell.wait(cancelled)
+                result = cell.result()
+            if result.state != "kept":  # The next cell's result must still tell of that.
+                self._unheard = result
+            if result.text is None:
+                raise ToolFailure(result.for_model())
+            answer = result.text.encode()
+        try:
+            performed = Performed.read(answer)
+        except ProtocolError:
+            raise ToolFailure("The sandbox gave a malformed answer.") from None
+        if performed.problem is not None:
+            raise ToolFailure(performed.problem)
+        return performed.value
+
+    def interrupt(self) -> None:
+        for cell in filter(None, [self._cell, *self._admitting]):
+            cell.interrupt()
+
+    def hang_up(self) -> None:
+        """Tell the sandbox to end, without waiting. Many can then be closed in the time of one."""
+        if self._started:
+            self._link.send([frame("exit")])
+
+    def close(self) -> None:
+        # A forked child inherits this object, but not the sandbox.
+        if self._closed or os.getpid() != self._owner:
+            return
+        self._closed = True
+        self.interrupt()
+        with self._guest:
+            if self._started:
+                self._link.close(verdict.CLOSED)
+            cleanup.remove_scratch(self._scratch)
+        if self._started:
+            self.hooks.observer("close", {})
+
+    @property
+    def _staged(self) -> Path:
+        return self._scratch / "inputs"
+
+    @contextlib.contextmanager
+    def _running(self, cell: Cell) -> Iterator[None]:
+        """Start the cell in its turn. Leaving early, by Ctrl-C or by closing a stream, stops it."""
+        try:
+            self._start_in_turn(cell)
+            yield
+        except BaseException:
+            cell.interrupt()
+            cell.wait()
+            raise
+
+    def _start_in_turn(self, cell: Cell) -> None:
+        self._check_open()
+        try:
+            self._admitting.add(cell)
+            if not cell.task:  # A task's tool has been admitted.
+                self.hooks.admit_cell(cell.code.decode(), cell.cancelled)
+        except Denial as denial:
+            cell.refuse(str(denial))
+            return
+        finally:
+            self._admitting.discard(cell)
+        with self._turn:
+            if self._cell:
+                self._cell.wait()
+            self._cell = cell
+            with self._guest:
+                link = self._living_link()
+                # Tasks count downward, so that the cells' numbers have no gaps.
+                cell.number = -next(self._tasks) if cell.task else next(self._cells)
+                cell.observer = self.hooks.observer
+                if cell.task:
+                    cell.observer("task", {"number": cell.number, "name": cell.task})
+                else:
+                    cell.observer("cell", {"number": cell.number, "code": cell.code.decode()})
+                    cell.task_before, self._unheard = self._unheard, None
+                cell.lost_before, self._lost = self._lost, None
+                cell.start(link)
+
+    def _living_link(self) -> Link:
+        self._check_open()
+        if self._link.ended:
+            self._link.close(self._link.ended)
+            if not self._link.loss_reported:
+                self._lost = self._link.ended
+            self._launch()
+        return self._link
+
+    def _launch(self, warm: bool = False) -> None:
+        limits = self.policy.limits
+        process = self._backend.start(self._staged, limits)
+        settings = {
+            "warm": warm,
+            "checkpoints": self.policy.sandbox.checkpoints,
+            "commands": self.policy.commands.allow,
+            "python": self.policy.python.model_dump(),
+            "cpus": limits.cpus,
+            "memory": limits.memory,
+            "disk": limits.writable,
+            "output": limits.output,
+            "rlimits": process.confinement.rlimits,
+            "cores": process.confinement.cores,
+            "in_pod": process.confinement.in_pod,
+        }
+        link = Link(process, payload(settings))
+        try:
+            self.hello = Hello.read(link.expect("hello").fields)
+            if self.hello.commands_gap and self.policy.commands.required:
+                raise SandboxError(
+                    f"The policy sets commands.required, but here programs are {self.hello.commands_gap}. "
+                    "Use Linux 5.13 or later with Landlock on, or set commands.required = false."
+                )
+            link.expect("ready")
+            self._send_tools(link)
+            link.send(self._outputs.restoring())
+            if self._inputs.attached or self.outputs or self.hooks.tools:
+                _show_inputs(link, list(self._inputs.attached))
+        except BaseException as error:
+            link.close("it failed to start")
+            if isinstance(error, ProtocolError):
+                raise SandboxError(f"The sandbox failed to start: it sent {error}.") from None
+            raise
+        self._link, self._started = link, True
+        gaps = {
+            "system calls": None if self.hello.seccomp else "not filtered",
+            "commands": self.hello.commands_gap,
+            **self.hello.gaps,
+        }
+        self.partial = process.confinement.partial | {name: gap for name, gap in gaps.items() if gap}
+        if self.partial:
+            listed = "; ".join(f"{name}: {instead}" for name, instead in self.partial.items())
+            notice_once(f"With {self.backend} here, some limits are only partial. {listed}.")
+
+    def _send_tools(self, link: Link) -> None:
+        if self.hooks.tools:
+            link.send([frame("tools", to_json(list(map(dataclasses.asdict, self.hooks.tools))))])
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise UsageError("This sandbox is closed. Open a new one.")
+        if os.getpid() != self._owner:
+            raise UsageError(
+                "This sandbox belongs to the process that opened it. Open a new one after a fork."
+            )
+
+
+def _show_inputs(link: Link, names: list[str]) -> None:
+    link.process.publish(names)
+    if problem := link.ask([frame("link", to_json(names))], "linked").fields.get("problem"):
+        raise FileError(f"The sandbox's working folder cannot take {problem!s:.300}. Use another name.")

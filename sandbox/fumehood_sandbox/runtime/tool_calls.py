@@ -1,0 +1,132 @@
+"""The host's side of a cell's tool calls. Each runs on a thread of its own, and replies in pieces."""
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from fumehood_sandbox.guest.frames import Frame, ProtocolError, frame
+from fumehood_sandbox.log import logger
+
+from .hooks import Denial, ToolCall, ToolFailure, ToolHandler
+from .messages import Call
+
+_PIECE = 2**20
+_MAX_OPEN = 16
+_MAX_MESSAGE = 4000
+# A cell's clock stands still during calls, so without this a loop of calls could run for ever.
+MAX_CALLS = 10_000
+MAX_SECONDS = 3600
+
+
+class _Open:
+    call: ToolCall
+
+    def __init__(self, request: int) -> None:
+        self.answer = b""
+        """What came with the guest's last request: the result of a task."""
+        self.request: int | None = request
+        """The guest's request that awaits a reply."""
+        self.asked_at = time.monotonic()
+        self.wanted = threading.Semaphore(0)
+
+
+class ToolCalls:
+    def __init__(self, handler: ToolHandler, send: Callable[[Frame], None]) -> None:
+        self._handler, self._send = handler, send
+        self._open: dict[int, _Open] = {}
+        self._count = 0
+        self._cancelled = False
+        self.waited = 0.0
+        """Seconds that the cell has spent waiting for replies."""
+
+    @property
+    def are_awaited(self) -> bool:
+        return any(each.request is not None for each in list(self._open.values()))
+
+    def hear(self, message: Frame) -> None:
+        request, continued = message.fields.get("id"), message.fields.get("more_of")
+        if type(request) is not int or type(continued) not in (int, type(None)):
+            raise ProtocolError("a malformed tool call")
+        if continued is None:
+            self._begin(request, Call.read(message.body))
+        elif (unfinished := self._open.get(continued)) and unfinished.request is None:
+            unfinished.request, unfinished.asked_at = request, time.monotonic()
+            unfinished.answer = message.body
+            unfinished.wanted.release()
+        else:
+            self._send(frame("reply", id=request, error="The call was cancelled."))
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for each in list(self._open.values()):
+            each.call.cancelled.set()
+
+    def _begin(self, request: int, asked: Call) -> None:
+        self._count += 1
+        if len(self._open) >= _MAX_OPEN or request in self._open or self._count > 2 * MAX_CALLS:
+            raise ProtocolError("too many tool calls")
+        if self._count > MAX_CALLS or self.waited > MAX_SECONDS:
+            limit = f"One cell may make {MAX_CALLS:,} tool calls, and wait {MAX_SECONDS:,} s for them."
+            self._send(frame("reply", id=request, error=limit))
+            return
+        opened = _Open(request)
+        ask_worker = functools.partial(self._ask_worker, request, opened)
+        opened.call = ToolCall(asked.name, asked.arguments, threading.Event(), ask_worker)
+        self._open[request] = opened
+        if self._cancelled:
+            opened.call.cancelled.set()
+        threading.Thread(
+            target=self._answer, args=(request, opened), name="fumehood-tool", daemon=True
+        ).start()
+
+    def _answer(self, number: int, opened: _Open) -> None:
+        try:
+            last = self._stream(number, opened)
+        except ToolFailure as failure:
+            last = frame("reply", error=str(failure)[:_MAX_MESSAGE], denied=isinstance(failure, Denial))
+        except Exception:
+            logger.exception("The handler of tool calls failed.")
+            last = frame("reply", error=f"{opened.call.name} failed on the host.")
+        del self._open[number]
+        self._reply(opened, last)
+
+    def _stream(self, number: int, opened: _Open) -> Frame:
+        """Send all pieces but the last, and return that."""
+        reply = self._handler(opened.call)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(getattr(reply.chunks, "close", lambda: None))
+            pieces = _pieces(reply.chunks)
+            piece = next(pieces, b"")
+            for following in pieces:
+                self._exchange(opened, frame("reply", piece, format=reply.format, more_of=number))
+                piece = following
+        return frame("reply", piece, format=reply.format)
+
+    def _ask_worker(self, number: int, opened: _Open, task: bytes) -> bytes:
+        return self._exchange(opened, frame("reply", task, task=True, more_of=number))
+
+    def _exchange(self, opened: _Open, reply: Frame) -> bytes:
+        self._reply(opened, reply)
+        while not opened.wanted.acquire(timeout=0.05):
+            if opened.call.cancelled.is_set():
+                raise ToolFailure("The call was cancelled.")
+        return opened.answer
+
+    def _reply(self, opened: _Open, reply: Frame) -> None:
+        if (request := opened.request) is not None:
+            self.waited += time.monotonic() - opened.asked_at
+            opened.request = None
+            self._send(reply._replace(fields={**reply.fields, "id": request}))
+
+
+def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    pending = bytearray()
+    for chunk in chunks:
+        pending += chunk
+        while len(pending) >= _PIECE:
+            yield bytes(pending[:_PIECE])
+            del pending[:_PIECE]
+    if pending:
+        yield bytes(pending)

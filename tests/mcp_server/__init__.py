@@ -1,1 +1,0 @@
-"""A package, so that its shared server ends with its last test."""

@@ -1,0 +1,85 @@
+"""A person at the page."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+from playwright.sync_api import expect
+
+from fumehood.models.scripted import Reply
+from fumehood.server.auth.keys import Keys
+
+SALES = Path(__file__).parents[3] / "examples" / "sales.csv"
+DONE = Reply(text="Done.")
+# Runs until it is stopped, or the test ends.
+WAITING = "import time\nprint('begun', flush=True)\ntime.sleep(50)"
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
+
+expect.set_options(timeout=60_000)
+
+
+class Visit:
+    """`errors` has what the console reported, and `requests` every address that the page asked for."""
+
+    def __init__(self, context, server, model, name):
+        self.server, self.model, self.name = server, model, name
+        self.client = server.client(name)
+        self.link = f"{server.url}/#token={self.client.token}"
+        self.errors, self.requests = [], []
+        context.set_default_timeout(60_000)
+        context.on("request", lambda request: self.requests.append(request.url))
+        self.page = page = context.new_page()
+        page.on("console", self._note)
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        self.box = page.locator("textarea")
+
+    def _note(self, message):
+        # Chromium logs every refusal, and some are the very subject of a test.
+        if message.type in ("error", "warning") and not message.text.startswith("Failed to load resource"):
+            self.errors.append(message.text)
+
+    def enter(self):
+        self.page.goto(self.link)
+        expect(self.box).to_be_visible()
+        return self
+
+    def revoke(self):
+        with mock.patch.dict(os.environ, FUMEHOOD_HOME=str(self.server.home)):
+            Keys().revoke(self.name)
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def attach(self, name, content):
+        self.page.set_input_files(
+            "input[type=file]", {"name": name, "mimeType": "text/csv", "buffer": content}
+        )
+
+    def send(self, question, *replies):
+        self.model.script.extend(replies)
+        self.box.fill(question)
+        self.page.locator(".send").click()
+
+    def ask(self, question, *replies):
+        count = self.page.locator(".answer").count()
+        self.send(question, *replies)
+        expect(self.page.locator(".answer")).to_have_count(count + 1)
+        expect(self.page.locator(".send")).to_be_visible()
+
+    def download(self, control):
+        with self.page.expect_download() as coming:
+            control.click()
+        return coming.value.suggested_filename, Path(coming.value.path()).read_bytes()
+
+    def tab_to(self, control, key="Tab"):
+        for _ in range(60):
+            self.page.keyboard.press(key)
+            if control.evaluate("control => control === document.activeElement"):
+                return
+        raise AssertionError(f"{key} does not reach {control}.")
+
+    def overflows(self):
+        return self.page.evaluate(
+            """() => [...document.querySelectorAll("html, .app, .port, .bar, .composer, dialog")]
+                .filter(each => each.scrollWidth > each.clientWidth).map(each => each.className)"""
+        )
