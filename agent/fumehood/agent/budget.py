@@ -7,6 +7,7 @@ from typing import Protocol
 
 from fumehood.events import Usage
 from fumehood.policy import AgentSection
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 
 class Stopped(Exception):
@@ -25,12 +26,15 @@ class Allowance(Protocol):
 class Budget:
     def __init__(self, limits: AgentSection, allowance: Allowance | None = None) -> None:
         self.usage = Usage()
-        # A plain flag, since a signal handler must not take a lock.
-        self.cancelled = False
+        self.token = CancellationToken()
         self.began: float | None = None
         """When the model was first asked, by `time.monotonic`."""
         self._limits, self._allowance = limits, allowance
         self._deadline = math.inf
+
+    @property
+    def cancelled(self) -> bool:
+        return self.token.is_set()
 
     @property
     def time_left(self) -> float:
@@ -64,7 +68,7 @@ class Budget:
         self._deadline = time.monotonic() + seconds
 
     def cancel(self) -> None:
-        self.cancelled = True
+        self.token.set()
 
     def check(self) -> None:
         if self.interruption:
