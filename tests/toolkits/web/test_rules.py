@@ -8,13 +8,13 @@ from fumehood import Policy, PolicyError, ToolError
 from fumehood.policy.hosts import as_address
 from fumehood.policy.sections.http import HttpSection, WeatherSection
 from fumehood.toolkits.web import rules
-from fumehood.toolkits.web.urls import target_of
-from fumehood.toolkits.web.weather.open_meteo import address_of
+from fumehood.toolkits.web.rules import parse_url
+from fumehood.toolkits.web.weather.open_meteo import base_url
 from fumehood.tools.context import ToolDeniedError
 
 
 def permits(url, *addresses, method="GET", **http):
-    origin, section = target_of(url).origin, HttpSection(**http)
+    origin, section = parse_url(url).origin, HttpSection(**http)
     try:
         rules.check_host(origin, section, method=method)
         if addresses:
@@ -78,16 +78,16 @@ def test_odd_urls_are_refused():
     ]
     for url in [f"http://{host}/" for host in hosts.split()] + others:
         with pytest.raises(ToolError, match="The URL cannot be used"):
-            target_of(url)
+            parse_url(url)
 
 
 @given(st.text("ab.:/@#?[]\\%01xA。 ", max_size=16))
 def test_a_url_reads_the_same_when_written_out(rest):
     try:
-        target = target_of(f"http://{rest}")
+        target = parse_url(f"http://{rest}")
     except ToolError:
         return
-    assert target_of(str(target)) == target
+    assert parse_url(str(target)) == target
 
 
 def test_public_addresses():
@@ -116,14 +116,14 @@ def test_a_private_address_must_itself_be_listed():
 def test_headers_need_https_unless_the_policy_says_http():
     http = HttpSection(headers={"a.example": {"K": "1"}, "http://b.example": {"K": "2"}})
     urls = ["https://a.example", "http://a.example", "https://a.example:8443", "http://b.example"]
-    assert [rules.headers_for(target_of(url).origin, http).get("K") for url in urls] == ["1", None, None, "2"]
+    assert [rules.headers_for(parse_url(url).origin, http).get("K") for url in urls] == ["1", None, None, "2"]
 
 
 def test_open_meteos_addresses():
-    assert address_of(WeatherSection(), "archive_url") == "https://archive-api.open-meteo.com"
+    assert base_url(WeatherSection(), "archive_url") == "https://archive-api.open-meteo.com"
     paid = WeatherSection(provider="open-meteo", api_key="k")
-    assert address_of(paid, "url") == "https://customer-api.open-meteo.com"
-    assert address_of(WeatherSection(url="http://own.example"), "geocoding_url") == "http://own.example"
+    assert base_url(paid, "url") == "https://customer-api.open-meteo.com"
+    assert base_url(WeatherSection(url="http://own.example"), "geocoding_url") == "http://own.example"
 
 
 @pytest.mark.parametrize(

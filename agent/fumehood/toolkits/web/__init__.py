@@ -1,4 +1,4 @@
-"""The web tools. Each imports its parts when it is first called, since the HTTP library is slow to load."""
+"""Defines the web tools. Each imports its code when first called, since the HTTP library is slow to load."""
 
 import datetime
 from typing import Annotated, Any, Literal
@@ -31,11 +31,10 @@ def http_get(
         format: Of `body`: text, parsed JSON, or base64 for a binary file.
         encoding: Of the reply, if it declares none or a wrong one.
     """
-    from . import bodies
-    from .fetch import fetch
+    from .fetch import check_encoding, decode_reply, encode_body, fetch
 
-    bodies.check_encoding(encoding)
-    return bodies.result_of(fetch(url, context, params=params), format, encoding)
+    check_encoding(encoding)
+    return decode_reply(fetch(url, context, params=params), format, encoding)
 
 
 @tool(approval=True, sends_data=True)
@@ -61,14 +60,12 @@ def http_post(
         format: Of the reply's `body`: text, parsed JSON, or base64.
         encoding: Of the reply, if it declares none or a wrong one.
     """
-    from . import bodies
-    from .fetch import fetch
+    from .fetch import check_encoding, decode_reply, encode_body, fetch
 
-    bodies.check_encoding(encoding)
-    body, kind = bodies.request_body(json, form, text)
-    return bodies.result_of(
-        fetch(url, context, body=body, content_type=content_type or kind), format, encoding
-    )
+    check_encoding(encoding)
+    body, default_type = encode_body(json, form, text)
+    reply = fetch(url, context, body=body, content_type=content_type or default_type)
+    return decode_reply(reply, format, encoding)
 
 
 @tool(idempotent=True, sends_data=True)

@@ -1,4 +1,4 @@
-"""`github_search`, by GitHub's REST API."""
+"""Implements `github_search` with GitHub's REST API."""
 
 import math
 import re
@@ -9,9 +9,9 @@ from pydantic import AliasPath, BaseModel, Field
 
 from fumehood.tools.context import BuiltinContext, ToolError
 
-from .exchange import Reply
 from .fetch import excerpt
-from .service import Service, fault_in
+from .service import JsonService, parse_error
+from .transport import HttpReply
 
 MAX_RESULTS = 1000
 _SORTS = {
@@ -19,11 +19,11 @@ _SORTS = {
     "issues": ("comments", "reactions", "created", "updated"),
 }
 _NAMES_A_KIND = re.compile(r"(?<![^\s(])(is|type):(issue|pr|pull-request)\b", re.IGNORECASE)
-_UNSTATED_WAIT, _LONGEST_WAIT = 60, 3600
+_DEFAULT_WAIT, _MAX_WAIT = 60, 3600
 _Item = TypeVar("_Item", bound=BaseModel)
 
 _blocked_until: dict[tuple[str, str | None], float] = {}
-"""By address and token. GitHub may ban a client that goes on while it is limited."""
+"""When the rate limit ends, for each URL and token. GitHub may ban a client that keeps calling until then."""
 
 
 class _Repository(BaseModel):
@@ -59,13 +59,13 @@ class _Issue(BaseModel):
     body: str | None = Field(default=None, exclude=True)
 
 
-class _Page(BaseModel, Generic[_Item]):
+class _SearchPage(BaseModel, Generic[_Item]):
     total_count: int
     incomplete_results: bool
     items: list[_Item]
 
 
-class _Fault(BaseModel):
+class _GitHubError(BaseModel):
     message: str = ""
     errors: list[dict[str, Any] | str] = []
 
@@ -77,6 +77,7 @@ class _Fault(BaseModel):
 def search(
     context: BuiltinContext, query: str, kind: str, sort: str | None, order: str, limit: int, page: int
 ) -> dict[str, Any]:
+    """Return one page of the repositories or issues that match a query."""
     if sort and sort not in _SORTS[kind]:
         raise ToolError(f"{kind.capitalize()} can be sorted by {', '.join(_SORTS[kind])}, but not by {sort}.")
     if (page - 1) * limit >= MAX_RESULTS:
@@ -86,8 +87,10 @@ def search(
     if kind == "issues" and not _NAMES_A_KIND.search(query):
         query += " is:issue"  # GitHub refuses a query that names neither issues nor pull requests.
     params = {"q": query, "sort": sort, "order": sort and order, "per_page": limit, "page": page}
-    service, reply = _ask(context, f"/search/{kind}", params)
-    found: _Page[Any] = service.read(reply, _Page[_Issue] if kind == "issues" else _Page[_Repository])
+    service, reply = _get(context, f"/search/{kind}", params)
+    found: _SearchPage[Any] = service.parse(
+        reply, _SearchPage[_Issue] if kind == "issues" else _SearchPage[_Repository]
+    )
     if found.incomplete_results and context.origin == "code":
         raise ToolError("GitHub ran out of time, and its results may be incomplete. Narrow the query.")
     has_more = found.items and page * limit < min(found.total_count, MAX_RESULTS)
@@ -95,11 +98,13 @@ def search(
         "total": found.total_count,
         "incomplete": found.incomplete_results,
         "next_page": page + 1 if has_more else None,
-        "items": [_issue(each, context) if kind == "issues" else each.model_dump() for each in found.items],
+        "items": [
+            _format_issue(each, context) if kind == "issues" else each.model_dump() for each in found.items
+        ],
     }
 
 
-def _issue(issue: _Issue, context: BuiltinContext) -> dict[str, Any]:
+def _format_issue(issue: _Issue, context: BuiltinContext) -> dict[str, Any]:
     return {
         "repository": "/".join(issue.repository_url.split("/")[-2:]),
         **issue.model_dump(),
@@ -108,29 +113,29 @@ def _issue(issue: _Issue, context: BuiltinContext) -> dict[str, Any]:
     }
 
 
-def _ask(context: BuiltinContext, path: str, params: dict[str, Any]) -> tuple[Service, Reply]:
+def _get(context: BuiltinContext, path: str, params: dict[str, Any]) -> tuple[JsonService, HttpReply]:
     settings = context.policy.http.github
     account = (settings.url, settings.token)
     if (wait := _blocked_until.get(account, 0) - time.monotonic()) > 0:
-        raise _limited(wait, settings.token)
+        raise _rate_limit_error(wait, settings.token)
     headers = {"accept": "application/vnd.github+json", "x-github-api-version": "2022-11-28"}
     if settings.token:
         headers["authorization"] = f"Bearer {settings.token}"
-    service = Service("GitHub", "http.github.url", settings.url, context, headers)
+    service = JsonService("GitHub", "http.github.url", settings.url, context, headers)
     reply = service.get(path, params)
     if reply.status == 200:
         return service, reply
-    fault = str(fault_in(reply, _Fault))
-    if wait := _wait_after(reply, fault):
+    detail = str(parse_error(reply, _GitHubError))
+    if wait := _seconds_to_wait(reply, detail):
         _blocked_until[account] = time.monotonic() + wait
-        raise _limited(wait, settings.token)
-    raise service.refusal(
-        reply, fault, "Check http.github.token in the policy." if reply.status == 401 else ""
+        raise _rate_limit_error(wait, settings.token)
+    raise service.status_error(
+        reply, detail, "Check http.github.token in the policy." if reply.status == 401 else ""
     )
 
 
-def _wait_after(reply: Reply, fault: str) -> float:
-    """Seconds, or 0 if the refusal is no rate limit."""
+def _seconds_to_wait(reply: HttpReply, detail: str) -> float:
+    """Return how long GitHub's rate limit lasts, or 0 if the reply reports another error."""
     if reply.status not in (403, 429):
         return 0
     after, reset = reply.headers.get("retry-after", ""), reply.headers.get("x-ratelimit-reset", "")
@@ -139,10 +144,10 @@ def _wait_after(reply: Reply, fault: str) -> float:
     elif reply.headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
         wait = float(reset) - time.time()
     else:
-        return _UNSTATED_WAIT if reply.status == 429 or "rate limit" in fault.lower() else 0
-    return min(max(wait, 1), _LONGEST_WAIT)
+        return _DEFAULT_WAIT if reply.status == 429 or "rate limit" in detail.lower() else 0
+    return min(max(wait, 1), _MAX_WAIT)
 
 
-def _limited(wait: float, token: str | None) -> ToolError:
+def _rate_limit_error(wait: float, token: str | None) -> ToolError:
     advice = "" if token else " A token in the policy's http.github.token raises it."
     return ToolError(f"GitHub's rate limit is reached. Try again in {math.ceil(wait)} s.{advice}")

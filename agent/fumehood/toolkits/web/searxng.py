@@ -1,4 +1,4 @@
-"""`web_search`, by SearXNG's search API."""
+"""Implements `web_search` with SearXNG's search API."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from fumehood.tools.context import BuiltinContext, ToolError
 
-from .service import Service, fault_in
+from .service import JsonService, parse_error
 
 MAX_PAGES = 5
 _ADVICE = {
@@ -16,35 +16,36 @@ _ADVICE = {
 }
 
 
-class _Result(BaseModel):
+class _SearchResult(BaseModel):
     url: str | None = None
     title: str | None = None
     content: str | None = None
     published: str | None = Field(default=None, alias="publishedDate")
 
 
-class _Page(BaseModel):
-    results: list[_Result]
+class _ResultPage(BaseModel):
+    results: list[_SearchResult]
     answers: list[str | dict[str, Any]] = []
-    """Text in older versions."""
+    """Older versions of SearXNG send each answer as plain text."""
     suggestions: list[str] = []
     corrections: list[str] = []
     unresponsive_engines: list[list[str]] = []
 
 
-class _Fault(BaseModel):
+class _SearxngError(BaseModel):
     error: str = ""
 
 
 def search(context: BuiltinContext, limit: int, params: dict[str, Any]) -> dict[str, Any]:
+    """Return up to `limit` distinct results, reading as many pages as that takes."""
     if not (url := context.policy.http.search.url):
         raise ToolError("web_search needs a SearXNG instance. Set http.search.url in the policy.")
-    service = Service("SearXNG", "http.search.url", url.rstrip("/").removesuffix("/search"), context)
-    pages: list[_Page] = []
-    found: dict[str, _Result] = {}
-    # It has no page size and no total, so the end is a page with nothing new.
+    service = JsonService("SearXNG", "http.search.url", url.rstrip("/").removesuffix("/search"), context)
+    pages: list[_ResultPage] = []
+    found: dict[str, _SearchResult] = {}
+    # SearXNG has no page size and no total, so the end is a page with nothing new.
     while len(found) < limit and len(pages) < MAX_PAGES:
-        pages.append(_page(service, {**params, "format": "json", "pageno": len(pages) + 1}))
+        pages.append(_get_page(service, {**params, "format": "json", "pageno": len(pages) + 1}))
         new = {each.url: each for each in pages[-1].results if each.url and each.url not in found}
         if not new:
             break
@@ -66,8 +67,10 @@ def search(context: BuiltinContext, limit: int, params: dict[str, Any]) -> dict[
     }
 
 
-def _page(service: Service, params: dict[str, Any]) -> _Page:
+def _get_page(service: JsonService, params: dict[str, Any]) -> _ResultPage:
     reply = service.get("/search", params)
     if reply.status != 200:
-        raise service.refusal(reply, fault_in(reply, _Fault).error, _ADVICE.get(reply.status, ""))
-    return service.read(reply, _Page)
+        raise service.status_error(
+            reply, parse_error(reply, _SearxngError).error, _ADVICE.get(reply.status, "")
+        )
+    return service.parse(reply, _ResultPage)

@@ -1,7 +1,6 @@
-"""A JSON service at an address that the policy names."""
+"""Calls the JSON services behind `web_search`, `get_weather` and `github_search`."""
 
 import base64
-import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -12,52 +11,60 @@ from pydantic import BaseModel, ValidationError
 from fumehood.tools.context import BuiltinContext, ToolError
 
 from . import rules
-from .exchange import Reply, Request
-from .fetch import refusal, send
-from .urls import target_of
+from .fetch import send, status_error
+from .rules import parse_url
+from .transport import HttpReply, HttpRequest
 
-_Shape = TypeVar("_Shape", bound=BaseModel)
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class Service:
+class JsonService:
+    """A JSON API at a URL that the policy names."""
+
     name: str
     key: str
-    """The policy's key for `url`."""
+    """The key in the policy that sets `url`."""
     url: str = field(repr=False)
     context: BuiltinContext
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
-    def get(self, path: str, params: Mapping[str, Any]) -> Reply:
+    def get(self, path: str, params: Mapping[str, Any]) -> HttpReply:
+        """GET a path under the service's URL. A user and password in that URL are sent as basic auth."""
         base = urlsplit(self.url)
         login, _, host = base.netloc.rpartition("@")
-        target = target_of(f"{base.scheme}://{host}{base.path.rstrip('/')}{path}", params)
+        target = parse_url(f"{base.scheme}://{host}{base.path.rstrip('/')}{path}", params)
         headers = {"accept": "application/json", **rules.headers_for(target.origin, self.context.policy.http)}
         if login:
             headers["authorization"] = f"Basic {base64.b64encode(unquote(login).encode()).decode()}"
-        return send(Request(target, headers={**headers, **self.headers}, service=target.origin), self.context)
+        return send(
+            HttpRequest(target, headers={**headers, **self.headers}, service=target.origin), self.context
+        )
 
-    def read(self, reply: Reply, shape: type[_Shape]) -> _Shape:
+    def parse(self, reply: HttpReply, schema: type[Schema]) -> Schema:
+        """Parse a reply's body, or raise a ToolError if it does not fit the schema."""
         try:
-            return shape.model_validate_json(reply.content)
+            return schema.model_validate_json(reply.content)
         except ValidationError as error:
-            fault = error.errors()[0]
+            first = error.errors()[0]
             problem = (
-                f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" if fault["loc"] else "it is other text"
+                f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first["loc"] else "it is other text"
             )
             raise ToolError(
                 f"The reply from {reply.target.origin} is not the JSON that {self.name} documents "
                 f"({problem}). Check {self.key} in the policy."
             ) from None
 
-    def refusal(self, reply: Reply, detail: str = "", advice: str = "") -> ToolError:
+    def status_error(self, reply: HttpReply, detail: str = "", advice: str = "") -> ToolError:
+        """Return the error for a reply with a failing status. A 404 suggests that the URL is wrong."""
         if not advice and reply.status == 404:
             advice = f"Check {self.key} in the policy."
-        return refusal(self.name, reply, self.context, detail, advice)
+        return status_error(self.name, reply, self.context, detail, advice)
 
 
-def fault_in(reply: Reply, shape: type[_Shape]) -> _Shape:
-    """A service's error, or the shape's defaults if something in front of the service answered."""
-    with contextlib.suppress(ValidationError):
-        return shape.model_validate_json(reply.content)
-    return shape()
+def parse_error(reply: HttpReply, schema: type[Schema]) -> Schema:
+    """Parse the body of an error. Another body, such as a proxy's page, gives the schema's defaults."""
+    try:
+        return schema.model_validate_json(reply.content)
+    except ValidationError:
+        return schema()

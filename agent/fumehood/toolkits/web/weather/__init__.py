@@ -1,4 +1,4 @@
-"""`get_weather`: one table, whichever service is behind it."""
+"""Implements `get_weather`, which returns the same table whichever service is behind it."""
 
 import datetime
 from collections.abc import Sequence
@@ -8,9 +8,16 @@ from fumehood.tools.context import BuiltinContext, ToolError
 from fumehood.tools.tables import Table
 
 from .open_meteo import OpenMeteo
-from .places import Place, choose, is_chinese, split_city
+from .provider import (
+    CurrentWeather,
+    DailyWeather,
+    Place,
+    WeatherProvider,
+    choose_place,
+    is_chinese,
+    split_city,
+)
 from .qweather import QWeather
-from .readings import Day, Now, Provider
 
 
 def report(
@@ -20,13 +27,14 @@ def report(
     start: datetime.date | None,
     end: datetime.date | None,
 ) -> Table:
+    """Return a city's current weather, its forecast for `days`, or its weather from `start` to `end`."""
     _check_period(days, start, end)
     name, regions = split_city(city)
     kind = QWeather if context.policy.http.weather.provider == "qweather" else OpenMeteo
-    provider: Provider = kind(context, "zh" if is_chinese(name) else "en")
-    place, others = choose(name, regions, provider.places(name))
+    provider = kind(context, "zh" if is_chinese(name) else "en")
+    place, others = choose_place(name, regions, provider.find_places(name))
     columns, rows = _readings(provider, place, days, start, end)
-    # At the two ends, where pandas still shows them when it leaves columns out.
+    # `place` and `other_places` are the outer columns, which pandas still shows when it leaves some out.
     notes = ["; ".join(others) or None] + [None] * (len(rows) - 1)
     return Table(
         ("place", *columns, "source", "other_places"),
@@ -44,9 +52,13 @@ def _check_period(days: int | None, start: datetime.date | None, end: datetime.d
 
 
 def _readings(
-    provider: Provider, place: Place, days: int | None, start: datetime.date | None, end: datetime.date | None
+    provider: WeatherProvider,
+    place: Place,
+    days: int | None,
+    start: datetime.date | None,
+    end: datetime.date | None,
 ) -> tuple[Sequence[str], Sequence[Sequence[Any]]]:
-    columns: Sequence[str] = Day._fields
+    columns: Sequence[str] = DailyWeather._fields
     if start and end:
         if end >= place.today():
             last = place.today() - datetime.timedelta(1)
@@ -55,10 +67,10 @@ def _readings(
     elif days:
         found, wanted = provider.forecast(place, days), days
     else:
-        return Now._fields, [provider.now(place)]
+        return CurrentWeather._fields, [provider.now(place)]
     if len(found) != wanted:
         raise ToolError(f"{provider.name} sent {len(found)} days for {place.label}, in place of {wanted}.")
-    # As midnights, because pandas will not join plain dates with a column of parsed ones.
+    # Dates become midnights, because pandas will not join plain dates with a column of parsed ones.
     return columns, [
         (datetime.datetime.combine(day.date, datetime.time()), *day[1 : len(columns)]) for day in found
     ]

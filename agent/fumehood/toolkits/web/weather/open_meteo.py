@@ -1,21 +1,19 @@
-"""Open-Meteo's geocoding, forecast and historical weather APIs."""
+"""Gets weather from Open-Meteo's geocoding, forecast and historical weather APIs."""
 
 import datetime
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, model_validator
 
 from fumehood.policy.sections.http import WeatherSection
-from fumehood.tools.context import BuiltinContext, ToolError
+from fumehood.tools.context import ToolError
 
-from ..service import Service, fault_in
-from .places import Place, is_chinese, stem
-from .readings import Day, Now
+from ..service import JsonService, Schema, parse_error
+from .provider import CurrentWeather, DailyWeather, Place, WeatherProvider, is_chinese, normalize_name
 
 FIRST_DAY = datetime.date(1940, 1, 1)
 _PUBLIC_HOSTS = {"url": "api", "geocoding_url": "geocoding-api", "archive_url": "archive-api"}
-_Shape = TypeVar("_Shape", bound=BaseModel)
 _WMO_CODES = {
     0: ("Clear", "晴"),
     1: ("Mainly clear", "晴间多云"),
@@ -48,7 +46,7 @@ _WMO_CODES = {
 }
 
 
-class _Location(BaseModel):
+class _GeocodingResult(BaseModel):
     id: int
     name: str
     latitude: float
@@ -61,12 +59,12 @@ class _Location(BaseModel):
     country_code: str | None = None
 
 
-class _Locations(BaseModel):
-    results: list[_Location] = []
-    """Absent when nothing is found."""
+class _GeocodingReply(BaseModel):
+    results: list[_GeocodingResult] = []
+    """The reply leaves this field out when nothing is found."""
 
 
-# The fields of the next two are the variables that are asked for, in the order of `Now` and `Day`.
+# The fields of these two models are the variables to request, in the order of the result's columns.
 class _Current(BaseModel):
     time: datetime.datetime
     weather_code: int | None
@@ -87,7 +85,7 @@ class _Daily(BaseModel):
     precipitation_probability_max: list[float | None] | None = None
 
     @model_validator(mode="after")
-    def _is_even(self) -> Self:
+    def _check_lengths(self) -> Self:
         if any(column is not None and len(column) != len(self.time) for _, column in self):
             raise ValueError("its lists differ in length")
         return self
@@ -102,54 +100,63 @@ class _DailyReply(BaseModel):
     daily: _Daily
 
 
-class _Fault(BaseModel):
+class _OpenMeteoError(BaseModel):
     reason: str = ""
 
 
-def address_of(settings: WeatherSection, key: str) -> str:
-    """Once `url` is set, nothing goes to the public service unasked."""
+def base_url(settings: WeatherSection, key: str) -> str:
+    """Return the URL of one of the APIs. Once `url` is set, the public service is no longer the default."""
     public = f"https://{'customer-' if settings.api_key else ''}{_PUBLIC_HOSTS[key]}.open-meteo.com"
     return getattr(settings, key) or settings.url or public
 
 
-class OpenMeteo:
+class OpenMeteo(WeatherProvider):
+    """The Open-Meteo service, which needs no API key."""
+
     name = "Open-Meteo"
 
-    def __init__(self, context: BuiltinContext, language: str) -> None:
-        self._context, self._language = context, language
-
-    def places(self, name: str) -> list[Place]:
+    def find_places(self, name: str) -> list[Place]:
         if not is_chinese(name):
-            return self._named(name)
+            return self._geocode(name)
         # Two characters match only exactly, and a city may be filed with or without its 市.
         # So 北京 alone finds villages of that name, and not the capital.
-        short = stem(name)
+        short = normalize_name(name)
         found = {
-            each.id: each for form in dict.fromkeys([name, short, f"{short}市"]) for each in self._named(form)
+            each.id: each
+            for form in dict.fromkeys([name, short, f"{short}市"])
+            for each in self._geocode(form)
         }
         return sorted(
             found.values(),
-            key=lambda each: (name == short or each.name != name, stem(each.name) != short, -each.population),
+            key=lambda each: (
+                name == short or each.name != name,
+                normalize_name(each.name) != short,
+                -each.population,
+            ),
         )
 
-    def now(self, place: Place) -> Now:
-        reply = self._get("url", "/v1/forecast", _CurrentReply, **_at(place), current=_variables(_Current))
+    def now(self, place: Place) -> CurrentWeather:
+        reply = self._get(
+            "url", "/v1/forecast", _CurrentReply, **_location_params(place), current=_variables(_Current)
+        )
         time, code, *numbers = dict(reply.current).values()
         offset = datetime.timezone(datetime.timedelta(seconds=reply.utc_offset_seconds))
-        return Now(time.replace(tzinfo=offset), self._words(code), *numbers)
+        return CurrentWeather(time.replace(tzinfo=offset), self._describe_code(code), *numbers)
 
-    def forecast(self, place: Place, days: int) -> list[Day]:
-        return self._days("url", "/v1/forecast", place, daily=_variables(_Daily), forecast_days=days)
+    def forecast(self, place: Place, days: int) -> list[DailyWeather]:
+        return self._get_days("url", "/v1/forecast", place, daily=_variables(_Daily), forecast_days=days)
 
-    def past(self, place: Place, start: datetime.date, end: datetime.date) -> list[Day]:
+    def past(self, place: Place, start: datetime.date, end: datetime.date) -> list[DailyWeather]:
         if start < FIRST_DAY:
             raise ToolError(f"Open-Meteo's records begin on {FIRST_DAY}.")
         daily = _variables(_Daily).removesuffix(",precipitation_probability_max")
-        return self._days("archive_url", "/v1/archive", place, daily=daily, start_date=start, end_date=end)
+        return self._get_days(
+            "archive_url", "/v1/archive", place, daily=daily, start_date=start, end_date=end
+        )
 
-    def _named(self, name: str) -> list[Place]:
+    def _geocode(self, name: str) -> list[Place]:
         found = self._get(
-            "geocoding_url", "/v1/search", _Locations, name=name, count=100, language=self._language
+            "geocoding_url", "/v1/search", _GeocodingReply, name=name, count=100, language=self._language
         )
         return [
             Place(
@@ -165,28 +172,28 @@ class OpenMeteo:
             for each in found.results
         ]
 
-    def _days(self, key: str, path: str, place: Place, **params: Any) -> list[Day]:
-        daily = self._get(key, path, _DailyReply, **_at(place), **params).daily
+    def _get_days(self, key: str, path: str, place: Place, **params: Any) -> list[DailyWeather]:
+        daily = self._get(key, path, _DailyReply, **_location_params(place), **params).daily
         rows = zip(*(column for _, column in daily if column is not None), strict=True)
-        return [Day(date, self._words(code), *numbers) for date, code, *numbers in rows]
+        return [DailyWeather(date, self._describe_code(code), *numbers) for date, code, *numbers in rows]
 
-    def _words(self, code: int | None) -> str | None:
+    def _describe_code(self, code: int | None) -> str | None:
         if code is None:
             return None
         return _WMO_CODES[code][self._language == "zh"] if code in _WMO_CODES else f"WMO code {code}"
 
-    def _get(self, key: str, path: str, shape: type[_Shape], **params: Any) -> _Shape:
+    def _get(self, key: str, path: str, schema: type[Schema], **params: Any) -> Schema:
         settings = self._context.policy.http.weather
-        service = Service(self.name, f"http.weather.{key}", address_of(settings, key), self._context)
+        service = JsonService(self.name, f"http.weather.{key}", base_url(settings, key), self._context)
         reply = service.get(path, {**params, "apikey": settings.api_key or None})
         if reply.status != 200:
-            raise service.refusal(reply, fault_in(reply, _Fault).reason)
-        return service.read(reply, shape)
+            raise service.status_error(reply, parse_error(reply, _OpenMeteoError).reason)
+        return service.parse(reply, schema)
 
 
-def _at(place: Place) -> dict[str, Any]:
+def _location_params(place: Place) -> dict[str, Any]:
     return {"latitude": place.latitude, "longitude": place.longitude, "timezone": place.zone.key}
 
 
-def _variables(shape: type[BaseModel]) -> str:
-    return ",".join(name for name in shape.model_fields if name != "time")
+def _variables(schema: type[BaseModel]) -> str:
+    return ",".join(name for name in schema.model_fields if name != "time")

@@ -1,31 +1,29 @@
-"""QWeather's city lookup, weather API v1 and Time Machine."""
+"""Gets weather from QWeather's city lookup, weather API v1 and Time Machine."""
 
 import datetime
 from collections import Counter
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import AliasPath, AwareDatetime, BaseModel, BeforeValidator, Field
 
-from fumehood.tools.context import BuiltinContext, ToolError
+from fumehood.tools.context import ToolError
 
-from ..service import Service, fault_in
-from .places import Place
-from .readings import Day, Now
+from ..service import JsonService, Schema, parse_error
+from .provider import CurrentWeather, DailyWeather, Place, WeatherProvider
 
 PAST_DAYS = 10
 _KMH_PER_MS = 3.6
-_Shape = TypeVar("_Shape", bound=BaseModel)
 # The older APIs write numbers as text, and a gap as empty text.
 _Number = Annotated[float | None, BeforeValidator(lambda value: None if value == "" else value)]
 
 
-def _at(*path: str) -> Any:
+def _nested(*path: str) -> Any:
     return Field(default=None, validation_alias=AliasPath(*path))
 
 
-class _Location(BaseModel):
+class _City(BaseModel):
     id: str
     name: str
     lat: float
@@ -36,28 +34,28 @@ class _Location(BaseModel):
     country: str | None = None
 
 
-class _Locations(BaseModel):
-    location: list[_Location]
+class _CityLookup(BaseModel):
+    location: list[_City]
 
 
 class _Conditions(BaseModel):
-    text: str | None = _at("condition", "text")
-    precipitation: _Number = _at("precipitation", "amount", "value")
-    chance: _Number = _at("precipitation", "probability")
-    wind: _Number = _at("wind", "speed", "value")
-    wind_unit: Literal["m/s"] | None = _at("wind", "speed", "unit")
+    text: str | None = _nested("condition", "text")
+    precipitation: _Number = _nested("precipitation", "amount", "value")
+    chance: _Number = _nested("precipitation", "probability")
+    wind: _Number = _nested("wind", "speed", "value")
+    wind_unit: Literal["m/s"] | None = _nested("wind", "speed", "unit")
 
 
-class _Current(_Conditions):
+class _CurrentConditions(_Conditions):
     temperature: _Number = Field(validation_alias=AliasPath("temperature", "value"))
-    feels_like: _Number = _at("feelsLike", "value")
+    feels_like: _Number = _nested("feelsLike", "value")
     humidity: _Number = None
 
 
 class _Forecast(BaseModel):
     start: AwareDatetime = Field(alias="forecastStartTime")
-    low: _Number = _at("temperatureMin", "value")
-    high: _Number = _at("temperatureMax", "value")
+    low: _Number = _nested("temperatureMin", "value")
+    high: _Number = _nested("temperatureMax", "value")
     daytime: _Conditions | None = None
     nighttime: _Conditions | None = None
 
@@ -68,39 +66,38 @@ class _Forecasts(BaseModel):
 
 class _Hour(BaseModel):
     text: str | None = None
-    wind: _Number = _at("windSpeed")
+    wind: _Number = _nested("windSpeed")
 
 
 class _History(BaseModel):
     date: datetime.date = Field(validation_alias=AliasPath("weatherDaily", "date"))
-    low: _Number = _at("weatherDaily", "tempMin")
-    high: _Number = _at("weatherDaily", "tempMax")
-    precipitation: _Number = _at("weatherDaily", "precip")
+    low: _Number = _nested("weatherDaily", "tempMin")
+    high: _Number = _nested("weatherDaily", "tempMax")
+    precipitation: _Number = _nested("weatherDaily", "precip")
     hours: list[_Hour] = Field(default=[], alias="weatherHourly")
 
 
-class _Fault(BaseModel):
+class _QWeatherError(BaseModel):
     code: str = "200"
-    """The older form of error: a code in a reply whose HTTP status is 200."""
-    type: str | None = _at("error", "type")
-    title: str | None = _at("error", "title")
-    detail: str | None = _at("error", "detail")
+    """The older APIs report an error by this code, in a reply whose HTTP status is 200."""
+    type: str | None = _nested("error", "type")
+    title: str | None = _nested("error", "title")
+    detail: str | None = _nested("error", "detail")
 
 
-class _NothingThere(ToolError):
-    """No such place, or no data for it."""
+class _NoDataError(ToolError):
+    """QWeather knows no such place, or has no data for it."""
 
 
-class QWeather:
+class QWeather(WeatherProvider):
+    """The QWeather service, which needs an API key and the account's own URL."""
+
     name = "QWeather"
 
-    def __init__(self, context: BuiltinContext, language: str) -> None:
-        self._context, self._language = context, language
-
-    def places(self, name: str) -> list[Place]:
+    def find_places(self, name: str) -> list[Place]:
         try:
-            found = self._get("geocoding_url", "/geo/v2/city/lookup", _Locations, location=name, number=20)
-        except _NothingThere:
+            found = self._get("geocoding_url", "/geo/v2/city/lookup", _CityLookup, location=name, number=20)
+        except _NoDataError:
             return []
         return [
             Place(
@@ -114,17 +111,19 @@ class QWeather:
             for each in found.location
         ]
 
-    def now(self, place: Place) -> Now:
-        now = self._get("url", f"/weather/v1/current/{_coordinates(place)}", _Current)
+    def now(self, place: Place) -> CurrentWeather:
+        now = self._get("url", f"/weather/v1/current/{_coordinates(place)}", _CurrentConditions)
         time = datetime.datetime.now(place.zone).replace(second=0, microsecond=0)  # The reply has none.
         humidity, wind = _scaled(now.humidity, 100), _scaled(now.wind, _KMH_PER_MS)
-        return Now(time, now.text, now.temperature, now.feels_like, humidity, now.precipitation, wind)
+        return CurrentWeather(
+            time, now.text, now.temperature, now.feels_like, humidity, now.precipitation, wind
+        )
 
-    def forecast(self, place: Place, days: int) -> list[Day]:
+    def forecast(self, place: Place, days: int) -> list[DailyWeather]:
         found = self._get("url", f"/weather/v1/daily/{_coordinates(place)}", _Forecasts, days=days)
         return [_forecast_day(each, place) for each in found.days]
 
-    def past(self, place: Place, start: datetime.date, end: datetime.date) -> list[Day]:
+    def past(self, place: Place, start: datetime.date, end: datetime.date) -> list[DailyWeather]:
         if start < (first := place.today() - datetime.timedelta(PAST_DAYS)):
             raise ToolError(
                 f"QWeather has only the last {PAST_DAYS} days, from {first}. "
@@ -132,43 +131,39 @@ class QWeather:
             )
         return [self._past_day(place, start + datetime.timedelta(n)) for n in range((end - start).days + 1)]
 
-    def _past_day(self, place: Place, date: datetime.date) -> Day:
+    def _past_day(self, place: Place, date: datetime.date) -> DailyWeather:
         params = {"location": place.id, "date": f"{date:%Y%m%d}", "unit": "m"}
         day = self._get("archive_url", "/v7/historical/weather", _History, **params)
         texts = Counter(hour.text for hour in day.hours if hour.text)
         wind = max((hour.wind for hour in day.hours if hour.wind is not None), default=None)
-        return Day(
-            day.date,
-            max(texts, key=texts.__getitem__, default=None),
-            day.low,
-            day.high,
-            day.precipitation,
-            wind,
-        )
+        commonest = max(texts, key=texts.__getitem__, default=None)
+        return DailyWeather(day.date, commonest, day.low, day.high, day.precipitation, wind)
 
-    def _get(self, key: str, path: str, shape: type[_Shape], **params: Any) -> _Shape:
+    def _get(self, key: str, path: str, schema: type[Schema], **params: Any) -> Schema:
         settings = self._context.policy.http.weather
         key = key if getattr(settings, key) else "url"
         headers = {"x-qw-api-key": settings.api_key or ""}
-        service = Service(self.name, f"http.weather.{key}", getattr(settings, key), self._context, headers)
+        service = JsonService(
+            self.name, f"http.weather.{key}", getattr(settings, key), self._context, headers
+        )
         reply = service.get(path, {**params, "lang": self._language})
-        fault = fault_in(reply, _Fault)
-        has_code = reply.status == 200 and fault.code != "200" and fault.code.isdecimal()
-        if (has_code and fault.code in ("204", "404")) or (fault.type or "").endswith("no-such-location"):
-            raise _NothingThere("QWeather has no data for this place and time.")
+        error = parse_error(reply, _QWeatherError)
+        has_code = reply.status == 200 and error.code != "200" and error.code.isdecimal()
+        if (has_code and error.code in ("204", "404")) or (error.type or "").endswith("no-such-location"):
+            raise _NoDataError("QWeather has no data for this place and time.")
         if has_code:
-            reply = reply._replace(status=int(fault.code))
+            reply = reply._replace(status=int(error.code))
         if reply.status != 200:
             advice = "Check http.weather.api_key and url in the policy." if reply.status in (401, 403) else ""
-            raise service.refusal(reply, ": ".join(filter(None, (fault.title, fault.detail))), advice)
-        return service.read(reply, shape)
+            raise service.status_error(reply, ": ".join(filter(None, (error.title, error.detail))), advice)
+        return service.parse(reply, schema)
 
 
-def _forecast_day(day: _Forecast, place: Place) -> Day:
+def _forecast_day(day: _Forecast, place: Place) -> DailyWeather:
     first, second = day.daytime or _Conditions(), day.nighttime or _Conditions()
-    # By its noon: the start is local midnight, but given in UTC.
+    # The start is local midnight, given in UTC, so take the date at noon.
     date = (day.start + datetime.timedelta(hours=12)).astimezone(place.zone).date()
-    return Day(
+    return DailyWeather(
         date,
         first.text or second.text,
         day.low,

@@ -1,0 +1,144 @@
+"""Defines what every weather service returns, and chooses among places that share a name."""
+
+import datetime
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from fumehood.tools.context import BuiltinContext, ToolError
+
+_MAX_PLACES_SHOWN = 5
+_HAN = re.compile("[\u3400-\u9fff]")
+_ADMINISTRATIVE_SUFFIX = re.compile("(?<=..)(特别行政区|(壮族|回族|维吾尔)?自治区|省|市|区|县)$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """A place that a weather service knows."""
+
+    id: str
+    name: str
+    regions: Sequence[str | None]
+    """The regions that contain the place, from the smallest to the country."""
+    latitude: float
+    longitude: float
+    zone: ZoneInfo
+    country_code: str | None = None
+    population: int = 0
+
+    @property
+    def label(self) -> str:
+        """Return the name and regions, in the form that the `city` argument takes."""
+        parts = {normalize_name(self.name): self.name}
+        for region in filter(None, self.regions):
+            parts.setdefault(normalize_name(region), region)
+        return ", ".join(parts.values())
+
+    def today(self) -> datetime.date:
+        """Return the date in the place's time zone."""
+        return datetime.datetime.now(self.zone).date()
+
+    def is_in(self, region: str) -> bool:
+        """Return whether the place lies in a region or country."""
+        return normalize_name(region) in {
+            normalize_name(each) for each in (*self.regions, self.country_code) if each
+        }
+
+
+def is_chinese(text: str) -> bool:
+    """Return whether the text has a Chinese character."""
+    return bool(_HAN.search(text))
+
+
+def normalize_name(name: str) -> str:
+    """Return a name in a form for comparing: 北京 equals 北京市, and Xi'an equals xian."""
+    return _ADMINISTRATIVE_SUFFIX.sub(
+        "", "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name.casefold())))
+    )
+
+
+def split_city(city: str) -> tuple[str, list[str]]:
+    """Split the `city` argument into a name and the regions that follow it."""
+    name, *regions = (part.strip() for part in re.split("[,，、]", city))
+    if not name:
+        raise ToolError('Give a city, such as "Paris" or "Paris, Texas".')
+    return name, list(filter(None, regions))
+
+
+def choose_place(name: str, regions: Sequence[str], found: Sequence[Place]) -> tuple[Place, list[str]]:
+    """Return the best place within the regions, and the labels of the others with that name."""
+    if not found:
+        raise ToolError(
+            f"No place is called {name!r}. Check the spelling, or try its English name. "
+            "A region or country goes after it, behind a comma."
+        )
+    fitting = [place for place in found if all(map(place.is_in, regions))]
+    if not fitting:
+        raise ToolError(
+            f"No {name!r} was found in {', '.join(regions)}. There are: {'; '.join(_labels(found))}."
+        )
+    chosen = fitting[0]
+    names = (normalize_name(name), normalize_name(chosen.name))
+    return chosen, _labels(
+        [each for each in fitting if normalize_name(each.name) in names and each.label != chosen.label]
+    )
+
+
+def _labels(find_places: Sequence[Place]) -> list[str]:
+    labels = list(dict.fromkeys(place.label for place in find_places))
+    rest = len(labels) - _MAX_PLACES_SHOWN
+    return labels[:_MAX_PLACES_SHOWN] + ([f"and {rest} more"] if rest > 0 else [])
+
+
+class CurrentWeather(NamedTuple):
+    """The weather at one moment. Its fields are the columns of the result."""
+
+    time: datetime.datetime
+    weather: str | None
+    temp_c: float | None
+    feels_like_c: float | None
+    humidity_pct: float | None
+    precipitation_mm: float | None
+    wind_kmh: float | None
+
+
+class DailyWeather(NamedTuple):
+    """The weather of one day. Its fields are the columns of the result."""
+
+    date: datetime.date
+    weather: str | None = None
+    temp_min_c: float | None = None
+    temp_max_c: float | None = None
+    precipitation_mm: float | None = None
+    wind_max_kmh: float | None = None
+    precipitation_chance_pct: float | None = None
+    """This field comes last, because past days leave it out."""
+
+
+class WeatherProvider(ABC):
+    """A weather service, which names places and conditions in `language`: "zh" or "en"."""
+
+    name: str
+
+    def __init__(self, context: BuiltinContext, language: str) -> None:
+        self._context, self._language = context, language
+
+    @abstractmethod
+    def find_places(self, name: str) -> list[Place]:
+        """Return the places that have this name, the best match first."""
+
+    @abstractmethod
+    def now(self, place: Place) -> CurrentWeather:
+        """Return the current weather."""
+
+    @abstractmethod
+    def forecast(self, place: Place, days: int) -> list[DailyWeather]:
+        """Return the forecast for a number of days, starting today."""
+
+    @abstractmethod
+    def past(self, place: Place, start: datetime.date, end: datetime.date) -> list[DailyWeather]:
+        """Return the recorded weather of each day from `start` to `end`."""
