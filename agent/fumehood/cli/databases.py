@@ -1,4 +1,4 @@
-"""`--db`: the policy for databases that are named on the command line."""
+"""Builds the policy for the databases that `--db` names on the command line."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 
 
 def policy_for(given: Sequence[str]) -> Policy:
-    """The default policy, with these databases and the tools that read them."""
+    """Return the default policy, with these databases and the tools that read them."""
     sections: dict[str, dict[str, str]] = {}
     listed = []
     for url in dict.fromkeys(map(_from_environment, given)):
@@ -35,6 +35,7 @@ def policy_for(given: Sequence[str]) -> Policy:
 
 
 def _from_environment(url: str) -> str:
+    """Return the URL, or the variable's value if it is written as `$NAME` or `${NAME}`."""
     if variable := _VARIABLE.fullmatch(url):
         name = variable[1] or variable[2]
         if not os.environ.get(name):
@@ -46,7 +47,7 @@ def _from_environment(url: str) -> str:
 
 
 def _address(url: str) -> Address:
-    """What can be found wrong without connecting is said now, before a model is paid to find it."""
+    """Parse a URL, and report what is wrong with it now, before a model is paid to find out."""
     from fumehood.toolkits.sql.access import check_driver
 
     try:

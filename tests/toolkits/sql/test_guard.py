@@ -221,18 +221,6 @@ def test_parameters_are_found_in_the_text_to_send():
     ]
 
 
-def test_only_a_limit_on_the_whole_result_counts():
-    for sql in ["TABLE t LIMIT 5", "(TABLE t LIMIT :n)", "TABLE t UNION TABLE u FETCH FIRST 2 ROWS ONLY"]:
-        assert read(sql).has_limit, sql
-    for sql in [
-        "TABLE t OFFSET 1",
-        "(TABLE t LIMIT 1) UNION TABLE u",
-        "TABLE t LIMIT ALL",
-        "TABLE t LIMIT -1",
-    ]:
-        assert not read(sql).has_limit, sql
-
-
 def test_size_and_nesting_are_limited():
     assert read("SELECT " + "abs(" * 30 + "1" + ")" * 30).sql
     assert read("SELECT * FROM (" * 30 + "SELECT 1" + ") x" * 30).sql

@@ -1,4 +1,4 @@
-"""`fumehood calc`"""
+"""Implements `fumehood calc`, which works out one expression."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -8,6 +8,7 @@ SUMMARY = "work out an expression, with no model and no container"
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.add_argument("expression", metavar="EXPR", nargs="+", help='in quotes, such as "sqrt(2) * 10"')
     options.add_json(parser)
     options.add_role(parser)
@@ -17,6 +18,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    """Print the value of the expression, and return the exit status."""
     from fumehood.toolkits.calculator import format_value
 
     from ..calling import call_tool

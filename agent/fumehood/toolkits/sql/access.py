@@ -1,4 +1,4 @@
-"""One call's use of one database, under the caller's policy."""
+"""Connects one tool call to one database, under the caller's policy."""
 
 import contextlib
 import time
@@ -9,8 +9,8 @@ from fumehood.policy.database_url import Address, check_file
 from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError
 
 from . import connections
-from .drivers.base import Session
-from .guard import Checked, TableRules, check_read, check_write
+from .drivers.base import DatabaseConnection
+from .guard import CheckedStatement, TableRules, check_read, check_write
 
 if TYPE_CHECKING:
     from fumehood.policy import Policy
@@ -20,16 +20,19 @@ _SERVER_GRACE = 1.0
 
 
 def table_rules(policy: "Policy", name: str) -> TableRules:
+    """Return the rules for a database's tables: its own lists, and those of the caller's role."""
     lists = {f"databases.{name}.tables": policy.databases[name].tables}
-    if policy.role is not None and (own := policy.roles[policy.role].databases.settings.get(name)):
-        lists[f"roles.{policy.role}.databases.settings.{name}.tables"] = own.tables
+    if policy.role is not None and (override := policy.roles[policy.role].databases.settings.get(name)):
+        lists[f"roles.{policy.role}.databases.settings.{name}.tables"] = override.tables
     return TableRules((key, each.allow, each.deny) for key, each in lists.items())
 
 
-class Access:
+class DatabaseAccess:
+    """One tool call's access to a database: its settings, its table rules and its deadline."""
+
     def __init__(self, context: BuiltinContext, name: str | None) -> None:
         self._context, policy = context, context.policy
-        self.name = _chosen(policy, name)
+        self.name = _choose_database(policy, name)
         self.settings = policy.databases[self.name]
         self.rules = table_rules(policy, self.name)
         self._deadline = min(context.deadline, time.monotonic() + self.settings.timeout)
@@ -39,48 +42,59 @@ class Access:
         except ValueError as error:
             raise ToolError(f"databases.{self.name}.url {error}.") from None
 
-    def key(self, setting: str) -> str:
-        """Where a setting comes from: the role's key, if that overrides the database's."""
+    def policy_key(self, setting: str) -> str:
+        """Return the key that a setting comes from: the role's, if that overrides the database's."""
         policy = self._context.policy
-        own = policy.role is not None and policy.roles[policy.role].databases.settings.get(self.name)
-        if getattr(own, setting, None) is not None:
+        override = policy.role is not None and policy.roles[policy.role].databases.settings.get(self.name)
+        if getattr(override, setting, None) is not None:
             return f"roles.{policy.role}.databases.settings.{self.name}.{setting}"
         return f"databases.{self.name}.{setting}"
 
-    def judge(self, sql: str, session: Session, *, writes: bool = False) -> Checked:
+    def check_sql(
+        self, sql: str, connection: DatabaseConnection, *, writes: bool = False
+    ) -> CheckedStatement:
+        """Pass a statement through the guard, which raises a ToolError if it may not run."""
         return (check_write if writes else check_read)(
             sql,
             self.address.dialect,
             self.rules,
-            default_schema=session.default_schema,
+            default_schema=connection.default_schema,
             functions=self.settings.allow_functions,
         )
 
     @contextlib.contextmanager
-    def session(self, *, writes: bool = False) -> Iterator[Session]:
-        """The driver's errors leave it as ToolErrors."""
+    def connect(self, *, writes: bool = False) -> Iterator[DatabaseConnection]:
+        """Open a connection for the `with` block, and turn the driver's errors into ToolErrors."""
         if writes and not self.settings.writable:
-            rule = f"{self.key('writable')} is false"
+            rule = f"{self.policy_key('writable')} is false"
             raise ToolDeniedError(f"The database {self.name} is read-only: {rule}.", rule=rule)
-        address, cap = self.address, self.settings.max_connections
-        kind = _session_class(address)
-        with (
-            connections.slot((address.host, address.port, address.name), cap, self._check_wait),
-            contextlib.closing(self._connect(kind, writes)) as session,
-            connections.watched(session, self._context.cancelled, self._deadline),
-        ):
-            try:
-                if self.rules.restricts:
-                    session.keep_to_default_schema()
-                yield session
-            except kind.driver_error as error:
-                self.check_clock()
-                raise self.failure(session, error) from None
+        address, limit, cancelled = self.address, self.settings.max_connections, self._context.cancelled
+        driver, database = _connection_class(address), (address.host, address.port, address.name)
+        try:
+            with (
+                connections.slot(database, limit, cancelled, self._deadline),
+                contextlib.closing(self._open(driver, writes)) as connection,
+                connections.interruptible(connection, cancelled, self._deadline),
+            ):
+                try:
+                    if self.rules.restricts:
+                        connection.keep_to_default_schema()
+                    yield connection
+                except driver.driver_error as error:
+                    self.check_deadline()
+                    raise self.tool_error(connection, error) from None
+        except connections.NoFreeConnectionError:
+            raise ToolError(
+                f"No connection to {self.name} became free within {self._time_limit()}: "
+                f"{self.policy_key('max_connections')} is {limit}. Try again later."
+            ) from None
 
-    def failure(self, session: Session, error: Exception) -> ToolError:
-        return ToolError(f"{self.address.product} says: {session.words(error).rstrip('.')}.")
+    def tool_error(self, connection: DatabaseConnection, error: Exception) -> ToolError:
+        """Return one of the driver's errors as a ToolError."""
+        return ToolError(f"{self.address.product} says: {connection.error_message(error).rstrip('.')}.")
 
-    def check_clock(self) -> None:
+    def check_deadline(self) -> None:
+        """Raise a ToolError if the call was cancelled or has timed out."""
         if self._context.cancelled.is_set():
             raise ToolError("The call was cancelled.")
         if time.monotonic() >= self._deadline:
@@ -89,26 +103,19 @@ class Access:
                 "nothing. Filter or aggregate in SQL, so that it has less to do."
             )
 
-    def _check_wait(self) -> None:
-        if self._context.cancelled.is_set() or time.monotonic() >= self._deadline:
-            raise ToolError(
-                f"No connection to {self.name} became free within {self._time_limit()}: "
-                f"{self.key('max_connections')} is {self.settings.max_connections}. Try again later."
-            )
-
     def _time_limit(self) -> str:
         if self._deadline == self._context.deadline:
             return "the tool's timeout (tools.limits)"
-        return f"{self.settings.timeout:g} s ({self.key('timeout')})"
+        return f"{self.settings.timeout:g} s ({self.policy_key('timeout')})"
 
-    def _connect(self, kind: type[Session], writes: bool) -> Session:
-        self.check_clock()
+    def _open(self, driver: type[DatabaseConnection], writes: bool) -> DatabaseConnection:
+        self.check_deadline()
         try:
-            return kind(
-                self.address, writes=writes, seconds=self._deadline - time.monotonic() + _SERVER_GRACE
+            return driver(
+                self.address, writes=writes, timeout=self._deadline - time.monotonic() + _SERVER_GRACE
             )
-        except kind.driver_error as error:
-            reason = kind.words(error).rstrip(".")
+        except driver.driver_error as error:
+            reason = driver.error_message(error).rstrip(".")
         except (TypeError, ValueError, OSError) as error:
             reason = f"the driver cannot use its address or an option in it ({type(error).__name__})"
         advice = " Check its address and account, and that the server is running."
@@ -118,7 +125,7 @@ class Access:
         )
 
 
-def _chosen(policy: "Policy", name: str | None) -> str:
+def _choose_database(policy: "Policy", name: str | None) -> str:
     names = list(policy.databases)
     if name in names or (name is None and len(names) == 1):
         return name or names[0]
@@ -132,19 +139,19 @@ def _chosen(policy: "Policy", name: str | None) -> str:
     raise ToolDeniedError(f"The database {name[:100]!r} cannot be used: {rule}. {choices}", rule=rule)
 
 
-def _session_class(address: Address) -> type[Session]:
+def _connection_class(address: Address) -> type[DatabaseConnection]:
     if address.dialect == "sqlite":
-        from .drivers.sqlite import SqliteSession
+        from .drivers.sqlite import SqliteConnection
 
-        return SqliteSession
+        return SqliteConnection
     try:
         if address.dialect == "postgres":
-            from .drivers.postgres import PostgresSession
+            from .drivers.postgres import PostgresConnection
 
-            return PostgresSession
-        from .drivers.mysql import MysqlSession
+            return PostgresConnection
+        from .drivers.mysql import MysqlConnection
 
-        return MysqlSession
+        return MysqlConnection
     except ImportError:
         raise ToolError(
             f"The {address.product} driver is not installed. Run: pip install 'fumehood[{address.dialect}]'"
@@ -152,5 +159,5 @@ def _session_class(address: Address) -> type[Session]:
 
 
 def check_driver(address: Address) -> None:
-    """Raises a ToolError that names the install command."""
-    _session_class(address)
+    """Raise a ToolError that names the install command, if the database's driver is missing."""
+    _connection_class(address)

@@ -1,4 +1,4 @@
-"""The cap on a database's connections, and the watch that stops a statement which nobody waits for."""
+"""Limits the open connections to each database, and stops statements that are cancelled or time out."""
 
 import atexit
 import collections
@@ -7,74 +7,82 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 
-from .drivers.base import Session
+from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT, CancellationToken
 
-_POLL_SECONDS = 0.02
+from .drivers.base import DatabaseConnection
+
 _REPEAT_SECONDS = 0.25
 
+_lock = threading.RLock()  # Reentrant, since the garbage collector may release an abandoned query's slot.
 _open: collections.Counter[Hashable] = collections.Counter()
-_changed = threading.Condition()
-_watches: set["_Watch"] = set()
+_waiting: list[CancellationToken] = []
+"""The tokens to set when a slot is next released."""
+_running: set[Callable[[], None]] = set()
+"""For each open connection, the function that stops its statement."""
+
+
+class NoFreeConnectionError(Exception):
+    """The call was cancelled or timed out while it waited for a connection."""
 
 
 @contextlib.contextmanager
-def slot(database: Hashable, cap: int, check: Callable[[], None]) -> Iterator[None]:
-    """Waits until fewer than `cap` are held in this process. `check` raises to give up."""
-    with _changed:
-        while _open[database] >= cap:
-            check()
-            _changed.wait(_POLL_SECONDS)
-        _open[database] += 1
+def slot(database: Hashable, limit: int, cancelled: CancellationToken, deadline: float) -> Iterator[None]:
+    """Hold one of this process's `limit` slots for a database, or raise NoFreeConnectionError."""
+    while True:
+        with _lock:
+            _waiting.append(released := CancellationToken())
+            if _open[database] < limit:
+                _open[database] += 1
+                break
+        if cancelled.is_set() or time.monotonic() >= deadline:
+            raise NoFreeConnectionError
+        _wait_for_either(released, cancelled, deadline)
     try:
         yield
     finally:
-        with _changed:
+        with _lock:
             _open[database] -= 1
-            _changed.notify_all()
-
-
-class _Watch:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._ended = threading.Event()
-        self._cancelling = threading.Lock()
-
-    def run(self, is_over: Callable[[], bool]) -> None:
-        pause = _POLL_SECONDS
-        while not self._ended.wait(pause):
-            if is_over():
-                # Again and again, since a request that overtakes its statement is lost.
-                self.cancel()
-                pause = _REPEAT_SECONDS
-
-    def cancel(self) -> None:
-        with self._cancelling, contextlib.suppress(self._session.driver_error):
-            if not self._ended.is_set():
-                self._session.cancel()
-
-    def end(self) -> None:
-        """Waits for a cancellation under way, which must not meet a closed connection."""
-        with self._cancelling:
-            self._ended.set()
+            while _waiting:
+                _waiting.pop().set()
 
 
 @contextlib.contextmanager
-def watched(session: Session, cancelled: threading.Event, deadline: float) -> Iterator[None]:
-    def is_over() -> bool:
-        return cancelled.is_set() or time.monotonic() >= deadline
+def interruptible(
+    connection: DatabaseConnection, cancelled: CancellationToken, deadline: float
+) -> Iterator[None]:
+    """Stop the connection's statements once the call is cancelled or the deadline has passed."""
+    ended, stopping = CancellationToken(), threading.Lock()
 
-    watch = _Watch(session)
-    threading.Thread(target=watch.run, args=(is_over,), name="fumehood-sql", daemon=True).start()
-    _watches.add(watch)
+    def stop() -> None:
+        with stopping, contextlib.suppress(connection.driver_error):
+            if not ended.is_set():
+                connection.cancel()
+
+    def stop_when_due() -> None:
+        _wait_for_either(ended, cancelled, deadline)
+        while not ended.is_set():
+            stop()  # Repeatedly, since a request that reaches the server before its statement is lost.
+            ended.wait(_REPEAT_SECONDS)
+
+    threading.Thread(target=stop_when_due, name="fumehood-sql", daemon=True).start()
+    _running.add(stop)
     try:
         yield
     finally:
-        watch.end()
-        _watches.discard(watch)
+        with stopping:  # A request that is under way must not meet a closed connection.
+            ended.set()
+        _running.discard(stop)
+
+
+def _wait_for_either(first: CancellationToken, second: CancellationToken, deadline: float) -> None:
+    either = CancellationToken()
+    with first.on_cancel(either.set), second.on_cancel(either.set):
+        while not either.is_set() and (seconds := deadline - time.monotonic()) > 0:
+            either.wait(min(seconds, LONGEST_WAIT))
 
 
 @atexit.register
-def _cancel_all() -> None:
-    # After Ctrl-C, a command exits before its watch has looked again.
-    for watch in list(_watches):
-        watch.cancel()
+def _stop_all() -> None:
+    # After Ctrl-C, the command may exit before the threads above have stopped their statements.
+    for stop in list(_running):
+        stop()

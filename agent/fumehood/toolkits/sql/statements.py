@@ -1,4 +1,4 @@
-"""Checks, reads and writes: from the caller's SQL and parameters to a result."""
+"""Implements `sql_check`, `sql_query` and `sql_execute`: checks a statement, binds it and runs it."""
 
 import itertools
 import re
@@ -10,72 +10,84 @@ from fumehood.tools.context import ToolError
 from fumehood.tools.result import as_text
 from fumehood.tools.values import Table, plain
 
-from .access import Access
-from .drivers.base import Row, Session
-from .guard import Checked
+from .access import DatabaseAccess
+from .drivers.base import DatabaseConnection, Row
+from .guard import CheckedStatement
 
 PAGE_ROWS = 50
-_ROOM_FOR_NOTE = 300
-_PAST_ANY_TABLE = 2**62
-# With one of these anywhere, a further LIMIT might not fit the statement, and rows are skipped here instead.
-_MAY_END_ITSELF = re.compile(r"\b(limit|offset|fetch|values)\b", re.IGNORECASE)
+_NOTE_CHARS = 300
+_MAX_OFFSET = 2**62
+# A statement with one of these words might not take a further LIMIT, so its rows are skipped in Python.
+_MAY_HAVE_LIMIT = re.compile(r"\b(limit|offset|fetch|values)\b", re.IGNORECASE)
 
 
-def check(access: Access, sql: str) -> dict[str, Any]:
-    with access.session() as session:
+def check(access: DatabaseAccess, sql: str) -> dict[str, Any]:
+    """Return whether the guard and the database accept a query, without running it."""
+    with access.connect() as connection:
         try:
-            checked = access.judge(sql, session)
+            checked = access.check_sql(sql, connection)
             names = list(dict.fromkeys(each.name for each in checked.parameters))
-            text, values = _bound(checked, dict.fromkeys(names), session)
-            session.validate(text, len(values))
+            text, values = _bind(checked, dict.fromkeys(names), connection)
+            connection.validate(text, len(values))
         except ToolError as error:
             return {"valid": False, "error": str(error)}
-        except session.driver_error as error:
-            access.check_clock()
-            return {"valid": False, "error": str(access.failure(session, error))}
-        home = session.default_schema
-    tables = [name if schema == home else f"{schema}.{name}" for schema, name in checked.tables]
+        except connection.driver_error as error:
+            access.check_deadline()
+            return {"valid": False, "error": str(access.tool_error(connection, error))}
+        default_schema = connection.default_schema
+    tables = [name if schema == default_schema else f"{schema}.{name}" for schema, name in checked.tables]
     return {"valid": True, "tables": tables, "params": names}
 
 
-def read(access: Access, sql: str, params: Mapping[str, Any], limit: int | None, offset: int) -> Table:
-    """The connection stays open until the table's rows are drawn, or it is closed."""
-    most, offset = access.settings.row_limit, min(offset, _PAST_ANY_TABLE)
+def read(
+    access: DatabaseAccess, sql: str, params: Mapping[str, Any], limit: int | None, offset: int
+) -> Table:
+    """Run a query. The connection stays open until the table's rows have been read, or it is closed."""
+    row_limit, offset = access.settings.row_limit, min(offset, _MAX_OFFSET)
 
-    def draw() -> Generator[Any, None, None]:
-        with access.session() as session:
-            text, values = _bound(access.judge(sql, session), params, session)
-            wanted = most + 1 if limit is None else min(limit, most + 1)
+    def stream() -> Generator[Any, None, None]:
+        with access.connect() as connection:
+            text, values = _bind(access.check_sql(sql, connection), params, connection)
+            wanted = row_limit + 1 if limit is None else min(limit, row_limit + 1)
             skipped = offset
-            if (limit is not None or offset) and not _MAY_END_ITSELF.search(text):
+            if (limit is not None or offset) and not _MAY_HAVE_LIMIT.search(text):
                 text, skipped = f"{text} LIMIT {wanted} OFFSET {offset}", 0
-            result = session.read(text, values)
+            result = connection.read(text, values)
             yield result
             rows = itertools.islice(result.rows, skipped, skipped + wanted)
-            yield from itertools.islice(rows, most)
+            yield from itertools.islice(rows, row_limit)
             if next(rows, None) is not None:
-                raise _too_many(access)
-            access.check_clock()  # MySQL may end a statement that was stopped as though it had finished.
+                raise ToolError(
+                    f"The result has more than {row_limit:,} rows ({access.policy_key('row_limit')}), and a "
+                    "part of it would give wrong totals. Aggregate or filter in SQL, or ask for a part with "
+                    f"limit= (up to {row_limit}) and offset=."
+                )
+            access.check_deadline()  # MySQL may end a statement that was stopped as though it had finished.
 
-    rows = draw()
+    rows = stream()
     head = next(rows)
     return Table(head.columns, rows, head.types)
 
 
-def page(
-    access: Access, sql: str, params: Mapping[str, Any], limit: int | None, offset: int, characters: int
+def read_page(
+    access: DatabaseAccess,
+    sql: str,
+    params: Mapping[str, Any],
+    limit: int | None,
+    offset: int,
+    max_chars: int,
 ) -> dict[str, Any]:
-    """For a model to read: whole rows, as many as fit, and a note first if there are more."""
+    """Run a query for a model to read: return as many whole rows as fit, and a note if there are more."""
     size = PAGE_ROWS if limit is None else limit
-    most = access.settings.row_limit
+    row_limit = access.settings.row_limit
     # One row more than is shown tells whether the page is cut.
-    access.settings = access.settings.model_copy(update={"row_limit": most + 1})
+    access.settings = access.settings.model_copy(update={"row_limit": row_limit + 1})
     shown: list[Row] = []
-    with closing(read(access, sql, params, min(size, most) + 1, offset)) as table:
-        room = characters - _ROOM_FOR_NOTE - len(as_text(table.columns))
+    with closing(read(access, sql, params, min(size, row_limit) + 1, offset)) as table:
+        room = max_chars - _NOTE_CHARS - len(as_text(table.columns))
         for row in table.rows:
             room -= len(as_text(plain(row))) + len(", ")
-            if len(shown) == min(size, most) or (room < 0 and shown):
+            if len(shown) == min(size, row_limit) or (room < 0 and shown):
                 end = offset + len(shown)
                 note = (
                     f"CUT: there are more rows after these {len(shown)}. Do not count or total them. "
@@ -86,37 +98,34 @@ def page(
     return {"cut": False, "columns": table.columns, "rows": shown}
 
 
-def write(access: Access, sql: str, params: Mapping[str, Any]) -> dict[str, Any]:
-    with access.session(writes=True) as session:
-        cursor = session.execute(*_bound(access.judge(sql, session, writes=True), params, session))
+def write(access: DatabaseAccess, sql: str, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Run one statement that changes rows, and commit it."""
+    with access.connect(writes=True) as connection:
+        cursor = connection.execute(
+            *_bind(access.check_sql(sql, connection, writes=True), params, connection)
+        )
         returned = {}
         if cursor.description:
             rows = cursor.fetchmany(access.settings.row_limit + 1)
             if len(rows) > access.settings.row_limit:
-                raise ToolError(f"RETURNING gives more rows than {access.key('row_limit')}. Nothing changed.")
+                key = access.policy_key("row_limit")
+                raise ToolError(f"RETURNING gives more rows than {key}. Nothing changed.")
             # Before the commit: a failure after it would look as though nothing had changed.
             returned = {"columns": [each[0] for each in cursor.description], "rows": plain(list(rows))}
-        changed = session.rows_changed(cursor)
-        access.check_clock()
+        changed = connection.rows_changed(cursor)
+        access.check_deadline()
         try:
-            session.connection.commit()
-        except session.driver_error as error:
-            raise ToolError(
-                f"The commit failed. {access.failure(session, error)} Look at the rows before trying again."
-            ) from None
+            connection.raw.commit()
+        except connection.driver_error as error:
+            reason = access.tool_error(connection, error)
+            raise ToolError(f"The commit failed. {reason} Look at the rows before trying again.") from None
     return {"rows_affected": changed, **returned}
 
 
-def _too_many(access: Access) -> ToolError:
-    most = access.settings.row_limit
-    return ToolError(
-        f"The result has more than {most:,} rows ({access.key('row_limit')}), and a part of it would give "
-        f"wrong totals. Aggregate or filter in SQL, or ask for a part with limit= (up to {most}) and offset=."
-    )
-
-
-def _bound(checked: Checked, params: Mapping[str, Any], session: Session) -> tuple[str, list[Any]]:
-    """The statement with the driver's placeholders, and their values. A list stands for its items."""
+def _bind(
+    checked: CheckedStatement, params: Mapping[str, Any], connection: DatabaseConnection
+) -> tuple[str, list[Any]]:
+    """Return the statement with the driver's placeholders, and their values. A list stands for its items."""
     named = {each.name for each in checked.parameters}
     if missing := sorted(named - params.keys()):
         raise ToolError(f"params has no value for :{', :'.join(missing)}.")
@@ -126,13 +135,13 @@ def _bound(checked: Checked, params: Mapping[str, Any], session: Session) -> tup
     pieces, end = [], 0
     for name, start, stop in checked.parameters:
         items = _items(name, params[name])
-        marks = ", ".join(session.placeholder(len(values) + at) for at in range(1, len(items) + 1))
+        marks = ", ".join(connection.placeholder(len(values) + at) for at in range(1, len(items) + 1))
         # With a space, or in `LIMIT:n` the mark would join the word before it.
         space = " " * (checked.sql[start - 1] not in " (")
-        pieces += [session.escape(checked.sql[end:start]), space, marks]
+        pieces += [connection.escape(checked.sql[end:start]), space, marks]
         values += items
         end = stop
-    return "".join([*pieces, session.escape(checked.sql[end:])]), values
+    return "".join([*pieces, connection.escape(checked.sql[end:])]), values
 
 
 def _items(name: str, value: Any) -> list[Any]:

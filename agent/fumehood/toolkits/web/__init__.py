@@ -31,7 +31,7 @@ def http_get(
         format: Of `body`: text, parsed JSON, or base64 for a binary file.
         encoding: Of the reply, if it declares none or a wrong one.
     """
-    from .fetch import check_encoding, decode_reply, encode_body, fetch
+    from .fetch import check_encoding, decode_reply, fetch
 
     check_encoding(encoding)
     return decode_reply(fetch(url, context, params=params), format, encoding)

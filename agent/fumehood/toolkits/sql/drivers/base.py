@@ -1,4 +1,4 @@
-"""One connection, which serves one call and is then closed, so that no state passes between callers."""
+"""Defines the interface that each database driver implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -10,69 +10,76 @@ Row = Sequence[Any]
 CONNECT_SECONDS = 10
 
 
-class Rows(NamedTuple):
+class RowStream(NamedTuple):
+    """The result of a query, whose rows are fetched from the server as they are read."""
+
     columns: list[str]
     types: list[str | None]
-    """As in `Table.types`."""
+    """The type of each column, as in `Table.types`."""
     rows: Iterator[Row]
-    """Drawn from the server as they are read."""
 
 
-class Session(ABC):
-    """In a transaction from the start, which is read-only unless `writes`. Only a commit keeps changes."""
+class DatabaseConnection(ABC):
+    """A connection that serves one call and is then closed, so that no state passes between callers.
+
+    It is in a transaction from the start, which is read-only unless `writes`. Only a commit keeps changes.
+    """
 
     driver_error: ClassVar[type[Exception]]
     sqlalchemy_url: ClassVar[str]
-    """Names the dialect, for the inspector."""
+    """A URL that names the dialect, for SQLAlchemy's inspector."""
     tables_query: ClassVar[str]
-    """The schema, name, kind and comment of every table and view."""
+    """A query for the schema, name, kind and comment of every table and view."""
     columns_query: ClassVar[str]
-    """With `table_schema`, `table_name`, `name`, `type`, `nullable`, `preset`, `comment` and `place`."""
+    """A query for table_schema, table_name, name, type, nullable, default_value, comment, place."""
     quote: ClassVar[str] = '"'
 
-    connection: Any
+    raw: Any
+    """The driver's own DB-API connection."""
     default_schema: str | None
 
     @abstractmethod
-    def __init__(self, address: Address, *, writes: bool, seconds: float) -> None:
-        """The server itself ends a statement after `seconds`, in case this process is killed."""
+    def __init__(self, address: Address, *, writes: bool, timeout: float) -> None:
+        """Connect, and have the server end a statement after `timeout`, in case this process is killed."""
 
     @abstractmethod
     def placeholder(self, number: int) -> str:
-        """Stands for the value at this place, counted from 1."""
+        """Return the driver's placeholder for the value with this number, counted from 1."""
 
     def escape(self, text: str) -> str:
-        """SQL in which the driver will see no placeholder."""
+        """Escape SQL, so that the driver sees no placeholder in it."""
         return text
 
     def keep_to_default_schema(self) -> None:  # noqa: B027
-        """Make sure that a table without a schema is the one that the guard judged."""
+        """Make a table name without a schema mean only the default schema, as the guard assumes."""
 
     @abstractmethod
     def validate(self, sql: str, count: int) -> None:
         """Have the server resolve every name, without running anything. `sql` has `count` placeholders."""
 
     @abstractmethod
-    def read(self, sql: str, values: Sequence[Any] = ()) -> Rows: ...
+    def read(self, sql: str, values: Sequence[Any] = ()) -> RowStream:
+        """Run a query, and stream its rows."""
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> Any:
-        """The driver's cursor, for a short result."""
-        cursor = self.connection.cursor()
+        """Run a statement whose result is short, and return the driver's cursor."""
+        cursor = self.raw.cursor()
         cursor.execute(sql, tuple(values))
         return cursor
 
     def rows_changed(self, cursor: Any) -> int:
+        """Return how many rows the cursor's statement changed."""
         return int(cursor.rowcount)
 
     @abstractmethod
     def cancel(self) -> None:
-        """Stop the statement on the server. Called from another thread."""
+        """Stop the running statement on the server. This is called from another thread."""
 
     def close(self) -> None:
-        """Also stops a statement whose rows were not all read."""
-        self.connection.close()
+        """Close the connection, and stop a statement whose rows were not all read."""
+        self.raw.close()
 
     @staticmethod
-    def words(error: Exception) -> str:
-        """What the driver's error says."""
+    def error_message(error: Exception) -> str:
+        """Return the message of one of the driver's errors."""
         return str(error)

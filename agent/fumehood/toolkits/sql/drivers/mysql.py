@@ -1,4 +1,4 @@
-"""MySQL and MariaDB, through PyMySQL."""
+"""Connects to MySQL and MariaDB through PyMySQL."""
 
 import contextlib
 import datetime
@@ -14,9 +14,9 @@ from pymysql.cursors import SSCursor
 
 from fumehood.policy.database_url import Address
 
-from .base import CONNECT_SECONDS, Rows, Session
+from .base import CONNECT_SECONDS, DatabaseConnection, RowStream
 
-# Under these, the server would read a statement in another way than the guard did.
+# In these SQL modes, the server would read a statement differently from the guard.
 _OTHER_GRAMMARS = {
     *("ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "ANSI", "ORACLE", "MSSQL", "DB2", "MAXDB", "POSTGRESQL")
 }
@@ -29,56 +29,59 @@ _TYPES = {
     FIELD_TYPE.TIME: "timedelta",
 }
 _BINARY_CHARSET = 63
-_NOT_THE_SERVERS = "table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')"
+_USER_SCHEMAS = "table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')"
 
 
-class MysqlSession(Session):
+class MysqlConnection(DatabaseConnection):
+    """A connection to MySQL or MariaDB."""
+
     driver_error = pymysql.Error
     sqlalchemy_url = "mysql+pymysql://"
     tables_query = f"""
         SELECT table_schema, table_name, IF(table_type = 'VIEW', 'view', 'table'),
             IF(table_type = 'VIEW', NULL, table_comment)
-        FROM information_schema.tables WHERE {_NOT_THE_SERVERS} AND table_type <> 'SEQUENCE'"""
+        FROM information_schema.tables WHERE {_USER_SCHEMAS} AND table_type <> 'SEQUENCE'"""
     columns_query = f"""
         SELECT table_schema AS table_schema, table_name AS table_name, column_name AS name,
-            column_type AS type, is_nullable = 'YES' AS nullable, NULLIF(column_default, 'NULL') AS preset,
-            column_comment AS comment, ordinal_position AS place
-        FROM information_schema.columns WHERE {_NOT_THE_SERVERS}"""
+            column_type AS type, is_nullable = 'YES' AS nullable,
+            NULLIF(column_default, 'NULL') AS default_value, column_comment AS comment,
+            ordinal_position AS place
+        FROM information_schema.columns WHERE {_USER_SCHEMAS}"""
     quote = "`"
 
-    def __init__(self, address: Address, *, writes: bool, seconds: float) -> None:
+    def __init__(self, address: Address, *, writes: bool, timeout: float) -> None:
         self._settings = _settings(address)
         # The read timeout is for a server that has gone silent, and so cannot be asked to stop.
-        self.connection = pymysql.connect(**self._settings, read_timeout=seconds + CONNECT_SECONDS)
+        self.raw = pymysql.connect(**self._settings, read_timeout=timeout + CONNECT_SECONDS)
         self._cursor: Any = None
         self._types: dict[int, str] = _TYPES
         try:
-            self._prepare(writes, seconds)
+            self._prepare(writes, timeout)
         except BaseException:
             self.close()
             raise
 
-    def _prepare(self, writes: bool, seconds: float) -> None:
+    def _prepare(self, writes: bool, timeout: float) -> None:
         self.default_schema, self._id, mode, version, zone = self.execute(
             "SELECT DATABASE(), CONNECTION_ID(), @@sql_mode, VERSION(), "
             "IF(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone)"
         ).fetchone()
         limit = (
-            f"max_statement_time = {seconds:.3f}"
+            f"max_statement_time = {timeout:.3f}"
             if "mariadb" in version.lower()
-            else f"max_execution_time = {min(math.ceil(seconds * 1000), 2**31)}"
+            else f"max_execution_time = {min(math.ceil(timeout * 1000), 2**31)}"
         )
         kept = ",".join(each for each in mode.split(",") if each not in _OTHER_GRAMMARS)
         # A server's own sql_select_limit would cut results silently.
         self.execute(f"SET NAMES utf8mb4, sql_mode = %s, sql_select_limit = {2**64 - 1}, {limit}", [kept])
         if not writes:
-            # Of the session: DROP TABLE would end a transaction that is read-only, and then run.
+            # For the whole session, since DROP TABLE would end a read-only transaction, and then run.
             self.execute("SET SESSION TRANSACTION READ ONLY")
         self.execute("START TRANSACTION")
         self._read_timestamps_in(zone)
 
     def _read_timestamps_in(self, zone: str) -> None:
-        """A TIMESTAMP comes as the session's wall time, which only a fixed offset makes an instant again."""
+        """Give TIMESTAMP values, which arrive as local time, the server's zone if that is a fixed offset."""
         offset = "+00:00" if zone in ("UTC", "Etc/UTC") else zone
         if offset[:1] not in ("+", "-"):
             return
@@ -89,7 +92,7 @@ class MysqlSession(Session):
             except ValueError:
                 return convert_datetime(text)  # The zero date stays text.
 
-        self.connection.decoders[FIELD_TYPE.TIMESTAMP] = zoned
+        self.raw.decoders[FIELD_TYPE.TIMESTAMP] = zoned
         self._types = _TYPES | {FIELD_TYPE.TIMESTAMP: "zoned"}
 
     def placeholder(self, number: int) -> str:
@@ -101,11 +104,12 @@ class MysqlSession(Session):
     def validate(self, sql: str, count: int) -> None:
         self.execute("PREPARE checked FROM %s", [sql % (("?",) * count)])
 
-    def read(self, sql: str, values: Sequence[Any] = ()) -> Rows:
-        self._cursor = cursor = self.connection.cursor(SSCursor)
+    def read(self, sql: str, values: Sequence[Any] = ()) -> RowStream:
+        self._cursor = cursor = self.raw.cursor(SSCursor)
         cursor.execute(sql, tuple(values))
-        fields = self.connection._result.fields if cursor.description else ()
-        return Rows(
+        # Only the driver's private result has each column's character set.
+        fields = self.raw._result.fields if cursor.description else ()  # noqa: SLF001
+        return RowStream(
             [each.name for each in fields], list(map(self._type, fields)), cursor.fetchall_unbuffered()
         )
 
@@ -119,22 +123,22 @@ class MysqlSession(Session):
             second.cursor().execute("KILL CONNECTION %s", [self._id])
 
     def close(self) -> None:
-        result = self._cursor and self.connection._result
+        result = self._cursor and self.raw._result  # noqa: SLF001 (no public way to drop unread rows)
         if result and result.unbuffered_active:
             result.unbuffered_active = False  # Or the driver would read every remaining row.
             with contextlib.suppress(pymysql.Error):
                 self.cancel()
         if self._cursor:
             self._cursor.connection = None
-        self.connection.close()
+        self.raw.close()
 
     @staticmethod
-    def words(error: Exception) -> str:
+    def error_message(error: Exception) -> str:
         return str(error.args[-1]) if error.args else type(error).__name__
 
 
 def _settings(address: Address) -> dict[str, Any]:
-    """SQLAlchemy reads the URL's options, such as `ssl_ca`, as its users know them."""
+    """Return PyMySQL's arguments. The URL's options, such as `ssl_ca`, mean what they do in SQLAlchemy."""
     url = sqlalchemy.URL.create(
         "mysql+pymysql", address.user, None, address.host, address.port, address.name, dict(address.options)
     )

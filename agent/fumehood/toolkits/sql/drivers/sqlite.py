@@ -1,4 +1,4 @@
-"""SQLite, which runs inside this process."""
+"""Opens SQLite files. Their statements run inside this process."""
 
 import sqlite3
 import weakref
@@ -8,36 +8,39 @@ from typing import Any
 
 from fumehood.policy.database_url import Address
 
-from .base import Rows, Session
+from .base import DatabaseConnection, RowStream
 
-_LONGEST_VALUE = 64 * 2**20
+_MAX_VALUE_BYTES = 64 * 2**20
 # The wait for another program's lock cannot be interrupted.
 _LOCK_SECONDS = 5.0
-_OWN_TABLES = r"type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
+_USER_TABLES = r"type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
 
 
-class SqliteSession(Session):
+class SqliteConnection(DatabaseConnection):
+    """A connection to a SQLite file."""
+
     driver_error = sqlite3.Error
     sqlalchemy_url = "sqlite://"
-    tables_query = f"SELECT 'main', name, type, NULL FROM sqlite_master WHERE {_OWN_TABLES}"
+    tables_query = f"SELECT 'main', name, type, NULL FROM sqlite_master WHERE {_USER_TABLES}"
     columns_query = f"""
         SELECT 'main' AS table_schema, t.name AS table_name, c.name, c.type,
-            NOT (c."notnull" OR c.pk) AS nullable, c.dflt_value AS preset, NULL AS comment, c.cid AS place
-        FROM (SELECT name FROM sqlite_master WHERE {_OWN_TABLES}) t, pragma_table_xinfo(t.name) c
+            NOT (c."notnull" OR c.pk) AS nullable, c.dflt_value AS default_value,
+            NULL AS comment, c.cid AS place
+        FROM (SELECT name FROM sqlite_master WHERE {_USER_TABLES}) t, pragma_table_xinfo(t.name) c
         WHERE c.hidden <> 1"""
 
-    def __init__(self, address: Address, *, writes: bool, seconds: float) -> None:
+    def __init__(self, address: Address, *, writes: bool, timeout: float) -> None:
         # Neither mode creates a missing file.
         uri = f"{Path(address.name or '').as_uri()}?mode={'rw' if writes else 'ro'}"
-        self.connection = sqlite3.connect(
-            uri, uri=True, timeout=min(seconds, _LOCK_SECONDS), isolation_level=None, check_same_thread=False
+        self.raw = sqlite3.connect(
+            uri, uri=True, timeout=min(timeout, _LOCK_SECONDS), isolation_level=None, check_same_thread=False
         )
         self.default_schema = "main"
         self._cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
         try:
             # ATTACH and VACUUM INTO would reach other files, even from a read-only connection.
-            self.connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-            self.connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
+            self.raw.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+            self.raw.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE_BYTES)
             self.execute("PRAGMA foreign_keys = ON" if writes else "PRAGMA query_only = ON")
             self.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             self.execute("SELECT count(*) FROM sqlite_master").fetchall()  # Fails for any other kind of file.
@@ -51,13 +54,13 @@ class SqliteSession(Session):
     def validate(self, sql: str, count: int) -> None:
         self.execute(f"EXPLAIN {sql}", [None] * count).close()
 
-    def read(self, sql: str, values: Sequence[Any] = ()) -> Rows:
+    def read(self, sql: str, values: Sequence[Any] = ()) -> RowStream:
         cursor = self.execute(sql, values)
         columns = [each[0] for each in cursor.description or ()]
-        return Rows(columns, [None] * len(columns), cursor)
+        return RowStream(columns, [None] * len(columns), cursor)
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> Any:
-        cursor = self.connection.cursor()
+        cursor = self.raw.cursor()
         self._cursors.add(cursor)
         return cursor.execute(sql, tuple(values))
 
@@ -66,11 +69,11 @@ class SqliteSession(Session):
         return int(self.execute("SELECT changes()").fetchone()[0])
 
     def cancel(self) -> None:
-        self.connection.interrupt()
+        self.raw.interrupt()
 
     def close(self) -> None:
         # While a cursor lives, as it does in a traceback, a closed connection would keep the file locked.
         for cursor in list(self._cursors):
             cursor.close()
-        self.connection.rollback()
-        self.connection.close()
+        self.raw.rollback()
+        self.raw.close()

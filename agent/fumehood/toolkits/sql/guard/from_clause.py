@@ -1,12 +1,11 @@
 """Finds, from the tokens alone, where a server would read a table's name.
 
-This is a second reading. If sqlglot takes one of these names for anything else, the statement is refused.
+This cross-checks sqlglot: if it takes one of these names for anything else, the statement is refused.
 """
 
 from dataclasses import dataclass
 
-from .errors import unreadable
-from .lexer import Dialect, Token, token_at
+from .lexer import Dialect, SqlToken, token_at, unreadable
 
 _ENDS_FROM = {"where", "group", "having", "order", "limit", "union", "except", "intersect", "returning"}
 _ENDS_FROM |= {"select", "values", "update", "set"}
@@ -18,55 +17,56 @@ _MYSQL_MODIFIERS = {
 
 
 @dataclass
-class _Level:
-    """The text between a pair of brackets."""
+class _BracketLevel:
+    """The state of the scan inside one pair of brackets."""
 
     is_query: bool = False
-    """Elsewhere FROM is part of a call, such as EXTRACT(YEAR FROM day)."""
+    """Outside a query, FROM is part of a call, such as EXTRACT(YEAR FROM day)."""
     in_from: bool = False
     has_join: bool = False
 
 
-def spell_out(tokens: list[Token], dialect: Dialect) -> list[Token]:
-    """Rewrites the short forms in which sqlglot would miss a table.
+def expand_short_forms(tokens: list[SqlToken], dialect: Dialect) -> list[SqlToken]:
+    """Rewrite the short forms in which sqlglot would miss a table.
 
-    `TABLE t` and SQLite's `x IN t` become queries. The modifier goes from `UPDATE IGNORE t` and its like.
+    `TABLE t` and SQLite's `x IN t` become queries. The modifier is dropped from `UPDATE IGNORE t` and the
+    like.
     """
 
-    def made(*texts: str) -> list[Token]:
-        return [Token("word" if text.isalpha() else "symbol", text, token.start) for text in texts]
+    def new_tokens(*texts: str) -> list[SqlToken]:
+        return [SqlToken("word" if text.isalpha() else "symbol", text, token.start) for text in texts]
 
-    result: list[Token] = []
+    result: list[SqlToken] = []
     close_after = skip_until = -1
     for index, token in enumerate(tokens):
         after = token_at(tokens, index + 1)
         if index < skip_until:
             continue
-        result += made("SELECT", "*", "FROM") if token.key == "table" else [token]
+        result += new_tokens("SELECT", "*", "FROM") if token.key == "table" else [token]
         if dialect == "sqlite" and token.key == "in" and after.key != "(":
-            result += made("(", "SELECT", "*", "FROM")
+            result += new_tokens("(", "SELECT", "*", "FROM")
             close_after = _last_part(tokens, index + 1)
         elif index == close_after:
-            result += made(")")
+            result += new_tokens(")")
         elif token.key in _MYSQL_MODIFIERS and after.key != "(":
             skip_until = index + (3 if (dialect, after.key) == ("sqlite", "or") else 1)
             while dialect == "mysql" and token_at(tokens, skip_until).key in _MYSQL_MODIFIERS[token.key]:
                 skip_until += 1
             if (dialect, token.key) == ("mysql", "insert") and token_at(tokens, skip_until).key != "into":
-                result += made("INTO")
+                result += new_tokens("INTO")
     return result
 
 
-def table_positions(tokens: list[Token], sql: str, dialect: Dialect) -> set[int]:
-    """The index of the last part of each name that stands where a table does, functions included."""
+def table_positions(tokens: list[SqlToken], sql: str, dialect: Dialect) -> set[int]:
+    """Return the index of the last part of each name that stands where a table does, functions included."""
     found: set[int] = set()
-    levels = [_Level()]
+    levels = [_BracketLevel()]
     expecting = has_verb = False
     for index, token in enumerate(tokens):
         level, key = levels[-1], token.key
         before, after = token_at(tokens, index - 1).key, token_at(tokens, index + 1).key
         if key in ("(", "["):
-            levels.append(_Level(in_from=expecting))
+            levels.append(_BracketLevel(in_from=expecting))
         elif expecting and _comes_before_a_table(key, after, dialect):
             continue
         elif expecting and (before, key) == ("rows", "from"):
@@ -107,7 +107,7 @@ def _comes_before_a_table(key: str, after: str, dialect: Dialect) -> bool:
     return (dialect, key, after) == ("mysql", "lateral", "(")
 
 
-def _last_part(tokens: list[Token], index: int) -> int:
+def _last_part(tokens: list[SqlToken], index: int) -> int:
     while token_at(tokens, index + 1).key == ".":
         index += 2
     return index

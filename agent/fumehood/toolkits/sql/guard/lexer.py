@@ -10,9 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fumehood.tools.context import ToolError
-
-from .errors import refused, unreadable
+from fumehood.tools.context import ToolDeniedError, ToolError
 
 Dialect = Literal["sqlite", "postgres", "mysql"]
 
@@ -34,7 +32,7 @@ _COMMON = {
     "parameter": rf"(?<![{_LETTER}0-9$'\"`)\]:]):[^\W\d]\w*+(?![{_LETTER}$('\"`])",
     "number": rf"(?>0[xX][0-9a-fA-F]+|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?![{_LETTER}$.])",
 }
-_OWN = {
+_BY_DIALECT = {
     "sqlite": {
         "comment": r"--[^\n]*+",
         "string": rf"[xX]?{_PLAIN_STRING}",
@@ -61,10 +59,10 @@ _OWN = {
 }
 _PATTERNS = {
     dialect: re.compile("|".join(f"(?P<{kind}>{each})" for kind, each in (_COMMON | own).items()), re.DOTALL)
-    for dialect, own in _OWN.items()
+    for dialect, own in _BY_DIALECT.items()
 }
 _COMMENT_MARK = re.compile(r"/\*|\*/")
-# What matched no token: how it starts, the problem, the fix.
+# For text that matches no token: a pattern for its start, the problem, and the fix.
 _HINTS = (
     (r'[uU]&"', "a name has Unicode escapes", "Write the characters themselves."),
     (
@@ -81,9 +79,11 @@ _HINTS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Token:
+class SqlToken:
+    """A word, name, value or symbol of a statement, with its position."""
+
     kind: str
-    """word, quoted, name (a word beside a dot, so no keyword), string, number, parameter or symbol."""
+    """One of word, quoted, name (a word beside a dot, so no keyword), string, number, parameter or symbol."""
     text: str
     start: int
 
@@ -93,7 +93,7 @@ class Token:
 
     @property
     def key(self) -> str:
-        """To compare with keywords and symbols. Empty for what can be neither."""
+        """Return the text to compare with keywords and symbols, or "" if the token can be neither."""
         return ascii_lower(self.text) if self.kind in ("word", "symbol") else ""
 
     @property
@@ -101,32 +101,46 @@ class Token:
         return self.kind in ("word", "quoted", "name")
 
     def name(self, dialect: Dialect) -> str:
-        """The name that the server looks up."""
+        """Return the name that the server looks up for this token."""
         if self.kind in ("word", "name"):
             return ascii_lower(self.text) if dialect == "postgres" else self.text
         quote, inside = self.text[0], self.text[1:-1]
         return inside if quote == "[" else inside.replace(quote * 2, quote)
 
 
-NOTHING = Token("symbol", "", 0)
+_NO_TOKEN = SqlToken("symbol", "", 0)
+
+
+def refused(message: str, rule: str = "databases are read-only") -> ToolDeniedError:
+    """Return the error for a statement that a rule forbids."""
+    return ToolDeniedError(f"Refused: {message}", rule=rule)
+
+
+def unreadable(problem: str, sql: str, position: int, fix: str) -> ToolError:
+    """Return the error for a statement that the guard cannot read at `position`."""
+    line = sql.count("\n", 0, position) + 1
+    return ToolError(
+        f"Cannot read the SQL at line {line}, near {sql[position : position + 40]!r}: {problem}. {fix}"
+    )
 
 
 def ascii_lower(text: str) -> str:
-    """Servers fold only ASCII in keywords, whereas `str.lower` turns the Kelvin sign into a k."""
+    """Lower only ASCII letters, as servers do in keywords. `str.lower` turns the Kelvin sign into a k."""
     return text.translate(_ASCII_LOWER)
 
 
-def token_at(tokens: list[Token], index: int) -> Token:
-    return tokens[index] if 0 <= index < len(tokens) else NOTHING
+def token_at(tokens: list[SqlToken], index: int) -> SqlToken:
+    """Return the token at `index`, or an empty one beyond either end."""
+    return tokens[index] if 0 <= index < len(tokens) else _NO_TOKEN
 
 
-def read_statement(sql: str, dialect: Dialect) -> list[Token]:
-    """The tokens of the only statement in `sql`."""
+def tokenize(sql: str, dialect: Dialect) -> list[SqlToken]:
+    """Return the tokens of `sql`, which must be exactly one statement."""
     if len(sql) > MAX_CHARS:
         raise ToolError(f"The SQL has over {MAX_CHARS:,} characters. Pass long values as parameters.")
     if found := re.search(r"[\x00\ud800-\udfff]", sql):
         raise unreadable("it holds a NUL or half a character", sql, found.start(), "Remove it.")
-    tokens: list[Token] = []
+    tokens: list[SqlToken] = []
     depth, ended = 0, False
     for token in _scan(sql, dialect):
         if token.key == ";":
@@ -149,14 +163,14 @@ def read_statement(sql: str, dialect: Dialect) -> list[Token]:
     return tokens
 
 
-def _scan(sql: str, dialect: Dialect) -> Iterator[Token]:
+def _scan(sql: str, dialect: Dialect) -> Iterator[SqlToken]:
     position = int(sql.startswith("\ufeff"))
     while position < len(sql):
         match = _PATTERNS[dialect].match(sql, position)
         if not match:
             problem, fix = next(hint for start, *hint in _HINTS if re.compile(start).match(sql, position))
             raise unreadable(problem, sql, position, fix)
-        token = Token(str(match.lastgroup), match.group(), position)
+        token = SqlToken(str(match.lastgroup), match.group(), position)
         position = _end_of_comment(sql, position, dialect) if token.kind == "block" else token.end
         if token.kind == "word" and not token.text.isprintable():
             # SQLite skips a byte order mark, and the others take it for a letter.
@@ -179,8 +193,8 @@ def _end_of_comment(sql: str, start: int, dialect: Dialect) -> int:
     raise unreadable("a comment is not closed", sql, start, "End it with */.")
 
 
-def _check_neighbours(tokens: list[Token], index: int, sql: str, dialect: Dialect) -> None:
-    """Also marks the words beside a dot as names."""
+def _check_neighbours(tokens: list[SqlToken], index: int, sql: str, dialect: Dialect) -> None:
+    """Refuse a token that is ambiguous beside its neighbours, and mark the words beside a dot as names."""
     before, token, after = token_at(tokens, index - 1), tokens[index], token_at(tokens, index + 1)
     if token.kind == "number" and before.is_name and before.end == token.start:
         raise unreadable("a name runs into a number", sql, before.start, "Add a space, or quote the name.")

@@ -15,9 +15,8 @@ from sqlglot.errors import ParseError, SqlglotError
 
 from fumehood.tools.context import ToolError
 
-from .errors import refused, unreadable
 from .from_clause import table_positions
-from .lexer import Dialect, Token, ascii_lower, token_at
+from .lexer import Dialect, SqlToken, ascii_lower, refused, token_at, unreadable
 from .vocabulary import SYNTAX
 
 _STAND_IN = re.compile(r"_n([0-9]+)")
@@ -28,8 +27,10 @@ _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge)
 _REWRITE = "Check the syntax for this database, quote names that are keywords, or use a more standard form."
 
 
-class Statement:
-    def __init__(self, tokens: list[Token], sql: str, dialect: Dialect) -> None:
+class ParsedStatement:
+    """The syntax tree of one statement. Creating it raises a ToolError unless all of it is understood."""
+
+    def __init__(self, tokens: list[SqlToken], sql: str, dialect: Dialect) -> None:
         self._sql, self._dialect = sql, dialect
         self._tokens = tokens
         self._table_positions = table_positions(self._tokens, sql, dialect)
@@ -54,30 +55,18 @@ class Statement:
     def is_write(self) -> bool:
         return isinstance(self._tree, _WRITES)
 
-    @property
-    def has_limit(self) -> bool:
-        node = self._tree
-        while isinstance(node, exp.Subquery) and not node.args.get("limit"):
-            node = node.this
-        limit = node.args.get("limit")
-        # LIMIT ALL, LIMIT NULL and LIMIT -1 mean that there is none.
-        return isinstance(limit, exp.Fetch) or (
-            isinstance(limit, exp.Limit)
-            and not isinstance(limit.expression, exp.Column | exp.Null | exp.Neg | exp.Var)
-        )
-
     def tables(self) -> Iterator[tuple[str | None, str]]:
-        """The schema, if one is written, and the name of each table that is not a CTE."""
+        """Yield the schema, if one is written, and the name of each table that is not a CTE."""
         for table, ctes in self._scoped_nodes():
             is_named_table = isinstance(table, exp.Table) and isinstance(table.this, exp.Identifier)
-            if not is_named_table or self._is_no_table(table):
+            if not is_named_table or self._is_pseudo_table(table):
                 continue
             schema = table.args.get("db")
             if schema or self._is_target(table) or self._cte_key(table.this) not in ctes:
                 yield self._name(schema) if schema else None, self._name(table.this)
 
     def calls(self) -> Iterator[tuple[str | None, str, bool]]:
-        """The schema and name of each function, and whether it stands where a table does.
+        """Yield the schema and name of each function, and whether it stands where a table does.
 
         Every name before a bracket is a call, unless it is known to head a list of columns.
         """
@@ -93,7 +82,7 @@ class Statement:
             yield schema, self._tokens[index].name(self._dialect), index in self._table_positions
 
     def attributes(self) -> Iterator[str]:
-        """The names after a dot that are not tables."""
+        """Yield the names after a dot that are not tables."""
         for index, token in enumerate(self._tokens):
             is_last = token_at(self._tokens, index + 1).key not in (".", "(")
             after_dot = token_at(self._tokens, index - 1).key == "."
@@ -101,6 +90,7 @@ class Statement:
                 yield token.name(self._dialect)
 
     def _outline(self, index: int) -> str:
+        """Return what sqlglot is given in place of the token at `index`."""
         token = self._tokens[index]
         if token.kind == "symbol" and token.text not in _SYMBOLS:
             # Which operator it is does not matter, and sqlglot gives some another meaning.
@@ -165,7 +155,7 @@ class Statement:
             raise self._not_understood(0)
 
     def _check_nested_ctes(self) -> None:
-        """MariaDB 10.11 crashes on some statements of this shape, for all its users."""
+        """Refuse the nested CTEs that can crash MariaDB 10.11, for all its users."""
         clauses = list(self._tree.find_all(exp.With))
         if not any(clause.find_ancestor(exp.With) for clause in clauses):
             return
@@ -188,10 +178,10 @@ class Statement:
         index = self._index(identifier)
         if index is None and not _PLAIN_WORD.fullmatch(identifier.name):
             raise self._not_understood(0)  # A dummy value.
-        token = Token("word", identifier.name, 0) if index is None else self._tokens[index]
+        token = SqlToken("word", identifier.name, 0) if index is None else self._tokens[index]
         return token.name(self._dialect)
 
-    def _is_no_table(self, table: exp.Expr) -> bool:
+    def _is_pseudo_table(self, table: exp.Expr) -> bool:
         if self._dialect != "mysql" or table.args.get("db"):
             return False
         index = self._index(table.this)
@@ -211,7 +201,7 @@ class Statement:
         return ascii_lower(name) if self._dialect == "sqlite" else name
 
     def _scoped_nodes(self) -> Iterator[tuple[exp.Expr, frozenset[str]]]:
-        """Each node with the CTEs in its scope. Where servers differ, a CTE is out of scope."""
+        """Yield each node with the CTEs in its scope. Where servers differ, a CTE counts as out of scope."""
         pending: list[tuple[exp.Expr, frozenset[str]]] = [(self._tree, frozenset())]
         while pending:
             node, outer = pending.pop()

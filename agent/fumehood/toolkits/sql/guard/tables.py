@@ -1,4 +1,4 @@
-"""Which tables a statement may name."""
+"""Decides which tables a statement may name."""
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -7,8 +7,8 @@ from fumehood.policy.name_rules import Decision, first_match
 
 from .lexer import Dialect
 
-Layer = tuple[str, Sequence[str] | None, Sequence[str]]
-"""The key under which the lists stand, such as `databases.shop.tables`; allow (None: all); deny."""
+TableLists = tuple[str, Sequence[str] | None, Sequence[str]]
+"""A policy key such as `databases.shop.tables`, its allow list (None allows all), and its deny list."""
 
 # MySQL folds these letters into ASCII, and `str.lower` does not.
 _LOOKALIKES = str.maketrans("İıſ", "iis")
@@ -31,31 +31,33 @@ _STRUCTURE = {
 
 
 class TableRules:
-    """Every layer must allow a table, and any may deny it. Letter case is ignored.
+    """The allow and deny lists of a database and of a role. Letter case is ignored.
 
-    A pattern is `table` or `schema.table`. One without a schema denies in every schema, but allows only in
-    the default one.
+    A table must match every allow list and no deny list. A pattern is `table` or `schema.table`. One without
+    a schema denies in every schema, but allows only in the default one.
     """
 
-    def __init__(self, layers: Iterable[Layer] = ()) -> None:
+    def __init__(self, layers: Iterable[TableLists] = ()) -> None:
         self._layers = tuple(layers)
 
     @property
     def restricts(self) -> bool:
+        """Return whether any list can exclude a table."""
         return any(allow is not None or deny for _, allow, deny in self._layers)
 
     def ruling(self, schema: str | None, table: str, *, default_schema: str | None) -> Decision:
+        """Decide whether the lists allow a table."""
         schema = schema or default_schema or ""
         for key, _, deny in self._layers:
             for pattern in deny:
                 if _matches(table, pattern) or ("." in pattern and _matches(f"{schema}.{table}", pattern)):
                     return Decision(False, f'it matches "{pattern}" in {key}.deny')
-        at_home = schema.lower() == (default_schema or "").lower()
+        in_default_schema = schema.lower() == (default_schema or "").lower()
         for key, allow, _ in self._layers:
             if allow is not None and not any(
                 _matches(f"{schema}.{table}", pattern)
                 if "." in pattern
-                else at_home and _matches(table, pattern)
+                else in_default_schema and _matches(table, pattern)
                 for pattern in allow
             ):
                 return Decision(False, f"it matches nothing in {key}.allow")
@@ -75,7 +77,7 @@ def _fold(name: str) -> str:
 def catalog_ruling(
     schema: str | None, table: str, dialect: Dialect, rules: TableRules, *, writes: bool
 ) -> Decision | None:
-    """None unless the table is one of the server's own."""
+    """Decide on a table of the server's system catalogs, or return None for any other table."""
     if not first_match(_fold(f"{schema or ''}.{table}"), _CATALOGS[dialect].split()):
         return None
     if writes or table.lower() not in _STRUCTURE[dialect].split():

@@ -1,4 +1,4 @@
-"""The words that may stand before an opening bracket, for each dialect."""
+"""Lists each dialect's keywords, harmless functions and harmful functions."""
 
 
 def _words(*texts: str) -> frozenset[str]:

@@ -88,8 +88,8 @@ def choose_place(name: str, regions: Sequence[str], found: Sequence[Place]) -> t
     )
 
 
-def _labels(find_places: Sequence[Place]) -> list[str]:
-    labels = list(dict.fromkeys(place.label for place in find_places))
+def _labels(places: Sequence[Place]) -> list[str]:
+    labels = list(dict.fromkeys(place.label for place in places))
     rest = len(labels) - _MAX_PLACES_SHOWN
     return labels[:_MAX_PLACES_SHOWN] + ([f"and {rest} more"] if rest > 0 else [])
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from fumehood.toolkits.sql import access, connections
-from fumehood.toolkits.sql.guard import Checked
+from fumehood.toolkits.sql.guard import CheckedStatement
 from support import eventually
 from toolkits.sql.calls import ENDLESS, Tools, connections_to, policy_of
 from toolkits.sql.conftest import KINDS
@@ -22,12 +22,12 @@ SERVERS = KINDS[1:]
 
 @pytest.fixture
 def no_guard(monkeypatch):
-    monkeypatch.setattr(access, "check_read", lambda sql, *_, **__: Checked(sql, (), False, ()))
+    monkeypatch.setattr(access, "check_read", lambda sql, *_, **__: CheckedStatement(sql, (), ()))
 
 
-def session_on(database, *, writes=False, seconds=30):
+def connect_to(database, *, writes=False, timeout=30):
     address = policy_of(database).databases["shop"].address(Path())
-    return closing(access._session_class(address)(address, writes=writes, seconds=seconds))
+    return closing(access._connection_class(address)(address, writes=writes, timeout=timeout))
 
 
 def test_the_database_refuses_writes_without_the_guard(database, no_guard, tmp_path):
@@ -45,12 +45,12 @@ def test_the_database_refuses_writes_without_the_guard(database, no_guard, tmp_p
     tools = Tools(policy_of(database, writable=True))
     for sql in writes:
         assert " says: " in tools.error("sql_query", sql=sql)
-    with session_on(database) as session, pytest.raises(session.driver_error, match=r"(?i)read.?only"):
-        session.execute("DELETE FROM t")
+    with connect_to(database) as connection, pytest.raises(connection.driver_error, match=r"(?i)read.?only"):
+        connection.execute("DELETE FROM t")
     assert database.run("SELECT id FROM t") == [(1,)] and not list(tmp_path.iterdir())
-    with session_on(database, writes=True) as session:  # The control.
-        session.execute("DELETE FROM t")
-        session.connection.commit()
+    with connect_to(database, writes=True) as connection:  # The control.
+        connection.execute("DELETE FROM t")
+        connection.raw.commit()
     assert database.run("SELECT id FROM t") == []
 
 
@@ -64,9 +64,9 @@ def test_no_state_passes_to_the_next_call(database, no_guard):
     before = tools.rows(look)
     tools.rows(change)
     assert tools.rows(look) == before
-    with session_on(database) as session:  # The control.
-        session.execute(change).fetchall()
-        assert [list(session.execute(look).fetchone())] != before
+    with connect_to(database) as connection:  # The control.
+        connection.execute(change).fetchall()
+        assert [list(connection.execute(look).fetchone())] != before
 
 
 def test_a_timeout_stops_the_statement(database):
@@ -79,10 +79,10 @@ def test_a_timeout_stops_the_statement(database):
 @pytest.mark.parametrize("kind", SERVERS)
 def test_the_server_stops_a_statement_that_nobody_watches(kind, new_database):
     with (
-        session_on(new_database(kind), seconds=0.2) as session,
-        pytest.raises(session.driver_error, match=r"statement.time"),
+        connect_to(new_database(kind), timeout=0.2) as connection,
+        pytest.raises(connection.driver_error, match=r"statement.time"),
     ):
-        list(session.read(ENDLESS[kind]).rows)
+        list(connection.read(ENDLESS[kind]).rows)
 
 
 def test_cancelling_stops_the_statement_and_frees_its_connection_for_one_that_waits(database):
@@ -94,7 +94,7 @@ def test_cancelling_stops_the_statement_and_frees_its_connection_for_one_that_wa
                 Tools(policy).result, "sql_query", sql=ENDLESS[database.kind], cancelled=cancelled
             )
             eventually(
-                lambda: connections_to(database, running="endless") if on_server else connections._watches
+                lambda: connections_to(database, running="endless") if on_server else connections._running
             )
             hurried = Tools(policy_of(database, max_connections=1, timeout=0.1))
             assert "databases.shop.max_connections is 1" in hurried.error("sql_tables")
