@@ -1,4 +1,4 @@
-"""Definitions: what is read from a function, and how arguments bind."""
+"""Tests how a tool's definition is read from its function, and how arguments are bound."""
 
 import asyncio
 import dataclasses
@@ -189,7 +189,7 @@ def test_loose_json_with_one_meaning_is_read(kind, value, expected):
         (Annotated[int, Field(le=9)], 10),
     ],
 )
-def test_anything_else_is_refused(kind, value):
+def test_ambiguous_or_wrong_json_is_refused(kind, value):
     with pytest.raises(ToolError, match="Bad arguments for echo"):
         call(taking(kind), value=value)
 
@@ -263,7 +263,7 @@ def test_methods_classes_partials_and_coroutines():
     assert renamed["swap"].signature == "swap(amount: float) -> float"
 
 
-def test_all_faults_are_reported_together():
+def test_all_problems_are_reported_together():
     def silent(link: socket.socket, later: "Missing", *rest) -> socket.socket: ...  # noqa: F821
 
     @tool.factory

@@ -1,4 +1,4 @@
-"""Where tools are found, and what a broken package costs."""
+"""Tests where tools are found, and when a broken package stops the start."""
 
 import json
 import sys
@@ -6,8 +6,9 @@ import textwrap
 
 import pytest
 
-from fumehood import Policy, UsageError, toolkits
+from fumehood import Policy, UsageError
 from fumehood.cli import main
+from fumehood.tools import builtin
 from fumehood.tools.registry import Registry
 
 ACME = '''
@@ -36,7 +37,7 @@ class Greeter:
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    """Lays a package out as pip does."""
+    """Return a function that lays a package out as pip does."""
 
     def install(name, source, entry=True):
         folder = tmp_path / name
@@ -117,13 +118,13 @@ def test_a_factory_gets_its_settings_under_its_name(install):
     assert {"stock_a", "stock_b"} < load(modules=["made"], settings={"shops": {"names": ["a", "b"]}}).keys()
 
 
-def test_a_built_in_family_loads_on_demand_and_yields_to_the_programs_own(install, monkeypatch):
+def test_a_built_in_toolkit_loads_on_demand_and_yields_to_the_programs_own(install, monkeypatch):
     def shout():
         """Mine."""
 
-    install("family", ACME, entry=False)
-    monkeypatch.setitem(toolkits.TOOLKITS, "family", ("shout", "greet"))
+    install("toolkit", ACME, entry=False)
+    monkeypatch.setitem(builtin.TOOLKITS, "toolkit", ("shout", "greet"))
     assert "shout" in load(allow=["other"]).names
-    assert "family" not in sys.modules
+    assert "toolkit" not in sys.modules
     assert load(allow=["shout"])["shout"].origin == "built-in"
     assert load([shout], allow=["shout"])["shout"].description == "Mine."

@@ -1,4 +1,4 @@
-"""Results, read back by the code that reads them in the sandbox."""
+"""Tests the encoding of tools' results, by decoding them with the sandbox's own code."""
 
 import dataclasses
 import datetime as dt
@@ -66,7 +66,7 @@ def test_a_table_keeps_its_types_even_if_they_show_late():
     assert received(Table(["a"], [])).columns.tolist() == ["a"]
 
 
-def test_rows_are_drawn_lazily_and_released():
+def test_rows_are_read_lazily_and_released():
     drawn = []
 
     def rows():
@@ -96,7 +96,7 @@ def test_a_dataframe_keeps_an_index_that_means_something(has_arrow, monkeypatch)
     assert totals.values.tolist() == [["a", 3], ["b", 4]]
 
 
-def test_other_tables():
+def test_series_and_arrow_tables():
     assert received(pd.DataFrame({"mixed": [1, "a"]})).mixed.tolist() == [1, "a"]
     table = pa.table({"n": [1, None, 3]})
     assert plain(table) == {"columns": ["n"], "rows": [[1], [None], [3]]}
@@ -119,5 +119,5 @@ def test_every_text_is_redacted(value):
     assert len(received(value, hide)) == 1
 
 
-def test_keys_that_are_hidden_alike_both_survive():
+def test_keys_that_are_redacted_to_the_same_text_both_survive():
     assert list(received({"s3cret": 1, "t0ken": 2}, hide).values()) == [1, 2]

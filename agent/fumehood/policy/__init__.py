@@ -150,12 +150,6 @@ class Policy(SandboxPolicy):
         is_needed = ruling.allowed and self.privacy.share == "schema" and name in SCHEMA_TOOLS
         return dataclasses.replace(ruling, direct=True) if is_needed else ruling
 
-    def _usable_mcp_servers(self) -> list[str]:
-        """Those of which a tool could be allowed. No other is started or contacted."""
-        return [
-            name for name in self.mcp if may_allow(name, [("tools", self.tools), *self._role_layer("tools")])
-        ]
-
     def ruling_on_database(self, name: str) -> Decision:
         return ruling_on_database(name, (self._base or self).databases, self._role_layer("databases"))
 
@@ -233,6 +227,12 @@ class Policy(SandboxPolicy):
     def _role_layer(self, section: str) -> list[tuple[str, Any]]:
         name = self._role
         return [] if name is None else [(f"roles.{name}.{section}", getattr(self.roles[name], section))]
+
+
+def usable_mcp_servers(policy: Policy) -> list[str]:
+    """Return the MCP servers of which a tool could be allowed. No other is started or contacted."""
+    role = None if policy.role is None else policy.roles[policy.role].tools
+    return [name for name in policy.mcp if may_allow(name, policy.tools, role)]
 
 
 def _invalid(subject: str, problems: dict[str, str]) -> PolicyError:

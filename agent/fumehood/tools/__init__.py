@@ -1,1 +1,1 @@
-"""Tools: work that is done on the host, for a model or a person."""
+"""Defines, finds and calls tools, which are functions that run on the host for a model or a person."""

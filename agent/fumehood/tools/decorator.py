@@ -1,4 +1,4 @@
-"""`@tool`. It only leaves a mark: faults are found when tools are loaded, and reported together."""
+"""Provides `@tool`, which only marks a function. Its problems are reported together when tools are loaded."""
 
 import functools
 import inspect
@@ -13,7 +13,9 @@ _MARK = "__fumehood_tool__"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mark:
+class ToolMark:
+    """The options that `@tool` was given, stored on the function or class."""
+
     is_factory: bool = False
     name: str | None = None
     description: str | None = None
@@ -24,21 +26,22 @@ class Mark:
     sends_data: bool = False
 
 
-def mark_of(target: object) -> Mark | None:
-    # Statically, because a module may hold proxies that answer to any attribute, or raise.
+def mark_of(target: object) -> ToolMark | None:
+    """Return the mark that `@tool` left on an object, or None."""
     if isinstance(target, staticmethod | classmethod) or inspect.ismethod(target):
         target = target.__func__
+    # A module may hold proxies that answer to any attribute, or raise, so the look-up is static.
     found = inspect.getattr_static(target, _MARK, None)
-    return found if isinstance(found, Mark) else None
+    return found if isinstance(found, ToolMark) else None
 
 
-def _apply(mark: Mark, target: Any) -> Any:
+def _apply(mark: ToolMark, target: Any) -> Any:
     if target is None:
         return lambda later: _apply(mark, later)
     if isinstance(target, str):
         raise UsageError(f"Give a tool's name by keyword: @tool(name={target!r}).")
     if inspect.isfunction(target) and mark_of(target):
-        target = _wrapped(target)  # One function under two names: the first mark stays.
+        target = _wrapped(target)  # The function is marked twice, and must keep its first mark.
     try:
         setattr(target.__func__ if isinstance(target, staticmethod | classmethod) else target, _MARK, mark)
     except (AttributeError, TypeError):
@@ -53,17 +56,17 @@ def _wrapped(target: Any) -> Any:
     return functools.wraps(target)(lambda *positional, **named: target(*positional, **named))
 
 
-class _Tool:
-    """Marks a function, a method or a class with `__call__` as a tool. It stays callable as it was.
+class _ToolDecorator:
+    """Mark a function, a method or a class with `__call__` as a tool. It can still be called directly.
 
     Args:
-        name: Default: the function's name, or the class's in snake_case.
-        description: Default: the docstring.
-        idempotent: Calling it twice does no harm, so a failed call may be tried again.
-        timeout: Seconds, or text such as "2m".
+        name: The tool's name. By default it is the function's name, or the class's in snake_case.
+        description: What the model is told about the tool. By default it is the docstring.
+        idempotent: Whether calling the tool twice does no harm, so that a failed call may be retried.
+        timeout: How long a call may take, in seconds or as text such as "2m".
         cache: How long a result may be reused for the same caller and arguments.
-        approval: A person confirms each call, unless the policy waives that.
-        sends_data: Its arguments leave this machine.
+        approval: Whether a person must confirm each call, unless the policy waives that.
+        sends_data: Whether the tool's arguments leave this machine.
     """
 
     @overload
@@ -82,18 +85,22 @@ class _Tool:
         sends_data: bool = False,
     ) -> Callable[[T], T]: ...
     def __call__(self, target: Any = None, /, **options: Any) -> Any:
-        known = [option for option in Mark.__dataclass_fields__ if option != "is_factory"]
+        known = [option for option in ToolMark.__dataclass_fields__ if option != "is_factory"]
         if unknown := [option for option in options if option not in known]:
             raise UsageError(f"@tool has no option {unknown[0]}. Its options are {', '.join(known)}.")
-        return _apply(Mark(**options), target)
+        return _apply(ToolMark(**options), target)
 
     @overload
     def factory(self, target: T, /) -> T: ...
     @overload
     def factory(self, /, *, name: str | None = None) -> Callable[[T], T]: ...
     def factory(self, target: Any = None, /, *, name: str | None = None) -> Any:
-        """Marks a function that returns tools. It may take `policy` and `settings`."""
-        return _apply(Mark(is_factory=True, name=name), target)
+        """Mark a function that returns tools. It may take `policy` and `settings`.
+
+        Args:
+            name: The NAME of the factory's `[tools.settings.NAME]`. By default it is the function's name.
+        """
+        return _apply(ToolMark(is_factory=True, name=name), target)
 
 
-tool = _Tool()
+tool = _ToolDecorator()

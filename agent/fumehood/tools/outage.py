@@ -1,4 +1,4 @@
-"""Why a server cannot be used."""
+"""Describes why an MCP server cannot be used."""
 
 from dataclasses import dataclass, field
 
@@ -6,7 +6,7 @@ from fumehood_sandbox.log import notice
 
 
 class Unusable(Exception):
-    """A reason that any caller may read, and a detail that only the operator may."""
+    """An MCP server cannot be used. Any caller may read `reason`, but only the operator `detail`."""
 
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason)
@@ -15,10 +15,12 @@ class Unusable(Exception):
 
 @dataclass
 class Outage:
+    """The record of an MCP server that is unavailable."""
+
     server: str
     reason: str
     detail: str = field(default="", compare=False)
-    """It may name the host's paths and addresses."""
+    """More about the cause, for the operator only, since it may name the host's paths and addresses."""
     _is_announced: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
@@ -26,9 +28,11 @@ class Outage:
 
     @property
     def in_full(self) -> str:
+        """The message with its detail."""
         return f"{self} {self.detail}".rstrip()
 
     def announce(self) -> None:
+        """Tell the operator about the outage, once."""
         if not self._is_announced:
             self._is_announced = True
             notice(self.in_full)

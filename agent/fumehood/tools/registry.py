@@ -1,65 +1,71 @@
-"""Every tool that a policy and a program bring together, by name."""
+"""Loads tools from the program, the policy's modules, the toolkits, installed packages and MCP servers."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Self
 
-from fumehood.policy import Policy
+from fumehood.policy import Policy, usable_mcp_servers
 from fumehood.policy.name_rules import first_match
 from fumehood.policy.sections.mcp import may_match, server_of
+from fumehood.policy.sections.tools import CORE_TOOLS
 from fumehood_sandbox.log import logger
 
 from . import builtin
 from .definition import Definition, ToolDefinitionError
-from .discovery import Fault, Search, installed
-from .introspection import describe
+from .discovery import FROM_PROGRAM, LoadProblem, ToolFinder, installed_entry_points
+from .introspection import define_tool
 from .outage import Outage
-
-RESERVED = ("run_code", "calculate")
 
 
 class Registry(Mapping[str, Definition]):
-    """It may hold tools that the policy denies. The gate decides."""
+    """The loaded tools, by name. Some may be denied by the policy, which is for the gate to enforce."""
 
     def __init__(
-        self,
-        definitions: dict[str, Definition],
-        names: Iterable[str],
-        warnings: list[str],
-        outages: Mapping[str, Outage] | None = None,
+        self, policy: Policy, tools: Any = (), *, everything: bool = False, exhaustive: bool = False
     ) -> None:
-        self._definitions, self._outages = definitions, outages or {}
-        self.names = frozenset(names)
-        """Also of the tools that were not loaded because the policy does not allow them."""
-        self.warnings = warnings
-        """Faults of installed packages that the policy has no use for."""
+        """Load tools without raising. With `exhaustive`, no source is skipped to save time."""
+        self._policy, self._everything = policy, everything
+        self._definitions: dict[str, Definition] = {}
+        self._sources: dict[str, Any] = {}
+        self.names = set(CORE_TOOLS)
+        """The names of all known tools, including those that were not loaded because they are denied."""
+        self.problems: list[str] = []
+        """The problems that must stop the start."""
+        self.warnings: list[str] = []
+        """The problems of packages that the policy does not use."""
+        self.listed: set[str] = set()
+        """The MCP servers that have listed their tools."""
+        self.outages: dict[str, Outage] = {}
+        """The MCP servers that could not be reached."""
+        self.left_out: list[tuple[str, str]] = []
+        """For each unusable tool of an MCP server, the server and the reason."""
+        self._add_own(tools)
+        self._add_builtin()
+        if exhaustive or everything or policy.tools.allow:
+            self._add_installed()
+        if exhaustive or not self.problems:
+            self._add_mcp()
 
     @classmethod
     def load(cls, policy: Policy, tools: Iterable[Any] = (), *, everything: bool = False) -> Self:
-        """`everything` also loads what the policy does not allow, for a listing."""
-        loading = Loading(policy, everything)
-        loading.add_own(tools)
-        loading.add_builtin()
-        if everything or policy.tools.allow:
-            loading.add_installed()
-        if not loading.faults:
-            loading.add_mcp()
-        if loading.faults:
-            raise ToolDefinitionError(list(dict.fromkeys(loading.faults)))
-        for warning in loading.warnings:
+        """Load the tools, or raise ToolDefinitionError. `everything` adds denied ones, for a listing."""
+        registry = cls(policy, tools, everything=everything)
+        if registry.problems:
+            raise ToolDefinitionError(list(dict.fromkeys(registry.problems)))
+        for warning in registry.warnings:
             _warn_once(f"Skipped, since the policy does not allow it: {warning}")
-        for server, reason in loading.left_out:
+        for server, reason in registry.left_out:
             _warn_once(f"mcp.{server}: {reason}")
-        for outage in loading.outages.values():
+        for outage in registry.outages.values():
             outage.announce()
-        return cls(loading.definitions, loading.names, loading.warnings, loading.outages)
+        return registry
 
     def outage_of(self, name: str) -> str | None:
-        """Why there is no such tool, if its MCP server could not be asked."""
-        if server := server_of(name, self._outages):
-            return f"{self._outages[server]} Once it is back, a new sandbox will have its tools."
+        """Explain why a tool is missing, if its MCP server could not be reached."""
+        if server := server_of(name, self.outages):
+            return f"{self.outages[server]} Once it is back, a new sandbox will have its tools."
         return None
 
     def __getitem__(self, name: str) -> Definition:
@@ -71,60 +77,39 @@ class Registry(Mapping[str, Definition]):
     def __len__(self) -> int:
         return len(self._definitions)
 
-
-class Loading:
-    def __init__(self, policy: Policy, everything: bool) -> None:
-        self._policy, self._everything = policy, everything
-        self._sources: dict[str, Any] = {}
-        self.definitions: dict[str, Definition] = {}
-        self.names = set(RESERVED)
-        self.faults: list[str] = []
-        self.warnings: list[str] = []
-        self.listed: set[str] = set()
-        """The MCP servers that have told their tools."""
-        self.outages: dict[str, Outage] = {}
-        """Those that were asked in vain."""
-        self.left_out: list[tuple[str, str]] = []
-        """An MCP server, and why a tool of it cannot be used."""
-
-    def add_own(self, tools: Any) -> None:
-        """What the program and the policy name. Every fault here stops the start."""
-        searches = []
+    def _add_own(self, tools: Any) -> None:
+        """Add the tools that the program passes and those in `tools.modules`. Every problem is fatal."""
         if tools:
-            searches.append(Search(self._policy, "tools=", lambda name: True, offered=True))
+            finder = ToolFinder(self._policy, FROM_PROGRAM, lambda name: True)
             is_many = isinstance(tools, Iterable) and not isinstance(tools, str | Mapping)
-            searches[0].add(list(tools) if is_many else tools)
+            finder.add(list(tools) if is_many else tools)
+            self.problems += [problem.text for problem in self._register(finder)]
         for module in self._policy.tools.modules:
-            searches.append(Search(self._policy, f"module {module}", self._is_wanted))
-            searches[-1].load(functools.partial(import_module, module))
-        for search in searches:
-            self.faults += [fault.text for fault in self._take(search)]
+            finder = self._find(f"module {module}", functools.partial(import_module, module))
+            self.problems += [problem.text for problem in self._register(finder)]
 
-    def add_builtin(self) -> None:
+    def _add_builtin(self) -> None:
         # The operator's own tool keeps its name, even if a later release has one that is called the same.
         for module, names in builtin.TOOLKITS.items():
-            free = [name for name in names if name in RESERVED or name not in self.names]
+            free = [name for name in names if name in CORE_TOOLS or name not in self.names]
             self.names.update(names)
             if not any(map(self._is_wanted, free)):
                 continue
             if module == builtin.CALCULATOR:
-                self.definitions["calculate"] = _calculator()
+                self._definitions["calculate"] = _calculator()
                 continue
-            search = Search(self._policy, "built-in", self._is_wanted)
-            search.load(functools.partial(import_module, module))
-            search.found = [(source, each) for source, each in search.found if each.name in free]
-            for fault in self._take(search):
-                self._report(fault, is_needed=any(map(self._is_allowed, fault.names or free)))
+            finder = self._find("built-in", functools.partial(import_module, module))
+            finder.found = [(source, each) for source, each in finder.found if each.name in free]
+            for problem in self._register(finder):
+                is_needed = any(map(self._is_allowed, problem.names or free))
+                (self.problems if is_needed else self.warnings).append(problem.text)
 
-    def add_installed(self) -> None:
-        """A package's fault stops the start only if the policy may have meant to use it."""
-        faults: list[tuple[Fault, tuple[str, ...]]] = []
-        for entry in installed():
-            search = Search(
-                self._policy, f"package {entry.dist.name if entry.dist else entry.name}", self._is_wanted
-            )
-            search.load(entry.load)
-            faults += [(fault, (entry.name,)) for fault in self._take(search)]
+    def _add_installed(self) -> None:
+        """Add the tools of installed packages. A problem is fatal only if the policy may need the package."""
+        problems: list[tuple[LoadProblem, str]] = []
+        for entry in installed_entry_points():
+            finder = self._find(f"package {entry.dist.name if entry.dist else entry.name}", entry.load)
+            problems += [(problem, entry.name) for problem in self._register(finder)]
         missing = [
             pattern
             for pattern in self._policy.tools.allow or ()
@@ -132,60 +117,57 @@ class Loading:
             and not any(first_match(name, [pattern]) for name in self.names)
             and not any(may_match(pattern, server) for server in self._policy.mcp)
         ]
-        for fault, entry_name in faults:
-            if any(map(self._is_allowed, fault.names or entry_name)):
-                self._report(fault, is_needed=True)
-            elif fault.names is None and missing:
-                self.faults.append(
-                    f"{fault.text} (tools.allow names {', '.join(missing)}, found nowhere else)"
-                )
+        for (text, names), entry_name in problems:
+            if any(map(self._is_allowed, names or [entry_name])):
+                self.problems.append(text)
+            elif names is None and missing:
+                self.problems.append(f"{text} (tools.allow names {', '.join(missing)}, found nowhere else)")
             else:
-                self._report(fault, is_needed=False)
+                self.warnings.append(text)
 
-    def add_mcp(self) -> None:
-        """Last, so that a server can take no other tool's name. One that is down stops nothing."""
-        if not (usable := self._policy._usable_mcp_servers()):
+    def _add_mcp(self) -> None:
+        """Add the tools of MCP servers, last so that they take no other's name. An outage is not fatal."""
+        if not (usable := usable_mcp_servers(self._policy)):
             return
         if not find_spec("mcp"):
-            self.faults.append(f"mcp.{usable[0]}: it needs more packages. Run: pip install 'fumehood[mcp]'")
+            self.problems.append(f"mcp.{usable[0]}: it needs more packages. Run: pip install 'fumehood[mcp]'")
             return
         listings = import_module(builtin.MCP_CLIENT).listings
-
         taken = {name.lower() for name in self.names}  # The policy's lists ignore letter case.
         for server, listing in listings(self._policy, usable).items():
             if isinstance(listing, Outage):
                 self.outages[server] = listing
                 continue
             self.listed.add(server)
-            faults = dict(listing.faults)
+            problems = dict(listing.faults)
             for name, definition in listing.definitions.items():
                 if name.lower() in taken:
-                    faults[name] = "another tool has that name. Rename the server"
+                    problems[name] = "another tool has that name. Rename the server"
                     continue
                 self.names.add(name)
                 if self._is_wanted(name):
-                    self.definitions[name] = definition
-            self.left_out += [
-                (server, f"{name} is left out, as {why}")
-                for name, why in faults.items()
-                if self._is_wanted(name)
-            ]
+                    self._definitions[name] = definition
+            for name in filter(self._is_wanted, problems):
+                self.left_out.append((server, f"{name} is left out, as {problems[name]}"))
 
-    def _take(self, search: Search) -> list[Fault]:
-        faults = list(search.faults)
-        for source, definition in search.found:
-            name, first = definition.name, self.definitions.get(definition.name)
-            if name in RESERVED or (first and self._sources[name] != source):
+    def _register(self, finder: ToolFinder) -> list[LoadProblem]:
+        """Add what a finder has found, and return its problems together with any name clashes."""
+        problems = list(finder.problems)
+        for source, definition in finder.found:
+            name, first = definition.name, self._definitions.get(definition.name)
+            if name in CORE_TOOLS or (first and self._sources[name] != source):
                 other = first.origin if first else "built-in"
-                text = f'{name} ({search.origin}): the name is taken ({other}). Give one @tool(name="...")'
-                faults.append(Fault(text, () if name in RESERVED else (name,)))
+                text = f'{name} ({finder.origin}): the name is taken ({other}). Give one @tool(name="...")'
+                problems.append(LoadProblem(text, () if name in CORE_TOOLS else (name,)))
             elif not first:
-                self.definitions[name], self._sources[name] = definition, source
-        self.names.update(self.definitions, search.unbuilt, *(fault.names or () for fault in faults))
-        return faults
+                self._definitions[name], self._sources[name] = definition, source
+        self.names.update(self._definitions, finder.unbuilt, *(problem.names or () for problem in problems))
+        return problems
 
-    def _report(self, fault: Fault, *, is_needed: bool) -> None:
-        (self.faults if is_needed else self.warnings).append(fault.text)
+    def _find(self, origin: str, loader: Callable[[], object]) -> ToolFinder:
+        finder = ToolFinder(self._policy, origin, self._is_wanted)
+        finder.load(loader)
+        return finder
 
     def _is_allowed(self, name: str) -> bool:
         return self._policy.ruling_on_tool(name).allowed
@@ -196,8 +178,8 @@ class Loading:
 
 @functools.cache
 def _calculator() -> Definition:
-    """Every sandbox has it, so it is read once."""
-    definition = describe(import_module(builtin.CALCULATOR).calculate, origin="built-in", offered=False)
+    """Return the calculator's definition. It is cached because every sandbox has it."""
+    definition = define_tool(import_module(builtin.CALCULATOR).calculate, origin="built-in", offered=False)
     if not isinstance(definition, Definition):
         raise ToolDefinitionError(definition)
     return definition

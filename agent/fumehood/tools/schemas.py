@@ -1,4 +1,4 @@
-"""JSON Schemas that small models and local servers can follow, and the same in a signature's words."""
+"""Builds JSON Schemas that small models and local servers can follow, and writes them as Python types."""
 
 import re
 from typing import Any
@@ -8,8 +8,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 
 Schema = dict[str, Any]
 
-_ONE = ("items", "additionalProperties", "propertyNames", "not")
-_MANY = ("anyOf", "oneOf", "allOf", "prefixItems")
+_SCHEMA_KEYS = ("items", "additionalProperties", "propertyNames", "not")
+_SCHEMA_LIST_KEYS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _FORMATS = {"date": "date", "date-time": "datetime", "time": "time", "duration": "timedelta"}
 _BOUNDS = {
@@ -25,13 +25,13 @@ _BOUNDS = {
 }
 
 
-class _Generator(GenerateJsonSchema):
+class _QuietSchemaGenerator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
 
 def schema_of(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> Schema:
-    """With every `$ref` written out in place, except where a model contains itself."""
-    schema = adapter.json_schema(mode=mode, schema_generator=_Generator)
+    """Return a type's schema with every `$ref` inlined, except where a model contains itself."""
+    schema = adapter.json_schema(mode=mode, schema_generator=_QuietSchemaGenerator)
     shared: dict[str, Schema] = schema.pop("$defs", {})
     recursive: list[str] = []
 
@@ -48,8 +48,10 @@ def schema_of(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> Schema:
             return inline(shared[name], (*within, name)) | node
         if re.search(r"\(\?<?[=!]", node.get("pattern", "")):
             del node["pattern"]  # Servers that compile a grammar refuse look-arounds. Decimal has one.
-        node |= {key: inline(node[key], within) for key in _ONE if key in node}
-        node |= {key: [inline(each, within) for each in node[key]] for key in _MANY if key in node}
+        node |= {key: inline(node[key], within) for key in _SCHEMA_KEYS if key in node}
+        node |= {
+            key: [inline(each, within) for each in node[key]] for key in _SCHEMA_LIST_KEYS if key in node
+        }
         for key in {"properties", "patternProperties"} & node.keys():
             node[key] = {name: inline(each, within) for name, each in node[key].items()}
         if node.get("type") == "array":
@@ -57,18 +59,19 @@ def schema_of(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> Schema:
         return node
 
     inlined: Schema = inline(schema, ())
-    for name in recursive:  # It may grow meanwhile.
+    for name in recursive:  # The list may grow during the loop.
         inlined.setdefault("$defs", {})[name] = inline(shared[name], (name,))
     return inlined
 
 
 def branches(schema: Schema) -> list[Schema]:
+    """Return the alternatives of a union's schema, flattened. Any other schema is its only branch."""
     nested = schema.get("anyOf") or schema.get("oneOf")
     return [leaf for branch in nested for leaf in branches(branch)] if nested else [schema]
 
 
 def type_text(schema: Schema) -> str:
-    """As a model would write the value in Python. A class's name would tell it nothing."""
+    """Write a schema as a Python type. Classes are written out, since a name would tell a model nothing."""
     return " | ".join(dict.fromkeys(map(_branch_text, branches(schema))))
 
 
@@ -94,11 +97,11 @@ def _branch_text(schema: Schema) -> str:
 
 
 def note(schema: Schema) -> str:
-    """The description and the range, which a signature does not show."""
+    """Return a parameter's description and bounds, which a signature does not show."""
     bounds = [
-        words.format(branch[key])
+        template.format(branch[key])
         for branch in branches(schema)
-        for key, words in _BOUNDS.items()
+        for key, template in _BOUNDS.items()
         if key in branch and "prefixItems" not in branch
     ]
     description = " ".join(schema.get("description", "").split())

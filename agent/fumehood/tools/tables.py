@@ -1,4 +1,4 @@
-"""Tables of any make. pandas and pyarrow are used only when a tool has returned one of theirs."""
+"""Reads the tables that tools return. pandas and pyarrow are used only for their own kinds of table."""
 
 import contextlib
 import io
@@ -15,16 +15,17 @@ _CLASSES = {"pandas": ("DataFrame", "Series"), "pyarrow": ("Table", "RecordBatch
 
 @dataclass(frozen=True)
 class Table:
-    """A result that reaches sandboxed code as a DataFrame."""
+    """A tool's result that reaches sandboxed code as a DataFrame."""
 
     columns: Sequence[str]
     rows: Iterable[Sequence[Any]]
-    """May be a lazy iterator. If it has `close`, that is called when nobody reads on."""
+    """The rows, which may be a lazy iterator. Its `close`, if it has one, is called when reading stops."""
     types: Sequence[str | None] = ()
-    """For each column, what it is even if it holds no value: int, float, bool, text, datetime, zoned (which
-    arrives in UTC) or timedelta. Otherwise the values decide."""
+    """Each column's type, which holds even if the column is empty: int, float, bool, text, datetime, zoned
+    (which arrives in UTC) or timedelta. Where it is None, the values decide."""
 
     def close(self) -> None:
+        """Release the source of the rows."""
         getattr(self.rows, "close", lambda: None)()
 
 
@@ -36,13 +37,15 @@ def _library(kind: type) -> str | None:
 
 
 def is_table_type(kind: object) -> bool:
+    """Return whether a class is `Table`, or one of the tables of pandas or pyarrow."""
     return isinstance(kind, type) and (issubclass(kind, Table) or _library(kind) is not None)
 
 
 def as_table(value: Any) -> Table | None:
+    """Return the value as a `Table`, or None if it is no kind of table."""
     library = _library(type(value))
     if library == "pandas":
-        frame = _flat(value)
+        frame = _flatten(value)
         return Table(frame.columns.tolist(), frame.itertuples(index=False, name=None))
     if library == "pyarrow":
         reader = as_arrow(value)
@@ -51,24 +54,25 @@ def as_table(value: Any) -> Table | None:
 
 
 def rows_of(table: Table) -> Generator[Sequence[Any], None, None]:
+    """Yield a table's rows, checking each, and then close the table."""
     with contextlib.closing(table):
-        for drawn, row in enumerate(table.rows):
-            check_rows([row], len(table.columns), drawn)
+        for offset, row in enumerate(table.rows):
+            check_rows([row], len(table.columns), offset)
             yield row
 
 
-def check_rows(rows: Sequence[Any], width: int, drawn: int) -> None:
-    """`drawn` rows came before these."""
+def check_rows(rows: Sequence[Any], width: int, offset: int) -> None:
+    """Raise ToolError unless each row has `width` values. `offset` rows came before these."""
     if set(map(type, rows)) <= {tuple, list} and set(map(len, rows)) == {width}:
         return
-    for number, row in enumerate(rows, drawn + 1):
+    for number, row in enumerate(rows, offset + 1):
         # A dict or a text would be read as its keys or its letters.
         if isinstance(row, str | dict) or not hasattr(row, "__len__") or len(row) != width:
             raise ToolError(f"Row {number:,} of the table is not a list of {width} values.")
 
 
-def _flat(frame: Any) -> Any:
-    """With the index among the columns, unless it only numbers the rows, and with one row of headings."""
+def _flatten(frame: Any) -> Any:
+    """Return a DataFrame with one row of headings, and with its index as columns unless it only counts."""
     if frame.ndim == 1:
         frame = frame.to_frame("value" if frame.name is None else frame.name)
     is_numbering = frame.index.names == [None] and frame.index.dtype.kind in "iu"
@@ -78,7 +82,7 @@ def _flat(frame: Any) -> Any:
 
 
 def as_arrow(value: Any) -> Any:
-    """A RecordBatchReader, if the value is Arrow or converts to it."""
+    """Return the value as a RecordBatchReader, or None if it cannot be converted to Arrow."""
     library = _library(type(value))
     if library is None:
         return None
@@ -88,7 +92,7 @@ def as_arrow(value: Any) -> Any:
         return None
     if library == "pandas":
         try:
-            value = pyarrow.Table.from_pandas(_flat(value), preserve_index=False)
+            value = pyarrow.Table.from_pandas(_flatten(value), preserve_index=False)
         except (pyarrow.ArrowException, ValueError, OverflowError):
             return None  # Mixed types in a column, or a name used twice: it travels as rows.
     if isinstance(value, pyarrow.RecordBatch):
@@ -103,10 +107,10 @@ def _arrow_rows(reader: Any) -> Iterator[Sequence[Any]]:
 
 
 def arrow_stream(reader: Any, redact: Callable[[Any], Any] | None) -> Iterator[bytes]:
-    """An IPC stream, one batch at a time. `redact` takes a cell."""
+    """Yield an Arrow IPC stream, one batch at a time, with `redact` applied to its values."""
     import pyarrow
 
-    # Metadata is free text, which may hold the query or an address.
+    # Metadata is dropped. It is free text, which may hold the query or an address.
     schema = pyarrow.schema([(redact(f.name) if redact else f.name, f.type) for f in reader.schema])
     sink = io.BytesIO()
     with contextlib.closing(reader), pyarrow.ipc.new_stream(sink, schema) as writer:

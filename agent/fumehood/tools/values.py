@@ -1,4 +1,4 @@
-"""What tools return, as JSON-ready data or as a reply to sandboxed code. Nothing is cut short."""
+"""Converts what tools return to JSON-ready data, or to a reply for sandboxed code. Nothing is truncated."""
 
 import base64
 import contextlib
@@ -30,15 +30,15 @@ __all__ = ["Table", "plain", "reply"]
 
 Redact = Callable[[str], str] | None
 
-MAX_DEPTH = 50
+_MAX_DEPTH = 50
 _ROWS_PER_CHUNK = 2000
 _BYTES_PER_CHUNK = 2**20
 _SHOWN_AS_TEXT = (
     *(Decimal, uuid.UUID, os.PathLike, AnyUrl, SecretStr, SecretBytes),
     *(ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network),
 )
-_MISSING = ("NoneType", "NAType", "NaTType")
-# In order: a datetime is a date too.
+_NULL_TYPES = ("NoneType", "NAType", "NaTType")
+# The order matters, since a datetime is a date too.
 _KINDS: dict[str, type | tuple[type, ...]] = {
     "decimal": Decimal,
     "datetime": datetime.datetime,
@@ -48,7 +48,7 @@ _KINDS: dict[str, type | tuple[type, ...]] = {
     "bytes": (bytes, bytearray, memoryview),
     "float": float,
 }
-_WRITERS: dict[type, Callable[[Any], Any]] = {
+_SERIALIZERS: dict[type, Callable[[Any], Any]] = {
     Decimal: str,
     datetime.datetime: datetime.datetime.isoformat,
     datetime.date: datetime.date.isoformat,
@@ -57,17 +57,20 @@ _WRITERS: dict[type, Callable[[Any], Any]] = {
 }
 
 
-def plain(value: Any, redact: Redact = None, depth: int = MAX_DEPTH) -> Any:
-    """A table becomes {"columns", "rows"}, a date ISO text, bytes base64, NaN null, and infinity text."""
+def plain(value: Any, redact: Redact = None, depth: int = _MAX_DEPTH) -> Any:
+    """Convert a value to JSON-ready data.
+
+    A table becomes {"columns", "rows"}, a date ISO text, bytes base64, NaN null, and infinity text.
+    """
     kind = type(value)
     if kind is str:
         return redact(value) if redact else value
-    if kind is int or kind is bool or kind.__name__ in _MISSING:
+    if kind is int or kind is bool or kind.__name__ in _NULL_TYPES:
         return value if isinstance(value, int) else None
     if kind is float:
         return value if math.isfinite(value) else None if math.isnan(value) else str(value)
     if not depth:
-        raise ToolError(f"The value nests more than {MAX_DEPTH} deep, or contains itself.")
+        raise ToolError(f"The value nests more than {_MAX_DEPTH} deep, or contains itself.")
     if isinstance(value, Mapping):
         return _plain_mapping(value, redact, depth - 1)
     if isinstance(value, list | tuple):
@@ -77,12 +80,12 @@ def plain(value: Any, redact: Redact = None, depth: int = MAX_DEPTH) -> Any:
     if isinstance(value, Decimal):
         return str(value)  # A number, so patterns for text are not applied to it.
     if isinstance(value, bytes | bytearray | memoryview):
-        return base64.b64encode(redact_bytes(bytes(value), redact)).decode()
+        return base64.b64encode(_redact_bytes(bytes(value), redact)).decode()
     if table := as_table(value):
         with contextlib.closing(rows_of(table)) as rows:
             cells = [[plain(cell, redact, depth - 1) for cell in row] for row in rows]
         return {"columns": _headings(table, redact), "rows": cells}
-    return plain(_simpler(value), redact, depth - 1)
+    return plain(_simplify(value), redact, depth - 1)
 
 
 def _plain_mapping(mapping: Mapping[Any, Any], redact: Redact, depth: int) -> dict[str, Any]:
@@ -100,7 +103,7 @@ def _plain_mapping(mapping: Mapping[Any, Any], redact: Redact, depth: int) -> di
     return result
 
 
-def _simpler(value: Any) -> Any:
+def _simplify(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, _SHOWN_AS_TEXT):
@@ -129,8 +132,8 @@ def _simpler(value: Any) -> Any:
     )
 
 
-def redact_bytes(data: bytes, redact: Redact) -> bytes:
-    """Bytes that are text are redacted as text. Others would be corrupted."""
+def _redact_bytes(data: bytes, redact: Redact) -> bytes:
+    """Redact bytes that are UTF-8 text. Others are left alone, since they would be corrupted."""
     try:
         return redact(data.decode()).encode() if redact else data
     except UnicodeDecodeError:
@@ -138,7 +141,7 @@ def redact_bytes(data: bytes, redact: Redact) -> bytes:
 
 
 def reply(value: Any, redact: Redact = None) -> ToolReply:
-    """A table's rows are drawn only as the chunks are, so an error in them is raised from there."""
+    """Encode a value for sandboxed code. A table is read lazily, so its errors are raised by the chunks."""
     if (batches := as_arrow(value)) is not None:
         return ToolReply("arrow", arrow_stream(batches, redact and (lambda cell: _redacted(cell, redact))))
     if table := as_table(value):
@@ -147,29 +150,29 @@ def reply(value: Any, redact: Redact = None) -> ToolReply:
 
 
 def _redacted(cell: Any, redact: Callable[[str], str]) -> Any:
-    """An Arrow cell, with its types as they were."""
+    """Redact the text in an Arrow cell, keeping its types."""
     if isinstance(cell, str | bytes):
-        return redact(cell) if isinstance(cell, str) else redact_bytes(cell, redact)
+        return redact(cell) if isinstance(cell, str) else _redact_bytes(cell, redact)
     if isinstance(cell, dict):
         return {key: _redacted(item, redact) for key, item in cell.items()}
     return type(cell)(_redacted(item, redact) for item in cell) if isinstance(cell, list | tuple) else cell
 
 
 def _table_stream(table: Table, redact: Redact) -> Iterator[bytes]:
-    """Lines of JSON: the headings, then batches of rows. A batch goes by column, which is far quicker."""
+    """Yield lines of JSON: the headings, then batches of rows, each by column, which is far quicker."""
     with contextlib.closing(table):
         yield _encode({"columns": _headings(table, redact), "types": list(table.types)}) + b"\n"
-        rows, size, drawn = iter(table.rows), 1, 0
+        rows, size, offset = iter(table.rows), 1, 0
         while batch := list(islice(rows, size)):
-            check_rows(batch, len(table.columns), drawn)
-            line = _encode_quickly([_column(cells, redact) for cells in zip(*batch, strict=True)])
+            check_rows(batch, len(table.columns), offset)
+            line = _encode_quickly([_encode_column(cells, redact) for cells in zip(*batch, strict=True)])
             yield line + b"\n"
-            drawn += size
+            offset += size
             size = max(1, min(2 * size, _ROWS_PER_CHUNK, size * _BYTES_PER_CHUNK // len(line)))
 
 
-def _column(cells: Sequence[Any], redact: Redact) -> tuple[str | list[str], Sequence[Any]]:
-    """The cells' kind, or each one's if they differ, and their values as JSON."""
+def _encode_column(cells: Sequence[Any], redact: Redact) -> tuple[str | list[str], Sequence[Any]]:
+    """Return the cells' kind, or each one's kind if they differ, and their values as JSON."""
     classes = set(map(type, cells))
     if classes == {float}:  # As digits they are twice as long, and slow to read.
         return "doubles", base64.b64encode(struct.pack(f"<{len(cells)}d", *cells)).decode()
@@ -178,7 +181,7 @@ def _column(cells: Sequence[Any], redact: Redact) -> tuple[str | list[str], Sequ
         return "json", cells
     if classes == {str} and redact:
         return "json", _redacted_texts(cells, redact)
-    if len(classes) == 1 and (write := _WRITERS.get(only := classes.pop())):
+    if len(classes) == 1 and (write := _SERIALIZERS.get(only := classes.pop())):
         return _kind(only), [None if cell is None else write(cell) for cell in cells]
     kinds = {each: _kind(each) for each in set(map(type, cells))}
     return [kinds[type(cell)] for cell in cells], [plain(cell, redact) for cell in cells]

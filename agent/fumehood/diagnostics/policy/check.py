@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fumehood.policy import Policy
 from fumehood.policy.name_rules import first_match
 from fumehood.policy.sections.mcp import may_match
-from fumehood.tools.registry import Loading
+from fumehood.tools.registry import Registry
 from fumehood_sandbox.errors import PolicyError
 from fumehood_sandbox.runtime.command_rules import LAUNCHERS
 
@@ -38,11 +38,11 @@ def review(path: str, offered: Collection[str] = ()) -> Review:
         policy, faults = Policy._read(path)
     except PolicyError as error:
         return Review([Remark(None, str(error))], [])
-    tools = _find_tools(policy)
+    tools = Registry(policy, exhaustive=True)
     names = tools.names | set(offered)
     problems = [
         *(Remark(key, message) for key, message in faults.items()),
-        *(Remark("tools", fault) for fault in dict.fromkeys(tools.faults)),
+        *(Remark("tools", fault) for fault in dict.fromkeys(tools.problems)),
         *_unmatched_tools(policy, names, mcp_servers.unasked(policy, tools, faults)),
         *_contradictions(policy, faults),
     ]
@@ -62,16 +62,6 @@ def review(path: str, offered: Collection[str] = ()) -> Review:
     # A faulty key has given way to its default, so what is said of that would mislead.
     warnings = [each for each in warnings if not any(key.startswith(f"{each.key}") for key in faults)]
     return Review(problems, warnings, None if problems else policy.fingerprint)
-
-
-def _find_tools(policy: Policy) -> Loading:
-    """The steps of `Registry.load`, which at a fault would not give the sound tools' names."""
-    loading = Loading(policy, everything=False)
-    loading.add_own(())
-    loading.add_builtin()
-    loading.add_installed()
-    loading.add_mcp()
-    return loading
 
 
 def _unmatched_tools(policy: Policy, names: Collection[str], unasked: Collection[str]) -> Iterator[Remark]:
@@ -111,8 +101,8 @@ def _unmatched(
             )
 
 
-def _leaks(policy: Policy, tools: Loading) -> Iterator[Remark]:
-    for name, tool in tools.definitions.items():
+def _leaks(policy: Policy, tools: Registry) -> Iterator[Remark]:
+    for name, tool in tools.items():
         ruling = policy.ruling_on_tool(name, asks_approval=tool.approval)
         if tool.sends_data and ruling.allowed:
             guard = (

@@ -4,18 +4,18 @@ import ipaddress
 from collections.abc import Collection, Iterator
 from urllib.parse import urlsplit
 
-from fumehood.policy import Policy
-from fumehood.tools.registry import Loading
+from fumehood.policy import Policy, usable_mcp_servers
+from fumehood.tools.registry import Registry
 
 
-def unasked(policy: Policy, tools: Loading, faults: Collection[str]) -> set[str]:
+def unasked(policy: Policy, tools: Registry, faults: Collection[str]) -> set[str]:
     """The servers whose tools are unknown: those that are down, not allowed or wrongly declared."""
     faulty = {key.split(".")[1] for key in faults if key.startswith("mcp.")}
     return faulty | (policy.mcp.keys() - tools.listed)
 
 
-def warnings(policy: Policy, tools: Loading) -> Iterator[tuple[str, str]]:
-    usable = policy._usable_mcp_servers()
+def warnings(policy: Policy, tools: Registry) -> Iterator[tuple[str, str]]:
+    usable = usable_mcp_servers(policy)
     for name, server in policy.mcp.items():
         key = f"mcp.{name}"
         if name not in usable:

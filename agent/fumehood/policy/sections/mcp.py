@@ -11,8 +11,8 @@ from pydantic import AfterValidator, Field, model_validator
 from fumehood_sandbox.policy import PathText, Section, Text
 from fumehood_sandbox.units import Duration, Size
 
-from ..name_rules import Layers
 from .http import _FRAMING, _HEADER_NAME, HeaderValue
+from .tools import RoleTools, ToolsSection
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,23}")
 
@@ -108,13 +108,10 @@ def may_match(pattern: str, server: str) -> bool:
     return any(fnmatchcase(start, pattern[:end]) for end in range(1, len(pattern) + 1))
 
 
-def may_allow(server: str, layers: Layers) -> bool:
-    """Told from the lists alone, since asking the server for its tools would start it."""
-    start = f"{server}_".lower()
-    for at, (_, lists) in enumerate(layers):
-        if any(pattern.endswith("*") and fnmatchcase(start, pattern.lower()) for pattern in lists.deny):
-            return False
-        keeps_all = at > 0 and lists.allow is None
-        if not keeps_all and not any(may_match(pattern, server) for pattern in lists.allow or ()):
-            return False
-    return True
+def may_allow(server: str, base: ToolsSection, role: RoleTools | None) -> bool:
+    """Return whether a tool of the server could be allowed, without starting the server to ask it."""
+    denied = (*base.deny, *(role.deny if role else ()))
+    if any(each.endswith("*") and fnmatchcase(f"{server}_".lower(), each.lower()) for each in denied):
+        return False
+    allow_lists = [base.allow or (), *([role.allow] if role and role.allow is not None else [])]
+    return all(any(may_match(pattern, server) for pattern in allow) for allow in allow_lists)
