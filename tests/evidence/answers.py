@@ -1,6 +1,6 @@
 """Answers as models write them, with their outputs. A model wrote and labelled these.
 
-⟦x⟧ is a number that the evidence bears out, and ⟪x⟫ one that it does not. Other digits claim nothing.
+⟦x⟧ is a number that the evidence supports, and ⟪x⟫ one that it does not. Other digits claim nothing.
 """
 
 REGIONS = """\

@@ -1,8 +1,6 @@
 import pytest
 
-from fumehood.evidence import guesses
-from fumehood.evidence.claims import PROFILE
-from fumehood.evidence.sources import Source
+from fumehood.evidence import PROFILE, Source, guesses
 
 TABLE = 'load_table("sales.csv"): 9 rows, 3 columns\n- "region": str\n- "Total price": int64\n- "地区": str'
 SOURCES = [Source(PROFILE, "", TABLE)]
@@ -18,7 +16,7 @@ SOURCES = [Source(PROFILE, "", TABLE)]
         "哪个地区最高？",
     ],
 )
-def test_these_need_code(question):
+def test_a_request_for_a_computation_needs_code(question):
     assert guesses.needs_computing(question, SOURCES)
 
 
@@ -33,5 +31,5 @@ def test_these_need_code(question):
         "这个文件有哪些列？",
     ],
 )
-def test_these_do_not(question):
+def test_small_talk_and_questions_about_the_profile_need_no_code(question):
     assert not guesses.needs_computing(question, SOURCES)

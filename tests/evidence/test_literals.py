@@ -1,4 +1,4 @@
-"""The cells really run, so that each output is the true one."""
+"""Numbers that the model typed are no evidence. The cells really run, so that each output is the true one."""
 
 import ast
 import contextlib

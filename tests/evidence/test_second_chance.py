@@ -14,7 +14,7 @@ COMPUTE = Reply(code="6 * 7")
 
 @pytest.fixture(scope="module")
 def start(make_policy):
-    """An agent, its server, and a way to give the next question's replies."""
+    """Return a function that starts an agent and returns `ask(question, *scripted_replies)`."""
     with ExitStack() as stack:
 
         def start(**sections):
@@ -44,7 +44,7 @@ def retries(events):
     return [(event.reason, event.again) for event in events if event.type == "retry"]
 
 
-def test_the_model_computes_what_is_missing_and_it_lasts(ask):
+def test_the_model_computes_a_missing_number_and_later_answers_can_cite_it(ask):
     events, answer, requests = ask(
         "Total?", Reply(text="It is 1,200."), Reply(code="617 * 2"), Reply(text="1,234")
     )

@@ -53,7 +53,7 @@ def test_labelled_answers(output, labelled):
         ("with 2 children", "kids\n0    608\n1    209\n2    28", True),
     ],
 )
-def test_what_bears_a_number_out(answer, output, is_found):
+def test_which_outputs_support_a_number(answer, output, is_found):
     assert origins(answer, output) == ["c1" if is_found else None]
 
 
@@ -81,7 +81,7 @@ def test_any_format_of_a_printed_value_is_found(size, spec, is_negative):
 
 
 @given(st.text("0123456789.,-e% 万亿多|\n`()$x１#"), st.text("0123456789.,-e%'\" \n()[]*x=!"))
-def test_any_text_is_survived(answer, code):
+def test_any_text_gives_ordered_claims_without_crashing(answer, code):
     claims = trace(answer, [code], [Source("c", code, answer)])
     assert all(answer[claim.start : claim.end] == claim.text for claim in claims)
     assert all(first.end <= second.start for first, second in pairwise(claims))

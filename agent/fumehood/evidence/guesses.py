@@ -1,13 +1,13 @@
-"""Tells a question that needs computing from a greeting, or from one that the profile answers.
+"""Detects questions that need code to answer, and answers that were guessed without running any.
 
-It goes by words, in English and Chinese, so that it costs no request.
+It matches English and Chinese keywords, so that it costs no request to a model.
 """
 
 import re
 from collections.abc import Sequence
 
-from .claims import PROFILE, Claim
-from .sources import Source
+from .claims import Claim
+from .sources import PROFILE, Source
 
 _QUOTED = re.compile(r'"((?:[^"\\\n]|\\.){2,80})"')
 _COLUMN = re.compile(r'(?:^- |^|, )"([^"\n]{2,80})":? [a-z]', re.MULTILINE)
@@ -26,9 +26,7 @@ _DESCRIPTION = re.compile(
     r"|类型|字段|哪些列|列名|缺失|含义|意思|建议|可以|如何|怎么"
 )
 _END_OF_SENTENCE = re.compile(r"(?<=\D)[.?]\s|[\n。？]")
-_ORDER = re.compile(
-    r"(?:^|[.?!,] |and |you |please )(?:calculate|compute|test|plot|draw)\b|计算|画", re.MULTILINE
-)
+_COMMAND = re.compile(r"(?m)(?:^|[.?!,] |and |you |please )(?:calculate|compute|test|plot|draw)\b|计算|画")
 # The profile has counts and ranges, but does not say whose they are.
 _IN_PROFILE = re.compile(
     r"\b(?:how many|count|number of|highest|lowest|largest|smallest|biggest|max(?:imum)?|min(?:imum)?)\b"
@@ -63,7 +61,7 @@ def _asks_to_compute(question: str, sources: Sequence[Source]) -> bool:
     asked = _SIZE.sub("", _without_names(question, sources))
     # Later sentences say how to answer, in words that would mislead.
     if _DESCRIPTION.search(_END_OF_SENTENCE.split(asked, maxsplit=1)[0]):
-        return bool(_ORDER.search(asked))
+        return bool(_COMMAND.search(asked))
     return bool(_COMPUTATION.search(asked) or (_IN_PROFILE.search(asked) and _WHOSE.search(asked)))
 
 
@@ -79,19 +77,19 @@ def _is_about_unread_data(text: str, sources: Sequence[Source]) -> bool:
     text, profile = text.lower(), _profile(sources)
     if cells := _cells(sources):
         read = "\n".join(f"{cell.code}\n{cell.output}" for cell in cells).lower()
-        return any(_mentions(text, name) and name not in read for name in _COLUMN.findall(profile))
+        return any(mentions(text, name) and name not in read for name in _COLUMN.findall(profile))
     names = (name.rpartition(".")[0] or name for name in _QUOTED.findall(profile))
-    return bool(_DATA.search(text)) or any(_mentions(text, name) for name in names)
+    return bool(_DATA.search(text)) or any(mentions(text, name) for name in names)
 
 
-def _mentions(text: str, name: str) -> bool:
-    return bool(
-        re.search(rf"(?<![a-z]){re.escape(name.replace('_', ' '))}s?(?![a-z])", text.replace("_", " "))
-    )
+def mentions(text: str, name: str) -> bool:
+    """Tell whether lower-case text has the name, or its plural, as a word. Underscores count as spaces."""
+    pattern = rf"(?<![a-z]){re.escape(name.replace('_', ' '))}s?(?![a-z])"
+    return bool(re.search(pattern, text.replace("_", " ")))
 
 
 def _without_names(question: str, sources: Sequence[Source]) -> str:
-    """A column called "Total price" asks for no total."""
+    """Remove column names of several words, so that "Total price" is not taken as asking for a total."""
     question = question.lower()
     for name in _COLUMN.findall(_profile(sources)):
         question = question.replace(name, " ") if " " in name else question

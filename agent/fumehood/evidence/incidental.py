@@ -1,8 +1,6 @@
-"""Digits that state no quantity: dates, numbering, names, code and the like."""
+"""Hides digits that state no quantity, such as those in dates, list numbers, names and code."""
 
 import re
-
-from .numerals import blank
 
 
 def _any(*patterns: str) -> re.Pattern[str]:
@@ -22,26 +20,21 @@ _MONTH_NAME = (
 )
 _EXTENSIONS = "csv|tsv|xlsx?|xlsm|ods|parquet|jsonl?|txt|md|pdf|docx?|pptx?|html?|png|jpe?g|svg|py|zip|db|log"
 
+_TIMESTAMPS_AND_IDS = (
+    rf"{_YEAR}[-/]{_MONTH}(?:[-/]{_DAY}T?)?(?!\.\d)(?:(?<=T)[\d:.]+|(?!\d))",
+    rf"{_YEAR}\.{_MONTH}\.{_DAY}(?!\d)",
+    rf"{_DAY}(?P<between>[-/.]){_DAY}(?P=between)(?:{_YEAR}|\d\d)(?!\d)",
+    r"[0-2]?\d:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?:[-+]\d\d:\d\d)?(?!\d|\.\d)",
+    r"\d++(?:-\w++){2,}",
+)
 _EVERYWHERE = (
     r"\b(?:https?://|www\.)[!#-'*-;=?-~]+",
     rf"(?<![\w.-])[\w.-]{{1,120}}(?: ?\(\d+\))?(?:\.(?i:{_EXTENSIONS})\b|@[\w-]+\.[\w.]+)",
     r"(?<![\w-])[A-Za-z]\w*+(?:-\w++)++(?![.,]\d|%)",
-    rf"{_START}(?=\d)(?:"
-    + "|".join(
-        [
-            rf"{_YEAR}[-/]{_MONTH}(?:[-/]{_DAY}T?)?(?!\.\d)(?:(?<=T)[\d:.]+|(?!\d))",
-            rf"{_YEAR}\.{_MONTH}\.{_DAY}(?!\d)",
-            rf"{_DAY}(?P<between>[-/.]){_DAY}(?P=between)(?:{_YEAR}|\d\d)(?!\d)",
-            r"[0-2]?\d:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?:[-+]\d\d:\d\d)?(?!\d|\.\d)",
-            r"\d++(?:-\w++){2,}",
-        ]
-    )
-    + ")",
+    rf"{_START}(?=\d)(?:{'|'.join(_TIMESTAMPS_AND_IDS)})",
 )
 
-_CODE = _any(
-    r"^[ >]{0,12}(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n(?s:.*?)(?:^[ >]{0,12}(?P=fence)|\Z)",
-)
+_CODE = _any(r"^[ >]{0,12}(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n(?s:.*?)(?:^[ >]{0,12}(?P=fence)|\Z)")
 _INLINE_CODE = re.compile(r"(?<!`)(`{1,3})(?!`)([^\n]{1,500}?)(?<!`)\1(?!`)")
 _ONLY_A_NUMBER = re.compile(r"[-+$€£¥]{0,2}\d[\d,.]*(?:e[-+]?\d+)? ?[%万亿kKMB]?")
 
@@ -74,7 +67,7 @@ _NAMES = (
     r"\b[QH][1-4] ?'\d\d\b|\b(?:UTC|GMT) ?[-+]\d\d?(?::\d\d)?|\b(?:ISO|RFC) \d+",
     r"双 ?1[12](?!\d)|(?<=[A-Za-z)])\^\d|\b24/7\b",
 )
-# Choices of method, which no output need repeat.
+# Choices of method, such as "top 10" or "95% confidence", need no evidence.
 _CONVENTIONS = (
     r"\b(?i:top|bottom)[ -]?\d{1,3}(?!\d|[.,]\d)",
     rf"\b(?i:first|last|past|next|latest|previous) \d{{1,3}}{_WHOLE}",
@@ -92,40 +85,41 @@ _CONVENTIONS = (
 _IN_ANSWERS = [_any(*group) for group in (_MARKUP, _EVERYWHERE, _DATES, _NAMES, _CONVENTIONS)]
 _ENUMERATOR = re.compile(r"(?:[(（]|(?<=[\s:：;；,，。]))([1-9])[)）、](?!\d)")
 
-_MACHINERY = _any(
+_PYTHON_NOISE = _any(
     r'^[ |]*File "[^\n]*", line \d+[^\n]*(?:\n[ |]{4}[^\n]*)*',
     r"^[^\n:]{1,300}:\d+: \w*Warning: [^\n]*(?:\n  [^\n]*)?",
     r"\[\.\.\. [^\n\]]{1,40} (?:cut|dropped) \.\.\.\]",
     r"<(?:cell \d|Figure size|Axes|[\w.]{1,200} (?:object )?at 0x)[^>\n]{0,300}>|\bText\(-?\d[^\n]*",
 )
-_IN_OUTPUTS = [_MACHINERY, _any(*_EVERYWHERE)]
+_IN_OUTPUTS = [_PYTHON_NOISE, _any(*_EVERYWHERE)]
 _ROW_NUMBERS = re.compile(r"^ [^\n]*\n0 [^\n]*\n1 [^\n]*(?:\n(?:\d++|\.\.+) [^\n]*)*", re.MULTILINE)
 _ROW_NUMBER = re.compile(r"^\d+", re.MULTILINE)
 
 
 def hide_in_answer(text: str) -> str:
-    """The text, at its old length, with only the digits that claim something."""
-    text = _hide_enumerators(_INLINE_CODE.sub(_unless_a_number, blank(_CODE, text)))
-    for pattern in _IN_ANSWERS:
-        text = blank(pattern, text)
-    return text
+    """Replace an answer's incidental digits by NUL characters, so that offsets stay the same."""
+    text = _hide_enumerators(_INLINE_CODE.sub(_hide_inline_code, _hide([_CODE], text)))
+    return _hide(_IN_ANSWERS, text)
 
 
 def hide_in_output(text: str) -> str:
-    """Without the digits that would support a claim by accident."""
-    text = _ROW_NUMBERS.sub(lambda table: _ROW_NUMBER.sub("", table[0]), text)
-    for pattern in _IN_OUTPUTS:
-        text = blank(pattern, text)
+    """Hide the digits that could support a claim by accident, such as row and line numbers."""
+    return _hide(_IN_OUTPUTS, _ROW_NUMBERS.sub(lambda table: _ROW_NUMBER.sub("", table[0]), text))
+
+
+def _hide(patterns: list[re.Pattern[str]], text: str) -> str:
+    for pattern in patterns:
+        text = pattern.sub(lambda found: "\0" * len(found[0]), text)
     return text
 
 
-def _unless_a_number(code: re.Match[str]) -> str:
-    # Models set results in backticks too.
+def _hide_inline_code(code: re.Match[str]) -> str:
+    # A bare number stays, since models also put results in backticks.
     return code[0] if _ONLY_A_NUMBER.fullmatch(code[2]) else "\0" * len(code[0])
 
 
 def _hide_enumerators(text: str) -> str:
-    """(1) and (2) within a sentence. Alone, (3) is more likely a count."""
+    """Hide runs such as (1) and (2) within a sentence. A lone (3) stays, as it is more likely a count."""
     characters = list(text)
     run: list[re.Match[str]] = []
     for each in _ENUMERATOR.finditer(text):

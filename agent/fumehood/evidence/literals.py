@@ -1,4 +1,4 @@
-"""Which numbers in a cell's output the model may merely have typed.
+"""Finds the numbers in a cell's output that the model typed into the code rather than computed.
 
 The code is parsed, never run. A literal is followed through variables, containers, formatting and the model's
 own functions, from cell to cell, until it is printed. One that only steers a computation, like the 5 in
@@ -26,8 +26,9 @@ _PRINTERS = {
     *("print", "pprint", "pp", "display", "write", "writelines", "writerow", "exit", "system"),
     *("info", "warn", "warning", "error", "critical"),
 }
-_OF_FIRST = {"round", "around", "float", "int", "abs", "Decimal", "float64", "int64", "sorted", "enumerate"}
-_OF_ALL = {
+# Functions whose result still shows their first argument, or all of their arguments.
+_KEEP_FIRST = {"round", "around", "float", "int", "abs", "Decimal", "float64", "int64", "sorted", "enumerate"}
+_KEEP_ALL = {
     *("str", "repr", "format", "join", "dumps", "loads", "dedent", "eval", "tabulate", "Markdown", "HTML"),
     *("list", "tuple", "set", "dict", "zip", "array", "asarray", "Series", "DataFrame", "StringIO", "concat"),
 }
@@ -36,23 +37,25 @@ _SUMMARIES = {
     *("sum", "mean", "median", "std", "var", "count", "size", "shape", "nunique", "value_counts", "corr"),
     *("agg", "describe", "quantile", "min", "max", "cumsum", "diff", "pct_change", "index"),
 }
-_MANY = 10**9
+_UNLIMITED = 10**9
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 Literals = Counter[Decimal | str]
-"""How often each may appear. A string stands for a parameter of the function that is being read."""
+"""How often each literal may appear. A string stands for a parameter of the function being read."""
 
 
 @dataclass(frozen=True)
 class _Function:
+    """The literals that a function defined by the model prints and returns."""
+
     parameters: list[str]
     prints: Literals
     returns: Literals
 
 
 @dataclass
-class Notebook:
-    """Give it a conversation's cells in order."""
+class LiteralTracker:
+    """Follows numeric literals through a conversation's cells, which must be given in order."""
 
     _variables: dict[str, Literals] = field(default_factory=dict)
     _functions: dict[str, _Function] = field(default_factory=dict)
@@ -62,7 +65,7 @@ class Notebook:
     _branches: int = 0
 
     def typed_in(self, code: str) -> dict[Decimal, int]:
-        """The sizes that this cell may print without computing them, and how often."""
+        """Return the absolute values that this cell may print without computing them, and how often."""
         self._prints, self._loops, self._branches = Counter(), 0, 0
         try:
             body = _parse(code).body
@@ -70,8 +73,13 @@ class Notebook:
             for last in body[-1:]:
                 self._show(self._value(last.value)) if isinstance(last, ast.Expr) else self._statement(last)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            self._prints = _in_text(code)
+            self._prints = _literals_in(code)
         return {size: times for size, times in self._prints.items() if isinstance(size, Decimal)}
+
+    def summarize_function(self, parameters: list[str], body: list[ast.stmt]) -> _Function:
+        """Read a function's body, and return the literals that it prints and returns."""
+        self._block(body)
+        return _Function(parameters, self._prints, self._returns)
 
     def _show(self, literals: Literals) -> None:
         self._prints.update(_repeated(literals) if self._loops else literals)
@@ -143,9 +151,8 @@ class Notebook:
 
     def _define(self, name: str, arguments: ast.arguments, body: list[ast.stmt]) -> None:
         names = [each.arg for each in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
-        inside = Notebook(self._variables | {each: Counter([each]) for each in names}, self._functions)
-        inside._block(body)
-        self._functions[name] = _Function(names, inside._prints, inside._returns)
+        inside = LiteralTracker(self._variables | {each: Counter([each]) for each in names}, self._functions)
+        self._functions[name] = inside.summarize_function(names, body)
 
     def _all(self, nodes: Iterable[ast.AST | None]) -> Literals:
         total: Literals = Counter()
@@ -156,7 +163,7 @@ class Notebook:
     def _value(self, node: ast.AST) -> Literals:
         match node:
             case ast.Constant(str() as text):
-                return _in_text(text)
+                return _literals_in(text)
             case ast.Constant(int() | float() as number) if not isinstance(number, bool):
                 is_finite = isinstance(number, int) or math.isfinite(number)
                 return Counter([Decimal(number if isinstance(number, int) else repr(number))] * is_finite)
@@ -188,7 +195,7 @@ class Notebook:
         return self._all(ast.iter_child_nodes(node))
 
     def _operation(self, node: ast.BinOp) -> Literals:
-        """Arithmetic is computing, unless it changes nothing, as in `42 * 1`."""
+        """Return the literals that survive an operator. Arithmetic drops them, except as in `42 * 1`."""
         left, right = self._value(node.left), self._value(node.right)
         if _has_text(node):
             return _repeated(left) if isinstance(node.op, ast.Mult) else left + right
@@ -209,15 +216,15 @@ class Notebook:
             given.update(literals)
         if isinstance(node.func, ast.Name) and (function := self._functions.get(name)):
             arguments = dict(zip(function.parameters, positional, strict=False)) | named
-            self._show(_filled(function.prints, arguments))
-            return _filled(function.returns, arguments)
+            self._show(_substitute(function.prints, arguments))
+            return _substitute(function.returns, arguments)
         if name in _PRINTERS:
             self._show(given)
         elif name in _ADDERS and isinstance(node.func, ast.Attribute):
             self._bind(node.func, given)
-        elif name in _OF_FIRST and not receiver and not _is_method(node):
+        elif name in _KEEP_FIRST and not receiver and not _is_method(node):
             return positional[0] if positional else Counter()
-        elif name in _OF_ALL:
+        elif name in _KEEP_ALL:
             return _repeated(receiver + given) if name in ("DataFrame", "Series") else receiver + given
         elif node.args and _is_query(node.args[0]):
             return positional[0]
@@ -233,7 +240,7 @@ def _parse(code: str) -> ast.Module:
         return ast.parse(_MAGIC.sub(lambda line: f"{line[1]}print({line[2]!r})", code.strip()), _FILE)
 
 
-def _in_text(text: str) -> Literals:
+def _literals_in(text: str) -> Literals:
     if _QUERY.match(text) and re.search(r"(?i)\s(?:from|as)\s|\A\s*select\s+[-\d]", text):
         # The rest of a query filters and limits.
         text = "; ".join("".join(groups) for groups in _SELECTED.findall(text))
@@ -255,13 +262,13 @@ def _is_query(node: ast.AST) -> bool:
 
 
 def _is_method(call: ast.Call) -> bool:
-    """`column.round(2)`, as against `np.round(x)`."""
+    """Tell whether a call is a method's, like `column.round(2)`, and not a module's, like `np.round(x)`."""
     owner = getattr(call.func, "value", None)
     return owner is not None and getattr(owner, "id", "") not in ("np", "numpy", "decimal")
 
 
 def _has_text(node: ast.AST) -> bool:
-    """Whether an operator joins or fills text or lists, as far as the code itself shows."""
+    """Tell whether an operator joins or formats text or lists, as far as the code itself shows."""
     if isinstance(node, ast.BinOp):
         return _has_text(node.right) or _has_text(node.left)
     is_str = isinstance(node, ast.Call) and getattr(node.func, "id", "") == "str"
@@ -269,12 +276,12 @@ def _has_text(node: ast.AST) -> bool:
 
 
 def _repeated(literals: Literals) -> Literals:
-    return Counter(dict.fromkeys(literals, _MANY))
+    return Counter(dict.fromkeys(literals, _UNLIMITED))
 
 
-def _filled(literals: Literals, arguments: dict[str, Literals]) -> Literals:
+def _substitute(literals: Literals, arguments: dict[str, Literals]) -> Literals:
     filled: Literals = Counter()
     for each, times in literals.items():
         inner = arguments.get(each, {}) if isinstance(each, str) else {each: 1}
-        filled.update({size: min(times * count, _MANY) for size, count in inner.items()})
+        filled.update({size: min(times * count, _UNLIMITED) for size, count in inner.items()})
     return filled

@@ -1,4 +1,4 @@
-"""How numbers are spelt, in answers and outputs alike."""
+"""Finds and parses written numbers, in answers and outputs alike."""
 
 import decimal
 import re
@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
-"""Nothing is rounded in this context, so nothing may be divided in it."""
+"""A decimal context that never rounds. Do not divide in it: 1/3 would never end."""
 
 POWERS = {
     **dict.fromkeys(["%", "percent", "per cent", "pct", "percentage point", "percentage points"], -2),
@@ -19,24 +19,19 @@ POWERS = {
     **dict.fromkeys(["m", "mm", "mn", "mio", "million", "millions", "百万"], 6),
     **dict.fromkeys(["b", "bn", "billion", "billions", "十亿"], 9),
     **dict.fromkeys(["t", "tn", "trillion", "万亿"], 12),
-    "万": 4,
-    "萬": 4,
-    "十万": 5,
-    "lakh": 5,
-    "千万": 7,
-    "crore": 7,
-    "亿": 8,
-    "億": 8,
+    **dict.fromkeys(["万", "萬"], 4),
+    **dict.fromkeys(["十万", "lakh"], 5),
+    **dict.fromkeys(["千万", "crore"], 7),
+    **dict.fromkeys(["亿", "億"], 8),
     "百亿": 10,
     "千亿": 11,
 }
-"""Each unit as a power of ten."""
-ALSO_MEASURES = ("m", "mm", "t")
+"""The power of ten that each unit stands for."""
 
-# One character for one, so that offsets hold. The full-width comma is punctuation, and stays.
+# One character for one, so that offsets stay. The full-width comma is punctuation, and is kept.
 _PLAIN = str.maketrans("０１２３４５６７８９．％＋－−–‑＄￥’\u00a0\u202f\u2009", "0123456789.%+----$¥'   ")
 _WIDE_GROUP = re.compile(r"(?<=[０-９])，(?=[０-９]{3}(?![０-９]))")
-_RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _UNITS = "|".join(map(re.escape, sorted(POWERS.keys() - {"百分之"}, key=len, reverse=True)))
 _NUMERAL = re.compile(
     rf"""
@@ -64,6 +59,8 @@ _TO_POINT = str.maketrans(",", ".", ". '")
 
 
 class Numeral(NamedTuple):
+    """A number as it is written, split into its parts, with its offsets in the text."""
+
     start: int
     end: int
     digits: str
@@ -73,29 +70,34 @@ class Numeral(NamedTuple):
     is_money: bool = False
 
     def values(self, *, decimal_comma: bool = False) -> list[Decimal]:
-        """Its size, without sign or unit. A `Decimal` remembers how many digits were written."""
+        """Return the possible values, without sign or unit. A `Decimal` keeps the written precision."""
         spellings = [self.digits.translate(_NO_GROUPS)] if _POINT.fullmatch(self.digits) else []
         if (decimal_comma or not spellings) and _COMMA.fullmatch(self.digits):
             spellings.append(self.digits.translate(_TO_POINT))
         return [Decimal(f"{each}e{self.exponent}") for each in spellings]
 
+    def has_groups_of_three(self) -> bool:
+        """Tell whether exactly three digits follow each comma."""
+        return all(len(group.partition(".")[0]) == 3 for group in self.digits.split(",")[1:])
+
     def parts(self) -> list["Numeral"]:
-        """The same characters read as a list, such as `120,80,5`."""
+        """Return the items if the digits are read as a list, such as `120,80,5`; or [] if they cannot be."""
         parts = [piece for piece in re.finditer("[^, ]+", self.digits) if piece[0].count(".") < 2]
         if len(parts) < 2:
             return []
-        middle = [Numeral(self.start + p.start(), self.start + p.end(), p[0], "", 0, "") for p in parts]
-        middle[0] = middle[0]._replace(sign=self.sign)
-        middle[-1] = middle[-1]._replace(end=self.end, exponent=self.exponent, unit=self.unit)
-        return middle
+        items = [Numeral(self.start + p.start(), self.start + p.end(), p[0], "", 0, "") for p in parts]
+        items[0] = items[0]._replace(sign=self.sign)
+        items[-1] = items[-1]._replace(end=self.end, exponent=self.exponent, unit=self.unit)
+        return items
 
 
 def plain(text: str) -> str:
+    """Replace full-width digits and typographic signs by plain ones, keeping the text's length."""
     return text if text.isascii() else _WIDE_GROUP.sub(",", text).translate(_PLAIN)
 
 
 def numerals(text: str) -> Iterator[Numeral]:
-    """The numbers in `plain` text, without those that are part of a word such as `Q1`, `2nd` or `int64`."""
+    """Yield the numbers in `plain` text, except those inside a word such as `Q1`, `2nd` or `int64`."""
     for found in _NUMERAL.finditer(text):
         sign, prefix, late_sign, digits, exponent, power, raised, _, unit, tail = found.groups("")
         if tail and not _MEASURE.fullmatch(tail):
@@ -105,16 +107,12 @@ def numerals(text: str) -> Iterator[Numeral]:
             found.end() - len(tail),
             digits,
             (sign or late_sign).replace("负", "-"),
-            int(exponent or power or raised.translate(_RAISED) or 0),
+            int(exponent or power or raised.translate(_SUPERSCRIPTS) or 0),
             prefix if prefix == "百分之" else unit.lower(),
             prefix not in ("", "百分之"),
         )
 
 
 def last_place(value: Decimal) -> Decimal:
-    """0.01 for 3.50."""
+    """Return the place value of the last written digit, such as 0.01 for 3.50."""
     return Decimal((0, (1,), int(value.as_tuple().exponent)))
-
-
-def blank(pattern: re.Pattern[str], text: str) -> str:
-    return pattern.sub(lambda found: "\0" * len(found[0]), text)

@@ -1,9 +1,9 @@
-"""What is said when an answer has no evidence, or numbers without any."""
+"""The messages that ask the model to try again when its answer, or a number in it, has no evidence."""
 
 from collections.abc import Sequence
 
-_MOST_NAMED = 30
-_LONGEST = 40
+_MAX_LISTED = 30
+_MAX_CHARS = 40
 FOR_A_GUESS = (
     "[Automatic check] The user has not seen that answer, because you ran no code for it. Run code on the "
     "attached data now, and print the result. Then answer from the output, with no word of this check."
@@ -11,13 +11,14 @@ FOR_A_GUESS = (
 
 
 def listed(numbers: Sequence[str]) -> str:
-    # Semicolons, since numbers hold commas.
-    named = [each if len(each) <= _LONGEST else f"{each[:_LONGEST]}..." for each in numbers[:_MOST_NAMED]]
-    more = f" and {len(numbers) - _MOST_NAMED:,} more" if len(numbers) > _MOST_NAMED else ""
+    """Join numbers with semicolons, since they may hold commas, and shorten a long list."""
+    named = [n if len(n) <= _MAX_CHARS else f"{n[:_MAX_CHARS]}..." for n in numbers[:_MAX_LISTED]]
+    more = f" and {len(numbers) - _MAX_LISTED:,} more" if len(numbers) > _MAX_LISTED else ""
     return "; ".join(named) + more
 
 
 def request_for(numbers: Sequence[str]) -> str:
+    """Return the message that asks the model to compute these unsupported numbers."""
     return (
         f"[Automatic check] The user has not seen that answer, because no output holds these numbers: "
         f"{listed(numbers)}. Compute them now; a number that you type into the code yourself does not count. "

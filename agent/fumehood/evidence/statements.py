@@ -1,20 +1,19 @@
-"""The numbers that an answer states, and which printed values would bear each one out."""
+"""Finds the numbers that an answer states, and works out which printed values would support each one."""
 
+import functools
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from . import incidental
-from .numerals import ALSO_MEASURES, POWERS, Numeral, last_place, numerals, plain
-from .tables import Tables
+from .numerals import POWERS, Numeral, last_place, numerals, plain
 
+_words = functools.partial(re.compile, flags=re.IGNORECASE | re.ASCII)
 
-def _words(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.IGNORECASE | re.ASCII)
-
-
-_REACH = 120
+_CONTEXT_CHARS = 120
+_ALSO_MEASURES = ("m", "mm", "t")  # "5m" may be metres as well as millions.
 _GAP = r"[ *`]*\Z"
 _ABOUT = _words(rf"(?:\b(?:about|around|roughly|approx(?:imately|\.)?|some|circa)|[~～≈]|约为?|大概){_GAP}")
 _OVER = _words(rf"(?:\b(?:over|more than|above|at least|exceed(?:s|ed|ing)?)|>|超过?了?|逾|高于|突破){_GAP}")
@@ -47,11 +46,14 @@ _HEADING_UNIT = _words(
     r"%|percent|万亿|[百千]万|[万亿]|千(?=元)|thousand|million|billion|(?<=[($€£¥ ])(?:k|m|mn|bn?)(?=\)|$)"
 )
 _MYRIADS = ("万亿", "亿", "千万", "万", "千")
+_TABLE_RULE = re.compile(r"[ |:]*+-[ |:-]*")
+_TABLE_CELL = re.compile(r"(?:\\.|[^|])+")
+_MAX_HEADING_CHARS = 100
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One way to understand a number. It stands for a size from `low` to `high`, times ten to `power`."""
+class Interpretation:
+    """One way to understand a stated number: a value from `low` to `high`, times 10**power."""
 
     value: Decimal
     low: Decimal
@@ -60,66 +62,64 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Statement:
+class StatedNumber:
+    """A number in an answer, with its offsets and every way to understand it."""
+
     start: int
     end: int
-    readings: tuple[Reading, ...]
+    readings: tuple[Interpretation, ...]
     signs: str
-    """Those that the printed value may have."""
-    parts: tuple["Statement", ...] = ()
-    """The same characters read as a list."""
+    """The signs that the printed value may have: "+", "-" or both."""
+    parts: tuple["StatedNumber", ...] = ()
+    """The items, if the same characters can also be read as a list."""
 
 
-def statements(answer: str) -> Iterator[Statement]:
+def stated_numbers(answer: str) -> Iterator[StatedNumber]:
+    """Yield the numbers in an answer that need evidence."""
     text = plain(answer)
-    reader = _Reader(text)
-    found = list(_join_myriads(numerals(incidental.hide_in_answer(text))))
+    parser = _AnswerParser(text)
+    found = _join_myriads(numerals(incidental.hide_in_answer(text)))
     for numeral, following in zip(found, [*found[1:], None], strict=False):
         # In "1.2 to 1.5 million" the unit is said once.
         is_range = following and _RANGE.fullmatch(text, numeral.end, following.start)
         shared = following.unit if following and is_range else ""
-        whole = reader.read(numeral, shared)
-        may_be_list = numeral.digits[0] == text[numeral.start] and (
-            " " in numeral.digits or not _grouped(numeral)
-        )
-        parts = (
-            tuple(filter(None, (reader.read(part, "") for part in numeral.parts()))) if may_be_list else ()
-        )
+        whole = parser.read(numeral, shared)
+        is_bare = numeral.digits[0] == text[numeral.start]
+        may_be_list = is_bare and (" " in numeral.digits or not numeral.has_groups_of_three())
+        items = numeral.parts() if may_be_list else []
+        parts = tuple(filter(None, (parser.read(item, "") for item in items)))
         yield from [replace(whole, parts=parts)] if whole else parts
 
 
-class _Reader:
+class _AnswerParser:
+    """Interprets each numeral in an answer by the words and the table headings around it."""
+
     def __init__(self, text: str) -> None:
-        self._text, self._tables = text, Tables(text)
+        self._text, self._tables = text, _MarkdownTables(text)
         self._decimal_comma = bool(_DECIMAL_COMMA.search(text))
 
-    def read(self, numeral: Numeral, shared_unit: str) -> Statement | None:
-        before = _SENTENCE_END.split(self._text[max(numeral.start - _REACH, 0) : numeral.start])[-1]
-        after = _SENTENCE_END.split(self._text[numeral.end : numeral.end + _REACH])[0]
+    def read(self, numeral: Numeral, shared_unit: str) -> StatedNumber | None:
+        """Interpret a numeral, or return None if it states no quantity."""
+        before = _SENTENCE_END.split(self._text[max(numeral.start - _CONTEXT_CHARS, 0) : numeral.start])[-1]
+        after = _SENTENCE_END.split(self._text[numeral.end : numeral.end + _CONTEXT_CHARS])[0]
         column, row = self._tables.headings_at(numeral.start)
         values = numeral.values(decimal_comma=self._decimal_comma)
         if not values or _is_name(numeral, before, after, column):
             return None
         powers = [POWERS.get(numeral.unit, 0)]
-        if numeral.unit in ALSO_MEASURES and not numeral.is_money:
+        if numeral.unit in _ALSO_MEASURES and not numeral.is_money:
             powers.append(0)
         elif not numeral.unit:
             heading = _HEADING_UNIT.search(column) or _HEADING_UNIT.search(row)
             powers += [POWERS[unit] for unit in (shared_unit, heading and heading[0].lower()) if unit]
         hedge = _hedge(before, self._text[numeral.start : numeral.end], after)
-        readings = tuple(
-            Reading(value, *_bounds(value, hedge), power) for value in values for power in powers
-        )
+        readings = tuple(Interpretation(v, *_bounds(v, hedge), power) for v in values for power in powers)
         signs = numeral.sign or ("+-" if _may_be_negative(f"{column} {before}", after) else "+")
-        return Statement(numeral.start, numeral.end, readings, signs)
-
-
-def _grouped(numeral: Numeral) -> bool:
-    return all(len(group.partition(".")[0]) == 3 for group in numeral.digits.split(",")[1:])
+        return StatedNumber(numeral.start, numeral.end, readings, signs)
 
 
 def _is_name(numeral: Numeral, before: str, after: str, column: str) -> bool:
-    """A year, or a table's cell that only names its row."""
+    """Tell whether a numeral is a year, or a table cell that only names its row."""
     if not numeral.digits.isdigit() or numeral.end - numeral.start > len(numeral.digits):
         return False
     if _NAMING_COLUMN.fullmatch(column):
@@ -127,9 +127,8 @@ def _is_name(numeral: Numeral, before: str, after: str, column: str) -> bool:
     if not _YEAR.fullmatch(numeral.digits):
         return False
     is_counted = _COUNTED_BEFORE.search(before) or _COUNTED_AFTER.match(after)
-    return not (is_counted or (column and before.rstrip(" *").endswith("|"))) or bool(
-        _OF_TIME.search(before[-20:])
-    )
+    is_table_value = column and before.rstrip(" *").endswith("|")
+    return not (is_counted or is_table_value) or bool(_OF_TIME.search(before[-20:]))
 
 
 def _hedge(before: str, written: str, after: str) -> str:
@@ -156,7 +155,7 @@ def _bounds(value: Decimal, hedge: str) -> tuple[Decimal, Decimal]:
 
 
 def _may_be_negative(before: str, after: str) -> bool:
-    """Whether the sign is put into words, as in "fell 3%" and "a 3% drop", or into brackets."""
+    """Tell whether words or brackets may stand for a minus, as in "fell 3%", "a 3% drop" or "(3%)"."""
     if before.endswith("(") and after.startswith(")"):
         return True
     words = [
@@ -168,24 +167,20 @@ def _may_be_negative(before: str, after: str) -> bool:
     return bool(words) and not words[0].lastgroup
 
 
-def _join_myriads(found: Iterator[Numeral]) -> Iterator[Numeral]:
-    """1亿2000万 is one number."""
-    held = None
+def _join_myriads(found: Iterator[Numeral]) -> list[Numeral]:
+    """Join the pieces of Chinese numbers such as 1亿2000万."""
+    result: list[Numeral] = []
     for numeral in found:
-        if held and (joined := _joined(held, numeral)):
-            held = joined
-            continue
-        yield from [held] if held else []
-        held = numeral
-    yield from [held] if held else []
+        if result and (joined := _joined(result[-1], numeral)):
+            result[-1] = joined
+        else:
+            result.append(numeral)
+    return result
 
 
 def _joined(first: Numeral, second: Numeral) -> Numeral | None:
-    if (
-        first.end != second.start
-        or first.unit not in _MYRIADS
-        or not (first.digits + second.digits).isdigit()
-    ):
+    is_adjacent = first.end == second.start
+    if not (is_adjacent and first.unit in _MYRIADS and (first.digits + second.digits).isdigit()):
         return None
     # 3万5 is 3.5万.
     is_short = not second.unit and len(second.digits) == 1
@@ -195,3 +190,36 @@ def _joined(first: Numeral, second: Numeral) -> Numeral | None:
     if is_short:
         return first._replace(end=second.end, digits=f"{first.digits}.{second.digits}")
     return first._replace(end=second.end, digits=first.digits + second.digits.zfill(places), unit=second.unit)
+
+
+class _MarkdownTables:
+    """The Markdown tables in an answer, whose headings give the unit and meaning of their cells."""
+
+    def __init__(self, text: str) -> None:
+        self._cells: list[tuple[int, int, str, str]] = []
+        headings: list[str] = []
+        offset, previous = 0, ""
+        for line in text.split("\n"):
+            if "|" not in line:
+                headings = []
+            elif _TABLE_RULE.fullmatch(line.strip()):
+                headings = [_heading(cell) for cell in _cells(previous)]
+            elif headings and (cells := _cells(line)):
+                self._cells += [
+                    (offset + cell.start(), offset + cell.end(), heading, _heading(cells[0]))
+                    for cell, heading in zip(cells, headings, strict=False)
+                ]
+            offset, previous = offset + len(line) + 1, line
+
+    def headings_at(self, offset: int) -> tuple[str, str]:
+        """Return the column's and the row's heading at an offset. Both are empty outside a table."""
+        index = bisect_right(self._cells, offset, key=lambda cell: cell[0]) - 1
+        return self._cells[index][2:] if index >= 0 and offset < self._cells[index][1] else ("", "")
+
+
+def _cells(line: str) -> list[re.Match[str]]:
+    return list(_TABLE_CELL.finditer(line, len(line) - len(line.lstrip())))
+
+
+def _heading(cell: re.Match[str]) -> str:
+    return cell[0][:_MAX_HEADING_CHARS].strip(" *\r")
