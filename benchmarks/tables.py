@@ -1,4 +1,4 @@
-"""load_table in the default sandbox: against expected CSVs, against pandas' values, and against its time.
+"""Checks `load_table` in the default sandbox against expected CSVs, and against pandas' values and speed.
 
 python benchmarks/tables.py --data FOLDER_WITH_excel_AND_dabench
 """
@@ -39,7 +39,7 @@ def quietly(path, **options):
         return load_table(path, **options)
 
 def differences(ours, theirs):
-    'The columns whose name or values differ. pandas leaves dates as text, and makes numbers of 007.'
+    'List the columns whose name or values differ. pandas leaves dates as text, and reads 007 as 7.'
     if ours.shape != theirs.shape:
         return [f"shape {ours.shape}, not {theirs.shape}"]
     found = []
@@ -63,7 +63,8 @@ def seconds(read, path):
 """
 
 
-def ask(box, expression):
+def evaluate(box, expression):
+    """Evaluate an expression in the sandbox, and return its value."""
     result = box.run(f"print(json.dumps({expression}))")
     if not result.ok:
         sys.exit(result.for_model())
@@ -71,24 +72,19 @@ def ask(box, expression):
 
 
 def compare(box, title, pairs):
-    """Each pair is the arguments of load_table, and the CSV that pandas reads."""
+    """Tell whether each pair matches: the arguments of `load_table`, and a CSV file that pandas reads."""
     read = "pd.read_csv({!r}, float_precision='round_trip')".format
-    found = {ours: ask(box, f"differences(quietly({ours}), {read(theirs)})") for ours, theirs in pairs}
+    found = {ours: evaluate(box, f"differences(quietly({ours}), {read(theirs)})") for ours, theirs in pairs}
     wrong = {ours: columns for ours, columns in found.items() if columns}
     print(f"{title}: {len(found) - len(wrong)} of {len(found)} match", wrong or "")
     return bool(found) and not wrong
 
 
-def save_again(folder):
-    """The example's sales as spreadsheets in other places save them."""
+def save_variants(folder):
+    """Save the example's sales in other formats and locales, and return the pairs to compare."""
     sales = pd.read_csv(SALES, parse_dates=["date"])
-    total = f"Total,,,,,{sales['units'].sum()},,,{sales['revenue'].sum():.2f}"
-    report = (
-        "销售报表（第一季度）\n\n"
-        + sales.to_csv(index=False)
-        + total.replace("Total", "合计")
-        + "\n注：含税\n"
-    )
+    total = f"合计,,,,,{sales['units'].sum()},,,{sales['revenue'].sum():.2f}"
+    report = f"销售报表（第一季度）\n\n{sales.to_csv(index=False)}{total}\n注：含税\n"
     sales.to_csv(folder / "de.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y")
     sales.to_csv(folder / "us.txt", index=False, sep="\t", encoding="utf-16", date_format="%m/%d/%Y")
     sales.to_excel(folder / "offset.xlsx", index=False, startrow=2, startcol=1)
@@ -99,7 +95,7 @@ def save_again(folder):
 
 
 def write_large(folder, megabytes):
-    """A clean file, and the same with a leading zero in its last row and then a total."""
+    """Write a clean file, and a copy that ends with a leading zero and a total. Return the number of rows."""
     rows = megabytes * 10**6 // 68
     random = np.random.default_rng(0)
     sales = pd.read_csv(SALES).sample(rows, replace=True, random_state=0)
@@ -113,17 +109,18 @@ def write_large(folder, megabytes):
     return rows
 
 
-def race(folder, megabytes, repeats):
+def compare_speed(folder, megabytes, repeats):
+    """Time `load_table` against `read_csv`, and tell whether it is correct and within MAX_RATIO."""
     rows = write_large(folder, megabytes)
     is_met = True
     with Sandbox(files=[folder / "clean.csv", folder / "tricky.csv"]) as box:
         box.run(HELPERS)
-        first = ask(box, "seconds(quietly, 'clean.csv')")
+        first = evaluate(box, "seconds(quietly, 'clean.csv')")
         print(f"First call, with imports: {first:.2f} s")
         for name in ("clean.csv", "tricky.csv"):
             # Each in a cell of its own, so that all pay for the memory that a checkpoint has just shared.
             reads = [f"seconds({read}, {name!r})" for read in ("quietly", "pd.read_csv", "with_dates")]
-            times = [[ask(box, read) for read in reads] for _ in range(repeats)]
+            times = [[evaluate(box, read) for read in reads] for _ in range(repeats)]
             ours, theirs, dated = map(statistics.median, zip(*times, strict=True))
             print(
                 f"{name}, {(folder / name).stat().st_size / 1e6:.0f} MB, {rows:,} rows: "
@@ -132,12 +129,15 @@ def race(folder, megabytes, repeats):
                 f"with parse_dates {dated:.2f} s, ratio {ours / dated:.2f}"
             )
             is_met &= name != "clean.csv" or ours / theirs <= MAX_RATIO
-        ending = ask(box, "[len(t := quietly('tricky.csv')), t['zip'].iloc[-1], len(load_table.set_aside)]")
+        ending = evaluate(
+            box, "[len(t := quietly('tricky.csv')), t['zip'].iloc[-1], len(load_table.set_aside)]"
+        )
     print(f"tricky.csv: rows, last zip, rows set aside: {ending}; load average {os.getloadavg()[0]:.1f}")
     return is_met and ending == [rows, "01234", 1]
 
 
 def main():
+    """Run the checks, and exit with 1 if any fails."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--megabytes", type=int, default=100)
@@ -151,11 +151,11 @@ def main():
     clean = [(repr(f"tables/{path.name}"), f"tables/{path.name}") for path in sorted(tables.glob("*.csv"))]
     with tempfile.TemporaryDirectory() as scratch:
         (saved := Path(scratch) / "saved").mkdir()
-        checks = {"Workbooks": books, "Clean tables": clean, "Saved again": save_again(saved)}
+        checks = {"Workbooks": books, "Clean tables": clean, "Saved again": save_variants(saved)}
         with Sandbox(files=[arguments.data / "excel", tables, saved, SALES]) as box:
             box.run(HELPERS)
             results = [compare(box, title, pairs) for title, pairs in checks.items()]
-        results.append(race(Path(scratch), arguments.megabytes, arguments.repeats))
+        results.append(compare_speed(Path(scratch), arguments.megabytes, arguments.repeats))
     sys.exit(0 if all(results) else 1)
 
 

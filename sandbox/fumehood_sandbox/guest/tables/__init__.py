@@ -1,8 +1,13 @@
-"""`load_table`. The worker imports this module at start, so everything else waits for the first call."""
+"""Provides `load_table`, which reads tables as people save them.
+
+`formats` reads a file's cells, `layout` finds the table among them, and `columns` gives each column a type.
+`loading` runs these steps for one file, and `stacking` for several. The worker imports this module when it
+starts, so the others are imported only at the first call.
+"""
 
 from typing import Any
 
-_NOTES_PRINTED = 12
+_MAX_PRINTED_NOTES = 12
 
 
 def load_table(path: Any, **options: Any) -> Any:
@@ -38,19 +43,18 @@ def load_table(path: Any, **options: Any) -> Any:
         strip: whether spaces around text are removed.
     """
     from .loading import load
-    from .stacking import stack
-    from .stacking.files import is_many
+    from .stacking import is_many, stack
 
     vars(load_table).update(notes=[], set_aside=None, sheets=[])
     loaded = stack(path, **options) if is_many(path) else load(path, **options)
     # Not in `frame.attrs`, which pandas would copy at every step and write into Parquet files.
     vars(load_table).update(notes=loaded.notes, set_aside=loaded.set_aside, sheets=loaded.sheets)
     notes = loaded.notes
-    if len(notes) > _NOTES_PRINTED:
+    if len(notes) > _MAX_PRINTED_NOTES:
         notes = sorted(notes, key=lambda note: not note.is_warning)
-    for note in notes[:_NOTES_PRINTED]:
+    for note in notes[:_MAX_PRINTED_NOTES]:
         print(f"load_table: {note}")
-    if rest := notes[_NOTES_PRINTED:]:
+    if rest := notes[_MAX_PRINTED_NOTES:]:
         warnings = sum(note.is_warning for note in rest)
         print(f"load_table: {len(rest):,} more in load_table.notes, {warnings:,} of them warnings.")
     return loaded.frame

@@ -1,4 +1,4 @@
-"""The arguments of `load_table` that say where a file's table is. `columns_options` has the others."""
+"""The arguments of `load_table` that say where a file's table is. `columns.options` has the others."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -12,8 +12,8 @@ _CHOICES = {
     "long_rows": ("keep", "skip"),
     "formulas": ("missing", "text"),
 }
-# What pandas calls them. Its rows count from 0, so none of these can be taken as it is.
-_INSTEAD = {
+# Advice for pandas' arguments. They are not accepted as aliases, since pandas counts rows from 0.
+_PANDAS_ADVICE = {
     "header": "header_row=, which counts from 1 (0: no header)",
     "skiprows": "header_row= or drop_rows=, which count from 1",
     "sheet_name": "sheet=",
@@ -23,6 +23,8 @@ _INSTEAD = {
 
 @dataclass(frozen=True)
 class Layout:
+    """The arguments about a file's format and layout, which the docstring of `load_table` describes."""
+
     format: str | None = None
     encoding: str | None = None
     sep: str | None = None
@@ -38,21 +40,21 @@ class Layout:
     formulas: str | None = None
 
 
-NAMES = tuple(field.name for field in fields(Layout))
+_NAMES = tuple(field.name for field in fields(Layout))
 
 
-def split(options: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]]:
-    """The layout's arguments, and the columns'."""
+def split_options(options: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]]:
+    """Check the arguments of `load_table`, and return those about the layout and those about columns."""
     for name, value in options.items():
-        if name not in (*NAMES, *COLUMN_OPTIONS):
-            advice = _INSTEAD.get(name, "one of " + ", ".join((*NAMES, *sorted(COLUMN_OPTIONS))))
+        if name not in (*_NAMES, *COLUMN_OPTIONS):
+            advice = _PANDAS_ADVICE.get(name, "one of " + ", ".join((*_NAMES, *sorted(COLUMN_OPTIONS))))
             raise TableError(f"load_table has no argument {name}=. Use {advice}.")
         if name in _CHOICES and value not in (None, *_CHOICES[name]):
             raise TableError(f"{name}={value!r} must be one of {_CHOICES[name]}.")
         if name in ("keep_rows", "drop_rows") and not _is_list_of_rows(value):
             raise TableError(f"{name}={value!r} must be a list of row numbers, counted from 1.")
-    layout = Layout(**{name: value for name, value in options.items() if name in NAMES})
-    return layout, {name: value for name, value in options.items() if name not in NAMES}
+    layout = Layout(**{name: value for name, value in options.items() if name in _NAMES})
+    return layout, {name: value for name, value in options.items() if name not in _NAMES}
 
 
 def _is_list_of_rows(value: Any) -> bool:

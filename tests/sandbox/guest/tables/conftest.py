@@ -8,7 +8,7 @@ from fumehood_sandbox.guest.tables.loading import load
 
 @pytest.fixture
 def read(tmp_path):
-    """Loads text or bytes as a file."""
+    """Return a function that saves text or bytes as a file and loads it."""
 
     def read(content, name="table.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -19,7 +19,7 @@ def read(tmp_path):
 
 @pytest.fixture
 def workbook(tmp_path):
-    """Saves sheets, given as lists of rows, and returns the path. Ranges are merged on the last sheet."""
+    """Return a function that saves sheets, given as lists of rows. It merges ranges on the last sheet."""
     numbers = itertools.count()
 
     def workbook(*merged, **sheets):

@@ -1,23 +1,23 @@
-"""Columns get their types from all their cells, and doubt is never silent."""
+"""Columns get their types from all their cells, and whatever is ambiguous is reported."""
 
 from datetime import date, datetime, time
 
 import pandas as pd
 import pytest
 
-from fumehood_sandbox.guest.tables.columns import convert
+from fumehood_sandbox.guest.tables.columns.conversion import convert
 from fumehood_sandbox.guest.tables.report import TableError
 
 
 def typed(cells, *, beside=None, separator=",", **options):
-    """The values of a column, given as "a|b|c" or as a workbook's cells, and its notes by kind."""
+    """Convert a column, given as "a|b|c" or as a workbook's cells. Return its values, and notes by kind."""
     raw = (
         pd.Series(cells.split("|"), dtype="str") if isinstance(cells, str) else pd.Series(cells, dtype=object)
     )
     frame = pd.DataFrame({"x": raw})
     if beside:
         frame["y"] = pd.Series(beside.split("|"), dtype="str")
-    frame, notes = convert(frame, hints={"separator": separator}, **options)
+    frame, notes = convert(frame, separator=separator, **options)
     values = [None if pd.isna(value) else value for value in frame["x"]]
     return values, {note.kind: note for note in notes if note.column == "x"}
 
@@ -115,7 +115,7 @@ def test_ambiguity_is_refused_and_each_fix_settles_it(cells, separator):
     assert first != second
 
 
-def test_other_columns_settle_a_doubt():
+def test_other_columns_settle_an_ambiguous_one():
     assert typed("1,234", beside="2.5")[0] == [1234]
     assert typed("1,234", beside="2,5")[0] == [1.234]
     assert typed("1.234", beside="2,5", separator=";")[0] == [1234]
@@ -181,7 +181,7 @@ def test_workbook_cells():
 
 def test_what_a_spreadsheet_did_to_dates_and_identifiers_is_pointed_out():
     raw = pd.DataFrame({"Order date": ["45720", "45721.5"], "pay": ["45720", "45721"]}, dtype="str")
-    (note,) = convert(raw, hints={"separator": ","})[1]
+    (note,) = convert(raw, separator=",")[1]
     dates = convert(raw, **note.fix[0])[0]["Order date"]
     assert list(dates) == [datetime(2025, 3, 4), datetime(2025, 3, 5, 12)]
     assert typed("20250304|4 Mar 2025", dtype="date")[0] == [datetime(2025, 3, 4)] * 2

@@ -7,7 +7,7 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fumehood_sandbox.guest.tables.columns import convert
+from fumehood_sandbox.guest.tables.columns.conversion import convert
 from fumehood_sandbox.guest.tables.loading import load
 from fumehood_sandbox.guest.tables.report import TableError
 

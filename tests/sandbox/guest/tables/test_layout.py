@@ -1,4 +1,4 @@
-"""Headers, and the rows that are not data."""
+"""The header is found, and rows that are not data are set aside."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Monthly exports become one table, and whatever differs between them is said."""
+"""Monthly exports become one table, and whatever differs between them is reported."""
 
 import pandas as pd
 import pytest

@@ -1,4 +1,4 @@
-"""Encodings, separators, quotes, and the formats that name their own columns."""
+"""Text files, JSON and Parquet are read whatever their encoding, separator and quotes."""
 
 import csv
 import gzip
@@ -98,12 +98,12 @@ def test_nested_json_becomes_columns(read):
         (b"PAR1 cut", {}, "damaged"),
     ],
 )
-def test_refusals_name_the_cause(read, content, options, words):
+def test_errors_name_the_cause(read, content, options, words):
     with pytest.raises(TableError, match=words):
         read(content, **options)
 
 
-def test_what_a_refusal_suggests_works(read):
+def test_the_fix_that_an_error_suggests_works(read):
     assert read('n,name\n1,"Ann\n2,Bo\n', quotechar="").frame["name"].tolist() == ['"Ann', "Bo"]
     slipped = "name,n\nAnn,1\nBo, Jr,2\nCy,3\n"
     assert read(slipped, long_rows="skip").set_aside["cells"].tolist() == [["Bo", "Jr", "2"]]

@@ -1,4 +1,4 @@
-"""A column's cells as Arrow text, and what counts as missing.
+"""Helpers for a column's cells as Arrow text, and the rules for missing values.
 
 Empty cells are missing. So are pandas' spellings (N/A, null, NaN...), and, among numbers, dates and booleans
 only, placeholders such as "-", "n.a.", "无" and spreadsheet errors. "NA" among upper-case codes (a region,
@@ -16,6 +16,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..report import quote
+
 SPACES = " \t\r\n\xa0\u2007\u2009\u202f\u3000\u200b\u200e\u200f\ufeff"
 MISSING = (
     *("#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "1.#IND", "1.#QNAN", "-NaN", "-nan", "<NA>"),
@@ -28,23 +30,27 @@ PLACEHOLDERS = (
     *("无", "暂无", "空", "缺失", "0000-00-00", "0000-00-00 00:00:00"),
     *SPREADSHEET_ERRORS,
 )
-_SAMPLE = 200
+_SAMPLE_SIZE = 200
 _SPELLING_ROWS = 50_000
-_CATEGORIES = 200
+_MAX_CATEGORIES = 200
 
 
 def is_raw(cells: Any) -> bool:
+    """Tell whether a Series still holds text or Python objects."""
     return bool(pd.api.types.is_string_dtype(cells.dtype))
 
 
 def as_text(cells: Any) -> Any:
+    """Convert a Series to Arrow strings, with null for missing cells."""
     if cells.dtype != object and is_raw(cells):
         return pa.array(cells.array)
     absent = cells.isna().to_numpy()
-    return pa.array([None if gap else _spell(v) for v, gap in zip(cells, absent, strict=True)], pa.string())
+    return pa.array(
+        [None if gap else _format_value(v) for v, gap in zip(cells, absent, strict=True)], pa.string()
+    )
 
 
-def _spell(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return str(int(value))
     if isinstance(value, date):
@@ -54,7 +60,7 @@ def _spell(value: object) -> str:
 
 
 def stored_numbers(cells: Any) -> Any:
-    """Which cells the file holds as numbers rather than as text. No convention applies to them."""
+    """Mark the cells that the file holds as numbers rather than as text. No convention applies to them."""
     if cells.dtype != object:
         return np.full(len(cells), cells.dtype.kind in "iuf") & cells.notna().to_numpy()
     is_number = (isinstance(v, int | float | Decimal) and not isinstance(v, bool) and v == v for v in cells)
@@ -62,23 +68,27 @@ def stored_numbers(cells: Any) -> Any:
 
 
 def as_series(text: Any) -> Any:
+    """Convert Arrow strings to a Series."""
     return pd.Series(pd.array(text, dtype="str"), copy=False)
 
 
 def mask(flags: Any) -> Any:
+    """Convert Arrow booleans to NumPy's, with False for null."""
     return np.asarray(pc.fill_null(flags, False) if flags.null_count else flags)
 
 
 def matches(text: Any, pattern: str) -> Any:
+    """Mark the cells in which a regular expression is found."""
     return mask(pc.match_substring_regex(text, pattern))
 
 
 def present(text: Any) -> Any:
+    """Mark the cells that are not null."""
     return np.asarray(pc.is_valid(text))
 
 
 def blank(text: Any, spellings: Iterable[str]) -> tuple[Any, dict[str, int]]:
-    """Makes these spellings null, and counts each but the empty one."""
+    """Make cells with these spellings null. Return the result, and a count for each non-empty spelling."""
     found = pc.is_in(text, pa.array(list(spellings), text.type))
     if not pc.any(found).as_py():
         return text, {}
@@ -88,9 +98,9 @@ def blank(text: Any, spellings: Iterable[str]) -> tuple[Any, dict[str, int]]:
 
 
 def blank_empty(text: Any) -> Any:
-    """As `blank(text, [""])`, without copying the text."""
+    """Make empty cells null, without copying the text as `blank` would."""
     chunks = []
-    for chunk in text.chunks if isinstance(text, pa.ChunkedArray) else [text]:
+    for chunk in getattr(text, "chunks", [text]):
         if any((starts == ends).any() for _, starts, ends in _bytes(chunk)):
             filled = mask(pc.cast(pc.binary_length(chunk), pa.bool_()))
             bits = np.packbits(np.concatenate([np.zeros(chunk.offset, bool), filled]), bitorder="little")
@@ -101,7 +111,7 @@ def blank_empty(text: Any) -> Any:
 
 
 def may_need_cleaning(text: Any, spellings: Iterable[str]) -> bool:
-    """False if no cell is one of these or has spaces around it. Several times quicker than trimming."""
+    """Return False if no cell has one of these spellings or spaces around it. Trimming is much slower."""
     suspect = np.zeros((256, 256), bool)
     for space in SPACES:
         suspect[space.encode()[0], :] = suspect[:, space.encode()[-1]] = True
@@ -115,7 +125,7 @@ def may_need_cleaning(text: Any, spellings: Iterable[str]) -> bool:
 
 
 def has_leading_zero(text: Any) -> bool:
-    """Whether a cell starts with a zero that is neither alone nor before a point."""
+    """Tell whether any cell starts with a zero that is neither alone nor before a point."""
     for data, starts, ends in _bytes(text):
         zeros = np.flatnonzero(data.take(starts, mode="clip") == ord("0"))
         zeros = zeros[ends[zeros] - starts[zeros] > 1]
@@ -125,8 +135,8 @@ def has_leading_zero(text: Any) -> bool:
 
 
 def _bytes(text: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """Each chunk's bytes, and where its cells start and end in them."""
-    for chunk in text.chunks if isinstance(text, pa.ChunkedArray) else [text]:
+    """Yield each chunk's bytes, and the offsets at which its cells start and end."""
+    for chunk in getattr(text, "chunks", [text]):
         if len(chunk):
             chunk = chunk.cast(pa.large_string())
             _, offsets, data = chunk.buffers()
@@ -135,18 +145,22 @@ def _bytes(text: Any) -> Iterator[tuple[Any, Any, Any]]:
 
 
 def sample(text: Any) -> Any:
-    """Filled cells from all over the column. They choose what to try; every cell then has to agree."""
-    if len(text) > _SAMPLE:
+    """Return filled cells from all over the column. They suggest a type, which every cell must then fit."""
+    if len(text) > _SAMPLE_SIZE:
         # Slices, since `take` would first join the chunks of a large column.
-        starts = np.linspace(0, len(text) - 10, _SAMPLE // 10).astype(int)
-        some = _filled(pa.concat_arrays([_whole(text.slice(start, 10)) for start in starts]))
-        if len(some) >= _SAMPLE // 4:
-            return some
+        starts = np.linspace(0, len(text) - 10, _SAMPLE_SIZE // 10).astype(int)
+        sampled = _filled(pa.concat_arrays([_combined(text.slice(start, 10)) for start in starts]))
+        if len(sampled) >= _SAMPLE_SIZE // 4:
+            return sampled
     text = _filled(text)
-    return text.take(np.linspace(0, len(text) - 1, _SAMPLE).astype(int)) if len(text) > _SAMPLE else text
+    return (
+        text.take(np.linspace(0, len(text) - 1, _SAMPLE_SIZE).astype(int))
+        if len(text) > _SAMPLE_SIZE
+        else text
+    )
 
 
-def _whole(text: Any) -> Any:
+def _combined(text: Any) -> Any:
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
 
@@ -155,8 +169,8 @@ def _filled(text: Any) -> Any:
 
 
 def distinct(text: Any) -> tuple[Any, Any]:
-    """The distinct values, null too, in plain-width characters; and each row's place among them."""
-    encoded = pc.dictionary_encode(_whole(text), null_encoding="encode")
+    """Return the distinct values, with null, in normal-width characters; and each row's index among them."""
+    encoded = pc.dictionary_encode(_combined(text), null_encoding="encode")
     values = encoded.dictionary.cast(pa.string())
     if not pc.all(pc.string_is_ascii(values)).as_py() and matches(values, "[^ -~€£¥一-龥]").any():
         # Normalising would turn 10² and a footnote's 10¹ into 102 and 101.
@@ -166,21 +180,17 @@ def distinct(text: Any) -> tuple[Any, Any]:
 
 
 def other_spellings(text: Any) -> list[str]:
-    """Categories among the first rows that differ only in case, width, spacing or a final full stop."""
+    """Return values in the first rows that differ only in case, width, spacing or a final full stop."""
     start = text[:_SPELLING_ROWS]
-    if len(pc.unique(start[: 5 * _CATEGORIES])) > _CATEGORIES:
+    if len(pc.unique(start[: 5 * _MAX_CATEGORIES])) > _MAX_CATEGORIES:
         return []
     groups: dict[str, list[str]] = {}
-    for value in pc.unique(start).drop_null()[: 5 * _CATEGORIES].to_pylist():
+    for value in pc.unique(start).drop_null()[: 5 * _MAX_CATEGORIES].to_pylist():
         plain = " ".join(unicodedata.normalize("NFKC", value).casefold().rstrip(".。").split())
         groups.setdefault(plain, []).append(value)
     return next((group for plain, group in groups.items() if len(group) > 1 and len(plain) > 1), [])
 
 
-def quote(values: Iterable[object], limit: int = 3) -> str:
-    shown = [repr(str(value)[:60]) for value in values]
-    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit:,} more" if len(shown) > limit else "")
-
-
 def examples(text: Any, rows: Any) -> str:
+    """Quote up to three distinct cells from the marked rows."""
     return quote(pc.unique(text.filter(pa.array(rows)).slice(0, 1000)).to_pylist()[:3])

@@ -1,4 +1,4 @@
-"""One column's way from raw cells to a type.
+"""Converts one column from untyped cells to numbers, dates, booleans or text.
 
 A column becomes numbers, dates or booleans only if every filled cell is one. If most are, it stays text, so
 that nothing vanishes, and a warning quotes the others. Booleans are true and false, in any case and in the
@@ -9,6 +9,7 @@ keeps its spaces, as in pandas: where under 1% of cells have any, each has sever
 another cell once trimmed.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,30 +17,30 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..report import Note, TableError
+from ..report import Note, TableError, column_warning, quote
 from . import cells as cell
 from . import dates, numbers
-from .conventions import Part, Reading
+from .conventions import FilePart, ParsedColumn
 from .options import Options
 
 _TRUE = ("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
 _FALSE = ("false", "falsch", "faux", "falso", "onwaar")
 _YES = ("yes", "y", "t", "1", "ja", "oui", "是")
 _NO = ("no", "n", "f", "0", "nein", "non", "否")
-_OWN_TYPES = {"text": "text", "number": "number", "date": "date", "datetime": "date", "bool": "bool"}
+_TYPE_NAMES = {"text": "text", "number": "number", "date": "date", "datetime": "date", "bool": "bool"}
 _KINDS = {"i": "number", "u": "number", "f": "number", "M": "date", "b": "bool"}
 
 
-class Column:
-    """Has its `result` at once, or else a `reading` that waits for `accept` or `keep_text`."""
+class ColumnConverter:
+    """Converts one column. It has a `result` at once, or a `reading` until `accept` or `keep_text`."""
 
-    def __init__(self, name: Any, cells: Any, options: Options, parts: list[Part]) -> None:
+    def __init__(self, name: Any, cells: Any, options: Options, parts: list[FilePart]) -> None:
         self.name, self.options, self.parts = name, options, parts
         self.notes: list[Note] = []
         self.result: Any = None
-        self.reading: Reading | None = None
+        self.reading: ParsedColumn | None = None
         self.currencies: Any = None
-        self._wanted, self._dtype = _wanted(options.dtype)
+        self._wanted, self._dtype = _parse_dtype(options.dtype)
         self._missing: dict[str, int] = {}
         self._cells = cells
         if not (self._wanted or options.na_values or options.date_format):
@@ -48,70 +49,66 @@ class Column:
             self.text = self._written = cell.blank_empty(cell.as_text(cells))
             self._read()
         else:
-            self.notes += dates.suspect_day_numbers(name, self.result)
+            self.notes += dates.warn_of_day_numbers(name, self.result)
 
     def _read(self) -> None:
         if self._wanted == "text":
-            self._finish(cell.as_series(cell.blank(self.text, ["", *self._own_missing()])[0]))
+            self._finish(cell.as_series(cell.blank(self.text, ["", *self._na_values()])[0]))
             return
-        some = cell.sample(self.text)
-        if len(some) and cell.matches(some, '^=".*"$').any():
+        sampled = cell.sample(self.text)
+        if len(sampled) and cell.matches(sampled, '^=".*"$').any():
             self.text = self._written = pc.replace_substring_regex(self.text, '^="(.*)"$', r"\1")
-            some = cell.sample(self.text)
+            sampled = cell.sample(self.text)
         if not self._wanted:
-            self.notes += numbers.suspect_rounded(self.name, some)
+            self.notes += numbers.warn_of_rounded_ids(self.name, sampled)
         if self.options.na_values:
-            some = cell.sample(cell.blank(pc.utf8_trim(self.text, cell.SPACES), self._own_missing())[0])
-        elif self._read_plain(some):
+            sampled = cell.sample(cell.blank(pc.utf8_trim(self.text, cell.SPACES), self._na_values())[0])
+        elif self._read_plain(sampled):
             return
-        kind = self._wanted or self._guess(some)
+        kind = self._wanted or self._guess(sampled)
         if kind == "text":
             self.keep_text()
             return
         defaults = (*cell.MISSING, *cell.PLACEHOLDERS) if self.options.keep_default_na else ()
-        spellings = ["", *defaults, *self._own_missing()]
+        spellings = ["", *defaults, *self._na_values()]
         if cell.may_need_cleaning(self.text, spellings):
             self.text, self._missing = cell.blank(pc.utf8_trim(self.text, cell.SPACES), spellings)
         if kind == "bool":
             self._read_booleans()
-        elif not self._read_plain(some):
+        elif not self._read_plain(sampled):
             self._read_written(kind)
 
-    def _guess(self, some: Any) -> str:
-        if not len(some):
+    def _guess(self, sampled: Any) -> str:
+        if not len(sampled):
             return "text"
-        if (
-            self.options.date_format
-            and dates.read_format(some, self.options.date_format).readable().mean() > 0.5
-        ):
+        date_format = self.options.date_format
+        if date_format and dates.read_format(sampled, date_format).readable().mean() > 0.5:
             return "date"
-        if cell.mask(pc.is_in(pc.utf8_lower(some), pa.array(_TRUE + _FALSE, some.type))).mean() > 0.5:
+        if cell.mask(pc.is_in(pc.utf8_lower(sampled), pa.array(_TRUE + _FALSE, sampled.type))).mean() > 0.5:
             return "bool"
-        if not cell.matches(some, r"[\d０-９]").any():
+        if not cell.matches(sampled, r"[\d０-９]").any():
             return "text"
         # Well below the half that a warning needs, since this is only a sample.
-        are_dates = dates.resembles(some)
-        are_numbers = numbers.resembles(some) & ~are_dates
+        are_dates = dates.resembles(sampled)
+        are_numbers = numbers.resembles(sampled) & ~are_dates
         if max(are_dates.mean(), are_numbers.mean()) < 0.25:
             return "text"
         return "date" if are_dates.sum() >= are_numbers.sum() else "number"
 
-    def _read_plain(self, some: Any) -> bool:
-        if not len(some) or self.options.date_format:
+    def _read_plain(self, sampled: Any) -> bool:
+        if not len(sampled) or self.options.date_format:
             return False
         if self._wanted in (None, "date"):
-            self.reading = dates.read_plain(self.text, some)
-        is_pointed = self.options.decimal != "," and self.options.thousands != "."
-        if self.reading is None and self._wanted in (None, "number") and is_pointed:
-            self.reading = (
-                None if self._cells.dtype == object else numbers.read_plain(self.text, some, self.parts)
-            )
+            self.reading = dates.read_plain(self.text, sampled)
+        allows_point = self.options.decimal != "," and self.options.thousands != "."
+        may_be_number = self._wanted in (None, "number") and allows_point and self._cells.dtype != object
+        if self.reading is None and may_be_number:
+            self.reading = numbers.read_plain(self.text, sampled, self.parts)
         return self.reading is not None
 
     def _read_written(self, kind: str) -> None:
         if kind == "number":
-            note = None if self._wanted else numbers.find_identifiers(self.name, self.text)
-            if note:
+            if not self._wanted and (note := numbers.find_identifiers(self.name, self.text)):
                 self.keep_text(note)
                 return
             reading = numbers.read(self.name, self.text, cell.stored_numbers(self._cells), self.options)
@@ -119,7 +116,7 @@ class Column:
             reading = dates.read_format(self.text, self.options.date_format)
         else:
             reading = dates.read(self.name, self.text, self.options)
-        if self._has_no_strays(kind, reading.readable()):
+        if self._check_strays(kind, reading.readable()):
             self.reading = reading
 
     def _read_booleans(self) -> None:
@@ -130,12 +127,12 @@ class Column:
             for words, more in ((_TRUE, _YES), (_FALSE, _NO))
         )
         known = true | false
-        if self._has_no_strays("boolean", known):
+        if self._check_strays("boolean", known):
             self._note_missing()
             self._finish(pd.Series(true if known.all() else pd.arrays.BooleanArray(true, ~known)))
 
-    def _has_no_strays(self, kind: str, readable: Any) -> bool:
-        """Otherwise the column stays text. With a `dtype` it goes on, and `accept` reports them."""
+    def _check_strays(self, kind: str, readable: Any) -> bool:
+        """Tell whether to go on. Unreadable cells make the column stay text, unless it has a `dtype`."""
         strays = cell.present(self.text) & ~readable
         if not strays.any() or (self._wanted and kind != "boolean"):
             return True
@@ -144,25 +141,18 @@ class Column:
             return True
         share = readable.sum() / (readable.sum() + strays.sum())
         words = pc.unique(self.text.filter(pa.array(strays)))
-        if share >= 0.9 or (share >= 0.5 and len(words) <= 10) or (kind == "date" and self._are_dates(words)):
-            self.keep_text(self._stray_note(kind, strays))
-        else:
-            self.keep_text()
+        warn = share >= 0.9 or (share >= 0.5 and len(words) <= 10) or (kind == "date" and _are_dates(words))
+        self.keep_text(self._stray_note(kind, strays) if warn else None)
         return False
 
-    @staticmethod
-    def _are_dates(words: Any) -> bool:
-        return bool(cell.matches(words, r"\d{4}|\d:\d\d").all() and dates.resembles(words).all())
-
     def _stray_note(self, kind: str, strays: Any) -> Note:
-        message = (
-            f"{self.name!r} stays text: {self._describe(kind, strays)}. The dtype makes such cells missing."
-        )
+        problem = self._describe(kind, strays)
+        message = f"{self.name!r} stays text: {problem}. The dtype makes such cells missing."
         fix = {"dtype": {self.name: "bool" if kind == "boolean" else kind}}
-        return Note("stray_values", message, str(self.name), True, [fix])
+        return column_warning("stray_values", self.name, message, fix)
 
     def _note_lost(self, kind: str, strays: Any) -> None:
-        self._note("made_missing", f"{self._describe(kind, strays)}; they are now missing.", True)
+        self._note("made_missing", f"{self._describe(kind, strays)}; they are now missing.", warn=True)
 
     def _describe(self, kind: str, strays: Any) -> str:
         row = int(np.argmax(strays))
@@ -172,7 +162,7 @@ class Column:
         return f"{count} cannot be read as {kind}s ({found}; first in row {self._cells.index[row]}{file})"
 
     def accept(self, values: Any, notes: list[Note]) -> None:
-        """Takes the reading's values under the conventions that were settled."""
+        """Finish the column with the values that the chosen conventions give."""
         assert self.reading is not None
         reading, obstacle = self.reading, self.reading.obstacle
         absent = pd.isna(values)
@@ -183,7 +173,7 @@ class Column:
             return
         if obstacle and not self._wanted:
             message = f"{self.name!r} stays text: it {obstacle.message}."
-            self.keep_text(Note(obstacle.kind, message, obstacle.column, True, obstacle.fix))
+            self.keep_text(replace(obstacle, message=message))
             return
         self.notes += notes + reading.notes
         if strays is not None:
@@ -191,34 +181,34 @@ class Column:
         if obstacle:
             self.currencies = reading.currencies
             beside = "" if self.currencies is None else " The next column has each row's currency."
-            self._note(obstacle.kind, f"it {obstacle.message}.{beside}", True)
+            self._note(obstacle.kind, f"it {obstacle.message}.{beside}", warn=True)
         self._note_missing()
         self._finish(reading.finish(values))
         if reading.kind == "number" and not self._wanted:
-            self.notes += dates.suspect_day_numbers(self.name, self.result)
+            self.notes += dates.warn_of_day_numbers(self.name, self.result)
             if not self.notes and not any(part.separator for part in self.parts):
                 self._note("stored_as_text", "read text as numbers.", fix={"dtype": {self.name: "text"}})
 
     def keep_text(self, note: Note | None = None) -> None:
+        """Finish the column as text, trimmed and with missing values marked. `note` says why."""
         self.notes += [note] if note else []
-        spellings = ["", *self._own_missing(), *(cell.MISSING if self.options.keep_default_na else ())]
+        spellings = ["", *self._na_values(), *(cell.MISSING if self.options.keep_default_na else ())]
         text = cleaned = self._written
         self._missing = {}
         if cell.may_need_cleaning(text, spellings):
             text = text if self.options.strip is False else self._trim()
             cleaned, self._missing = cell.blank(text, spellings)
-        if "NA" in self._missing and "NA" not in self._own_missing() and _are_codes(cleaned):
+        if "NA" in self._missing and "NA" not in self._na_values() and _are_codes(cleaned):
             cleaned, self._missing = cell.blank(text, set(spellings) - {"NA"})
-            self._note(
-                "kept_na", "kept 'NA', a code like the others.", fix={"na_values": {self.name: ["NA"]}}
-            )
+            fix = {"na_values": {self.name: ["NA"]}}
+            self._note("kept_na", "kept 'NA', a code like the others.", fix=fix)
         if cleaned.null_count == len(cleaned):
             self._note_missing()
             self._finish(pd.Series(np.full(len(cleaned), np.nan)))
             return
         self._note_missing(("NA", "None"), "If that is a value, keep it.")
         if spellings := cell.other_spellings(cleaned):
-            self._note("spellings", f"{cell.quote(spellings)} may be one value, but would group apart.", True)
+            self._note("spellings", f"{quote(spellings)} may be one value, but would group apart.", warn=True)
         self._finish(cell.as_series(cleaned))
 
     def _trim(self) -> Any:
@@ -233,24 +223,23 @@ class Column:
             and cell.matches(changed, " ").all()
             and pc.sum(pc.is_in(text, pc.unique(changed))).as_py() == pc.count_distinct(changed).as_py()
         ):
-            self._note(
-                "spaces", f"kept spaces around {len(changed):,} values.", fix={"strip": {self.name: True}}
-            )
+            message = f"kept spaces around {len(changed):,} values."
+            self._note("spaces", message, fix={"strip": {self.name: True}})
             return self._written
         self._note("spaces", "removed spaces around values.", fix={"strip": {self.name: False}})
         return text
 
     def _note_missing(self, doubtful: tuple[str, ...] = cell.SPREADSHEET_ERRORS, advice: str = "") -> None:
-        if found := {word: n for word, n in self._missing.items() if word not in self._own_missing()}:
+        if found := {word: n for word, n in self._missing.items() if word not in self._na_values()}:
             is_doubtful = any(word in doubtful for word in found)
-            message = f"read {cell.quote(found)} as missing ({sum(found.values()):,} in all)."
+            message = f"read {quote(found)} as missing ({sum(found.values()):,} in all)."
             message += f" {advice}" if is_doubtful and advice else ""
             self._note("missing", message, is_doubtful, {"keep_default_na": {self.name: False}})
 
-    def _note(self, kind: str, message: str, is_warning: bool = False, fix: Any = None) -> None:
-        self.notes.append(Note(kind, f"{self.name!r}: {message}", str(self.name), is_warning, fix and [fix]))
+    def _note(self, kind: str, message: str, warn: bool = False, fix: Any = None) -> None:
+        self.notes.append(Note(kind, f"{self.name!r}: {message}", str(self.name), warn, fix and [fix]))
 
-    def _own_missing(self) -> list[str]:
+    def _na_values(self) -> list[str]:
         given = self.options.na_values
         return [str(value) for value in (given if pd.api.types.is_list_like(given) else [given])]
 
@@ -258,25 +247,22 @@ class Column:
         if self._dtype is not None:
             try:
                 typed = result.astype(self._dtype)
-                if self._dtype.kind in "iub" and not (
-                    (typed == result).all() and typed.count() == result.count()
-                ):
+                is_exact = self._dtype.kind in "iub"
+                if is_exact and not ((typed == result).all() and typed.count() == result.count()):
                     raise ValueError("values would change")
             except (TypeError, ValueError) as error:
-                advice = "Use 'number', 'date', 'bool' or 'text'."
-                raise TableError(
-                    f"{self.name!r} cannot have dtype {self._dtype}: {error}. {advice}"
-                ) from None
+                problem = f"{self.name!r} cannot have dtype {self._dtype}: {error}."
+                raise TableError(f"{problem} Use 'number', 'date', 'bool' or 'text'.") from None
             result = typed
         self.result, self.reading = result, None
 
 
-def _wanted(dtype: Any) -> tuple[str | None, Any]:
-    """How to read the cells, and the pandas dtype to give them afterwards."""
+def _parse_dtype(dtype: Any) -> tuple[str | None, Any]:
+    """Return the kind of value to read for a `dtype` argument, and the pandas dtype to cast to afterwards."""
     if dtype is None:
         return None, None
-    if isinstance(dtype, str) and dtype in _OWN_TYPES:
-        return _OWN_TYPES[dtype], None
+    if isinstance(dtype, str) and dtype in _TYPE_NAMES:
+        return _TYPE_NAMES[dtype], None
     try:
         exact = pd.api.types.pandas_dtype(dtype)
     except (TypeError, ValueError):
@@ -286,7 +272,7 @@ def _wanted(dtype: Any) -> tuple[str | None, Any]:
 
 
 def _typed_already(cells: Any) -> Any:
-    """The column, if the file gave every cell one type other than text."""
+    """Return the column if the file gave every cell one type other than text, or else None."""
     if not cell.is_raw(cells):
         return cells
     if cells.dtype != object:
@@ -309,5 +295,9 @@ def _typed_already(cells: Any) -> Any:
 
 
 def _are_codes(text: Any) -> bool:
-    some = cell.sample(text)
-    return len(some) > 0 and bool(cell.matches(some, "^[A-Z]{2,5}$").mean() >= 0.6)
+    sampled = cell.sample(text)
+    return len(sampled) > 0 and bool(cell.matches(sampled, "^[A-Z]{2,5}$").mean() >= 0.6)
+
+
+def _are_dates(words: Any) -> bool:
+    return bool(cell.matches(words, r"\d{4}|\d:\d\d").all() and dates.resembles(words).all())

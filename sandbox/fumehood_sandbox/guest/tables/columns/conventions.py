@@ -1,21 +1,21 @@
-"""Settles what one cell cannot: whether 1,234 is above a thousand, and whether 03/04/2025 is in March.
+"""Decides what one cell cannot show: whether 1,234 is above a thousand, or 03/04/2025 is in March.
 
-For each column of each file, the first of these that speaks decides:
+For each column of each file, the first of these that gives an answer decides:
 
 1. the caller's argument;
 2. the column's own values, all of them (one 13/04/2025, one 1,234.5 or 1,5);
 3. the file's other columns;
 4. the same column in the other stacked files, then their other columns (for numbers, only files with the same
    separator);
-5. a strong custom, which `numbers` and `dates` describe.
+5. a default for values that are nearly always written one way, which `numbers` and `dates` describe.
 
-If none speaks, or the first that speaks contradicts itself, the column is ambiguous.
+If none gives an answer, or the first answer contradicts itself, the column is ambiguous.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -24,13 +24,13 @@ from ..report import Note
 
 
 def series_of(values: Any) -> Any:
-    """Copied only if Arrow still owns the values, which then cannot be changed."""
+    """Wrap values in a Series, copying them only if they are read-only because Arrow owns them."""
     return pd.Series(values, copy=not values.flags.writeable)
 
 
 @dataclass(frozen=True)
-class Part:
-    """The rows that came from one file."""
+class FilePart:
+    """The rows of a table that came from one file. `name` is None if there is only one file."""
 
     name: str | None
     rows: slice
@@ -38,73 +38,77 @@ class Part:
 
 
 @dataclass
-class Reading:
-    """A column read as numbers or as dates, under each convention."""
+class ParsedColumn:
+    """A column parsed as numbers or as dates, under each possible convention."""
 
-    kind: str
-    """"number" or "date"."""
+    kind: Literal["number", "date"]
     values: dict[str, Any]
-    """By convention, with NaN or NaT where a cell does not fit it. Under the one key "" if all agree."""
+    """Values by convention, with NaN or NaT where a cell does not fit. If all agree, the key is empty."""
     finish: Callable[[Any], Any] = series_of
-    custom: Callable[[Part], str | None] = lambda part: None
+    default: Callable[[FilePart], str | None] = lambda part: None
     notes: list[Note] = field(default_factory=list)
     obstacle: Note | None = None
     """Why the column should stay text although its cells can be read."""
     currencies: Any = None
-    """Each row's, if they differ."""
+    """The currency of each row, if the rows differ."""
 
     def readable(self) -> Any:
+        """Mark the cells that have a value under at least one convention."""
         return np.logical_or.reduce([~pd.isna(values) for values in self.values.values()])
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What one file's cells say about one column."""
+class ConventionFit:
+    """The conventions that fit one column in one file."""
 
     fitting: frozenset[str]
     """The conventions that fit every readable cell."""
     doubtful_row: int | None
-    """The first whose value depends on the convention."""
+    """The first row whose value depends on the convention."""
 
 
-def weigh(reading: Reading, parts: Sequence[Part]) -> list[Evidence]:
+def fit_conventions(reading: ParsedColumn, parts: Sequence[FilePart]) -> list[ConventionFit]:
+    """Work out which conventions fit the column in each file."""
     if len(reading.values) == 1:
-        return [Evidence(frozenset(reading.values), None)] * len(parts)
+        return [ConventionFit(frozenset(reading.values), None)] * len(parts)
     fits = {convention: ~pd.isna(values) for convention, values in reading.values.items()}
     readable = reading.readable()
     every = list(reading.values.values())
     doubtful = readable & (np.fmin.reduce(every) != np.fmax.reduce(every))
-    evidence = []
+    result = []
     for part in parts:
         fitting = frozenset(c for c in fits if np.array_equal(fits[c][part.rows], readable[part.rows]))
         rows = np.flatnonzero(doubtful[part.rows])
-        evidence.append(Evidence(fitting, part.rows.start + int(rows[0]) if len(rows) else None))
-    return evidence
+        result.append(ConventionFit(fitting, part.rows.start + int(rows[0]) if len(rows) else None))
+    return result
 
 
-class Witnesses:
-    """The conventions that columns have proved, for the columns that cannot."""
+class ProvenConventions:
+    """Collects the conventions that columns have proved, to settle the columns that prove none."""
 
     def __init__(self) -> None:
         self._proved: dict[tuple[Any, ...], set[str]] = defaultdict(set)
 
-    def add(self, kind: str, column: int, part: Part, evidence: Evidence) -> None:
-        if len(evidence.fitting) == 1 and "" not in evidence.fitting:
-            for _, circle in self._circles(kind, column, part):
-                self._proved[circle] |= evidence.fitting
+    def add(self, kind: str, column: int, part: FilePart, fit: ConventionFit) -> None:
+        """Record a column's convention, if only one fits it."""
+        if len(fit.fitting) == 1 and "" not in fit.fitting:
+            for _, scope in self._scopes(kind, column, part):
+                self._proved[scope] |= fit.fitting
 
-    def ask(self, kind: str, column: int, part: Part, fitting: frozenset[str]) -> tuple[set[str], str]:
-        """The nearest witnesses' conventions, and who they are."""
-        for who, circle in self._circles(kind, column, part):
-            if proved := self._proved[circle] & fitting:
-                return proved, who
+    def nearest(
+        self, kind: str, column: int, part: FilePart, fitting: frozenset[str]
+    ) -> tuple[set[str], str]:
+        """Return the conventions proved in the nearest scope that has any, and that scope's description."""
+        for description, scope in self._scopes(kind, column, part):
+            if proved := self._proved[scope] & fitting:
+                return proved, description
         return set(), ""
 
     @staticmethod
-    def _circles(kind: str, column: int, part: Part) -> list[tuple[str, tuple[Any, ...]]]:
-        family = part.separator if kind == "number" else None
+    def _scopes(kind: str, column: int, part: FilePart) -> list[tuple[str, tuple[Any, ...]]]:
+        separator = part.separator if kind == "number" else None
         return [
             ("other columns", (kind, "file", part.name)),
-            ("other files", (kind, "column", column, family)),
-            ("other files", (kind, "all", family)),
+            ("other files", (kind, "column", column, separator)),
+            ("other files", (kind, "all", separator)),
         ]

@@ -1,4 +1,4 @@
-"""Dates as people write them.
+"""Parses dates as people write them.
 
 Understood: ISO 8601; year, day or month first, with slashes, dashes or dots; 2025年3月4日; month names in
 English, German, French, Spanish, Portuguese, Italian and Dutch; a weekday; a time, with AM, PM, 上午 or 下午;
@@ -23,9 +23,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..report import Note, TableError
+from ..report import Note, TableError, column_warning
 from .cells import as_series, distinct, examples, mask, matches, present
-from .conventions import Reading, series_of
+from .conventions import ParsedColumn, series_of
 from .options import Options
 
 _MONTH_NAMES = (
@@ -73,7 +73,7 @@ _NO_DATE = np.datetime64("NaT", "us")
 
 
 def resembles(text: Any) -> Any:
-    """Which cells start like a date."""
+    """Mark the cells that start like a date."""
     values, rows = distinct(text)
     lower = pc.utf8_lower(values)
     if not matches(lower, r"\d\D+\d").any():
@@ -84,40 +84,41 @@ def resembles(text: Any) -> Any:
     return matches(lower, pattern)[rows]
 
 
-def read_plain(text: Any, some: Any) -> Reading | None:
-    """The quick way, for a column in which every cell is ISO 8601, without a zone or in UTC."""
+def read_plain(text: Any, sampled: Any) -> ParsedColumn | None:
+    """Parse a column quickly if every cell is ISO 8601, without a zone or in UTC. Otherwise return None."""
     for ending, zone in (("$", None), ("Z$", "UTC")):
-        if matches(some, _ISO + ending).all():
+        if matches(sampled, _ISO + ending).all():
             try:
                 values = np.asarray(pc.cast(text, pa.timestamp("us", zone)))
             except pa.ArrowInvalid:
                 return None
-            return Reading("date", {"": values}, _in_zone(UTC) if zone else series_of)
+            return ParsedColumn("date", {"": values}, _in_zone(UTC) if zone else series_of)
     return None
 
 
-def read_format(text: Any, date_format: str) -> Reading:
+def read_format(text: Any, date_format: str) -> ParsedColumn:
+    """Parse a column with a `strptime` format."""
     try:
         dates = pd.to_datetime(as_series(text), format=date_format, errors="coerce", utc=True)
     except ValueError as error:
         raise TableError(f"date_format={date_format!r} cannot be used: {error}") from None
     values = dates.dt.tz_localize(None).to_numpy("datetime64[us]")
-    return Reading("date", {"": values}, _in_zone(UTC) if "%z" in date_format.lower() else pd.Series)
+    return ParsedColumn("date", {"": values}, _in_zone(UTC) if "%z" in date_format.lower() else pd.Series)
 
 
-def read(name: Any, text: Any, options: Options) -> Reading:
-    """Reads each distinct cell with the day, the month and, if it may be, the year first."""
+def read(name: Any, text: Any, options: Options) -> ParsedColumn:
+    """Parse each distinct cell with the day first, the month first and, if possible, the year first."""
     written, rows = distinct(text)
     if options.dtype is not None:
-        written = _spell_out(written)
-    piece = _pieces(pc.utf8_lower(written))
-    year, first, middle = piece["year"], piece["first"], piece["middle"]
-    is_open, is_short = first >= 0, piece["is_short"]
-    clock, offset = _clock(piece)
+        written = _digits_to_iso(written)
+    fields = _parse_fields(pc.utf8_lower(written))
+    year, first, middle = fields["year"], fields["first"], fields["middle"]
+    is_open, is_short = first >= 0, fields["is_short"]
+    clock, offset = _clock(fields)
 
     def build(year: Any, month: Any, day: Any) -> Any:
         year = np.where(is_short, options.first_year + (year - options.first_year) % 100, year)
-        month, day = np.where(is_open, month, piece["month"]), np.where(is_open, day, piece["day"])
+        month, day = np.where(is_open, month, fields["month"]), np.where(is_open, day, fields["day"])
         return _days(year, month, day) + clock
 
     each = {"day": build(year, middle, first), "month": build(year, first, middle)}
@@ -132,9 +133,9 @@ def read(name: Any, text: Any, options: Options) -> Reading:
             each["year"] = year_first
     if not is_open.any():
         each = {"": each["day"]}
-    reading = Reading("date", {convention: values[rows] for convention, values in each.items()})
+    reading = ParsedColumn("date", {convention: values[rows] for convention, values in each.items()})
     if "year" not in each:
-        reading.custom = lambda part: None if matches(text[part.rows], r"^\d\d?[-/]").any() else "day"
+        reading.default = lambda part: None if matches(text[part.rows], r"^\d\d?[-/]").any() else "day"
 
     readable = reading.readable()
     if (short := readable & is_short[rows]).any():
@@ -144,22 +145,23 @@ def read(name: Any, text: Any, options: Options) -> Reading:
         fix: list[dict[str, Any]] = [{"first_year": {name: 1930}}]
         fix += [{"yearfirst": {name: True}}] if either_end.any() and not options.yearfirst else []
         reading.notes.append(Note("two_digit_year", message, str(name), is_far, fix))
-    _apply_zones(reading, name, text, readable & piece["has_zone"][rows], offset[rows])
+    _apply_zones(reading, name, text, readable & fields["has_zone"][rows], offset[rows])
     return reading
 
 
-def suspect_day_numbers(name: Any, values: Any) -> list[Note]:
+def warn_of_day_numbers(name: Any, values: Any) -> list[Note]:
+    """Warn if a numeric column with a name like "date" seems to hold a spreadsheet's day numbers."""
     if not _DATE_NAME.search(str(name)) or values.dtype.kind not in "if":
         return []
     if not 20_000 < values.min() <= values.max() < 60_000:
         return []
     day = str(_DAY_ZERO + np.timedelta64(int(values.min()), "D"))[:10]
     message = f"{name!r} is read as numbers, but may be spreadsheet dates: {values.min():g} would be {day}."
-    return [Note("day_numbers", message, str(name), True, [{"dtype": {name: "date"}}])]
+    return [column_warning("day_numbers", name, message, {"dtype": {name: "date"}})]
 
 
-def _spell_out(written: Any) -> Any:
-    """20250304 and 45720.5 in ISO form."""
+def _digits_to_iso(written: Any) -> Any:
+    """Rewrite compact dates such as 20250304, and day numbers such as 45720.5, in ISO form."""
     is_serial = pc.match_substring_regex(written, r"^\d{5}(?:\.\d+)?$").fill_null(False)
     days = np.asarray(pc.cast(pc.if_else(is_serial, written, "0"), pa.float64()))
     moments = pa.array(_DAY_ZERO + np.round(days * 86400).astype("timedelta64[s]")).cast(pa.string())
@@ -167,11 +169,11 @@ def _spell_out(written: Any) -> Any:
     return pc.if_else(is_serial, moments, written)
 
 
-def _pieces(written: Any) -> dict[str, Any]:
-    """Each cell's fields as numbers, -1 where it has none."""
+def _parse_fields(written: Any) -> dict[str, Any]:
+    """Parse each cell's fields into arrays of numbers, with -1 where a cell lacks the field."""
     size = len(written)
-    piece = {key: np.full(size, -1) for key in (*_NUMERIC, "fraction")}
-    piece |= {key: np.zeros(size, bool) for key in ("is_short", "is_am", "is_pm", "is_west", "has_zone")}
+    fields = {key: np.full(size, -1) for key in (*_NUMERIC, "fraction")}
+    fields |= {key: np.zeros(size, bool) for key in ("is_short", "is_am", "is_pm", "is_west", "has_zone")}
     waiting = np.flatnonzero(present(written))
     for shape in _SHAPES:
         if not len(waiting):
@@ -184,18 +186,18 @@ def _pieces(written: Any) -> dict[str, Any]:
         found = found.drop_null()
         group = {field.name: found.field(field.name) for field in found.type}
         for key in group.keys() & _NUMERIC:
-            piece[key][places] = pc.cast(pc.if_else(pc.equal(group[key], ""), "-1", group[key]), pa.int64())
+            fields[key][places] = pc.cast(pc.if_else(pc.equal(group[key], ""), "-1", group[key]), pa.int64())
         if "name" in group:
             known = pc.index_in(group["name"], pa.array(list(_MONTHS)))
-            piece["month"][places] = pa.array(list(_MONTHS.values())).take(known).fill_null(-1)
-        piece["fraction"][places] = pc.cast(pc.utf8_rpad(group["fraction"], 9, "0"), pa.int64())
+            fields["month"][places] = pa.array(list(_MONTHS.values())).take(known).fill_null(-1)
+        fields["fraction"][places] = pc.cast(pc.utf8_rpad(group["fraction"], 9, "0"), pa.int64())
         half = pc.binary_join_element_wise(group["half"], group["meridiem"], "")
-        piece["is_short"][places] = mask(pc.equal(pc.utf8_length(group["year"]), 2))
-        piece["is_am"][places] = matches(half, "^[a上]")
-        piece["is_pm"][places] = matches(half, "^[p下]")
-        piece["is_west"][places] = matches(group["sign"], "-")
-        piece["has_zone"][places] = matches(group["zone"], ".") | matches(group["sign"], ".")
-    return piece
+        fields["is_short"][places] = mask(pc.equal(pc.utf8_length(group["year"]), 2))
+        fields["is_am"][places] = matches(half, "^[a上]")
+        fields["is_pm"][places] = matches(half, "^[p下]")
+        fields["is_west"][places] = matches(group["sign"], "-")
+        fields["has_zone"][places] = matches(group["zone"], ".") | matches(group["sign"], ".")
+    return fields
 
 
 def _days(year: Any, month: Any, day: Any) -> Any:
@@ -205,34 +207,34 @@ def _days(year: Any, month: Any, day: Any) -> Any:
     return np.where(exists, days.astype("datetime64[us]"), _NO_DATE)
 
 
-def _clock(piece: dict[str, Any]) -> tuple[Any, Any]:
-    """The time from midnight UTC, NaT if there is no such time; and the zone's offset in minutes."""
+def _clock(fields: dict[str, Any]) -> tuple[Any, Any]:
+    """Return the time since midnight UTC (NaT if it is invalid), and the zone's offset in minutes."""
     hour, minute, second, nanosecond, zone_hour, zone_minute = (
-        np.maximum(piece[key], 0)
+        np.maximum(fields[key], 0)
         for key in ("hour", "minute", "second", "fraction", "zone_hour", "zone_minute")
     )
-    hour = np.where(piece["is_am"] & (hour == 12), 0, hour) + 12 * (piece["is_pm"] & (hour < 12))
-    offset = np.where(piece["is_west"], -1, 1) * (zone_hour * 60 + zone_minute)
+    hour = np.where(fields["is_am"] & (hour == 12), 0, hour) + 12 * (fields["is_pm"] & (hour < 12))
+    offset = np.where(fields["is_west"], -1, 1) * (zone_hour * 60 + zone_minute)
     seconds = hour * 3600 + minute * 60 + second
     exists = (seconds <= 24 * 3600) & (minute < 60) & (second < 60) & (zone_hour < 15) & (zone_minute < 60)
     clock = ((seconds - offset * 60) * 10**6 + nanosecond // 1000).astype("timedelta64[us]")
     return np.where(exists, clock, np.timedelta64("NaT", "us")), offset
 
 
-def _apply_zones(reading: Reading, name: Any, text: Any, zoned: Any, offset: Any) -> None:
+def _apply_zones(reading: ParsedColumn, name: Any, text: Any, zoned: Any, offset: Any) -> None:
     if not zoned.any():
         return
     offsets = np.unique(offset[zoned])
     if (local := reading.readable() & ~zoned).any():
         mix = f"times with a zone ({examples(text, zoned)}) and without ({examples(text, local)})"
         message = f"mixes {mix}; as dates, those without count as UTC"
-        reading.obstacle = Note("mixed_zones", message, str(name), True, [{"dtype": {name: "date"}}])
+        reading.obstacle = column_warning("mixed_zones", name, message, {"dtype": {name: "date"}})
     elif len(offsets) == 1:
         reading.finish = _in_zone(timezone(timedelta(minutes=int(offsets[0]))))
         return
     else:
         message = f"{name!r} has {len(offsets)} different offsets: converted to UTC, so a day may differ."
-        reading.notes.append(Note("time_zones", message, str(name), True, [{"dtype": {name: "text"}}]))
+        reading.notes.append(column_warning("time_zones", name, message, {"dtype": {name: "text"}}))
     reading.finish = _in_zone(UTC)
 
 

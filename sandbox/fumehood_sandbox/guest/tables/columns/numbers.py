@@ -1,4 +1,4 @@
-"""Numbers as people write them.
+"""Parses numbers as people write them.
 
 Understood: a decimal point or comma; groups marked by commas, dots, spaces or apostrophes, also the Indian
 1,23,456 and the Chinese 1,2345,6789; a minus before or after, or brackets; full-width characters; a currency
@@ -7,7 +7,7 @@ before or after; % and ‰ (12% is 0.12); 千, 万 and 亿.
 Identifiers stay text: whole numbers with a leading zero or more than 15 digits, telephone numbers with a
 plus, and IP addresses. So do columns that mix currencies, or percentages with plain numbers, with a warning.
 
-Where nothing else settles 1,234 or 1.234, these customs do:
+Where nothing else settles 1,234 or 1.234, these defaults do:
 
 - After a leading $, £, ¥ or ₹, or before 元, 万 or 亿, a comma marks thousands.
 - Among whole numbers below 1,000, three or more values such as 1,234, or one that ends in a zero, have
@@ -22,9 +22,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..report import Note
-from .cells import distinct, examples, has_leading_zero, mask, matches, present, quote, sample
-from .conventions import Part, Reading
+from ..report import Note, column_warning, quote
+from .cells import distinct, examples, has_leading_zero, mask, matches, present, sample
+from .conventions import FilePart, ParsedColumn
 from .options import Options
 
 _CODES = (
@@ -62,17 +62,17 @@ _ADDRESS = r"^(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}(?:25[0-5]|2[0-4]\d|1?\d?\d)$
 
 
 def resembles(text: Any) -> Any:
-    """Which cells look like numbers."""
+    """Mark the cells that look like numbers."""
     values, rows = distinct(text)
     return matches(values, f"{_WRITTEN}|{_INFINITE}")[rows]
 
 
-def read_plain(text: Any, some: Any, parts: list[Part]) -> Reading | None:
-    """The quick way, for a column in which every cell is a number as programs write them."""
+def read_plain(text: Any, sampled: Any, parts: list[FilePart]) -> ParsedColumn | None:
+    """Parse a column quickly if every cell is a number as programs write them. Otherwise return None."""
     # A cast that fails is slow, so it is tried only where the sample passes.
-    if not matches(some, _PLAIN).all() or matches(some, _IDENTIFIER).any():
+    if not matches(sampled, _PLAIN).all() or matches(sampled, _IDENTIFIER).any():
         return None
-    numbers = _cast(text, pa.int64()) if matches(some, r"^-?\d+$").all() else None
+    numbers = _cast(text, pa.int64()) if matches(sampled, r"^-?\d+$").all() else None
     is_whole = numbers is not None
     if not is_whole and (numbers := _cast(text, pa.float64())) is None:
         return None
@@ -83,16 +83,16 @@ def read_plain(text: Any, some: Any, parts: list[Part]) -> Reading | None:
     if max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= 1e15 and matches(text, _IDENTIFIER).any():
         return None
     if is_whole:
-        return Reading("number", {"": values})
-    if parts[0].name is None and (matches(some, r"\.") & ~matches(some, _ONE_DOTTED_GROUP)).any():
-        return Reading("number", {".": values})
+        return ParsedColumn("number", {"": values})
+    if parts[0].name is None and (matches(sampled, r"\.") & ~matches(sampled, _ONE_DOTTED_GROUP)).any():
+        return ParsedColumn("number", {".": values})
     undotted = np.where(mask(pc.match_substring(text, ".")), np.nan, values)
     grouped = np.where(matches(text, _ONE_DOTTED_GROUP), np.round(values * 1000), undotted)
-    return Reading(
+    return ParsedColumn(
         "number",
         {".": values, ",": grouped},
         lambda chosen: as_series(chosen, np.array_equal(chosen, grouped) and (grouped != values).any()),
-        lambda part: _custom(text[part.rows], part),
+        lambda part: _default_mark(text[part.rows], part),
     )
 
 
@@ -104,7 +104,7 @@ def _cast(text: Any, to: Any) -> Any:
 
 
 def find_identifiers(name: Any, text: Any) -> Note | None:
-    """Says why a column of digits is not one of numbers, if so."""
+    """Return a note if a column of digits holds identifiers, such as postcodes, rather than numbers."""
     values, rows = distinct(text)
     found = matches(values, _IDENTIFIER)[rows]
     if not found.any():
@@ -121,17 +121,18 @@ def find_identifiers(name: Any, text: Any) -> Note | None:
     return Note("identifier", message, str(name), bool(short.any()), [{"dtype": {name: "number"}}])
 
 
-def suspect_rounded(name: Any, some: Any) -> list[Note]:
-    """Spreadsheets save a long identifier as 1.10101E+17, which no reader can undo."""
-    rounded = matches(some, r"^\d[.,]\d{4,5}E\+1[1-9]$")
-    if not rounded.any() or not matches(some, r"^\d+$|E\+1[1-9]$").all():
+def warn_of_rounded_ids(name: Any, sampled: Any) -> list[Note]:
+    """Warn of values such as 1.10101E+17, which is how a spreadsheet truncates a long identifier."""
+    rounded = matches(sampled, r"^\d[.,]\d{4,5}E\+1[1-9]$")
+    if not rounded.any() or not matches(sampled, r"^\d+$|E\+1[1-9]$").all():
         return []
-    message = f"{name!r}: if {examples(some, rounded)} were identifiers, a spreadsheet has cut their digits."
-    return [Note("rounded_identifier", message, str(name), True, [{"dtype": {name: "text"}}])]
+    shown = examples(sampled, rounded)
+    message = f"{name!r}: if {shown} were identifiers, a spreadsheet has cut their digits."
+    return [column_warning("rounded_identifier", name, message, {"dtype": {name: "text"}})]
 
 
-def read(name: Any, text: Any, stored: Any, options: Options) -> Reading:
-    """Reads each distinct cell under both decimal marks. `stored` says which cells were numbers already."""
+def read(name: Any, text: Any, stored: Any, options: Options) -> ParsedColumn:
+    """Parse each distinct cell under both decimal marks. `stored` marks cells that were numbers already."""
     written, rows = distinct(text)
     # What surrounds the digits is slow to parse and has few forms, so each form is parsed once.
     forms, form = distinct(pc.replace_substring_regex(written, _CORE, "0", max_replacements=1))
@@ -155,16 +156,15 @@ def read(name: Any, text: Any, stored: Any, options: Options) -> Reading:
     power = np.asarray(around["power"])
     has_fraction = matches(digits, r"[.,](?:\d{0,2}|\d{4,})$") & (power <= 0)
     may_be_whole = not (has_fraction | (power < 0)).any()
-    reading = Reading(
-        "number", values, lambda chosen: as_series(chosen, may_be_whole), lambda p: _custom(text[p.rows], p)
-    )
+    reading = ParsedColumn("number", values, lambda chosen: as_series(chosen, may_be_whole))
+    reading.default = lambda part: _default_mark(text[part.rows], part)
     readable = reading.readable()
-    dressed = readable & (~mask(around["is_bare"]) | matches(core, "[ '’]"))[rows]
+    decorated = readable & (~mask(around["is_bare"]) | matches(core, "[ '’]"))[rows]
     percentages = readable & mask(around["is_percent"])[rows]
     if percentages.any():
         _note_percentages(reading, name, text, percentages, options)
-    elif dressed.any():
-        row = int(np.argmax(dressed))
+    elif decorated.any():
+        row = int(np.argmax(decorated))
         shown = quote([text[row].as_py()])
         message = f"{name!r}: read values such as {shown} as numbers, with their signs and multipliers."
         reading.notes.append(Note("number_format", message, str(name), fix=[{"dtype": {name: "text"}}]))
@@ -173,7 +173,7 @@ def read(name: Any, text: Any, stored: Any, options: Options) -> Reading:
 
 
 def _surroundings(forms: Any, options: Options) -> dict[str, Any]:
-    """What is said by forms such as "($0)", in which one 0 stands for the digits and their marks."""
+    """Parse the sign, currency and unit of forms such as "($0)", in which 0 stands for all the digits."""
     found = pc.extract_regex(forms, _WRITTEN)
     piece = {field.name: pc.fill_null(pc.struct_field(found, field.name), "") for field in found.type}
     signs = _join(piece["a"], piece["b"], piece["c"], piece["d"])
@@ -196,23 +196,23 @@ def _surroundings(forms: Any, options: Options) -> dict[str, Any]:
     }
 
 
-def _note_percentages(reading: Reading, name: Any, text: Any, percentages: Any, options: Options) -> None:
+def _note_percentages(reading: ParsedColumn, name: Any, text: Any, percents: Any, options: Options) -> None:
     is_fraction = options.percent == "fraction"
     message = f"{name!r}: read percentages as {'fractions (12% is 0.12)' if is_fraction else 'points'}."
     other = {"percent": {name: "points" if is_fraction else "fraction"}}
     reading.notes.append(Note("percent", message, str(name), fix=[other]))
-    bare = reading.readable() & ~percentages & (reading.values["."] != 0) & (reading.values[","] != 0)
+    bare = reading.readable() & ~percents & (reading.values["."] != 0) & (reading.values[","] != 0)
     if bare.any():
-        mix = f"percentages ({examples(text, percentages)}) with plain numbers ({examples(text, bare)})"
+        mix = f"percentages ({examples(text, percents)}) with plain numbers ({examples(text, bare)})"
         fix = {"dtype": {name: "number"}}
-        reading.obstacle = Note("mixed_units", f"mixes {mix}", str(name), True, [fix, fix | other])
+        reading.obstacle = column_warning("mixed_units", name, f"mixes {mix}", fix, fix | other)
 
 
-def _note_currencies(reading: Reading, name: Any, currencies: Any) -> None:
+def _note_currencies(reading: ParsedColumn, name: Any, currencies: Any) -> None:
     seen = set(pc.unique(currencies).to_pylist()) - {""}
     if len(seen) > 1 and not any(seen <= same for same in _SAME_CURRENCY):
         message = f"mixes currencies ({quote(sorted(seen), 6)}), which must not be added up"
-        reading.obstacle = Note("mixed_currencies", message, str(name), True, [{"dtype": {name: "number"}}])
+        reading.obstacle = column_warning("mixed_currencies", name, message, {"dtype": {name: "number"}})
         reading.currencies = pc.if_else(pc.equal(currencies, ""), None, currencies)
     elif seen:
         reading.notes = [note for note in reading.notes if note.kind != "number_format"]
@@ -220,7 +220,8 @@ def _note_currencies(reading: Reading, name: Any, currencies: Any) -> None:
         reading.notes.append(Note("currency", message, str(name), fix=[{"dtype": {name: "text"}}]))
 
 
-def _custom(text: Any, part: Part) -> str | None:
+def _default_mark(text: Any, part: FilePart) -> str | None:
+    """Return the decimal mark by the defaults in the module's docstring, or None if none applies."""
     commas = matches(text, r"\d[,，]\d")
     dots = matches(text, r"\d[.．]\d")
     grouped = text.filter(pa.array(commas | dots))
@@ -243,5 +244,6 @@ def _join(*pieces: Any) -> Any:
 
 
 def as_series(values: Any, may_be_whole: bool) -> Any:
+    """Wrap floats in a Series, as integers if `may_be_whole` is set and all are whole."""
     is_whole = may_be_whole and (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
     return pd.Series(values.astype(np.int64) if is_whole else values, copy=False)

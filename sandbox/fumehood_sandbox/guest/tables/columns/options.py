@@ -9,15 +9,15 @@ from ..report import TableError
 
 @dataclass(frozen=True)
 class Options:
-    """Each is one value for the whole table, or a dict from column name to value.
+    """The arguments for one column. The caller gives each as one value, or as a dict by column name.
 
     When files are stacked, `decimal`, `thousands` and `dayfirst` also take a file's name as a key.
     """
 
     decimal: str | None = None
-    """"." or ","."""
+    """The decimal mark, "." or ","."""
     thousands: str | None = None
-    """"," or ".", which make the other the decimal mark. Spaces and apostrophes are always understood."""
+    """The thousands mark. "," or "." makes the other the decimal mark. Spaces and "'" always work."""
     dayfirst: bool | None = None
     """Whether 03/04/2025 is 3 April."""
     yearfirst: bool | None = None
@@ -27,7 +27,7 @@ class Options:
     date_format: str | None = None
     """A `strptime` format such as "%Y%m%d". Without a column's name it applies where most values fit it."""
     dtype: Any = None
-    """"text" (as written), "number", "date", "bool", or a pandas dtype. What does not fit becomes missing."""
+    """The type: "text", "number", "date", "bool" or a pandas dtype. Other cells become missing."""
     na_values: Any = ()
     """More spellings of a missing value."""
     keep_default_na: bool = True
@@ -55,6 +55,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def check(options: Mapping[str, Any], columns: Collection[Any], files: Collection[str]) -> None:
+    """Raise TableError for an unknown argument, an unknown column or file, or an invalid value."""
     for name, given in options.items():
         if name not in NAMES:
             raise TableError(f"There is no argument {name!r}. For columns: {', '.join(sorted(NAMES))}.")
@@ -67,7 +68,7 @@ def check(options: Mapping[str, Any], columns: Collection[Any], files: Collectio
 
 
 def select(options: Mapping[str, Any], column: Any, file: str | None = None) -> Options:
-    """What holds for one column. A file's name goes before the column's."""
+    """Return the options for one column. A value given for the file wins over one for the column."""
     chosen = {}
     for name, value in options.items():
         if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""Which rows name the columns, and what the names are."""
+"""Finds the header rows of a grid, and makes the column names from them."""
 
 import itertools
 import re
@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .grid import Grid, count, is_label, is_value, name_rows, quote, value_columns
-from .report import Note, TableError
+from ..grid import Grid, count, is_label, is_value, value_columns
+from ..report import Note, TableError, join_first, name_rows, quote_row
 
-_LOOKED_AT = 100
+_MAX_ROWS_SEARCHED = 100
 _YEAR = re.compile(r"(19|20)\d\d")
 _DATE = re.compile(r"\d+[-/年]\d.*|\d+\.\d+\.\d+|.*[A-Za-z]{3}[ -]\d+")
 _CAPTION = re.compile(r"#\s|[^:：]{1,30}(:(\s|$)|：)")
@@ -21,16 +21,18 @@ _UNIT = re.compile(r"[(\[（].*[)\]）]|[%$€£¥元个件吨]|[万亿]元|°[C
 
 @dataclass
 class Header:
+    """The positions of the rows of column names, of the first row of data, and of any row of units."""
+
     rows: list[int]
     start: int
-    """Where the data begins."""
     units: list[int] = field(default_factory=list)
 
 
 def find_header(grid: Grid, given: int | Sequence[int] | None, notes: list[Note]) -> Header:
+    """Detect the header, unless `given` has its row numbers (from 1, or 0 for no header)."""
     if given is not None:
-        return _given(grid, given)
-    places = np.flatnonzero(grid.counts)[int(grid.hints.get("has_sep_line", 0)) :][:_LOOKED_AT].tolist()
+        return _given_header(grid, given)
+    places = np.flatnonzero(grid.counts)[grid.first_row :][:_MAX_ROWS_SEARCHED].tolist()
     if not places:
         raise TableError("The file is empty.")
     rows = grid.rows(places)
@@ -51,9 +53,9 @@ def find_header(grid: Grid, given: int | Sequence[int] | None, notes: list[Note]
     return header
 
 
-def _given(grid: Grid, given: int | Sequence[int]) -> Header:
+def _given_header(grid: Grid, given: int | Sequence[int]) -> Header:
     if given == 0:
-        return Header([], int(grid.hints.get("has_sep_line", 0)))
+        return Header([], grid.first_row)
     numbers = list(given) if isinstance(given, list | tuple | range) else [given]
     places = sorted({number - 1 for number in numbers if isinstance(number, int)})
     if not places or len(places) < len(numbers) or places[0] < 0 or places[-1] >= grid.height:
@@ -64,18 +66,17 @@ def _given(grid: Grid, given: int | Sequence[int]) -> Header:
 
 
 def _follows(places: list[int], index: int) -> bool:
-    """Whether a row has a filled one directly above it."""
+    """Tell whether a row has a filled row directly above it."""
     return 0 < index < len(places) and places[index] == places[index - 1] + 1
 
 
 def _first_table_row(rows: list[list[str]], places: list[int]) -> int:
-    """Titles and export details are narrower than the table, or read "Name: value"."""
+    """Skip titles and export details, which are narrower than the table or read "Name: value"."""
     counts = list(map(count, rows))
     wide = [filled for filled in counts if filled > 1]
     if not wide:  # One column. Only an empty row can set a title apart.
-        return int(
-            len(rows) > 2 and not _follows(places, 1) and _follows(places, 2) and is_label(max(rows[1]))
-        )
+        has_title = len(rows) > 2 and not _follows(places, 1) and _follows(places, 2)
+        return int(has_title and is_label(max(rows[1])))
     usual = statistics.median_high(wide[len(wide) // 2 :])
     used = [position for position, cells in enumerate(zip(*rows, strict=True)) if any(cells)]
 
@@ -95,11 +96,8 @@ def _first_table_row(rows: list[list[str]], places: list[int]) -> int:
     first = next((index for index in range(len(rows)) if not is_preamble(index)), 0)
     for index in range(first + 1, min(first + 30, len(rows) - 1)):
         is_apart = not _follows(places, index)
-        if (
-            counts[index] > max(counts[first:index])
-            and counts[index] >= usual
-            and not any(map(is_value, rows[index]))
-        ):
+        is_wider = counts[index] > max(counts[first:index]) and counts[index] >= usual
+        if is_wider and not any(map(is_value, rows[index])):
             is_narrow = all(not any(row[used[0] + 2 :]) for row in rows[first:index])
             named = _labels_over_values(rows[index], rows[index + 1 : index + 30])
             if (is_apart and (is_narrow or named)) or named > (0 if is_narrow else 1):
@@ -112,28 +110,29 @@ def _labels_over_values(row: list[str], below: list[list[str]]) -> int:
 
 
 def _is_data(row: list[str], below: list[list[str]], place: int, notes: list[Note]) -> bool:
+    """Tell whether the first row is data rather than a header, and add a note if that is uncertain."""
     values = [cell for cell in row if is_value(cell)]
     if not values:
         others = [other for other in below if other != row]
         again = sum(bool(cell) and any(other[at] == cell for other in others) for at, cell in enumerate(row))
         if again * 2 >= count(row) and not value_columns(others):
-            message = f"Took row {place + 1} as the header, but its words recur as data: {quote(row)}."
+            message = f"Took row {place + 1} as the header, but its words recur as data: {quote_row(row)}."
             notes.append(Note("header", message, is_warning=True, fix=[{"header_row": 0}]))
         return False
     named = _labels_over_values(row, below)
     if named >= len(values) or not below:
         return False
     if named or _is_series(row, below):
-        message = f"Took row {place + 1} as the header, though it holds numbers or dates: {quote(row)}."
+        message = f"Took row {place + 1} as the header, though it holds numbers or dates: {quote_row(row)}."
         notes.append(Note("header", message, fix=[{"header_row": 0}]))
         return False
-    message = f"Found no header: row {place + 1} looks like data, {quote(row)}. names= names the columns."
+    message = f"Found no header: row {place + 1} looks like data, {quote_row(row)}. names= names the columns."
     notes.append(Note("no_header", message, is_warning=True, fix=[{"header_row": place + 1}]))
     return True
 
 
 def _is_series(row: list[str], below: list[list[str]]) -> bool:
-    """Whether the row's values are years, dates or 1, 2, 3 that head columns of something else."""
+    """Tell whether the row's values are years, dates or 1, 2, 3 above columns of something else."""
     places = [position for position, cell in enumerate(row) if is_value(cell)]
     values = [row[position] for position in places]
     under = [other[position] for other in below for position in places if is_value(other[position])]
@@ -148,7 +147,7 @@ def _spans(grid: Grid, place: int) -> list[tuple[int, int]]:
 
 
 def _is_subheader(grid: Grid, rows: list[list[str]], places: list[int], index: int) -> bool:
-    """Whether a row has the names for columns that the row above only groups."""
+    """Tell whether a row names columns that the row above only groups."""
     upper, row, below = rows[index - 1], rows[index], rows[index + 1 : index + 30]
     if any(map(is_value, row)) and not _is_series(row, below):
         return False
@@ -156,15 +155,14 @@ def _is_subheader(grid: Grid, rows: list[list[str]], places: list[int], index: i
         return True
     if any(row[left] and row[right] for left, right in _spans(grid, places[index - 1]) if right < len(row)):
         return count(upper) > 1
-    grouped = [
-        at for at in range(1, len(row)) if row[at] and upper[at] in ("", upper[at - 1]) and any(upper[:at])
-    ]
+    under_gap = [at for at in range(1, len(row)) if row[at] and upper[at] in ("", upper[at - 1])]
+    grouped = [at for at in under_gap if any(upper[:at])]
     numeric = set(value_columns(below))
     return any(at in numeric and (is_label(row[at]) or is_value(row[at])) for at in grouped)
 
 
 def _is_group_row(grid: Grid, rows: list[list[str]], places: list[int], index: int) -> bool:
-    """Whether a row above the names belongs to them, unlike a title."""
+    """Tell whether a row above the names groups them, and so is part of the header and not a title."""
     row, lower = rows[index], rows[index + 1]
     if any(map(_CAPTION.match, row)):
         return False
@@ -185,7 +183,7 @@ def _is_units(row: list[str], below: list[list[str]]) -> bool:
 
 
 def header_cells(grid: Grid, header: Header) -> list[str]:
-    """One name for each column of the grid, or "". A group's name goes before the names under it."""
+    """Return a name, or "", for each column of the grid. A group's name goes before the names under it."""
     rows = grid.rows(header.rows)
     starts = {0}
     for place, row in zip(header.rows[:-1], rows, strict=False):
@@ -205,6 +203,7 @@ def header_cells(grid: Grid, header: Header) -> list[str]:
 
 
 def unique_names(cells: dict[int, str], has_header: bool, notes: list[Note]) -> dict[int, str]:
+    """Name blank columns `column_N`, and number repeated names. Both dicts are by column position."""
     names: dict[int, str] = {}
     taken, seen, made = set(cells.values()), set(), []
     suffixes: dict[str, int] = {}
@@ -219,7 +218,6 @@ def unique_names(cells: dict[int, str], has_header: bool, notes: list[Note]) -> 
         taken.add(name)
         names[position] = name
     if made and has_header:
-        more = f" and {len(made) - 5:,} more" if len(made) > 5 else ""
-        message = f"Blank or repeated column names became {str(made[:5])[1:-1]}{more}; names= sets others."
+        message = f"Blank or repeated column names became {join_first(made, 5)}; names= sets others."
         notes.append(Note("names", message))
     return names

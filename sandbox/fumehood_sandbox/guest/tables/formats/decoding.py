@@ -1,4 +1,4 @@
-"""Bytes to text. chardet names the encoding, and a codec applies it strictly."""
+"""Reads a text file, compressed or not, as UTF-8. chardet detects the encoding, and decoding is strict."""
 
 import bz2
 import codecs
@@ -14,37 +14,39 @@ from typing import Any
 import chardet
 import numpy as np
 
-from .grid import compose
-from .report import Note, TableError
+from ..grid import compose
+from ..report import Note, TableError
 
-# What spreadsheets save. With more code pages to choose from, one "€" reads as Hebrew, and "£" as Cyrillic.
+# Only the encodings that spreadsheets save. Given more, chardet takes "€" for Hebrew and "£" for Cyrillic.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("gb18030", "big5hkscs", "cp932", "cp949", "cp1252"),
 )
-_PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY&": bz2.open, b"\xfd7zXZ": lzma.open}
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY&": bz2.open, b"\xfd7zXZ": lzma.open}
 _BLOCK = 1 << 16
 
 
 @dataclass
-class Text:
+class DecodedText:
+    """The content of a text file, or its start, converted to UTF-8."""
+
     utf8: Any
-    """Bytes, or the file mapped into memory."""
+    """The text as bytes, or as the file mapped into memory."""
     share: float | None
-    """If this is only the start of the file, what part of it."""
+    """The fraction of the file that was read, or None if all of it was."""
 
 
-def read_text(path: str, encoding: str | None, lines: int | None, notes: list[Note]) -> Text:
-    """The whole file, or a start that has at least so many lines."""
+def read_text(path: str, encoding: str | None, lines: int | None, notes: list[Note]) -> DecodedText:
+    """Read the whole file or, if `lines` is given, a start that has at least that many lines."""
     data, share = _read(path, lines)
     is_guess, blocks = encoding is None, _blocks_beyond_ascii(data)
     if encoding is None:
-        found = chardet.detect(_telling_part(data, blocks), include_encodings=_ENCODINGS, compat_names=False)
+        found = chardet.detect(_sample(data, blocks), include_encodings=_ENCODINGS, compat_names=False)
         encoding = found["encoding"] or "utf-8"
     try:
         codec = codecs.lookup(encoding)
         if codec.name in ("ascii", "utf-8") and not blocks:
-            return Text(data, share)
+            return DecodedText(data, share)
         text = codec.incrementaldecoder().decode(data[:], final=share is None)
     except LookupError:
         raise TableError(f"encoding={encoding!r} is unknown. Use a name such as 'gb18030'.") from None
@@ -61,18 +63,17 @@ def read_text(path: str, encoding: str | None, lines: int | None, notes: list[No
             "If that is garbled, pass encoding=."
         )
         notes.append(Note("encoding", message))
-    return Text(compose(text.removeprefix("\ufeff")).encode(), share)
+    return DecodedText(compose(text.removeprefix("\ufeff")).encode(), share)
 
 
 def _read(path: str, lines: int | None) -> tuple[Any, float | None]:
     with open(path, "rb") as file:
         start = file.peek(8)
-        source = next((unpack(file) for mark, unpack in _PACKED.items() if start.startswith(mark)), file)
+        source = next((unpack(file) for mark, unpack in _OPENERS.items() if start.startswith(mark)), file)
         try:
             if lines is None and source is file and os.path.getsize(path) > 100 * _BLOCK:
-                return mmap.mmap(
-                    file.fileno(), 0, access=mmap.ACCESS_READ
-                ), None  # Saves a tenth of the time.
+                # Mapping a large file saves a tenth of the time.
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), None
             if lines is None:
                 return source.read(), None
             blocks: list[bytes] = []
@@ -85,8 +86,8 @@ def _read(path: str, lines: int | None) -> tuple[Any, float | None]:
             raise TableError(f"The compressed file is damaged ({error}). Export it again.") from None
 
 
-def _telling_part(data: Any, blocks: list[int]) -> bytes:
-    """The cells that are not ASCII. Thousands of English rows would drown a few Chinese words."""
+def _sample(data: Any, blocks: list[int]) -> bytes:
+    """Return the non-ASCII cells for chardet, as thousands of English rows would hide a few Chinese words."""
     start: bytes = data[:_BLOCK]
     if not blocks or b"\0" in start[:200] or start.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff")):
         return start

@@ -1,4 +1,4 @@
-"""One sheet of a workbook, as a grid. calamine reads the cells."""
+"""Reads one sheet of a workbook into a grid, with calamine."""
 
 import io
 import posixpath
@@ -9,16 +9,18 @@ from xml.etree import ElementTree
 
 import python_calamine as calamine
 
-from .grid import Grid
-from .report import Note, TableError
+from ..grid import Grid
+from ..report import Note, TableError
 
-_ABOUT = re.compile(r"(?i)notes?|read ?me|cover|about|info|contents|instructions|.{0,4}说明|封面|目录|备注")
+_COVER_SHEET = re.compile(
+    r"(?i)notes?|read ?me|cover|about|info|contents|instructions|.{0,4}说明|封面|目录|备注"
+)
 
 
 def read_workbook(
     path: str, sheet: str | int | None, rows: int | None, notes: list[Note]
 ) -> tuple[Grid, list[str], str]:
-    """The grid, the names of all sheets, and the name of the one that was read."""
+    """Return a sheet's grid, the names of all sheets, and the name of the sheet that was read."""
     try:
         # From an open file, calamine goes by the content and not by the extension.
         with open(path, "rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:
@@ -42,6 +44,7 @@ def read_workbook(
 
 
 def find_sheet(names: list[str], wanted: str | int) -> str:
+    """Return the name of the sheet at a position, or with a name that matches apart from case and padding."""
     if isinstance(wanted, int) and 0 <= wanted < len(names):
         return names[wanted]
     alike = [name for name in names if name.strip().casefold() == str(wanted).strip().casefold()]
@@ -52,7 +55,7 @@ def find_sheet(names: list[str], wanted: str | int) -> str:
 
 def _first_table(book: Any, listed: list[Any], notes: list[Note]) -> Any:
     def is_unlikely(each: Any) -> tuple[bool, bool]:
-        return each.visible != calamine.SheetVisibleEnum.Visible, bool(_ABOUT.fullmatch(each.name))
+        return each.visible != calamine.SheetVisibleEnum.Visible, bool(_COVER_SHEET.fullmatch(each.name))
 
     chosen, empty = None, set()
     for each in sorted(listed, key=is_unlikely):
@@ -77,7 +80,7 @@ def _first_table(book: Any, listed: list[Any], notes: list[Note]) -> Any:
 def _restore_unread_cells(
     path: str, sheet: str, cells: list[list[Any]], height: int | None
 ) -> list[tuple[int, int]]:
-    """calamine gives "" for an xlsx error, and for an uncalculated formula. Returns the latter."""
+    """Fill in the xlsx errors and uncalculated formulas that calamine omits. Return the formulas' places."""
     xml, is_stale = _sheet_xml(path, sheet)
     if not re.search(rb'[<:]f[ >/]|t="e"', xml):
         return []
@@ -108,7 +111,7 @@ def _restore_unread_cells(
 
 
 def _sheet_xml(path: str, sheet: str) -> tuple[bytes, bool]:
-    """An xlsx sheet's source, and whether the workbook asks to be calculated again."""
+    """Return an xlsx sheet's XML, and whether the workbook asks to be calculated again."""
     try:
         with zipfile.ZipFile(path) as archive:
             book = ElementTree.fromstring(archive.read("xl/workbook.xml"))

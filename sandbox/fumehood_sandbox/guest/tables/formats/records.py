@@ -1,4 +1,4 @@
-"""Formats that name their own columns: JSON, JSON Lines and Parquet."""
+"""Reads the formats that name their own columns: JSON, JSON Lines and Parquet."""
 
 import json
 from typing import Any
@@ -7,13 +7,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from .decoding import Text
-from .grid import Grid
-from .report import Loaded, Note, TableError
+from ..grid import Grid
+from ..report import LoadedTable, Note, TableError
+from .decoding import DecodedText
 from .workbooks import find_sheet
 
 
-def read_parquet(path: str, rows: int | None) -> Loaded:
+def read_parquet(path: str, rows: int | None) -> LoadedTable:
+    """Read a Parquet file, or only its first `rows` rows."""
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             height = file.metadata.num_rows
@@ -23,12 +24,12 @@ def read_parquet(path: str, rows: int | None) -> Loaded:
         raise TableError(f"The Parquet file is damaged ({error}). Export it again.") from None
     is_numbering = frame.index.names == [None] and frame.index.dtype.kind == "i"
     frame = frame.reset_index(drop=is_numbering or frame.index.name in frame.columns)
-    return Loaded(frame.set_axis(frame.index + 1), rows_estimated=height if is_cut else None)
+    return LoadedTable(frame.set_axis(frame.index + 1), rows_estimated=height if is_cut else None)
 
 
-def read_json(text: Text, key: str | int | None, notes: list[Note]) -> Loaded | Grid:
-    """Rows without names come back as a grid, in which the header has yet to be found."""
-    loaded = Loaded(None, notes)
+def read_json(text: DecodedText, key: str | int | None, notes: list[Note]) -> LoadedTable | Grid:
+    """Read JSON or JSON Lines. Rows that are lists give a grid, whose header has yet to be found."""
+    loaded = LoadedTable(None, notes)
     document = _parse(text)
     if text.share:
         loaded.rows_estimated = round(len(document) / text.share)
@@ -45,16 +46,17 @@ def read_json(text: Text, key: str | int | None, notes: list[Note]) -> Loaded | 
 
 
 def is_json_lines(data: Any) -> bool:
+    """Tell whether the first line is a whole object or array, and another one follows it."""
     first, _, rest = bytes(data[:]).lstrip().partition(b"\n")
     return first.rstrip().endswith((b"}", b"]")) and rest.lstrip()[:1] == first[:1]
 
 
-def _parse(text: Text) -> Any:
+def _parse(text: DecodedText) -> Any:
     number = 0
     try:
         if not is_json_lines(text.utf8):
-            return json.loads(text.utf8[:], object_pairs_hook=_object)
-        rows, decoder = [], json.JSONDecoder(object_pairs_hook=_object)
+            return json.loads(text.utf8[:], object_pairs_hook=_unique_dict)
+        rows, decoder = [], json.JSONDecoder(object_pairs_hook=_unique_dict)
         for line in text.utf8[:].split(b"\n")[: -1 if text.share else None]:
             if line.strip():
                 rows.append(decoder.decode(line.decode()))
@@ -69,7 +71,7 @@ def _parse(text: Text) -> Any:
         raise TableError("The JSON is nested too deeply to be a table.") from None
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
         seen: set[str] = set()
@@ -80,8 +82,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _unwrap(document: dict[str, Any], key: str | int | None, loaded: Loaded) -> list[Any]:
-    """The rows in an object."""
+def _unwrap(document: dict[str, Any], key: str | int | None, loaded: LoadedTable) -> list[Any]:
+    """Find the rows in a top-level JSON object, which may hold them by key, by column or by row."""
     names, data = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
         if any(len(row) != len(names) for row in data) or len(set(map(str, names))) < len(names):
@@ -105,9 +107,8 @@ def _unwrap(document: dict[str, Any], key: str | int | None, loaded: Loaded) -> 
     inner = dict.fromkeys(name for value in document.values() for name in value)
     if all(name.isdigit() for name in inner) and "0" in inner:  # As DataFrame.to_json writes.
         return [{name: column.get(row) for name, column in document.items()} for row in inner]
-    loaded.notes.append(
-        Note("layout", "Each outer key became a row. If they are columns, transpose the table.")
-    )
+    message = "Each outer key became a row. If they are columns, transpose the table."
+    loaded.notes.append(Note("layout", message))
     label = "_key" if "key" in inner else "key"
     return [{label: name, **row} for name, row in document.items()]
 

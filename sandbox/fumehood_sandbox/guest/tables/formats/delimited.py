@@ -1,4 +1,4 @@
-"""CSV and its kin, as a grid of text. CleverCSV names the dialect."""
+"""Reads CSV and other delimited text into a grid. CleverCSV detects the dialect."""
 
 import csv
 import io
@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from .decoding import Text
-from .grid import Grid
-from .report import Note, TableError
+from ..grid import Grid
+from ..report import Note, TableError
+from .decoding import DecodedText
 
 _SEPARATORS = (",", ";", "\t", "|")
 _NO_SEPARATOR = "\x1f"
@@ -24,14 +24,15 @@ _BLOCK = 1 << 21
 _BATCH_CELLS = 200_000
 
 
-def read_delimited(text: Text, sep: str | None, quotechar: str | None, notes: list[Note]) -> Grid:
+def read_delimited(text: DecodedText, sep: str | None, quotechar: str | None, notes: list[Note]) -> Grid:
+    """Split text into a grid of cells, detecting `sep` and `quotechar` if they are None."""
     data = text.utf8
     if declared := _SEP_LINE.match(data[:1000]):
         sep = declared[1].decode() if sep is None else sep
     start = data[declared.end() if declared else 0 : 1 << 18].decode(errors="ignore")
-    dialect = _dialect(start, sep, quotechar, notes)
-    grid = _read_even(data, start, dialect) or _read_ragged(data, dialect)
-    grid.hints = {"separator": dialect["delimiter"], "has_sep_line": bool(declared)}
+    dialect = _detect_dialect(start, sep, quotechar, notes)
+    grid = _read_with_arrow(data, start, dialect) or _read_ragged(data, dialect)
+    grid.separator, grid.first_row = dialect["delimiter"], 1 if declared else 0
     if text.share is None:
         _check_quotes(data, grid, dialect)
     else:
@@ -42,8 +43,8 @@ def read_delimited(text: Text, sep: str | None, quotechar: str | None, notes: li
     return grid
 
 
-def _dialect(start: str, sep: str | None, quotechar: str | None, notes: list[Note]) -> dict[str, Any]:
-    """Arguments for `csv.reader`."""
+def _detect_dialect(start: str, sep: str | None, quotechar: str | None, notes: list[Note]) -> dict[str, Any]:
+    """Detect the dialect, and return it as arguments for `csv.reader`."""
     for name, given in (("sep", sep), ("quotechar", quotechar)):
         if given and (len(given) > 1 or not given.isascii() or given in "\r\n\0"):
             raise TableError(f"{name}={given!r} must be one ASCII character, or '' for none.")
@@ -71,23 +72,22 @@ def _dialect(start: str, sep: str | None, quotechar: str | None, notes: list[Not
 
 
 def _is_one_column_of_numbers(lines: list[str]) -> bool:
-    """Under a single name, the comma in 1,5 or 1,234 separates nothing."""
+    """Tell whether the lines are one name above numbers such as 1,5, whose commas are not separators."""
     return "," not in lines[0] and all(re.fullmatch(r"-?[\d.]+(,\d+)*(\.\d+)?", line) for line in lines[1:])
 
 
 def _reader(data: Any, dialect: dict[str, Any], **options: Any) -> Any:
     csv.field_size_limit(2**31 - 1)
-    return csv.reader(
-        io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline=""), **dialect, **options
-    )
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline="")
+    return csv.reader(lines, **dialect, **options)
 
 
-def _read_even(data: Any, start: str, dialect: dict[str, Any]) -> Grid | None:
-    """Arrow is several times faster, but reads only rows of one length."""
+def _read_with_arrow(data: Any, start: str, dialect: dict[str, Any]) -> Grid | None:
+    """Read with Arrow, which is several times faster. Return None unless all rows have one length."""
     if dialect["skipinitialspace"] or not start:
         return None
     names = [str(position) for position in range(len(next(_reader(data[:_BLOCK], dialect))) or 1)]
-    has_quotes = _has_quotes(data, dialect)
+    types, has_quotes = dict.fromkeys(names, pa.large_string()), _has_quotes(data, dialect)
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -99,9 +99,7 @@ def _read_even(data: Any, start: str, dialect: dict[str, Any]) -> Grid | None:
                 newlines_in_values=has_quotes,
                 ignore_empty_lines=False,
             ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
-            ),
+            pyarrow.csv.ConvertOptions(column_types=types, check_utf8=False),
         )
     except pa.ArrowInvalid:
         return None
@@ -113,9 +111,8 @@ def _read_ragged(data: Any, dialect: dict[str, Any]) -> Grid:
     fields: list[int] = []
     for batch in _batches(_reader(data, dialect)):
         if (width := max(map(len, batch))) * (len(fields) + len(batch)) > 20 * len(data) + 10**7:
-            raise TableError(
-                f"One row has {width:,} cells, far more than the others. Check sep=, or the file."
-            )
+            message = f"One row has {width:,} cells, far more than the others. Check sep=, or the file."
+            raise TableError(message)
         while len(columns) < width:
             columns.append([pa.repeat(pa.scalar("", pa.large_string()), len(fields))])
         for chunks, cells in itertools.zip_longest(columns, itertools.zip_longest(*batch, fillvalue="")):
@@ -125,7 +122,7 @@ def _read_ragged(data: Any, dialect: dict[str, Any]) -> Grid:
 
 
 def _batches(rows: Iterator[list[str]]) -> Iterator[list[list[str]]]:
-    """As Python strings, a whole file would take ten times its size."""
+    """Yield the rows in batches, since a whole file as Python strings would take ten times its size."""
     batch, width = [], 1
     for row in rows:
         batch.append(row)
@@ -142,7 +139,7 @@ def _has_quotes(data: Any, dialect: dict[str, Any]) -> bool:
 
 
 def _check_quotes(data: Any, grid: Grid, dialect: dict[str, Any]) -> None:
-    """A quote that is never closed takes the following rows into one cell, and no reader objects."""
+    """Raise TableError if an unclosed quote took later rows into one cell, which the readers allow."""
     if not _has_quotes(data, dialect):
         return
     codes, end = np.frombuffer(data, np.uint8), ord("\n" if data.find(b"\n", 0) >= 0 else "\r")

@@ -1,0 +1,1 @@
+"""Reads the cells of each file format."""
