@@ -1,4 +1,4 @@
-"""docs/policy-keys.md, from the JSON Schema of the policy's models."""
+"""Generates the reference page of the policy's keys from the policy's JSON Schema."""
 
 import json
 from collections.abc import Iterator
@@ -40,6 +40,8 @@ Schema = dict[str, Any]
 
 
 class Key(NamedTuple):
+    """One row of the page."""
+
     name: str
     type: str
     bounds: str
@@ -48,11 +50,13 @@ class Key(NamedTuple):
 
 
 def keys() -> list[Key]:
+    """Return every key of the policy file."""
     schema = json.loads(schema_text())
     return list(_keys(schema, "", schema["$defs"]))
 
 
 def policy_page() -> str:
+    """Return the page as Markdown, with a table for each section."""
     sections: dict[str, list[str]] = {"": []}
     for key in keys():
         kind = ", ".join(filter(None, [key.type, key.bounds]))

@@ -70,7 +70,7 @@ def test_check_gives_every_problem_at_once(command, write, office_tools):
     assert all(words in problems[key] for key, words in expected.items())
 
 
-def test_a_faulty_limit_brings_no_false_problems(command, write):
+def test_an_invalid_limit_causes_no_false_problems(command, write):
     write("policy.toml", 'limits = { memory = "8 gigs", disk = "4GiB" }\nroles.r.limits.memory = "6GiB"')
     assert list(by_key(command("policy", "check", "policy.toml", "--json")[1]["problems"])) == [
         "limits.memory"
@@ -111,7 +111,9 @@ def test_check_warns_of_risks_and_of_rules_with_no_effect(command, write, office
         ("import scipy.stats", True, True, "python.imports"),
     ],
 )
-def test_explain(command, write, office_tools, question, base, role, rule):
+def test_explain_names_the_rule_for_the_base_and_for_a_role(
+    command, write, office_tools, question, base, role, rule
+):
     for name in ("data/hr/pay.csv", "data/sales.csv", "data/.env"):
         write(name)
     write(

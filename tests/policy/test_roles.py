@@ -118,7 +118,7 @@ def test_a_role_holds_only_the_databases_that_it_may_use(narrowing):
         ),
     ],
 )
-def test_rulings_name_their_rule(tools, name, facts, expected, key):
+def test_decisions_name_their_rule(tools, name, facts, expected, key):
     ruling = Policy(tools=tools).ruling_on_tool(name, **facts)
     assert (ruling.allowed, ruling.needs_approval) == expected and key in ruling.rule
 
@@ -135,7 +135,7 @@ def test_a_narrowed_policy_cannot_be_widened_again():
         base.for_role("Guest")
 
 
-def test_a_copy_forgets_what_the_original_worked_out():
+def test_a_copy_does_not_keep_the_cached_values_of_the_original():
     base = Policy(roles={"r": {}})
     before = base.for_role("r").fingerprint
     copy = base.model_copy(update={"limits": Policy(limits={"cpus": 1}).limits})

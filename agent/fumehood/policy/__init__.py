@@ -1,4 +1,4 @@
-"""The whole deployment file."""
+"""Defines `Policy`, which holds everything that a deployment permits."""
 
 import dataclasses
 import functools
@@ -13,40 +13,46 @@ from fumehood_sandbox.errors import PolicyError, UsageError
 from fumehood_sandbox.policy import Count, Flag, PathLists, PathText, SandboxPolicy, Section, Text
 from fumehood_sandbox.units import Duration
 
-from . import secrets as policy_secrets
-from .file import Key, describe_problems, read_policy_file, without_faults
+from .file import Key, describe_problems, read_policy_file, without_invalid_keys
 from .name_rules import Decision
-from .roles import Role, narrowed_sections
-from .roles import problems as role_problems
-from .sections.databases import DatabaseSection, narrow_databases, ruling_on_database, withheld_files
-from .sections.databases import role_problems as database_problems
+from .roles import Role, narrowed_sections, role_problems
+from .secrets import examine
+from .sections.databases import (
+    DatabaseSection,
+    database_problems,
+    decide_database,
+    narrow_databases,
+    withheld_files,
+)
 from .sections.gate import SCHEMA_TOOLS, PrivacySection
 from .sections.http import HttpSection
 from .sections.knowledge import KnowledgeSection
 from .sections.mcp import McpServers, may_allow
 from .sections.server import ServerSection, quota_problems
-from .sections.tools import ToolsSection, ruling_on_tool
+from .sections.tools import ToolsSection, decide_tool
 
 
 class ModelSection(Section):
+    """`[model]` chooses the model and its endpoint."""
+
     name: Text | None = None
     """The model to use when the caller names none."""
     base_url: Text | None = None
-    """The endpoint. When set it binds: no flag or variable can send data elsewhere."""
+    """The endpoint's URL. Once it is set, no flag or variable can send data elsewhere."""
     api_key: str | None = Field(default=None, repr=False)
     """The endpoint's key. Write `${NAME}` to keep it out of the file."""
     api: Literal["chat", "responses", "fenced"] | None = None
     """Chat Completions (the default), the Responses API, or fenced code for models without tool calls."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
-    """Sent with each request, such as `temperature`."""
+    """Options to send with each request, such as `temperature`."""
     vision: Flag = False
     """The model accepts images, so it is shown its charts. Never with `privacy.share = "schema"`."""
     context_window: Annotated[int, Field(ge=1024, strict=True)] = 32_000
-    """Tokens that the model can hold. Unless you set it, what `setup` found comes before this default."""
+    """Tokens that the model can hold. If it is unset, the size that `setup` found overrides this default."""
     timeout: Duration = 120.0
     """How long the endpoint may stay silent."""
     retries: Annotated[int, Field(ge=0, le=10, strict=True)] = 3
-    """Further tries after a rate limit, a server error or a broken stream."""
+    """How often to retry after a rate limit, a server error or a broken stream."""
 
     @property
     def stated_window(self) -> int | None:
@@ -55,8 +61,10 @@ class ModelSection(Section):
 
 
 class AgentSection(Section):
+    """`[agent]` sets the agent's instructions and its budget for each question."""
+
     instructions: str = ""
-    """Added to the system prompt, before the caller's own."""
+    """Text that is added to the system prompt, before the caller's own."""
     max_steps: Count = 20
     """Model replies per question. At any of these limits, one more reply gives the best answer so far."""
     max_tokens: Count = 400_000
@@ -70,24 +78,30 @@ class AgentSection(Section):
 
 
 class AuditSection(Section):
+    """`[audit]` switches the audit log on or off, and says where it is."""
+
     enabled: Flag = True
     """Record every cell, file, tool call, approval and denial."""
     path: PathText | None = None
     """The log's file. Unset: `audit.jsonl` in FUMEHOOD_HOME."""
 
 
-class _Cache(dict[str, Any]):
-    """No part of a policy's value. Comparing its roles would lead back to their base, without end."""
+class _RoleCache(dict[str, Any]):
+    """A cache that equality ignores. Comparing narrowed policies would recurse through their base."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Cache)
+        return isinstance(other, _RoleCache)
 
 
 class Policy(SandboxPolicy):
-    """What a deployment permits. Immutable. `Policy()` is the default; sections can be given as dicts."""
+    """An immutable statement of what a deployment permits. `Policy()` is the default policy.
+
+    Args:
+        **sections: Sections of the policy file as dicts, such as `limits={"memory": "1GiB"}`.
+    """
 
     version: Literal[1] = 1
-    """The format of the file."""
+    """The version of the file format."""
     model: ModelSection = ModelSection()
     agent: AgentSection = AgentSection()
     tools: ToolsSection = ToolsSection()
@@ -95,24 +109,28 @@ class Policy(SandboxPolicy):
     knowledge: KnowledgeSection = KnowledgeSection()
     http: HttpSection = HttpSection()
     mcp: McpServers = Field(default_factory=dict)
-    """MCP servers, by the name that begins the names of their tools."""
+    """MCP servers, by name. The names of a server's tools begin with its name."""
     privacy: PrivacySection = PrivacySection()
     audit: AuditSection = AuditSection()
     server: ServerSection = ServerSection()
     roles: dict[str, Role] = Field(default_factory=dict)
-    """What each kind of caller keeps of the above."""
+    """Roles, by name. Each narrows the policy for one kind of caller."""
 
     _variables: dict[Key, list[str]] = PrivateAttr(default_factory=dict)
     _role: str | None = PrivateAttr(default=None)
     _base: "Policy | None" = PrivateAttr(default=None)
 
     def __init__(self, /, **sections: Any) -> None:
-        if problems := self._take(sections):
+        if problems := self._validate(sections):
             raise _invalid("The policy", problems)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a TOML policy file. A `PolicyError` lists every problem in it."""
+        """Read a policy file, or raise a `PolicyError` that lists every problem in it.
+
+        Args:
+            path: The TOML file. Relative paths inside it start at its folder.
+        """
         policy, problems = cls._read(path)
         if problems:
             raise _invalid(f"The policy {path}", problems)
@@ -120,20 +138,24 @@ class Policy(SandboxPolicy):
 
     @property
     def role(self) -> str | None:
-        """The role that this policy is narrowed to."""
+        """The role that this policy is narrowed to, or None."""
         return self._role
 
     @property
     def fingerprint(self) -> str:
         """The SHA-256 of the settings, without secrets. All roles of one policy share it."""
-        return (self._base or self)._examined[1]
+        return self._secrets_and_hash[1]
 
     def secrets(self) -> frozenset[str]:
-        """The keys and passwords that the policy holds, also those that its role cannot use."""
-        return (self._base or self)._examined[0]
+        """Return the keys and passwords that the policy holds, including those that its role cannot use."""
+        return self._secrets_and_hash[0]
 
     def for_role(self, name: str | None) -> Self:
-        """The policy as it applies to a role. With None it is unchanged, so a narrowed one stays so."""
+        """Return the policy as it applies to a role.
+
+        Args:
+            name: One of the policy's roles. None returns the policy unchanged, even if it is narrowed.
+        """
         if name is None or name == self._role:
             return self
         if self._role is not None:
@@ -144,14 +166,21 @@ class Policy(SandboxPolicy):
         return self._narrowed.get(name) or self._narrowed.setdefault(name, self._narrow(name))
 
     def ruling_on_tool(self, name: str, *, offered: bool = False, asks_approval: bool = False) -> Decision:
-        """`offered`: the program passes the tool. `asks_approval`: its author wants calls confirmed."""
-        ruling = ruling_on_tool(name, self.tools, self._role_layer("tools"), offered, asks_approval)
+        """Decide whether a tool may be called, and whether a person must approve each call.
+
+        Args:
+            name: The tool's name.
+            offered: Whether the program passes the tool in `tools=`.
+            asks_approval: Whether the tool is marked `approval=True`.
+        """
+        decision = decide_tool(name, self.tools, self._role_layer("tools"), offered, asks_approval)
         # With outputs hidden, a direct call is the model's only way to a database's columns.
-        is_needed = ruling.allowed and self.privacy.share == "schema" and name in SCHEMA_TOOLS
-        return dataclasses.replace(ruling, direct=True) if is_needed else ruling
+        is_needed = decision.allowed and self.privacy.share == "schema" and name in SCHEMA_TOOLS
+        return dataclasses.replace(decision, direct=True) if is_needed else decision
 
     def ruling_on_database(self, name: str) -> Decision:
-        return ruling_on_database(name, (self._base or self).databases, self._role_layer("databases"))
+        """Decide whether the database that is declared as `[databases.NAME]` may be used."""
+        return decide_database(name, base_policy(self).databases, self._role_layer("databases"))
 
     def path_layers(self) -> Sequence[tuple[str, PathLists]]:
         return [*super().path_layers(), *self._role_layer("files")]
@@ -160,7 +189,7 @@ class Policy(SandboxPolicy):
         log = self.audit.path  # Unset, the log is in FUMEHOOD_HOME, all of which is denied.
         own = super().own_files() | ({"the audit log": self.folder / os.path.expanduser(log)} if log else {})
         role = Role() if self._role is None else self.roles[self._role]
-        return own | dict(withheld_files((self._base or self).databases, role.databases, self.folder))
+        return own | dict(withheld_files(base_policy(self).databases, role.databases, self.folder))
 
     def key_of(self, section: str, name: str) -> str:
         for key, narrowing in self._role_layer(section):
@@ -170,22 +199,22 @@ class Policy(SandboxPolicy):
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         copy = super().model_copy(update=update, deep=deep)
-        for cached in ("_narrowed", "_examined"):
+        for cached in ("_narrowed", "_secrets_and_hash"):
             vars(copy).pop(cached, None)
         return copy
 
     @classmethod
     def _read(cls, path: str | os.PathLike[str]) -> tuple[Self, dict[str, str]]:
-        """The file's problems by key, and a policy of its sound keys, which is fit only for more checks."""
         file = Path(path).expanduser()
-        read, policy = read_policy_file(file), cls.__new__(cls)
-        problems = policy._take(read.sections) | read.problems
+        read = read_policy_file(file)
+        policy: Self = cls.model_construct()
+        problems = policy._validate(read.sections) | read.problems
         policy._source, policy._folder = file.resolve(), Path(os.path.abspath(file)).parent
         policy._variables = read.variables
         return policy, problems
 
-    def _take(self, sections: dict[str, Any]) -> dict[str, str]:
-        """Become the sound part of these sections, and return the problems of the rest."""
+    def _validate(self, sections: dict[str, Any]) -> dict[str, str]:
+        """Initialise the policy from the valid keys, and return the problems of the others."""
         problems: dict[str, str] = {}
         while True:
             try:
@@ -193,10 +222,10 @@ class Policy(SandboxPolicy):
                 break
             except ValidationError as error:
                 for key, problem in describe_problems(error, type(self)).items():
-                    # A later round sees the default in place of a faulty size, and would judge disk by that.
+                    # If memory was invalid, a later round would judge disk against its default.
                     if f"{key}.memory" not in problems:
                         problems.setdefault(key, problem)
-                sections = without_faults(sections, error)
+                sections = without_invalid_keys(sections, error)
         for name, role in self.roles.items():
             found = role_problems(self, role) | dict(database_problems(self.databases, role.databases))
             found |= quota_problems(self.server.quotas, role.quotas)
@@ -209,24 +238,36 @@ class Policy(SandboxPolicy):
 
     @functools.cached_property
     def _narrowed(self) -> dict[str, Self]:
-        return _Cache()
+        return _RoleCache()
 
     @functools.cached_property
-    def _examined(self) -> tuple[frozenset[str], str]:
+    def _secrets_and_hash(self) -> tuple[frozenset[str], str]:
+        if self._base:
+            return self._base.secrets(), self._base.fingerprint
         # Without defaults, so that a release which adds a key leaves the hash as it was.
-        return policy_secrets.examine(self.model_dump(mode="json", exclude_defaults=True), self._variables)
+        return examine(self.model_dump(mode="json", exclude_defaults=True), self._variables)
 
     def _narrow(self, name: str) -> Self:
         role = self.roles[name]
         databases = narrow_databases(self.databases, role.databases)
         update = narrowed_sections(self, role) | {"databases": databases, "roles": {name: role}}
-        narrowed = self.model_copy(update=update)
+        narrowed: Self = self.model_copy(update=update)
         narrowed._role, narrowed._base = name, self
         return narrowed
 
     def _role_layer(self, section: str) -> list[tuple[str, Any]]:
         name = self._role
         return [] if name is None else [(f"roles.{name}.{section}", getattr(self.roles[name], section))]
+
+
+def read_leniently(path: str | os.PathLike[str]) -> tuple[Policy, dict[str, str]]:
+    """Return a policy of a file's valid keys, fit only for further checks, and the other keys' problems."""
+    return Policy._read(path)  # noqa: SLF001 - A public method would become part of the public API.
+
+
+def base_policy(policy: Policy) -> Policy:
+    """Return the policy as it was before it was narrowed to a role."""
+    return policy._base or policy  # noqa: SLF001 - A public property would become part of the public API.
 
 
 def usable_mcp_servers(policy: Policy) -> list[str]:

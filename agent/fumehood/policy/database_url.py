@@ -1,4 +1,4 @@
-"""Reads a database's URL. No message here repeats any part of one, since that part may be the password."""
+"""Parses a database's URL. No error message quotes any part of one, since it may be the password."""
 
 import os
 import re
@@ -20,19 +20,21 @@ _SCHEMES: dict[str, tuple[Dialect, str]] = {
 _FORMS = (
     "postgresql://USER:PASSWORD@HOST:PORT/NAME, the same with mysql:// or mariadb://, or a SQLite file's path"
 )
-_PLACE = (
+_LOCATION = (
     r"(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>[\w.%-]*))(?::(?P<port>[0-9]{1,5}))?"
     r"(?:/(?P<name>[^?@]*))?(?:\?(?P<query>[\w.-]+=.*))?"
 )
-# As the standard has it, and else with a password that was pasted in unescaped.
-_SERVERS = [
-    re.compile(r"(?:(?P<user>[^:/?]*)(?::(?P<password>[^@/?]*))?@)?" + _PLACE, re.DOTALL),
-    re.compile(r"(?P<user>[^:/?]*):(?P<password>.*)@" + _PLACE, re.DOTALL),
+# The first pattern follows the standard. The second accepts a password that was pasted in unescaped.
+_URL_PATTERNS = [
+    re.compile(r"(?:(?P<user>[^:/?]*)(?::(?P<password>[^@/?]*))?@)?" + _LOCATION, re.DOTALL),
+    re.compile(r"(?P<user>[^:/?]*):(?P<password>.*)@" + _LOCATION, re.DOTALL),
 ]
 
 
 @dataclass(frozen=True)
 class Address:
+    """The parts of a database's URL."""
+
     dialect: Dialect
     product: str
     name: str | None
@@ -44,14 +46,14 @@ class Address:
     options: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
     def with_account(self, user: str | None, password: str | None) -> "Address":
-        """Another user never inherits the first one's password."""
+        """Return the address with another account. A new user never inherits the old password."""
         if user is not None:
             return replace(self, user=user, password=password)
         return self if password is None else replace(self, password=password)
 
 
 def read_address(url: str, folder: Path) -> Address:
-    """A relative path starts at `folder`. Raises ValueError, in words that follow "the address"."""
+    """Parse a URL, or a path relative to `folder`. A ValueError's text continues "the address ..."."""
     if "\0" in url:
         raise ValueError("holds a NUL character")
     scheme, is_url, rest = url.strip().partition("://")
@@ -59,13 +61,13 @@ def read_address(url: str, folder: Path) -> Address:
         return _sqlite(url, folder)
     # The driver in postgresql+psycopg2:// is dropped: each dialect has one here.
     if not (known := _SCHEMES.get(scheme.lower().partition("+")[0])):
-        raise ValueError(f"is of no kind that fumehood knows. Write {_FORMS}")
+        raise ValueError(f"has a scheme that fumehood does not know. Write {_FORMS}")
     if known[0] == "sqlite":
         path = rest.partition("?")[0]
         if not path.startswith("/") or path in ("/", "/:memory:"):
             raise ValueError("names no file. Write sqlite:///relative.db or sqlite:////absolute.db")
         return _sqlite(path[1:], folder)
-    parts = next(filter(None, (pattern.fullmatch(rest) for pattern in _SERVERS)), None)
+    parts = next(filter(None, (pattern.fullmatch(rest) for pattern in _URL_PATTERNS)), None)
     if not parts or int(parts["port"] or 0) > 65535:
         raise ValueError(f"cannot be read. Write {_FORMS}")
     given = {key: unquote(text) for key, text in parts.groupdict().items() if text}
@@ -90,6 +92,6 @@ def _sqlite(path: str, folder: Path) -> Address:
 
 
 def check_file(address: Address) -> None:
-    """Raises ValueError, as `read_address` does, for a SQLite file that is not there."""
+    """Raise ValueError, worded like those of `read_address`, if a SQLite file does not exist."""
     if address.dialect == "sqlite" and not os.path.isfile(address.name or ""):
         raise ValueError(f"names {address.name}, and there is no such file. Check the path")

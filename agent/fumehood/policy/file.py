@@ -1,4 +1,4 @@
-"""Reads a policy file, and words its problems by key."""
+"""Reads a policy file, and describes its problems key by key."""
 
 import difflib
 import os
@@ -15,9 +15,9 @@ from fumehood_sandbox.errors import PolicyError
 
 Key = tuple[str | int, ...]
 
-MAX_BYTES = 2**20
+_MAX_BYTES = 2**20
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
-_WORDING = {
+_MESSAGES = {
     "tuple_type": 'must be a list, like ["a", "b"]',
     "model_type": "must be a section, with its keys below a [heading]",
     "dict_type": "must be a section, with its keys below a [heading]",
@@ -34,20 +34,23 @@ _WORDING = {
 
 @dataclass
 class PolicyFile:
+    """The content of a policy file, before validation."""
+
     sections: dict[str, Any] = field(default_factory=dict)
-    """With `${NAME}` filled in."""
+    """The file's tables, with each `${NAME}` filled in."""
     variables: dict[Key, list[str]] = field(default_factory=dict)
-    """What the environment gave each key."""
+    """For each key, the values that came from the environment."""
     problems: dict[str, str] = field(default_factory=dict)
-    """The keys whose variable is not set."""
+    """A message for each key whose variable is not set."""
 
 
 def read_policy_file(path: Path) -> PolicyFile:
+    """Parse a TOML file and fill in its variables, or raise PolicyError."""
     read = PolicyFile()
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
+            content = file.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
             raise PolicyError(f"{path} is over 1 MiB, too large for a policy. Is it the right file?")
         read.sections = _expand(tomllib.loads(content.decode("utf-8-sig")), (), read)
         return read
@@ -82,19 +85,17 @@ def _expand(value: Any, key: Key, read: PolicyFile) -> Any:
     return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
 
 
-def without_faults(sections: dict[str, Any], error: ValidationError) -> dict[str, Any]:
-    """What is left once the faulty keys are taken out, so that the rest can be checked further."""
-    faults = {
-        problem["loc"][:-1] if problem["type"] == "missing" else problem["loc"] for problem in error.errors()
-    }
-    on_the_way = {fault[:length] for fault in faults for length in range(len(fault))}
+def without_invalid_keys(sections: dict[str, Any], error: ValidationError) -> dict[str, Any]:
+    """Return the sections without the keys that `error` names, so that the rest can be checked."""
+    invalid = {each["loc"][:-1] if each["type"] == "missing" else each["loc"] for each in error.errors()}
+    parents = {key[:length] for key in invalid for length in range(len(key))}
 
     def kept(table: dict[str, Any], at: Key) -> Iterator[tuple[str, Any]]:
         for name, value in table.items():
             key = (*at, name)
-            if key not in faults and key not in on_the_way:
+            if key not in invalid and key not in parents:
                 yield name, value
-            elif key not in faults and isinstance(value, dict):
+            elif key not in invalid and isinstance(value, dict):
                 yield name, dict(kept(value, key))
 
     rest = dict(kept(sections, ()))
@@ -102,6 +103,7 @@ def without_faults(sections: dict[str, Any], error: ValidationError) -> dict[str
 
 
 def describe_problems(error: ValidationError, schema: type[BaseModel]) -> dict[str, str]:
+    """Return a plain message for each dotted key that failed validation."""
     problems = {}
     for problem in error.errors():
         key = _dotted(problem["loc"])
@@ -111,7 +113,7 @@ def describe_problems(error: ValidationError, schema: type[BaseModel]) -> dict[s
             problems[key] = "this release reads version = 1; a later version needs a newer fumehood"
         else:
             message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must", 1)
-            problems[key or "policy"] = _WORDING.get(problem["type"], message)
+            problems[key or "policy"] = _MESSAGES.get(problem["type"], message)
     return problems
 
 
@@ -133,7 +135,7 @@ def _unknown_key(key: Key, schema: type[BaseModel]) -> str:
 
 
 def _keys(schema: type[BaseModel], prefix: tuple[str, ...], near: list[str]) -> Iterator[tuple[str, ...]]:
-    """Every key of the schema. Tables with names of the operator's choice take them from `near`."""
+    """Yield every key of the schema. Where the operator names a table, the name is taken from `near`."""
     for name, declared in schema.model_fields.items():
         key, kind = (*prefix, name), declared.annotation
         yield key

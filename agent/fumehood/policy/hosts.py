@@ -1,4 +1,4 @@
-"""Hosts in one spelling, and the patterns of the `http` section. A fault is a ValueError."""
+"""Normalises host names, and matches them against the patterns of the `[http]` section."""
 
 import contextlib
 import functools
@@ -9,7 +9,7 @@ from typing import NamedTuple
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
-_LONGEST_NAME = 253
+_MAX_NAME_LENGTH = 253
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 # A resolver reads 2130706433, 127.1 and 0x7f.1 as addresses.
 _ENDS_IN_NUMBER = re.compile(r"(^|\.)([0-9]+|0x[0-9a-f]*)$")
@@ -17,13 +17,16 @@ _PATTERN = re.compile(r"(?:(https?)://)?(\[[^\]]+\]|[^:/@?#\[\]]+)(?::([0-9]{1,5
 
 
 class Origin(NamedTuple):
+    """The scheme, host and port of a URL."""
+
     scheme: str
     host: str
-    """As `canonical_host` spells it."""
+    """The host, as `canonical_host` returns it."""
     port: int
 
     @property
     def authority(self) -> str:
+        """The host, followed by the port unless that is the scheme's default."""
         host = f"[{self.host}]" if ":" in self.host else self.host
         return host if self.port == DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
 
@@ -32,7 +35,7 @@ class Origin(NamedTuple):
 
 
 def as_address(host: str) -> Address | None:
-    """None for a name. An IPv4 address that is wrapped in IPv6 is unwrapped."""
+    """Return a host as an IP address, or None for a name. IPv4 wrapped in IPv6 is unwrapped."""
     with contextlib.suppress(ValueError):
         address = ipaddress.ip_address(host)
         return getattr(address, "ipv4_mapped", None) or address
@@ -40,9 +43,9 @@ def as_address(host: str) -> Address | None:
 
 
 def canonical_host(host: str) -> str:
-    """Lower case, in Punycode, with no final dot; or an address in its usual form."""
-    if len(host) > _LONGEST_NAME + 1:
-        raise ValueError(f"a host's name has at most {_LONGEST_NAME} characters")
+    """Return a name in lower-case Punycode with no final dot, or an address in its usual form."""
+    if len(host) > _MAX_NAME_LENGTH + 1:
+        raise ValueError(f"a host's name has at most {_MAX_NAME_LENGTH} characters")
     if not host.isascii():
         import idna
 
@@ -58,20 +61,22 @@ def canonical_host(host: str) -> str:
 
 
 class HostPattern(NamedTuple):
+    """A pattern for origins, such as `https://*.example.com:8443`."""
+
     scheme: str | None
     host: str
     """A host, `*.` and a name, or `*`."""
     port: str | None
 
     def allows(self, origin: Origin) -> bool:
-        """With no port, only the scheme's own: other ports of a host are other services."""
+        """Match for an allow list. No port means the default one, as other ports are other services."""
         return self.covers(origin) and (self.port is not None or origin.port == DEFAULT_PORTS[origin.scheme])
 
     def covers(self, origin: Origin) -> bool:
-        """With no port, all of them, as a denial needs."""
-        below = self.host.startswith("*.") and origin.host.endswith(self.host[1:])
+        """Match for a deny list, where a pattern with no port matches every port."""
+        is_subdomain = self.host.startswith("*.") and origin.host.endswith(self.host[1:])
         return (
-            (below or self.host in ("*", origin.host))
+            (is_subdomain or self.host in ("*", origin.host))
             and self.scheme in (None, origin.scheme)
             and self.port in (None, "*", str(origin.port))
         )
@@ -79,6 +84,7 @@ class HostPattern(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def host_pattern(text: str) -> HostPattern:
+    """Parse a pattern, or raise ValueError."""
     match = _PATTERN.fullmatch(text)
     if not match or "*" in match[2].removeprefix("*.") != "*":
         raise ValueError(

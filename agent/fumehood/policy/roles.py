@@ -1,4 +1,4 @@
-"""`[roles.NAME]`: what a caller keeps of the base policy. A role never widens it."""
+"""Defines `[roles.NAME]`, and narrows the base policy to a role. A role can never widen it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from fumehood_sandbox.policy import (
-    Commands,
     Count,
     Cpus,
     Flag,
@@ -29,7 +28,7 @@ _PATH_LISTS = {"roots", "allow", "deny"}
 
 
 class RoleLimits(Section):
-    """Each as in `[limits]`, and no higher."""
+    """A role can lower each limit of `[limits]`, but not raise it."""
 
     cell_timeout: Duration | None = None
     memory: Size | None = None
@@ -52,11 +51,15 @@ class RoleFiles(Section):
 
 
 class RoleCommands(Section):
+    """Narrows `[commands]` for a role."""
+
     allow: tuple[Text, ...] | None = None
     """Of the programs in `commands.allow`, those that the role keeps. Unset: all."""
 
 
 class RolePython(Section):
+    """Narrows `[python]` for a role."""
+
     restricted: Flag | None = None
     """Switch restricted Python on for the role."""
     imports: tuple[Text, ...] | None = None
@@ -64,6 +67,8 @@ class RolePython(Section):
 
 
 class Role(Section):
+    """`[roles.NAME]` narrows the policy for one kind of caller."""
+
     tools: RoleTools = RoleTools()
     files: RoleFiles = RoleFiles()
     databases: RoleDatabases = RoleDatabases()
@@ -74,21 +79,23 @@ class Role(Section):
 
 
 def narrowed_sections(base: SandboxPolicy, role: Role) -> dict[str, Any]:
-    """The sandbox's sections for a role without `problems`. Its path lists are applied as a second layer."""
+    """Return the sandbox's sections for a valid role. Its path lists are applied later, as a layer."""
+    allow = role.commands.allow
+    keeps_commands = allow is None or "*" in allow
     return {
-        "limits": _limits(base.limits, role.limits),
-        "files": base.files.model_copy(update=_given(role.files, _PATH_LISTS)),
-        "commands": _commands(base.commands, role.commands),
-        "python": base.python.model_copy(update=_given(role.python)),
+        "limits": _narrow_limits(base.limits, role.limits),
+        "files": base.files.model_copy(update=_set_values(role.files, _PATH_LISTS)),
+        "commands": base.commands if keeps_commands else base.commands.model_copy(update={"allow": allow}),
+        "python": base.python.model_copy(update=_set_values(role.python)),
     }
 
 
-def problems(base: SandboxPolicy, role: Role) -> dict[str, str]:
-    """Where the role would widen the base, or cannot work, by the key below the role."""
+def role_problems(base: SandboxPolicy, role: Role) -> dict[str, str]:
+    """Return where a role would widen the base or cannot work, by the key within the role."""
     found = dict(_raised_limits(base, role)) | dict(_added_names(base, role))
     if not found.keys() & {"limits.memory", "limits.disk"}:
         try:
-            _limits(base.limits, role.limits)
+            _narrow_limits(base.limits, role.limits)
         except ValidationError as error:
             found["limits"] = error.errors()[0]["msg"].removeprefix("Value error, ")
     return found
@@ -96,20 +103,21 @@ def problems(base: SandboxPolicy, role: Role) -> dict[str, str]:
 
 def _raised_limits(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]:
     for section in ("limits", "files"):
-        for name, value in _given(getattr(role, section), _PATH_LISTS).items():
+        for name, value in _set_values(getattr(role, section), _PATH_LISTS).items():
             key = f"{section}.{name}"
             ceiling = base.limits.writable if name == "disk" else getattr(getattr(base, section), name)
             if value > ceiling:
                 implied = ", half of limits.memory" if name == "disk" and base.limits.disk is None else ""
-                above = f"{_shown(name, value)} is above {key} ({_shown(name, ceiling)}{implied})"
+                above = (
+                    f"{_format_limit(name, value)} is above {key} ({_format_limit(name, ceiling)}{implied})"
+                )
                 yield key, f"{above}; a role can only lower a limit"
 
 
 def _added_names(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]:
     known = {"*", *base.commands.allow}
-    if "*" not in base.commands.allow and (
-        added := [name for name in role.commands.allow or () if name not in known]
-    ):
+    added = [name for name in role.commands.allow or () if name not in known]
+    if added and "*" not in base.commands.allow:
         yield "commands.allow", f"commands.allow lacks {', '.join(added)}; a role cannot add a program"
     if not base.python.restricted:
         return
@@ -122,20 +130,16 @@ def _added_names(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]:
             yield "python.imports", f"python.imports lacks {', '.join(added)}; a role cannot add a module"
 
 
-def _limits(base: Limits, role: RoleLimits) -> Limits:
-    values = dict(base) | _given(role)
+def _narrow_limits(base: Limits, role: RoleLimits) -> Limits:
+    values = dict(base) | _set_values(role)
     if role.disk is None and base.disk and values["memory"] < base.memory:
         values["disk"] = min(base.disk, values["memory"] // 2)
     return Limits(**values)
 
 
-def _commands(base: Commands, role: RoleCommands) -> Commands:
-    return base if role.allow is None or "*" in role.allow else base.model_copy(update={"allow": role.allow})
+def _set_values(section: Section, exclude: set[str] | None = None) -> dict[str, Any]:
+    return {name: value for name, value in section if value is not None and name not in (exclude or ())}
 
 
-def _given(section: Section, but: set[str] | None = None) -> dict[str, Any]:
-    return {name: value for name, value in section if value is not None and name not in (but or ())}
-
-
-def _shown(name: str, value: float) -> str:
+def _format_limit(name: str, value: float) -> str:
     return format_size(value) if name in _SIZES else f"{value:g}{'s' if name == 'cell_timeout' else ''}"

@@ -29,7 +29,7 @@ _HIDDEN = "***"
 
 
 def examine(sections: dict[str, Any], variables: Mapping[Key, list[str]]) -> tuple[frozenset[str], str]:
-    """The secrets, and the hash of all else. `variables` has what `${NAME}` gave each key."""
+    """Return the secrets, and the hash of all else. `variables` holds what `${NAME}` gave each key."""
     found: set[str] = set()
 
     def masked(value: Any, key: Key) -> Any:
@@ -50,9 +50,9 @@ def examine(sections: dict[str, Any], variables: Mapping[Key, list[str]]) -> tup
 
 
 def _split(value: str, key: Key, variables: list[str]) -> tuple[set[str], str]:
-    """The secrets in a value, and what may be hashed of it.
+    """Return the secrets in a value, and the rest of it, which may be hashed.
 
-    They are cut out by position: replacing their text would show where else it occurs, and so what it is.
+    Secrets are cut out by position. Replacing their text everywhere would show what that text is.
     """
     name = next(part for part in reversed(key) if isinstance(part, str))
     if key[0] == "databases" and key[2:3] == ("notes",):
@@ -84,7 +84,7 @@ def _split_mcp(value: str, field: str | int, variables: list[str]) -> tuple[set[
 
 
 def _with_flags_joined(words: list[str]) -> list[str]:
-    """The word after `--token` becomes `--token=WORD`, so that both spellings are found alike."""
+    """Rewrite the word after `--token` as `--token=WORD`, so that one rule finds both forms."""
     return [
         f"{flag}={word}" if re.fullmatch(r"-[\w.-]+", flag) and _CREDENTIAL.search(flag) else word
         for flag, word in zip(["", *words], words, strict=False)

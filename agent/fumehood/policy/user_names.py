@@ -1,14 +1,14 @@
-"""The names of keys, and of those who sign on through a proxy. A fault is a ValueError."""
+"""Validates and compares the names of API keys, and of users who sign on through a proxy."""
 
 import unicodedata
 
-_LONGEST = 254  # That of an e-mail address.
+_MAX_LENGTH = 254  # The longest e-mail address.
 
 
 def checked_name(text: str) -> str:
-    """In NFC, since systems differ in how they spell an accent."""
-    if len(text) > _LONGEST:
-        raise ValueError(f"a name has at most {_LONGEST} characters")
+    """Return a name in NFC, since systems encode accents differently, or raise ValueError."""
+    if len(text) > _MAX_LENGTH:
+        raise ValueError(f"a name has at most {_MAX_LENGTH} characters")
     if not text or text != text.strip():
         raise ValueError("a name cannot be empty, or begin or end with a space")
     if not text.isprintable():
@@ -17,5 +17,5 @@ def checked_name(text: str) -> str:
 
 
 def folded(name: str) -> str:
-    """The same for names that differ only in case, or in full-width letters."""
+    """Return a form that is the same for names that differ only in case or in full-width letters."""
     return unicodedata.normalize("NFKC", name).casefold()

@@ -1,1 +1,1 @@
-"""The sections of the policy file, one module for each."""
+"""Defines the larger sections of the policy file, one in each module."""

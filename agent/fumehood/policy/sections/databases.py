@@ -1,4 +1,4 @@
-"""The `databases` section of the policy, and what a role keeps of it."""
+"""Defines `[databases.NAME]`, and narrows the databases to a role."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -10,25 +10,28 @@ from pydantic import Field
 from fumehood_sandbox.policy import Count, Flag, Section, Text
 from fumehood_sandbox.units import Duration
 
-from .. import name_rules
 from ..database_url import Address, read_address
-from ..name_rules import Decision, Layers
+from ..name_rules import Decision, Layers, decide
 
 
 class TableLists(Section):
+    """Limits the tables and views that may be used."""
+
     allow: tuple[Text, ...] | None = None
     """The tables and views that may be used, as `table` or `schema.table`, or patterns. Unset: all."""
     deny: tuple[Text, ...] = ()
-    """Those that may not. A name without a schema is denied in every schema."""
+    """The tables and views that may not be used. A name without a schema is denied in every schema."""
 
 
 class DatabaseSection(Section):
+    """`[databases.NAME]` declares a database for the SQL tools."""
+
     url: Text = Field(repr=False)
     """The database's URL, or a SQLite file's path. Write `${NAME}` to keep its password out of the file."""
     user: Text | None = None
     """The account, in place of the one in `url`."""
     password: str | None = Field(default=None, repr=False)
-    """Its password, as it is typed: nothing needs escaping here."""
+    """The account's password, as it is typed: nothing needs escaping here."""
     writable: Flag = False
     """Let `sql_execute` change rows. Every other tool stays read-only."""
     tables: TableLists = TableLists()
@@ -37,17 +40,20 @@ class DatabaseSection(Section):
     row_limit: Count = 1_000_000
     """The most rows in one result. A larger one is an error, and is never cut silently."""
     timeout: Duration = 60.0
-    """For one call, from the wait for a connection to the last row. Then the server stops the statement."""
+    """How long a call may take, from the wait for a connection to the last row. Then it is stopped."""
     max_connections: Count = 4
     """Connections open at once, over all callers in this process. Further calls wait."""
     notes: dict[str, str] = Field(default_factory=dict)
     """What the model should know, by `"table"` or `"table.column"`, with the schema first if need be."""
 
     def address(self, folder: Path) -> Address:
+        """Return the parsed URL with the section's account. A relative path starts at `folder`."""
         return read_address(self.url, folder).with_account(self.user, self.password)
 
 
 class RoleDatabase(Section):
+    """Narrows one database for a role."""
+
     user: Text | None = None
     """The role's own account on the same database."""
     password: str | None = Field(default=None, repr=False)
@@ -57,38 +63,38 @@ class RoleDatabase(Section):
     tables: TableLists = TableLists()
     """A table must pass these lists as well as the database's own."""
     row_limit: Count | None = None
-    """As in `[databases.NAME]`, and no higher."""
+    """A row limit for the role, no higher than the database's own."""
     timeout: Duration | None = None
-    """As in `[databases.NAME]`, and no longer."""
+    """A timeout for the role, no longer than the database's own."""
 
 
 class RoleDatabases(Section):
+    """Narrows the databases for a role."""
+
     allow: tuple[Text, ...] | None = None
     """The databases that the role may use, by name or pattern. Unset: all."""
     deny: tuple[Text, ...] = ()
-    """Those that it may not."""
+    """The databases that the role may not use."""
     settings: dict[str, RoleDatabase] = Field(default_factory=dict)
     """How the role uses each database, by its name."""
 
 
-def ruling_on_database(name: str, declared: Mapping[str, DatabaseSection], layers: Layers) -> Decision:
+def decide_database(name: str, declared: Mapping[str, DatabaseSection], layers: Layers) -> Decision:
+    """Decide whether a database may be used."""
     if name not in declared:
         return Decision(False, f"there is no [databases.{name}] section")
-    return name_rules.ruling(name, layers, f"it is declared as [databases.{name}]")
+    return decide(name, layers, f"it is declared as [databases.{name}]")
 
 
 def narrow_databases(
     declared: Mapping[str, DatabaseSection], role: RoleDatabases
 ) -> dict[str, DatabaseSection]:
-    """The databases as the role sees them. One that it may not use is absent, with its address.
-
-    Its lists of tables are applied as a second layer.
-    """
+    """Return only the databases that a role may use, with its settings. Its table lists are applied later."""
     layers = [("databases", role)]
     return {
         name: each.model_copy(update=_overrides(role.settings.get(name, RoleDatabase())))
         for name, each in declared.items()
-        if ruling_on_database(name, declared, layers).allowed
+        if decide_database(name, declared, layers).allowed
     }
 
 
@@ -100,7 +106,7 @@ def _overrides(own: RoleDatabase) -> dict[str, Any]:
 def withheld_files(
     declared: Mapping[str, DatabaseSection], role: RoleDatabases, folder: Path
 ) -> Iterator[tuple[str, Path]]:
-    """The SQLite files of which the caller may not see everything. As attachments they would show it."""
+    """Yield the SQLite files that a role may not read in full, and so may not attach either."""
     usable = narrow_databases(declared, role)
     for name, section in declared.items():
         lists = (section.tables, role.settings.get(name, RoleDatabase()).tables)
@@ -112,8 +118,10 @@ def withheld_files(
                     yield f"the {what} of the restricted database {name}", Path(f"{address.name}{suffix}")
 
 
-def role_problems(declared: Mapping[str, DatabaseSection], role: RoleDatabases) -> Iterator[tuple[str, str]]:
-    """Where the role would widen a database, or a rule of it would be lost, by the key below the role."""
+def database_problems(
+    declared: Mapping[str, DatabaseSection], role: RoleDatabases
+) -> Iterator[tuple[str, str]]:
+    """Yield where a role would widen a database or has a rule that cannot apply, by its key."""
     for name, own in role.settings.items():
         key, base = f"databases.settings.{name}", declared.get(name)
         if base is None:

@@ -1,5 +1,6 @@
-"""The sections of the policy that the gate applies to a call once it is allowed."""
+"""Defines `[tools.limits.NAME]` and `[privacy]`, which the gate applies to a call once it is allowed."""
 
+import contextlib
 import re
 from typing import Annotated, Any, Literal
 
@@ -9,26 +10,24 @@ from fumehood_sandbox.policy import Section, Text
 from fumehood_sandbox.units import Duration, parse_duration
 
 SCHEMA_TOOLS: dict[str, dict[str, Any]] = {"sql_tables": {}, "sql_schema": {"sample_rows": 0}}
-"""The built-in tools that a model may still read, and the arguments that keep values out of their results."""
+"""The tools that a model may read under `share = "schema"`, with arguments that keep values out."""
 
 _PERIODS = {"second": "s", "minute": "m", "hour": "h", "day": "d"}
 _RATE = re.compile(r"\s*([1-9]\d{0,5})\s*/\s*([\d.]*)\s*([a-z]+)\s*")
 
 
 def parse_rate(rate: str) -> tuple[int, float]:
-    """So many calls in so many seconds."""
-    try:
+    """Parse a rate such as "10/min" into a number of calls and a period in seconds."""
+    with contextlib.suppress(ValueError):
         if match := _RATE.fullmatch(rate.lower()):
             unit = _PERIODS.get(match[3].removesuffix("s"), match[3])
             if seconds := parse_duration((match[2] or "1") + unit):
                 return int(match[1]), seconds
-    except ValueError:
-        pass
     raise ValueError(f'{rate!r} is not a rate; write one like "10/min" or "100/8h", of 1 to 999999 calls')
 
 
 def compile_pattern(pattern: str) -> Any:
-    """With `regex`, which reads the syntax of `re` and can also give up after a time."""
+    """Compile a regular expression with `regex`, which reads the syntax of `re` but can time out."""
     import regex  # type: ignore[import-untyped, unused-ignore]
 
     try:
@@ -54,19 +53,21 @@ _Lifetime = Annotated[
 
 
 class CallLimits(Section):
-    """`[tools.limits.NAME]`"""
+    """`[tools.limits.NAME]` limits the calls of the tools that match NAME."""
 
     timeout: Duration | None = None
-    """How long a call may take, retries included. Unset: the tool's own figure, else 60 seconds."""
+    """How long a call may take, retries included. Unset: the tool's own timeout, else 60 seconds."""
     rate: RateText | None = None
     """Calls that one caller may make of each such tool, such as "10/min". Unset: no limit."""
     retries: Annotated[int, Field(ge=0, le=10, strict=True)] | None = None
-    """Further tries after a failure, only of a tool that is marked idempotent. Unset: 2."""
+    """How often a failed call is retried, if the tool is marked idempotent. Unset: 2."""
     cache: _Lifetime | None = None
     """How long a result is reused for the same caller and arguments; 0 is never. Unset: the tool's own."""
 
 
 class PrivacySection(Section):
+    """`[privacy]` limits what a model and the audit log may see of the data."""
+
     share: Literal["outputs", "schema"] = "outputs"
     """With `schema`, a model sees column names, types, and the kind and line of errors, but no output."""
     redact: tuple[Annotated[Text, AfterValidator(_checked_pattern)], ...] = ()

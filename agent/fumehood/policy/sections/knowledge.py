@@ -1,4 +1,4 @@
-"""The `knowledge` section of the policy."""
+"""Defines `[knowledge]`, for the tools that search documents."""
 
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -15,7 +15,7 @@ Overlap = Annotated[int, Field(ge=0, strict=True)]
 
 
 def overlap_for(chunk_size: int, overlap: int | None) -> int:
-    """At most half, so that no character is stored many times over."""
+    """Return the overlap to use. It is at most half a chunk, so that no text is stored many times."""
     if overlap is not None and not 0 <= overlap <= chunk_size // 2:
         raise ValueError(
             f"the overlap is {overlap}; it must be from 0 to half of the chunk size ({chunk_size})"
@@ -23,7 +23,7 @@ def overlap_for(chunk_size: int, overlap: int | None) -> int:
     return chunk_size // 5 if overlap is None else overlap
 
 
-def _address(text: str) -> str:
+def _check_url(text: str) -> str:
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError('is not an address; write one like "http://localhost:11434/v1"')
@@ -32,18 +32,20 @@ def _address(text: str) -> str:
     return text
 
 
-def _key(text: str) -> str:
+def _check_key(text: str) -> str:
     if not (text.isascii() and text.isprintable()) or text != text.strip():
         raise ValueError("holds a line break, an outer space or a character that no key has; copy it again")
     return text
 
 
 class EmbeddingsSection(Section):
-    base_url: Annotated[str, AfterValidator(_address)]
+    """`[knowledge.embeddings]` names the service that turns text into vectors."""
+
+    base_url: Annotated[str, AfterValidator(_check_url)]
     """An OpenAI-compatible endpoint. The text of documents and queries is sent there."""
     model: Text
     """The embedding model's name."""
-    api_key: Annotated[str, AfterValidator(_key)] | None = Field(default=None, repr=False)
+    api_key: Annotated[str, AfterValidator(_check_key)] | None = Field(default=None, repr=False)
     """The endpoint's key. Write `${NAME}` to keep it out of the file."""
     batch_size: Annotated[int, Field(ge=1, le=2048, strict=True)] = 10
     """Passages in one request."""
@@ -52,6 +54,8 @@ class EmbeddingsSection(Section):
 
 
 class KnowledgeSection(Section):
+    """`[knowledge]` says how documents are stored and searched."""
+
     collection: Annotated[str, Field(pattern=r"^\w[\w-]{0,63}$")] = "default"
     """The name of the shared collection. Policies that give the same name share its documents."""
     chunk_size: ChunkSize = 1000
@@ -63,9 +67,9 @@ class KnowledgeSection(Section):
     max_characters: Count = 10_000_000
     """The most text in one document, and in all that one conversation loads."""
     embeddings: EmbeddingsSection | None = None
-    """Set it for hybrid ranking. Unset: keywords alone, and no text leaves this machine."""
+    """An embedding service, for hybrid ranking. Unset: keywords alone, and no text leaves this machine."""
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def _check_overlap(self) -> Self:
         overlap_for(self.chunk_size, self.overlap)
         return self

@@ -1,4 +1,4 @@
-"""The `mcp` section of the policy: servers whose tools pass the gate. No message here repeats a value."""
+"""Defines `[mcp.NAME]`, for the tools of MCP servers. No error message quotes a value."""
 
 import re
 from collections.abc import Iterable
@@ -11,67 +11,67 @@ from pydantic import AfterValidator, Field, model_validator
 from fumehood_sandbox.policy import PathText, Section, Text
 from fumehood_sandbox.units import Duration, Size
 
-from .http import _FRAMING, _HEADER_NAME, HeaderValue
+from .http import HeaderValue, is_settable_header
 from .tools import RoleTools, ToolsSection
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,23}")
 
 
-def _url(text: str) -> str:
+def _check_url(text: str) -> str:
     try:
         parts = urlsplit(text)
-        is_sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound or not text.isprintable() or " " in text:
+        is_valid = False
+    if not is_valid or not text.isprintable() or " " in text:
         raise ValueError('write an address like "https://host/mcp"')
     return text
 
 
-def _without_nul(text: str) -> str:
+def _check_no_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("holds a NUL character, which no program can be given")
     return text
 
 
-def _variables(env: dict[str, str]) -> dict[str, str]:
+def _check_env(env: dict[str, str]) -> dict[str, str]:
     if any(not name or "=" in name or "\0" in name for name in env):
         raise ValueError('write each variable as NAME = "value"')
     return env
 
 
-def _headers(headers: dict[str, str]) -> dict[str, str]:
-    for name in headers:
-        if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING:
-            raise ValueError('a name is not that of a header that can be set; write Authorization = "..."')
+def _check_headers(headers: dict[str, str]) -> dict[str, str]:
+    if not all(map(is_settable_header, headers)):
+        raise ValueError('a name is not that of a header that can be set; write Authorization = "..."')
     return headers
 
 
-Word = Annotated[str, AfterValidator(_without_nul)]
+Word = Annotated[str, AfterValidator(_check_no_nul)]
+_Headers = Annotated[dict[str, HeaderValue], AfterValidator(_check_headers)]
 
 
 class McpServer(Section):
+    """`[mcp.NAME]` declares an MCP server, whose tools pass the gate like any others."""
+
     command: PathText | None = None
     """A program that speaks MCP on stdio. It runs on the host, outside the sandbox."""
     args: tuple[Word, ...] = Field(default=(), repr=False)
-    """Its arguments. No shell reads them."""
-    env: Annotated[dict[str, Word], AfterValidator(_variables)] = Field(default_factory=dict, repr=False)
-    """Its variables, besides a few such as PATH and HOME. Every value is treated as a secret."""
+    """The program's arguments. No shell reads them."""
+    env: Annotated[dict[str, Word], AfterValidator(_check_env)] = Field(default_factory=dict, repr=False)
+    """The program's variables, besides a few such as PATH and HOME. Every value is treated as a secret."""
     cwd: PathText | None = None
-    """Its working folder. Unset: the policy's."""
-    url: Annotated[Text, AfterValidator(_url)] | None = Field(default=None, repr=False)
+    """The program's working folder. Unset: the policy's."""
+    url: Annotated[Text, AfterValidator(_check_url)] | None = Field(default=None, repr=False)
     """A Streamable HTTP endpoint, in place of `command`."""
-    headers: Annotated[dict[str, HeaderValue], AfterValidator(_headers)] = Field(
-        default_factory=dict, repr=False
-    )
-    """Sent with each request to `url`. Every value is treated as a secret."""
+    headers: _Headers = Field(default_factory=dict, repr=False)
+    """Headers to send with each request to `url`. Every value is treated as a secret."""
     start_timeout: Duration = 30.0
-    """How long it may take to connect and list its tools."""
+    """How long the server may take to connect and list its tools."""
     max_size: Size = 16 * 2**20
     """The largest result, as JSON. A larger one is an error."""
 
     @model_validator(mode="after")
-    def _has_one_transport(self) -> Self:
+    def _check_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("set either command, for a program on stdio, or url, for Streamable HTTP")
         if self.url and (self.args or self.env or self.cwd):
@@ -81,7 +81,7 @@ class McpServer(Section):
         return self
 
 
-def _names(servers: dict[str, McpServer]) -> dict[str, McpServer]:
+def _check_names(servers: dict[str, McpServer]) -> dict[str, McpServer]:
     for name in servers:
         if not _NAME.fullmatch(name):
             raise ValueError(
@@ -94,16 +94,16 @@ def _names(servers: dict[str, McpServer]) -> dict[str, McpServer]:
     return servers
 
 
-McpServers = Annotated[dict[str, McpServer], AfterValidator(_names)]
+McpServers = Annotated[dict[str, McpServer], AfterValidator(_check_names)]
 
 
 def server_of(tool: str, servers: Iterable[str]) -> str | None:
-    """The server whose tools are named like this one."""
+    """Return the server whose name begins this tool's name, or None."""
     return next((name for name in servers if tool.lower().startswith(f"{name.lower()}_")), None)
 
 
 def may_match(pattern: str, server: str) -> bool:
-    """Whether the pattern matches any name that a tool of this server could have."""
+    """Return whether the pattern matches any name that a tool of this server could have."""
     start, pattern = f"{server}_".lower(), pattern.lower()
     return any(fnmatchcase(start, pattern[:end]) for end in range(1, len(pattern) + 1))
 

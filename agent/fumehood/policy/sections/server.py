@@ -1,4 +1,4 @@
-"""`[server]`: who may reach `fumehood serve`, and how much of it each caller gets."""
+"""Defines `[server]`, and narrows its quotas to a role."""
 
 import ipaddress
 import re
@@ -19,8 +19,8 @@ _WITHOUT_PATH = re.compile(r"(?:\w+://)?[^/?#]*")
 _MAPPED_BITS = 96
 
 
-def _host(text: str) -> str:
-    """A name in one spelling, and any port but the usual ones. People paste whole addresses."""
+def _normalize_host(text: str) -> str:
+    """Return the canonical host, with any unusual port. It accepts a URL, since people paste those."""
     if "*" in text:
         raise ValueError(f"{text!r} has a wildcard; list each name")
     try:
@@ -33,7 +33,7 @@ def _host(text: str) -> str:
     return Origin(scheme, host, int(port or DEFAULT_PORTS[scheme])).authority
 
 
-def _network(text: str) -> str:
+def _normalize_network(text: str) -> str:
     try:
         network = ipaddress.ip_network(text, strict=False)
     except ValueError:
@@ -45,33 +45,33 @@ def _network(text: str) -> str:
     return str(network)
 
 
-def _header(name: str) -> str:
+def _check_header(name: str) -> str:
     if not _HEADER_NAME.fullmatch(name) or name.lower() in ("authorization", "cookie", "host"):
         raise ValueError(f'{name!r} cannot be the sign-on header; write one like "X-Forwarded-User"')
     return name
 
 
-def _people(roles: dict[str, str]) -> dict[str, str]:
+def _normalize_users(roles: dict[str, str]) -> dict[str, str]:
     return {checked_name(name): role for name, role in roles.items()}
 
 
 class Quotas(Section):
-    """For each key, and each person who signs on through the proxy."""
+    """`[server.quotas]` limits each key, and each person who signs on through the proxy."""
 
     sandboxes: Count = 5
     """Sandboxes at once, those of conversations included."""
     rate: RateText = "6000/min"
-    """Requests."""
+    """How many requests a caller may make."""
     upload: Size = 200 * 2**20
     """The largest upload."""
     storage: Size = 5 * 2**30
-    """Stored conversations, and the files of open sandboxes, together."""
+    """The space for stored conversations and the files of open sandboxes, together."""
     daily_tokens: Count = 5_000_000
     """The model's tokens, sent and received, from midnight to midnight in UTC."""
 
 
 class RoleQuotas(Section):
-    """Each as in `[server.quotas]`, and no higher."""
+    """A role can lower each quota of `[server.quotas]`, but not raise it."""
 
     sandboxes: Count | None = None
     rate: RateText | None = None
@@ -80,23 +80,26 @@ class RoleQuotas(Section):
     daily_tokens: Count | None = None
 
 
-class ProxySection(Section):
-    trusted: tuple[Annotated[Text, AfterValidator(_network)], ...] = ()
+class SignOnProxySection(Section):
+    """`[server.proxy]` lets people sign on at a reverse proxy, in place of keys."""
+
+    trusted: tuple[Annotated[Text, AfterValidator(_normalize_network)], ...] = ()
     """The addresses or networks of the TLS proxy. Only these are believed about who signed on."""
-    user_header: Annotated[Text, AfterValidator(_header)] | None = None
+    user_header: Annotated[Text, AfterValidator(_check_header)] | None = None
     """The header in which the proxy names the person, such as `X-Forwarded-User`. Unset: keys only."""
     role: Text | None = None
     """The role of those who sign on. Unset: the base policy."""
-    roles: Annotated[dict[str, Text], AfterValidator(_people)] = Field(default_factory=dict)
-    """Other roles for some of them, by name."""
+    roles: Annotated[dict[str, Text], AfterValidator(_normalize_users)] = Field(default_factory=dict)
+    """Other roles for some of those who sign on, by the person's name."""
 
     @model_validator(mode="after")
-    def _needs_trust(self) -> Self:
+    def _check_trusted(self) -> Self:
         if self.user_header and not self.trusted:
             raise ValueError('user_header needs the address of the proxy, as in trusted = ["127.0.0.1"]')
         return self
 
     def role_problems(self, known: Collection[str]) -> dict[str, str]:
+        """Return a message for each key that names an unknown role."""
         named = {"role": self.role} | {f"roles.{user}": role for user, role in self.roles.items()}
         return {
             f"server.proxy.{key}": f"there is no role {role!r}; add [roles.{role}]"
@@ -106,31 +109,35 @@ class ProxySection(Section):
 
 
 class ServerSection(Section):
-    hosts: tuple[Annotated[Text, AfterValidator(_host)], ...] = ()
+    """`[server]` says who may reach `fumehood serve`, and how much each caller may use."""
+
+    hosts: tuple[Annotated[Text, AfterValidator(_normalize_host)], ...] = ()
     """The names under which the server is reached, besides localhost and IP addresses."""
     warm_sandboxes: Annotated[int, Field(ge=0, strict=True)] = 2
     """Unused sandboxes that are kept ready."""
     max_sandboxes: Count = 32
-    """Sandboxes of all callers together."""
+    """The most sandboxes of all callers together."""
     idle_timeout: Duration = 1800.0
-    """How long an unused sandbox lasts. A conversation's comes back with its next question."""
+    """How long an unused sandbox lasts. A conversation gets a new one with its next question."""
     retention: Duration = 90 * 86400.0
     """How long a conversation is kept after its last change."""
     approval_timeout: Duration = 300.0
-    """How long a call waits for a person's word before it is refused."""
+    """How long a call waits for a person's approval before it is refused."""
     drain_timeout: Duration = 30.0
     """How long running work may go on after SIGTERM."""
     accept_partial: tuple[Text, ...] = ()
     """Protections that may be enforced only in part. With any other, the server refuses to start."""
     quotas: Quotas = Quotas()
-    proxy: ProxySection = ProxySection()
+    proxy: SignOnProxySection = SignOnProxySection()
 
 
 def narrowed_quotas(base: Quotas, role: RoleQuotas) -> Quotas:
+    """Return the quotas that apply to a role."""
     return base.model_copy(update=role.model_dump(exclude_none=True))
 
 
 def quota_problems(base: Quotas, role: RoleQuotas) -> dict[str, str]:
+    """Return a message for each quota that a role would raise."""
     return {
         f"quotas.{name}": f"it is above server.quotas.{name}; a role can only lower a quota"
         for name, value in role.model_dump(exclude_none=True).items()
