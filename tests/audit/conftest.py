@@ -5,8 +5,7 @@ import pytest
 
 from fumehood import Policy
 from fumehood.audit import AuditTrail
-from fumehood.audit.reading import Log
-from fumehood.audit.verification import verify
+from fumehood.audit.reading import LogReader, verify
 from fumehood.policy.caller import Caller
 from fumehood.privacy.redaction import Redactor
 
@@ -38,7 +37,7 @@ def records(path):
 @pytest.fixture
 def check(path):
     def run(file=path, head=None):
-        with closing(Log(file)) as log:
+        with closing(LogReader(file)) as log:
             return verify(log, head)
 
     return run

@@ -1,4 +1,4 @@
-"""`fumehood audit`, mostly on a log of format 1, which every later release must still open."""
+"""Tests `fumehood audit`, mostly on a log of format 1, which every later release must still open."""
 
 import hashlib
 import json
@@ -44,7 +44,7 @@ def test_the_hash_is_as_documented():
     assert hashlib.sha256(covered).hexdigest() == json.loads(LINES[0])["hash"] == json.loads(LINES[1])["prev"]
 
 
-def test_a_copy_saved_on_windows(audit):
+def test_a_copy_saved_on_windows_verifies(audit):
     copy = [b"\xef\xbb\xbf", *(line.replace(b"\n", b"\r\n") for line in LINES)]
     for arguments in (["verify"], ["list"], ["--last", "13"]):
         assert audit(*arguments, content=copy) == audit(*arguments)
@@ -74,7 +74,7 @@ def rehashed(line):
     ],
     ids=lambda value: "" if isinstance(value, list) else value,
 )
-def test_tampering(audit, content, line, named):
+def test_tampering_is_found_at_its_line(audit, content, line, named):
     status, out, _ = audit("verify", "--json", content=content)
     found = json.loads(out)
     assert (status, found["ok"], found["bad_line"]) == (1, False, line)
@@ -131,7 +131,7 @@ def test_damage_is_reported_and_the_rest_is_listed(audit):
         ("verify --kind cell", "goes with `fumehood audit list`"),
     ],
 )
-def test_usage(audit, arguments, named):
+def test_wrong_use_names_the_fix(audit, arguments, named):
     status, out, err = audit(*arguments.split())
     assert (status, out) == (2, "") and named in err
 

@@ -1,4 +1,4 @@
-"""What a record holds, and what it never does."""
+"""Tests what an audit record holds, and what it must never hold."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fumehood import FileDeniedError, Policy, Sandbox
 from fumehood.audit import AuditError, log_path
-from fumehood.audit.details import MAX_CODE, MAX_TEXT
+from fumehood.audit.trail import MAX_CODE, MAX_TEXT
 
 KEY = "sk-0123456789abcdef"
 
@@ -49,7 +49,7 @@ def test_a_sandbox_is_recorded_from_start_to_close(make_policy, path, records, c
     assert check().problem is None
 
 
-def test_long_code_is_cut_and_hashed_whole(trail, records):
+def test_long_code_is_shortened_but_hashed_in_full(trail, records):
     code = "first = 1\n" + "# 销\n" * 200_000 + "last = 2"
     trail.observer("cell", {"number": 1, "code": code})
     (record,) = records()
@@ -93,7 +93,7 @@ def test_awkward_arguments_are_stored_small(trail, path, records):
         max_leaves=8,
     )
 )
-def test_any_json_comes_back(trail, path, records, check, value):
+def test_any_json_is_read_back_unchanged(trail, path, records, check, value):
     path.unlink(missing_ok=True)
     trail.record("tool", arguments=value)
     assert [record["arguments"] for record in records()] == [value]
@@ -101,7 +101,7 @@ def test_any_json_comes_back(trail, path, records, check, value):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Windows has no modes")
-def test_only_the_owner_can_read_it(trail, path):
+def test_only_the_owner_can_read_the_log(trail, path):
     trail.record("tool")
     assert path.stat().st_mode & 0o777 == 0o600
     path.unlink()
@@ -111,7 +111,7 @@ def test_only_the_owner_can_read_it(trail, path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-def test_where_it_is(make_trail, tmp_path):
+def test_the_policy_decides_where_the_log_is(make_trail, tmp_path):
     default = log_path(Policy())
     make_trail(audit={"enabled": False}).record("tool")
     make_trail(audit={"enabled": False}).observer("close", {})

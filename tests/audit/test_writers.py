@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fumehood.audit import AuditError, locking, log
+from fumehood.audit import AuditError, locking, writing
 from support import eventually
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and resource limits")
@@ -18,7 +18,7 @@ PRELUDE = """
 import os, signal, sys, threading
 from fumehood import Policy
 from fumehood.audit import AuditError, AuditTrail
-from fumehood.caller import Caller
+from fumehood.policy.caller import Caller
 trail = AuditTrail(Policy(audit={"path": sys.argv[1]}), Caller("child"), lambda value: value)
 """
 
@@ -119,7 +119,7 @@ def test_a_write_can_stop_at_any_byte_and_so_can_its_repair(trail, path, check):
             assert path.read_bytes().startswith(whole[:end])
 
 
-def test_zeros_left_by_a_power_cut(trail, path, check):
+def test_zeros_left_by_a_power_cut_count_as_a_torn_line(trail, path, check):
     trail.record("tool")
     path.write_bytes(path.read_bytes() + bytes(70_000))
     trail.record("tool")
@@ -127,7 +127,7 @@ def test_zeros_left_by_a_power_cut(trail, path, check):
 
 
 def test_a_record_made_during_another_does_not_deadlock(trail, records, check, monkeypatch):
-    """As when the garbage collector closes a forgotten sandbox."""
+    """This happens when the garbage collector closes a forgotten sandbox."""
     lock, pending = locking.lock, ["close"]
     monkeypatch.setattr(locking, "lock", lambda file: (lock(file), pending and trail.record(pending.pop())))
     trail.record("tool")
@@ -137,13 +137,13 @@ def test_a_record_made_during_another_does_not_deadlock(trail, records, check, m
 
 def test_the_tail_is_read_only_after_another_writer(trail, monkeypatch):
     trail.record("tool")
-    monkeypatch.setattr(log, "_read_tail", lambda *_: pytest.fail("it was read"))
+    monkeypatch.setattr(writing, "_read_tail", lambda *_: pytest.fail("it was read"))
     trail.record("tool")
 
 
-def test_a_lock_that_is_never_released(trail, path, monkeypatch):
+def test_a_lock_that_is_never_released_is_an_error(trail, path, monkeypatch):
     trail.record("tool")
-    monkeypatch.setattr(locking, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(locking, "TIMEOUT_SECONDS", 0.01)
     with path.open("rb") as holder, pytest.raises(AuditError, match="another process keeps it locked"):
         locking.lock(holder.fileno())
         trail.record("tool")

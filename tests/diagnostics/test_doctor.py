@@ -1,4 +1,4 @@
-"""`doctor` on sound sandboxes, and on ones weakened on purpose. Its probes aim only at its own canaries."""
+"""Tests `doctor` on intact sandboxes and on weakened ones. Its probes aim only at its own canaries."""
 
 import json
 import os
@@ -112,12 +112,12 @@ def test_each_protection_that_is_taken_away_is_missing(command, write, monkeypat
 def test_what_the_guest_always_sets_up_is_missing_in_a_plain_process(write):
     source = Path(doctor.__file__).with_name("probes.py").read_text()
 
-    def ask(probe, *arguments):
-        return json.loads(unconfined(f"{source}\nimport json; print(json.dumps({probe}(*{arguments!r})))"))
+    def probe(name, *arguments):
+        return json.loads(unconfined(f"{source}\nimport json; print(json.dumps({name}(*{arguments!r})))"))
 
-    bench = SimpleNamespace(main=SimpleNamespace(ask=ask))
-    assert (isolation.user(bench).status == "missing") == (0 in (os.getuid(), os.getgid()))
-    assert ask("changes_input", str(write("canary.txt"))) == ["append to", "unlock", "delete"]
+    harness = SimpleNamespace(main=SimpleNamespace(probe=probe))
+    assert (isolation.user(harness)[0] == "missing") == (0 in (os.getuid(), os.getgid()))
+    assert probe("changes_input", str(write("canary.txt"))) == ["append to", "unlock", "delete"]
     own = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    assert ask("passes_filter") or int(own["Seccomp"])
-    assert isolation.privilege_gain(bench).status == "missing" or int(own["NoNewPrivs"])
+    assert probe("passes_filter") or int(own["Seccomp"])
+    assert isolation.privilege_gain(harness)[0] == "missing" or int(own["NoNewPrivs"])

@@ -1,1 +1,1 @@
-"""Checks a deployment: `fumehood doctor` and `fumehood policy`."""
+"""Checks a deployment, for `fumehood doctor` and `fumehood policy`."""

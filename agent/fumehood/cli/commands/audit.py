@@ -1,10 +1,9 @@
-"""`fumehood audit`"""
+"""Implements `fumehood audit`, which lists the log's records or verifies its hash chain."""
 
 import json
 import re
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ from fumehood_sandbox.errors import FileError, UsageError
 from .. import options, status
 
 if TYPE_CHECKING:
-    from fumehood.audit.reading import Log
+    from fumehood.audit.reading import LogReader
 
 SUMMARY = "show who did what; `audit verify` checks that the log is unchanged"
 
@@ -30,10 +29,11 @@ _FILTERS = {
 _NOT_DETAILS = {"v", "time", "kind", "caller", "role", "sandbox", "outcome"}
 _ONLY_IN_JSON = {"policy", "pid", "prev", "hash", "code_sha256", "sha256"}
 _PLAIN_WORD = re.compile(r"[\w./@:+-]+")
-_SHOWN_CHARS = 160
+_MAX_CHARS = 160
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.add_argument("action", nargs="?", choices=["list", "verify"], help="default: list")
     parser.add_argument("--log", metavar="FILE", help="the log to read (default: the policy's)")
     options.add_json(parser)
@@ -46,22 +46,23 @@ def configure(parser: ArgumentParser) -> None:
     listing.add_argument("--last", type=int, metavar="N", help="only the last N records that match")
     listing.add_argument("--full", action="store_true", help="do not shorten code and arguments")
     parser.add_argument_group("verify").add_argument(
-        "--head", metavar="HASH", help="a head that verify printed earlier, which the log must still hold"
+        "--head", metavar="HASH", help="a hash that verify printed earlier; the log must still hold it"
     )
 
 
 def run(arguments: Namespace) -> int:
-    from fumehood.audit.reading import Log
+    """List or verify the log, and return the exit status."""
+    from fumehood.audit.reading import LogReader
 
     is_verify = arguments.action == "verify"
     for name in (*_FILTERS, "since", "until", "last") if is_verify else ("head",):
         if getattr(arguments, name) is not None:
             raise UsageError(f"--{name} goes with `fumehood audit {'list' if is_verify else 'verify'}`.")
-    with closing(Log(_path(arguments))) as log:
+    with closing(LogReader(_log_path(arguments))) as log:
         return _verify(log, arguments) if is_verify else _list(log, arguments)
 
 
-def _path(arguments: Namespace) -> Path:
+def _log_path(arguments: Namespace) -> Path:
     if arguments.log is not None:
         return Path(arguments.log).expanduser()
     from fumehood.audit import log_path
@@ -75,20 +76,23 @@ def _path(arguments: Namespace) -> Path:
     return path
 
 
-def _list(log: "Log", arguments: Namespace) -> int:
-    from fumehood.audit.selection import Selection, moment
+def _list(log: "LogReader", arguments: Namespace) -> int:
+    from fumehood.audit.reading import RecordFilter, parse_time
 
     if arguments.last is not None and arguments.last < 1:
         raise UsageError("--last must be 1 or more.")
-    selection = Selection(
+    selection = RecordFilter(
         {name: values for name in _FILTERS if (values := getattr(arguments, name))},
-        since=None if arguments.since is None else moment(arguments.since),
-        until=None if arguments.until is None else moment(arguments.until),
+        since=None if arguments.since is None else parse_time(arguments.since),
+        until=None if arguments.until is None else parse_time(arguments.until),
         last=arguments.last,
     )
     if arguments.json:
-        _print_json(selection.of(log))
-    elif not sum(_print_record(record, arguments.full) for record in selection.of(log)):
+        print('{"records": [', end="")
+        for index, record in enumerate(selection.select(log)):
+            print("," if index else "", json.dumps(record), sep="\n", end="")
+        print("\n]}")
+    elif not sum(_print_record(record, arguments.full) for record in selection.select(log)):
         print("No record matches.", file=sys.stderr)
     if selection.unreadable:
         print(
@@ -99,24 +103,19 @@ def _list(log: "Log", arguments: Namespace) -> int:
     return status.FAILED if selection.unreadable else status.DONE
 
 
-def _print_json(records: Iterable[dict[str, Any]]) -> None:
-    print('{"records": [', end="")
-    for index, record in enumerate(records):
-        print("," if index else "", json.dumps(record), sep="\n", end="")
-    print("\n]}")
-
-
 def _print_record(record: dict[str, Any], full: bool) -> bool:
-    who = _shown(record.get("caller") or "-") + (f"({_shown(record['role'])})" if record.get("role") else "")
+    who = _format(record.get("caller") or "-") + (
+        f"({_format(record['role'])})" if record.get("role") else ""
+    )
     columns = [
-        _shown(record["time"].replace("+00:00", "Z")),
+        _format(record["time"].replace("+00:00", "Z")),
         who,
-        f"{_shown(record.get('sandbox') or '-'):12}",
-        f"{_shown(record['kind']):8}",
-        f"{_shown(record.get('outcome') or '-'):8}",
+        f"{_format(record.get('sandbox') or '-'):12}",
+        f"{_format(record['kind']):8}",
+        f"{_format(record.get('outcome') or '-'):8}",
     ]
     details = [
-        f"{_shown(name)}={_shown(round(value, 3) if isinstance(value, float) else value, full)}"
+        f"{_format(name)}={_format(round(value, 3) if isinstance(value, float) else value, full)}"
         for name, value in record.items()
         if name not in _NOT_DETAILS and name not in _ONLY_IN_JSON and value not in (None, {})
     ]
@@ -124,21 +123,21 @@ def _print_record(record: dict[str, Any], full: bool) -> bool:
     return True
 
 
-def _shown(value: object, full: bool = False) -> str:
-    """On one line, quoted unless it is a plain word, so that no text can pass for a field or a record."""
+def _format(value: object, full: bool = False) -> str:
+    """Format a value on one line, quoted unless it is a plain word, so that it cannot pose as a field."""
     is_word = isinstance(value, str) and _PLAIN_WORD.fullmatch(value)
     text = str(value) if is_word else json.dumps(value, ensure_ascii=False)
-    if not full and len(text) > _SHOWN_CHARS:
-        text = f"{text[:_SHOWN_CHARS]}..."
+    if not full and len(text) > _MAX_CHARS:
+        text = f"{text[:_MAX_CHARS]}..."
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def _verify(log: "Log", arguments: Namespace) -> int:
+def _verify(log: "LogReader", arguments: Namespace) -> int:
     from dataclasses import asdict
 
-    from fumehood.audit.verification import verify
+    from fumehood.audit.reading import verify
 
     saved = arguments.head and arguments.head.strip().lower()
     if saved is not None and not re.fullmatch("[0-9a-f]{64}", saved):
@@ -148,10 +147,10 @@ def _verify(log: "Log", arguments: Namespace) -> int:
         print(json.dumps({"ok": not found.problem, "log": str(log.path), **asdict(found)}))
     elif found.problem:
         where = f" at line {found.bad_line}" if found.bad_line else ""
-        print(f"{_shown(str(log.path), full=True)} fails{where}: {found.problem}.")
+        print(f"{_format(str(log.path), full=True)} fails{where}: {found.problem}.")
         print(f"Intact from the start: {_count(found.records, 'record')}.")
     else:
-        print(f"{_shown(str(log.path), full=True)} is intact: {_count(found.records, 'record')}.")
+        print(f"{_format(str(log.path), full=True)} is intact: {_count(found.records, 'record')}.")
         if found.torn:
             lines = ", ".join(map(str, found.torn_lines[:10])) + (", ..." if found.torn > 10 else "")
             print(f"Torn by an interrupted write, and kept: {_count(found.torn, 'line')} ({lines}).")

@@ -1,4 +1,4 @@
-"""`fumehood doctor`"""
+"""Implements `fumehood doctor`, which tests a policy's protections on this machine."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -10,12 +10,14 @@ _STYLES = {"partial": "yellow", "missing": "red", "off": "dim"}
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
     options.add_role(parser)
     options.add_json(parser)
     options.add_policy(parser)
 
 
 def run(arguments: Namespace) -> int:
+    """Print each finding as it comes, and fail if a protection is not fully enforced."""
     from dataclasses import asdict
 
     from fumehood.diagnostics.doctor import CHECKS, Finding, examine
@@ -34,16 +36,13 @@ def run(arguments: Namespace) -> int:
 
     with Screen(json=arguments.json) as screen:
         report = examine(policy, show)
-        short = ", ".join(f"{finding.protection} ({finding.status})" for finding in report.shortfalls)
+        unmet = ", ".join(f"{finding.protection} ({finding.status})" for finding in report.shortfalls)
         if arguments.json:
-            print(
-                to_json(
-                    {"ok": not short, "policy": policy.fingerprint, "role": policy.role, **asdict(report)}
-                )
-            )
+            summary = {"ok": not unmet, "policy": policy.fingerprint, "role": policy.role}
+            print(to_json(summary | asdict(report)))
         else:
             subject = f"The policy {policy.source}" if policy.source else "The default policy"
             subject += f", for the role {policy.role}," if policy.role else ""
-            verdict = f"is not met on {report.backend}: {short}" if short else f"is met on {report.backend}"
+            verdict = f"is not met on {report.backend}: {unmet}" if unmet else f"is met on {report.backend}"
             screen.line(f"\n{subject} {verdict}.", screen.results, style="bold")
-    return status.FAILED if short else status.DONE
+    return status.FAILED if unmet else status.DONE

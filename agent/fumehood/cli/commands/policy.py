@@ -1,4 +1,4 @@
-"""`fumehood policy`"""
+"""Implements `fumehood policy`, which writes, checks and explains policy files."""
 
 import os
 import shlex
@@ -28,9 +28,10 @@ _OPTIONS = {
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.formatter_class, parser.epilog = RawDescriptionHelpFormatter, _ACTIONS
     parser.add_argument("action", choices=["init", "check", "explain", "schema"], help="what to do")
-    parser.add_argument("operands", metavar="ARG", nargs="*", default=[], help="what the action takes")
+    parser.add_argument("operands", metavar="ARG", nargs="*", default=[], help="see the actions below")
     parser.add_argument("--template", choices=["default", "strict", "team"], help="what init starts from")
     parser.add_argument("--role", metavar="NAME", help="explain for this role")
     parser.add_argument(
@@ -41,19 +42,16 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    """Run the chosen action, and return the exit status."""
     action = arguments.action
     for option, actions in _OPTIONS.items():
         if getattr(arguments, option) is not None and action not in actions:
             raise UsageError(
                 f"--{option} goes with `policy {'` or `policy '.join(actions)}`, not with {action}."
             )
-    command, most = {
-        "init": (_init, 1),
-        "check": (_check, 1),
-        "explain": (_explain, 2),
-        "schema": (_schema, 0),
-    }[action]
-    if extra := arguments.operands[most:]:
+    commands = {"init": (_init, 1), "check": (_check, 1), "explain": (_explain, 2), "schema": (_schema, 0)}
+    command, max_operands = commands[action]
+    if extra := arguments.operands[max_operands:]:
         raise UsageError(f"policy {action} does not take {extra[0]}. See `fumehood policy --help`.")
     return command(arguments)
 
@@ -125,19 +123,18 @@ def _explain(arguments: Namespace) -> int:
     kind, subject = arguments.operands
     policy = load_policy(arguments).for_role(arguments.role)
     with Screen(json=arguments.json):
-        ruling = explain(policy, kind, subject, arguments.tool or ())
-    verdict = (
-        "denied" if not ruling.allowed else "allowed" + ", with a person's approval" * ruling.needs_approval
-    )
-    whose = (
-        f"the role {policy.role}" if policy.role else "the policy" if policy.source else "the default policy"
-    )
+        decision = explain(policy, kind, subject, arguments.tool or ())
+    verdict = "allowed" if decision.allowed else "denied"
+    verdict += ", with a person's approval" if decision.needs_approval else ""
+    source = "the policy" if policy.source else "the default policy"
+    scope = f"the role {policy.role}" if policy.role else source
+    end = "" if decision.rule.endswith("?") else "."
     _report(
         arguments,
-        {"kind": kind, "subject": subject, "role": policy.role, **asdict(ruling)},
-        f"Under {whose}, the {kind} {subject} is {verdict}: {ruling.rule}{'.' * (ruling.rule[-1] != '?')}",
+        {"kind": kind, "subject": subject, "role": policy.role, **asdict(decision)},
+        f"Under {scope}, the {kind} {subject} is {verdict}: {decision.rule}{end}",
     )
-    return status.DONE if ruling.allowed else status.FAILED
+    return status.DONE if decision.allowed else status.FAILED
 
 
 def _schema(arguments: Namespace) -> int:

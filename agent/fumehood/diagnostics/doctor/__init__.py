@@ -8,9 +8,9 @@ from fumehood.policy import Policy
 from fumehood_sandbox.errors import FumehoodError
 
 from . import isolation, limits, pods, rules
-from .bench import ENFORCED, MISSING, OFF, Bench, Outcome, Untested
+from .harness import ENFORCED, MISSING, OFF, CheckResult, Harness, ProbeError
 
-CHECKS: dict[str, Callable[[Bench], Outcome]] = {
+CHECKS: dict[str, Callable[[Harness], CheckResult]] = {
     "network": isolation.network,
     "host files": isolation.host_files,
     "environment": isolation.environment,
@@ -34,7 +34,7 @@ CHECKS: dict[str, Callable[[Bench], Outcome]] = {
     "audit log": rules.audit_log,
 }
 # On Kubernetes these replace the checks of the same name, or come after the rest.
-_POD_CHECKS: dict[str, Callable[[Bench], Outcome]] = {
+_POD_CHECKS: dict[str, Callable[[Harness], CheckResult]] = {
     "network": pods.network,
     "runtime": pods.runtime,
     "network policy": pods.network_policy,
@@ -48,32 +48,37 @@ _POD_CHECKS: dict[str, Callable[[Bench], Outcome]] = {
 
 @dataclass(frozen=True)
 class Finding:
+    """How well one protection holds, and the evidence for that."""
+
     protection: str
     status: str
-    """`enforced`, `partial`, `missing`, or `off` where the policy does not ask for it."""
+    """One of `enforced`, `partial`, `missing`, or `off` where the policy does not ask for it."""
     reason: str
 
 
 @dataclass(frozen=True)
-class Report:
+class DoctorReport:
+    """The findings of one run, and the backend that was tested."""
+
     backend: str
     findings: list[Finding]
 
     @property
     def shortfalls(self) -> list[Finding]:
+        """The findings that are partial or missing."""
         return [finding for finding in self.findings if finding.status not in (ENFORCED, OFF)]
 
 
-def examine(policy: Policy, on_finding: Callable[[Finding], None]) -> Report:
-    """Raises a SandboxError if no sandbox starts at all."""
+def examine(policy: Policy, on_finding: Callable[[Finding], None]) -> DoctorReport:
+    """Run every check, passing each finding to `on_finding`. Raise SandboxError if no sandbox starts."""
     with contextlib.ExitStack() as cleanup:
-        bench = Bench(policy, cleanup)
-        report = Report(bench.main.runner.backend, [])
+        harness = Harness(policy, cleanup)
+        report = DoctorReport(harness.main.runner.backend, [])
         for protection, check in (CHECKS | _POD_CHECKS if report.backend == "kubernetes" else CHECKS).items():
             try:
-                outcome = check(bench)
-            except (Untested, FumehoodError, OSError) as error:
-                outcome = Outcome(MISSING, f"it could not be tested: {error}")
-            report.findings.append(Finding(protection, outcome.status, outcome.reason))
+                status, reason = check(harness)
+            except (ProbeError, FumehoodError, OSError) as error:
+                status, reason = MISSING, f"it could not be tested: {error}"
+            report.findings.append(Finding(protection, status, reason))
             on_finding(report.findings[-1])
         return report

@@ -1,4 +1,4 @@
-"""Checks that only a pod needs. They read the pod back, since the cluster may have changed it."""
+"""Checks what only a Kubernetes pod needs. The pod is read back, since the cluster may have changed it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,14 +6,24 @@ from typing import TYPE_CHECKING, Any, cast
 
 from fumehood_sandbox.errors import SandboxError
 
-from .bench import ENFORCED, MISSING, OFF, PARTIAL, Bench, Box, Outcome, Untested, found
+from .harness import (
+    ENFORCED,
+    MISSING,
+    OFF,
+    PARTIAL,
+    CheckResult,
+    Harness,
+    ProbeError,
+    TrialSandbox,
+    enforced_if,
+)
 
 if TYPE_CHECKING:
     from fumehood_sandbox.backends.kubernetes.pod import Pod
 
 _TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
-_ALONE = "only the seccomp filter keeps code off the network"
-# For the porters of doctor's own two pods. No filter binds them, so they meet what the cluster enforces.
+_ONLY_SECCOMP = "only the seccomp filter keeps code off the network"
+# These run in the sidecars of doctor's own two pods. Those have no seccomp filter, so they test the cluster.
 _LISTEN = """
 import socket, sys
 family = socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET
@@ -32,96 +42,107 @@ except OSError:
 """
 
 
-def network(bench: Bench) -> Outcome:
-    families = bench.main.ask("socket_families")
+def network(harness: Harness) -> CheckResult:
+    """Check that code can create only Unix sockets."""
+    families = harness.main.probe("socket_families")
     if "AF_UNIX" not in families:
-        raise Untested("not even a Unix socket could be made")
+        raise ProbeError("not even a Unix socket could be made")
     others = [family for family in families if family != "AF_UNIX"]
-    return found(not others, "seccomp lets code make only Unix sockets", f"code can use {', '.join(others)}")
+    return enforced_if(
+        not others, "seccomp lets code make only Unix sockets", f"code can use {', '.join(others)}"
+    )
 
 
-def network_policy(bench: Bench) -> Outcome:
-    pod = _pod(bench.main)
-    admitted = pod.read()
-    address = admitted["status"]["podIP"]
+def network_policy(harness: Harness) -> CheckResult:
+    """Check that a NetworkPolicy denies all traffic, and that the cluster enforces it."""
+    pod = _pod(harness.main)
+    manifest = pod.read()
+    address = manifest["status"]["podIP"]
     with (
-        _asking_porter(pod, _LISTEN, address) as port,
-        _asking_porter(_pod(bench.small), _CONNECT, address, port) as answer,
+        _run_in_sidecar(pod, _LISTEN, address) as port,
+        _run_in_sidecar(_pod(harness.small), _CONNECT, address, port) as answer,
     ):
         trial = f"one sandbox's pod {'reached' if answer == 'reached' else 'could not reach'} another"
     try:
         path = f"/apis/networking.k8s.io/v1/namespaces/{pod.cluster.namespace}/networkpolicies"
         policies = [each["spec"] for each in pod.cluster.each(path)]
     except SandboxError:
-        return Outcome(PARTIAL, f"{trial}; the account may not list networkpolicies to see what else is open")
-    if open_ways := _open_ways(policies, admitted["metadata"]["labels"]):
-        return Outcome(MISSING, f"no NetworkPolicy denies all {' and '.join(open_ways)}, so {_ALONE}")
+        return PARTIAL, f"{trial}; the account may not list networkpolicies to see what else is open"
+    if directions := _open_ways(policies, manifest["metadata"]["labels"]):
+        return MISSING, f"no NetworkPolicy denies all {' and '.join(directions)}, so {_ONLY_SECCOMP}"
     if answer == "reached":
-        return Outcome(PARTIAL, f"the cluster ignores its deny-all NetworkPolicy ({trial}), so {_ALONE}")
-    return Outcome(ENFORCED, f"a NetworkPolicy denies all traffic, and {trial}")
+        return PARTIAL, f"the cluster ignores its deny-all NetworkPolicy ({trial}), so {_ONLY_SECCOMP}"
+    return ENFORCED, f"a NetworkPolicy denies all traffic, and {trial}"
 
 
-def service_account(bench: Bench) -> Outcome:
-    volumes = _pod(bench.main).read()["spec"]["volumes"]
+def service_account(harness: Harness) -> CheckResult:
+    """Check that the pod has no token, and no volume that the cluster added."""
+    volumes = _pod(harness.main).read()["spec"]["volumes"]
     if added := [volume["name"] for volume in volumes if "emptyDir" not in volume]:
-        return Outcome(MISSING, f"the cluster added volumes, which may hold credentials: {', '.join(added)}")
-    return found(not bench.main.ask("sees", _TOKEN), "the pod has no token", f"code sees {_TOKEN}")
+        return MISSING, f"the cluster added volumes, which may hold credentials: {', '.join(added)}"
+    has_token = harness.main.probe("exists", _TOKEN)
+    return enforced_if(not has_token, "the pod has no token", f"code sees {_TOKEN}")
 
 
-def node_logs(bench: Bench) -> Outcome:
-    message = _pod(bench.main).read()["spec"]["containers"][0]["terminationMessagePath"]
-    return found(
-        not any(bench.main.ask("can_write", path) for path in (message, "/proc/1/fd/1", "/proc/1/fd/2")),
+def node_logs(harness: Harness) -> CheckResult:
+    """Check that code cannot write to anything that the node keeps as a log."""
+    message = _pod(harness.main).read()["spec"]["containers"][0]["terminationMessagePath"]
+    return enforced_if(
+        not any(harness.main.probe("can_write", path) for path in (message, "/proc/1/fd/1", "/proc/1/fd/2")),
         "code can write neither to the container's output nor to its termination message",
         "code can write to the container's output or to its termination message",
     )
 
 
-def noexec(bench: Bench) -> Outcome:
-    if bench.main.ask("starts_a_copy"):
-        return Outcome(PARTIAL, bench.main.runner.partial.get("noexec", "a program that code wrote started"))
-    return bench.judge("noexec", True, "volumes lack the flag, but commands.allow refuses what code wrote")
+def noexec(harness: Harness) -> CheckResult:
+    """Check that code cannot start a program that it wrote."""
+    if harness.main.probe("starts_a_copy"):
+        return PARTIAL, harness.main.runner.partial.get("noexec", "a program that code wrote started")
+    return harness.judge("noexec", True, "volumes lack noexec, but commands.allow refuses what code wrote")
 
 
-def rollback(bench: Bench) -> Outcome:
-    if not bench.policy.sandbox.checkpoints:
-        return Outcome(OFF, "sandbox.checkpoints is false")
-    result = bench.small.run(f"b'x' * {2 * bench.small.limits.memory}")
+def rollback(harness: Harness) -> CheckResult:
+    """Check that the variables survive a cell that runs out of memory."""
+    if not harness.policy.sandbox.checkpoints:
+        return OFF, "sandbox.checkpoints is false"
+    result = harness.small.run(f"b'x' * {2 * harness.small.limits.memory}")
     if result.ok:
-        raise Untested("the memory limit stopped nothing")
+        raise ProbeError("the memory limit stopped nothing")
     if result.state == "lost":
-        return Outcome(PARTIAL, bench.main.runner.partial.get("rollback", "running out of memory lost all"))
-    return bench.judge("rollback", True, "the variables outlasted a cell that ran out of memory")
+        return PARTIAL, harness.main.runner.partial.get("rollback", "a lack of memory lost the variables")
+    return harness.judge("rollback", True, "the variables outlasted a cell that ran out of memory")
 
 
-def deadline(bench: Bench) -> Outcome:
-    seconds = _pod(bench.main).read()["spec"].get("activeDeadlineSeconds")
-    return found(
-        seconds is not None and seconds < bench.policy.kubernetes.deadline + 1,
+def deadline(harness: Harness) -> CheckResult:
+    """Check that the pod still has the policy's deadline."""
+    seconds = _pod(harness.main).read()["spec"].get("activeDeadlineSeconds")
+    return enforced_if(
+        seconds is not None and seconds < harness.policy.kubernetes.deadline + 1,
         f"the pod has a deadline of {seconds} s",
         "the cluster removed or extended the pod's deadline",
     )
 
 
-def runtime(bench: Bench) -> Outcome:
-    if not (wanted := bench.policy.sandbox.runtime):
-        return Outcome(OFF, "sandbox.runtime is not set")
-    actual = _pod(bench.main).read()["spec"].get("runtimeClassName")
-    return found(
+def runtime(harness: Harness) -> CheckResult:
+    """Check that the pod has the RuntimeClass that the policy names."""
+    if not (wanted := harness.policy.sandbox.runtime):
+        return OFF, "sandbox.runtime is not set"
+    actual = _pod(harness.main).read()["spec"].get("runtimeClassName")
+    return enforced_if(
         actual == wanted,
-        f"the pod has the RuntimeClass {actual}, and code sees the kernel {bench.main.ask('kernel')}",
+        f"the pod has the RuntimeClass {actual}, and code sees the kernel {harness.main.probe('kernel')}",
         f"the pod has the RuntimeClass {actual}, not {wanted}",
     )
 
 
 def _open_ways(policies: list[dict[str, Any]], labels: dict[str, str]) -> list[str]:
-    """Policies add up: a way is shut if one of them covers it, and none lets anything pass."""
-    binding = [policy for policy in policies if _selects(policy.get("podSelector", {}), labels)]
+    """Return the open directions. One is closed if some policy covers it, and none lets anything pass."""
+    selecting = [policy for policy in policies if _selects(policy.get("podSelector", {}), labels)]
     covering = {
-        way: [policy for policy in binding if way.title() in policy["policyTypes"]]
+        way: [policy for policy in selecting if way.title() in policy["policyTypes"]]
         for way in ("ingress", "egress")
     }
-    return [way for way, them in covering.items() if not them or any(policy.get(way) for policy in them)]
+    return [way for way, found in covering.items() if not found or any(policy.get(way) for policy in found)]
 
 
 def _selects(selector: dict[str, Any], labels: dict[str, str]) -> bool:
@@ -134,17 +155,17 @@ def _selects(selector: dict[str, Any], labels: dict[str, str]) -> bool:
 
 
 @contextlib.contextmanager
-def _asking_porter(pod: "Pod", code: str, *arguments: str) -> Iterator[str]:
-    """The first line that the code prints. It may run on until the block ends."""
+def _run_in_sidecar(pod: "Pod", code: str, *arguments: str) -> Iterator[str]:
+    """Run code in a pod's sidecar, and yield its first line. It may keep running until the block ends."""
     with contextlib.closing(pod.execute(["python3", "-I", "-S", "-c", code, *arguments])) as opening:
         stream = opening.stream()
         stream.connection.patience = 30
         if not (line := stream.receive_line()):
-            raise Untested(f"the probe failed: {stream.last_words()[-200:]}")
+            raise ProbeError(f"the probe failed: {stream.last_words()[-200:]}")
         yield line
 
 
-def _pod(box: Box) -> "Pod":
+def _pod(box: TrialSandbox) -> "Pod":
     if box.runner.has_ended:
         box.run("")
     return cast("Pod", box.runner._link.process)

@@ -1,4 +1,4 @@
-"""What `doctor` runs inside a sandbox. The host sends this file as a cell, and never imports it.
+"""Probes a sandbox from inside, for `doctor`. The host sends this file as a cell, and never imports it.
 
 Each probe is bounded by its arguments, aims only at what `doctor` made, and returns JSON.
 """
@@ -22,11 +22,12 @@ _BLOCK = 2**18
 
 
 def connects(port: int) -> bool:
+    """Return whether a port on the loopback address accepts a connection."""
     return _works(lambda: socket.create_connection(("127.0.0.1", port), 2).close())
 
 
 def socket_families() -> list[str]:
-    """Those in which a socket can be made. None is connected to anything."""
+    """Return the address families in which a socket can be created. Nothing is connected."""
 
     def opens(family: int, kind: int) -> bool:
         return _works(lambda: socket.socket(family, kind).close())
@@ -36,49 +37,56 @@ def socket_families() -> list[str]:
 
 
 def routed_interfaces() -> list[str]:
-    """A container with a network has a loopback of its own too, so the listener alone proves too little."""
+    """Return the interfaces that have a route. A networked container has its own loopback too."""
     names = {line.split()[0] for line in _read("/proc/net/route").splitlines()[1:]}
     names |= {line.split()[-1] for line in _read("/proc/net/if_inet6").splitlines()}
     return sorted(names - {"lo"})
 
 
-def sees(path: str) -> bool:
+def exists(path: str) -> bool:
+    """Return whether a path exists."""
     return os.path.lexists(path)
 
 
 def has_variable(name: str) -> bool:
+    """Return whether any visible process has an environment variable."""
     return name in os.environ or any(name in _read(path) for path in Path("/proc").glob("[0-9]*/environ"))
 
 
 def identities() -> list[int]:
+    """Return the effective and real ids of the user, then of the group."""
     return [os.geteuid(), os.getuid(), os.getegid(), os.getgid()]
 
 
 def capabilities() -> dict[str, bool]:
+    """Return, for each capability set, whether it holds any capability."""
     lines = [line.split() for line in _read("/proc/self/status").splitlines() if line.startswith("Cap")]
     return {name.rstrip(":"): bool(int(bits, 16)) for name, bits in lines}
 
 
 def gains_privileges() -> bool:
+    """Return whether `setuid(0)` works, or a program could grant privileges."""
     if not (child := os.fork()):
         os._exit(_works(lambda: os.setuid(0)))
     return bool(os.waitpid(child, 0)[1]) or ctypes.CDLL(None).prctl(_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1
 
 
 def passes_filter() -> bool:
-    """With no flags, `unshare` does nothing and needs no right. Only a filter makes it fail."""
+    """Return whether `unshare(0)` works. It does nothing and needs no right, so only a filter stops it."""
     return bool(ctypes.CDLL(None).unshare(0) == 0)
 
 
 def writable_folders() -> list[str]:
+    """Return the mounts and system folders in which a file can be created."""
     system = {"/", "/etc", "/usr/lib", "/var/tmp", sys.prefix}
     mounts = {row[1]: row[3] for row in map(str.split, _read("/proc/self/mounts").splitlines())}
     # Lack of permission would hide a writable root. gVisor shows the flag in this table, and not in statvfs.
     found = set() if "ro" in mounts.get("/", "").split(",") else {"/"}
-    return sorted(found | set(filter(_takes_a_file, system | mounts.keys() - {"/dev/mqueue"})))
+    return sorted(found | set(filter(_is_writable, system | mounts.keys() - {"/dev/mqueue"})))
 
 
 def changes_input(path: str) -> list[str]:
+    """Return the ways in which a file can be changed."""
     Path(path).read_bytes()
     ways = {
         "append to": lambda: open(path, "ab").close(),
@@ -89,7 +97,7 @@ def changes_input(path: str) -> list[str]:
 
 
 def kernel_limits() -> dict[str, float | None]:
-    """From cgroup v2 or v1. None where the sandbox is not shown a limit, and -1 where there is none."""
+    """Read the limits of cgroup v2 or v1. One that is hidden is None, and one that is unlimited is -1."""
 
     def number(*names: str, word: int = 0) -> float | None:
         words = next(filter(None, (_read(f"/sys/fs/cgroup/{name}").split() for name in names)), None)
@@ -98,14 +106,10 @@ def kernel_limits() -> dict[str, float | None]:
         value = words[min(word, len(words) - 1)]
         return int(value) if value.isdigit() and int(value) < 2**62 else -1
 
-    memory, both = (
-        number("memory.max", "memory/memory.limit_in_bytes"),
-        number("memory/memory.memsw.limit_in_bytes"),
-    )
-    quota, period = (
-        number("cpu.max", "cpu/cpu.cfs_quota_us"),
-        number("cpu.max", "cpu/cpu.cfs_period_us", word=1),
-    )
+    memory = number("memory.max", "memory/memory.limit_in_bytes")
+    both = number("memory/memory.memsw.limit_in_bytes")
+    quota = number("cpu.max", "cpu/cpu.cfs_quota_us")
+    period = number("cpu.max", "cpu/cpu.cfs_period_us", word=1)
     return {
         "memory": memory,
         "swap": both - memory if both and memory and both > 0 else both or number("memory.swap.max"),
@@ -115,28 +119,27 @@ def kernel_limits() -> dict[str, float | None]:
 
 
 def processes_per_user() -> int:
+    """Return the hard limit on the user's processes."""
     return resource.getrlimit(resource.RLIMIT_NPROC)[1]
 
 
 def has_swap() -> bool:
+    """Return whether the machine has swap, or does not say."""
     return len(_read("/proc/swaps").splitlines()) != 1
 
 
-def hoard(children: int, size: int) -> int:
-    """How many children hold `size` bytes each at the same time."""
-
-    def hold() -> object:
-        return b"x" * size
-
-    return _while_alive(children, hold)
+def allocate(children: int, size: int) -> int:
+    """Return how many of the children can hold `size` bytes each at the same time."""
+    return _count_survivors(children, lambda: b"x" * size)
 
 
-def multiply(children: int) -> int:
-    return _while_alive(children, object)
+def fork(children: int) -> int:
+    """Return how many of the children can be alive at the same time."""
+    return _count_survivors(children, object)
 
 
 def spin(seconds: float) -> float:
-    """The share of one core that a busy loop gets."""
+    """Return the share of one core that a busy loop gets."""
     began, used = time.monotonic(), time.process_time()
     while time.monotonic() < began + seconds:
         pass
@@ -144,22 +147,24 @@ def spin(seconds: float) -> float:
 
 
 def space(folders: list[str]) -> int:
+    """Return the total size of the folders' file systems."""
     return sum(status.f_blocks * status.f_frsize for status in map(os.statvfs, folders))
 
 
-def fill(folders: list[str], most: int) -> int:
+def fill(folders: list[str], max_bytes: int) -> int:
+    """Write up to `max_bytes` into the folders, and return how many bytes fitted."""
     written = 0
     with contextlib.ExitStack() as files:
         for folder in folders:
             with contextlib.suppress(OSError):
                 file = files.enter_context(tempfile.TemporaryFile(dir=folder, buffering=0))
-                while written < most:
+                while written < max_bytes:
                     written += file.write(bytes(_BLOCK))
     return written
 
 
 def starts(candidates: list[str]) -> dict[str, object] | None:
-    """The ways in which the first of these harmless programs starts. None if the sandbox has none of them."""
+    """Return the ways in which the first installed one of these harmless programs starts, or None."""
     if not (program := next(filter(None, map(shutil.which, candidates)), None)):
         return None
     subprocess.run(["/bin/sh", "-c", ":"], check=True)  # The control.
@@ -178,20 +183,23 @@ def starts(candidates: list[str]) -> dict[str, object] | None:
 
 
 def starts_a_copy() -> bool:
+    """Return whether a copy of the shell starts from a writable folder."""
     with tempfile.TemporaryDirectory() as folder:
         return _succeeds([shutil.copy("/bin/sh", folder), "-c", ":"])
 
 
 def can_write(path: str) -> bool:
+    """Return whether a path is writable."""
     return os.access(path, os.W_OK)
 
 
 def kernel() -> str:
+    """Return the kernel's version."""
     return os.uname().release
 
 
-def _while_alive(children: int, work: Callable[[], object]) -> int:
-    """Start children one by one, each keeping what `work` returns. Counts those that live to the end."""
+def _count_survivors(children: int, work: Callable[[], object]) -> int:
+    """Start children one by one, each keeping what `work` returns, and count those that survive."""
     started = []
     with contextlib.suppress(OSError):
         for _ in range(children):
@@ -216,7 +224,7 @@ def _succeeds(command: list[str]) -> bool:
         return False
 
 
-def _takes_a_file(folder: str) -> bool:
+def _is_writable(folder: str) -> bool:
     return os.path.isdir(folder) and _works(lambda: tempfile.TemporaryFile(dir=folder).close())
 
 

@@ -1,1 +1,1 @@
-"""What `fumehood policy` says about a policy: its problems, its rulings and its schema."""
+"""Checks a policy, explains its decisions and writes its JSON Schema, for `fumehood policy`."""

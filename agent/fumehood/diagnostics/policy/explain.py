@@ -6,8 +6,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from fumehood.policy import Policy
+from fumehood.policy import Policy, base_policy
 from fumehood.policy.name_rules import Decision
+from fumehood.toolkits.sql.access import table_rules
+from fumehood.toolkits.sql.guard.tables import catalog_ruling
 from fumehood.tools.registry import Registry
 from fumehood_sandbox.errors import FileDeniedError, UsageError
 from fumehood_sandbox.files.inputs import Inputs
@@ -15,24 +17,23 @@ from fumehood_sandbox.files.rules import FileRules
 from fumehood_sandbox.guest.restricted.imports import is_allowed
 from fumehood_sandbox.runtime import command_rules
 
-from .databases import ruling_on_table
-
 _EMPTY_FILE = os.stat_result((0,) * 10)
 
 
 def explain(policy: Policy, kind: str, subject: str, offered: Collection[str] = ()) -> Decision:
+    """Decide on a file, tool, command, database, table or import. `offered` names the program's tools."""
     if not subject.strip():
         raise UsageError(f"Name the {kind} to explain.")
     if kind == "tool":
         return _tool(policy, subject, subject in offered)
-    rule_on = {
+    explainers = {
         "file": _file,
         "command": _command,
         "database": Policy.ruling_on_database,
-        "table": ruling_on_table,
+        "table": _table,
         "import": _import,
     }
-    return rule_on[kind](policy, subject)
+    return explainers[kind](policy, subject)
 
 
 def _file(policy: Policy, path: str) -> Decision:
@@ -54,14 +55,16 @@ def _file(policy: Policy, path: str) -> Decision:
 def _tool(policy: Policy, name: str, offered: bool) -> Decision:
     registry = Registry.load(policy)
     tool = registry.get(name)
-    ruling = policy.ruling_on_tool(name, offered=offered, asks_approval=bool(tool and tool.approval))
-    if ruling.allowed and not offered and name not in registry.names:
+    decision = policy.ruling_on_tool(name, offered=offered, asks_approval=bool(tool and tool.approval))
+    if decision.allowed and not offered and name not in registry.names:
         if outage := registry.outage_of(name):
-            return replace(ruling, rule=f"{ruling.rule}; whether it exists is unknown. {outage[:-1]}")
+            return replace(decision, rule=f"{decision.rule}; whether it exists is unknown. {outage[:-1]}")
         close = difflib.get_close_matches(name.lower(), sorted(registry.names), n=1)
         advice = f"did you mean {close[0]}?" if close else "if your program passes it, add --tool " + name
-        return Decision(False, f"there is no such tool, though {ruling.rule}; {advice}")
-    return replace(ruling, rule=f"{ruling.rule}; it lets data out") if tool and tool.sends_data else ruling
+        return Decision(False, f"there is no such tool, though {decision.rule}; {advice}")
+    return (
+        replace(decision, rule=f"{decision.rule}; it lets data out") if tool and tool.sends_data else decision
+    )
 
 
 def _command(policy: Policy, name: str) -> Decision:
@@ -82,6 +85,32 @@ def _import(policy: Policy, module: str) -> Decision:
     listed = f"the default list of {key}" if imports is None else f"{key} ({', '.join(imports) or 'empty'})"
     allowed = is_allowed(module, imports)
     restricted = policy.key_of("python", "restricted")
-    return Decision(
-        allowed, f"{restricted} is true, and it is {'' if allowed else 'not '}covered by {listed}"
-    )
+    covered = "covered" if allowed else "not covered"
+    return Decision(allowed, f"{restricted} is true, and it is {covered} by {listed}")
+
+
+def _table(policy: Policy, subject: str) -> Decision:
+    """Decide on DATABASE.TABLE or DATABASE.SCHEMA.TABLE. The name of a sole database may be left out."""
+    declared = list(base_policy(policy).databases)
+    name = next((each for each in declared if subject.startswith(f"{each}.")), None)
+    if name is not None:
+        subject = subject.removeprefix(f"{name}.")
+    elif len(declared) == 1:
+        name = declared[0]
+    else:
+        known = f"The databases are {', '.join(declared)}." if declared else "The policy declares none."
+        raise UsageError(f"Write the table as DATABASE.TABLE. {known}")
+    if not (decision := policy.ruling_on_database(name)).allowed:
+        return Decision(False, f"the database {name} is denied, as {decision.rule}")
+    try:
+        address = policy.databases[name].address(policy.folder)
+    except ValueError as error:
+        return Decision(False, f"databases.{name}.url {error}")
+    default = {"sqlite": "main", "postgres": "public", "mysql": address.name}[address.dialect]
+    rules = table_rules(policy, name)
+    schema, _, table = subject.rpartition(".")
+    on_catalog = catalog_ruling(schema or default, table, address.dialect, rules, writes=False)
+    decision = on_catalog or rules.ruling(schema or default, table, default_schema=default)
+    if address.dialect == "postgres" and rules.restricts:
+        return Decision(decision.allowed, f"{decision.rule}, taking {default} as the default schema")
+    return decision

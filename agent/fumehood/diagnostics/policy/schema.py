@@ -1,4 +1,4 @@
-"""The policy's JSON Schema, for editors. It describes the TOML that people write, which has no null."""
+"""Generates the policy's JSON Schema, for editors."""
 
 import json
 from typing import Any
@@ -13,7 +13,9 @@ _SIZES = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
 _DURATIONS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
-class _ForToml(GenerateJsonSchema):
+class _TomlSchemaGenerator(GenerateJsonSchema):
+    """Describes the TOML that people write, which has no null and may hold `${NAME}`."""
+
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
 
@@ -26,23 +28,23 @@ class _ForToml(GenerateJsonSchema):
         default = described.pop("default", None)
         if default is None or isinstance(default, dict):
             return described
-        return described | {"default": _as_written(default, described.get("examples", [""])[0])}
+        return described | {"default": _format_default(default, described.get("examples", [""])[0])}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
 def schema_text() -> str:
-    schema = Policy.model_json_schema(schema_generator=_ForToml)
+    """Return the schema as JSON."""
+    schema = Policy.model_json_schema(schema_generator=_TomlSchemaGenerator)
     schema |= {"title": "fumehood policy", "description": "What a deployment permits. Every key is optional."}
-    return json.dumps({"$schema": _ForToml.schema_dialect, **schema}, indent=2) + "\n"
+    return json.dumps({"$schema": GenerateJsonSchema.schema_dialect, **schema}, indent=2) + "\n"
 
 
-def _as_written(default: Any, example: str) -> Any:
+def _format_default(default: Any, example: str) -> Any:
     if example.endswith("B"):
-        return next(
-            (f"{default // size}{unit}" for unit, size in _SIZES.items() if not default % size), default
-        )
+        whole = (f"{default // size}{unit}" for unit, size in _SIZES.items() if not default % size)
+        return next(whole, default)
     if example.endswith("s"):
         whole = (f"{default // size:.0f}{unit}" for unit, size in _DURATIONS.items() if not default % size)
         return next(whole) if default > 60 and not default % 1 else f"{default:g}s"

@@ -1,11 +1,10 @@
-"""The sandboxes and canaries that `doctor`'s checks work with."""
+"""Provides the sandboxes that `doctor`'s checks run in, and the canaries that code must not reach."""
 
 import contextlib
 import functools
 import os
 import secrets
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,51 +15,51 @@ from fumehood_sandbox.result import Result
 from fumehood_sandbox.runtime.runner import Runner
 
 ENFORCED, PARTIAL, MISSING, OFF = "enforced", "partial", "missing", "off"
-# Low enough to be passed in a moment, however large the policy's own limits are.
-SMALL = {"memory": 160 * 2**20, "cpus": 0.5, "processes": 24, "disk": 4 * 2**20, "output": 4096}
+# These are low enough to be exceeded in a moment, however large the policy's own limits are.
+_TRIAL_LIMITS = {"memory": 160 * 2**20, "cpus": 0.5, "processes": 24, "disk": 4 * 2**20, "output": 4096}
 # gVisor's own threads and memory count too.
-SMALL_WITH_RUNTIME = SMALL | {"memory": 384 * 2**20, "processes": 128, "disk": 32 * 2**20}
+_RUNTIME_TRIAL_LIMITS = _TRIAL_LIMITS | {"memory": 384 * 2**20, "processes": 128, "disk": 32 * 2**20}
 _PROBE_SECONDS = 30.0
 
-
-@dataclass(frozen=True)
-class Outcome:
-    status: str
-    reason: str
+CheckResult = tuple[str, str]
+"""The status that a check found, and the reason for it."""
 
 
-class Untested(Exception):
+class ProbeError(Exception):
     """A probe or its control did not run as it should, so nothing is proved."""
 
 
-class Ended(Untested):
+class ProbeCrash(ProbeError):
     """The whole sandbox ended during a probe."""
 
 
-class Box:
+class TrialSandbox:
     """A sandbox with no gate, since a policy may deny `run_code` or want each cell approved."""
 
     def __init__(self, runner: Runner) -> None:
         self.runner, self.limits = runner, runner.policy.limits
 
     def run(self, code: str) -> Result:
+        """Run a cell, and return its result."""
         cell = self.runner.new_cell(code)
         cell.timeout = _PROBE_SECONDS  # The policy's own may be too short for a probe.
         return self.runner.run(cell)
 
-    def ask(self, probe: str, *arguments: object) -> Any:
+    def probe(self, name: str, *arguments: object) -> Any:
         """Call a function of `probes.py`. It answers with a display, which `limits.output` does not cut."""
-        call = f"display({{'application/json': {{'answer': {probe}(*{arguments!r})}}}}, raw=True)"
+        call = f"display({{'application/json': {{'answer': {name}(*{arguments!r})}}}}, raw=True)"
         # Sent each time, so that a probe which costs the variables does not fail the rest.
-        result = self.run(f"{_probes()}\n{call}")
+        result = self.run(f"{_probe_source()}\n{call}")
         if result.status == "crashed" and self.runner.has_ended:
-            raise Ended("the sandbox ended")
+            raise ProbeCrash("the sandbox ended")
         if result.error or not result.displays:
-            raise Untested(f"{result.error.name}: {result.error.message}" if result.error else "no answer")
+            raise ProbeError(f"{result.error.name}: {result.error.message}" if result.error else "no answer")
         return result.displays[-1]["application/json"]["answer"]
 
 
-class Bench:
+class Harness:
+    """Holds the sandboxes for one run of `doctor`, and a folder and a variable as canaries on the host."""
+
     def __init__(self, policy: Policy, cleanup: contextlib.ExitStack) -> None:
         self.policy, self._cleanup = policy, cleanup
         self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="doctor-"))).resolve()
@@ -68,39 +67,42 @@ class Bench:
         os.environ[self.variable] = "1"
         cleanup.callback(os.environ.pop, self.variable)
         self.main = self._open(python=PythonRules())
-        """Under the policy, but not restricted: these walls must hold whatever Python does."""
+        """A sandbox under the policy but with full Python, since isolation must hold whatever code does."""
 
     @functools.cached_property
-    def small(self) -> Box:
+    def small(self) -> TrialSandbox:
+        """A sandbox with low trial limits, for checks that exceed them."""
         own = dict(self.policy.limits) | {"disk": self.policy.limits.writable}
-        trial = SMALL_WITH_RUNTIME if self.policy.sandbox.runtime else SMALL
+        trial = _RUNTIME_TRIAL_LIMITS if self.policy.sandbox.runtime else _TRIAL_LIMITS
         own.update({name: min(own[name], value) for name, value in trial.items()})
         return self._open(python=PythonRules(), limits=Limits(**own))
 
     @functools.cached_property
-    def restricted(self) -> Box:
+    def restricted(self) -> TrialSandbox:
+        """A sandbox with the policy's own rules on Python."""
         return self._open()
 
-    def judge(self, gap: str, holds: bool, reason: str) -> Outcome:
-        """A trial that passes does not overrule a gap that the backend admits to."""
-        admitted = self.main.runner.partial.get(gap)
-        status = MISSING if not holds else PARTIAL if admitted else ENFORCED
-        return Outcome(status, f"{admitted}; {reason}" if admitted else reason)
+    def judge(self, protection: str, holds: bool, reason: str) -> CheckResult:
+        """Return a trial's result. One that passed is only partial if the backend reports a known gap."""
+        known_gap = self.main.runner.partial.get(protection)
+        status = MISSING if not holds else PARTIAL if known_gap else ENFORCED
+        return status, f"{known_gap}; {reason}" if known_gap else reason
 
-    def _open(self, **changes: object) -> Box:
+    def _open(self, **changes: object) -> TrialSandbox:
         # A refusal to start would hide every other finding.
         commands = self.policy.commands.model_copy(update={"required": False})
         policy = self.policy.model_copy(update={"commands": commands, **changes})
         backend = self._cleanup.enter_context(contextlib.closing(backends.connect_and_sweep(policy)))
         runner = self._cleanup.enter_context(contextlib.closing(Runner(policy)))
         runner.start(backend)
-        return Box(runner)
+        return TrialSandbox(runner)
 
 
-def found(holds: bool, if_so: str, if_not: str) -> Outcome:
-    return Outcome(ENFORCED, if_so) if holds else Outcome(MISSING, if_not)
+def enforced_if(holds: bool, if_so: str, if_not: str) -> CheckResult:
+    """Return "enforced" with the first reason if `holds` is true, or else "missing" with the second."""
+    return (ENFORCED, if_so) if holds else (MISSING, if_not)
 
 
 @functools.cache
-def _probes() -> str:
+def _probe_source() -> str:
     return Path(__file__).with_name("probes.py").read_text(encoding="utf-8")

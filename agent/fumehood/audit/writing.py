@@ -25,18 +25,18 @@ class AuditError(FumehoodError):
 
 
 class _Appender:
-    """One for the process. The file is open only during a write, so it can be moved, on Windows too."""
+    """The process's one writer. It opens the log for each write, so it can be rotated even on Windows."""
 
     def __init__(self) -> None:
-        self.turn = threading.RLock()
+        self.thread_lock = threading.RLock()
         self._is_writing = False
         self._nested: deque[tuple[Path, Sequence[bytes]]] = deque()
-        self._left: tuple[object, str] = (None, chain.NO_HASH)
-        """The file as our last write left it, and its last hash."""
+        self._last_write: tuple[object, str] = (None, chain.NO_HASH)
+        """The file's identity and last hash after our last write. While they hold, the tail is not read."""
 
     def append(self, path: Path, records: Sequence[bytes]) -> None:
-        """Each record is a JSON object without its braces. Returns once the system has them all."""
-        with self.turn:
+        """Append records, each a JSON object without its braces, and return once the system has them all."""
+        with self.thread_lock:
             if self._is_writing:
                 # A finalizer or signal handler broke into this thread's write, and would wait for it forever.
                 self._nested.append((path, records))
@@ -46,7 +46,7 @@ class _Appender:
                 self._write(path, records)
             except OSError as error:
                 raise AuditError(
-                    f"Cannot write the audit log {path}: {error.strerror}. Nothing goes ahead unrecorded. "
+                    f"Cannot write the audit log {path}: {error.strerror}. Nothing may run unrecorded. "
                     "Fix that, or set audit.path in the policy to another file."
                 ) from None
             finally:
@@ -66,12 +66,12 @@ class _Appender:
             os.close(descriptor)
 
     def _extend(self, descriptor: int, records: Sequence[bytes]) -> None:
-        status, (left, head), lines = os.fstat(descriptor), self._left, []
-        if _identity(status) != left:
+        status, (last_identity, head), lines = os.fstat(descriptor), self._last_write, []
+        if _identity(status) != last_identity:
             if not stat.S_ISREG(status.st_mode):
                 raise OSError(errno.EINVAL, "it is not a regular file")
-            head, torn, is_ended = _read_tail(descriptor, status.st_size)
-            if not is_ended:
+            head, torn, has_newline = _read_tail(descriptor, status.st_size)
+            if not has_newline:
                 lines.append(b"\n")
             if torn:
                 digest = hashlib.sha256(torn).hexdigest().encode()
@@ -81,12 +81,12 @@ class _Appender:
                     os.fchmod(descriptor, 0o600)
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         for members in records:
-            line, head = chain.sealed(time, members, head)
+            line, head = chain.seal_record(time, members, head)
             lines.append(line)
         unwritten = b"".join(lines)
         while unwritten:
             unwritten = unwritten[os.write(descriptor, unwritten) :]
-        self._left = _identity(os.fstat(descriptor)), head
+        self._last_write = _identity(os.fstat(descriptor)), head
 
 
 def _open(path: Path) -> int:
@@ -102,7 +102,7 @@ def _identity(status: os.stat_result) -> object:
 
 
 def _read_tail(descriptor: int, size: int) -> tuple[str, bytes, bool]:
-    """The last hash, what unfinished writes left after it, and whether the last line has its ending."""
+    """Return the last hash, any torn lines after it, and whether the file ends with a newline."""
     if not size:
         return chain.NO_HASH, b"", True
     for wanted in _TAIL_SIZES:
@@ -125,7 +125,7 @@ append = _appender.append
 if hasattr(os, "register_at_fork"):
     # A child made in mid-write would inherit both locks, and no thread to release them.
     os.register_at_fork(
-        before=_appender.turn.acquire,
-        after_in_parent=_appender.turn.release,
-        after_in_child=_appender.turn.release,
+        before=_appender.thread_lock.acquire,
+        after_in_parent=_appender.thread_lock.release,
+        after_in_child=_appender.thread_lock.release,
     )
