@@ -1,4 +1,4 @@
-"""The time."""
+"""Defines the `get_current_time` tool."""
 
 import difflib
 import functools
@@ -13,7 +13,7 @@ from fumehood.tools.context import ToolError
 from fumehood.tools.decorator import tool
 
 _OFFSET = re.compile(r"(?:utc|gmt)? ?([+-])(\d\d?)(?::?([0-5]\d))?")
-_SECOND_NAMES = {"beijing": "Asia/Shanghai", "北京": "Asia/Shanghai", "北京时间": "Asia/Shanghai", "z": "UTC"}
+_ALIASES = {"beijing": "Asia/Shanghai", "北京": "Asia/Shanghai", "北京时间": "Asia/Shanghai", "z": "UTC"}
 
 
 @tool(idempotent=True)
@@ -23,17 +23,17 @@ def get_current_time(timezone: Annotated[str, Field(max_length=100)] = "UTC") ->
     Args:
         timezone: A name such as Asia/Shanghai, or an offset such as +08:00.
     """
-    return datetime.now(_zone(timezone)).isoformat(timespec="seconds")
+    return datetime.now(_find_zone(timezone)).isoformat(timespec="seconds")
 
 
-def _zone(name: str) -> tzinfo:
+def _find_zone(name: str) -> tzinfo:
     wanted = name.strip().lower()
     if wanted in ("", "utc"):
         return UTC
     if (offset := _OFFSET.fullmatch(wanted)) and int(offset[2]) < 24:
         span = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         return timezone(-span if offset[1] == "-" else span)
-    wanted, zones = wanted.replace(" ", "_"), _zones()
+    wanted, zones = wanted.replace(" ", "_"), _zones_by_lower_name()
     if wanted in zones:
         return zoneinfo.ZoneInfo(zones[wanted])
     cities = [zone for key, zone in zones.items() if key.endswith(f"/{wanted}")]
@@ -43,5 +43,5 @@ def _zone(name: str) -> tzinfo:
 
 
 @functools.cache
-def _zones() -> dict[str, str]:
-    return {name.lower(): name for name in zoneinfo.available_timezones()} | _SECOND_NAMES
+def _zones_by_lower_name() -> dict[str, str]:
+    return {name.lower(): name for name in zoneinfo.available_timezones()} | _ALIASES

@@ -6,8 +6,8 @@ import statistics
 import pytest
 
 from fumehood.toolkits.calculator import DESCRIPTION, CalculationError
-from fumehood.toolkits.calculator.evaluation import evaluate
 from fumehood.toolkits.calculator.functions import FUNCTIONS
+from fumehood.toolkits.calculator.worker import evaluate
 
 
 @pytest.mark.parametrize(

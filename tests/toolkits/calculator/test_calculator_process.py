@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import sys
+import threading
 import time
 from decimal import Decimal
 
@@ -14,6 +15,7 @@ from fumehood import FumehoodError
 from fumehood.toolkits import calculator
 from fumehood.toolkits.calculator import CalculationError, calculate, format_value
 from fumehood.tools.result import ToolResult
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 ENDLESS = "factorial(10**8)"
 GREEDY = "[n + k for n in [2**3000000] for k in range(2500)]"
@@ -38,7 +40,7 @@ def workers(parent):
         (42, "must be text"),
     ],
 )
-def test_excess_is_an_error_and_the_next_calculation_works(expression, reason):
+def test_exceeding_a_limit_is_an_error_and_the_next_calculation_works(expression, reason):
     with pytest.raises(FumehoodError, match=reason):
         calculate(expression)
     assert calculate("1 + 1") == 2
@@ -54,6 +56,14 @@ def test_time_is_bounded(monkeypatch):
     monkeypatch.setattr(calculator, "MAX_SECONDS", 0.5)
     with pytest.raises(CalculationError, match=r"more than 0\.5 s"):
         calculate(ENDLESS)
+    assert workers(psutil.Process()) == []
+
+
+def test_cancelling_kills_the_worker():
+    cancelled = CancellationToken()
+    threading.Timer(0.2, cancelled.set).start()
+    with pytest.raises(CalculationError, match="ended early"):
+        calculate(ENDLESS, cancelled)
     assert workers(psutil.Process()) == []
 
 

@@ -1,4 +1,4 @@
-"""The calculator: one expression, worked out in a process of its own that can be killed."""
+"""Works out one mathematical expression, in a process of its own that can be killed."""
 
 import contextlib
 import json
@@ -10,6 +10,7 @@ import time
 from typing import TypeAlias, cast
 
 from fumehood.tools.result import from_json, to_json
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from .functions import CONSTANTS, FUNCTIONS
 from .limits import MAX_EXPRESSION_CHARS, MAX_MEMORY, MAX_SECONDS, OUT_OF_MEMORY, CalculationError
@@ -27,31 +28,31 @@ DESCRIPTION = (
     f"Constants: {', '.join(CONSTANTS)}. Functions: {', '.join(FUNCTIONS)}."
 )
 
-_POLL_SECONDS = 0.05
+_MEMORY_CHECK_SECONDS = 0.05
 
 
-def calculate(expression: str) -> Value:
-    """The value of `expression`, ready for JSON. A `CalculationError` says why it has none."""
+def calculate(expression: str, cancelled: CancellationToken | None = None) -> Value:
+    """Return the value of `expression`, ready for JSON, or raise a CalculationError that says why not."""
     if not isinstance(expression, str):
         raise CalculationError('The expression must be text, such as "2 + 2".')
     if len(expression) > MAX_EXPRESSION_CHARS:
         raise CalculationError(
             f"The expression has {len(expression):,} characters; the limit is {MAX_EXPRESSION_CHARS:,}."
         )
-    reply = from_json(_run_worker(json.dumps(expression).encode()))
+    reply = from_json(_run_worker(json.dumps(expression).encode(), cancelled or CancellationToken()))
     if "error" in reply:
         raise CalculationError(reply["error"])
     return cast(Value, reply["value"])
 
 
 def format_value(value: Value) -> str:
-    """The value as it would be typed into the calculator, with every digit."""
+    """Format a value as it would be typed into the calculator, with every digit."""
     if isinstance(value, list):
         return "[" + ", ".join(map(format_value, value)) + "]"
     return str(value) if isinstance(value, bool) else to_json(value)
 
 
-def _run_worker(request: bytes) -> bytes:
+def _run_worker(request: bytes, cancelled: CancellationToken) -> bytes:
     # -P keeps a statistics.py in the user's folder from being imported.
     command = [sys.executable, "-P", "-m", f"{__name__}.worker", str(os.getpid())]
     try:
@@ -62,29 +63,30 @@ def _run_worker(request: bytes) -> bytes:
             worker = subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     except OSError as error:
         raise CalculationError(f"The calculator's process could not start: {error}") from None
-    with worker:
+    with worker, cancelled.on_cancel(worker.kill):
         try:
-            reply, complaint = _await_reply(worker)
+            reply, stderr = _await_reply(worker)
         finally:
             worker.kill()
     if worker.returncode:
-        reason = complaint.decode(errors="replace").strip().splitlines() or [f"status {worker.returncode}"]
+        reason = stderr.decode(errors="replace").strip().splitlines() or [f"status {worker.returncode}"]
         raise CalculationError(f"The calculator's process ended early: {reason[-1]}")
     return reply
 
 
 def _await_reply(worker: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
+    # Only Linux enforces the worker's own memory limit, so elsewhere the host has to keep measuring.
+    checks_memory = sys.platform != "linux"
     deadline = time.monotonic() + MAX_SECONDS
-    while time.monotonic() < deadline:
+    while (seconds := deadline - time.monotonic()) > 0:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return worker.communicate(timeout=_POLL_SECONDS)
-        if sys.platform != "linux" and _memory_used(worker.pid) > MAX_MEMORY:
+            return worker.communicate(timeout=_MEMORY_CHECK_SECONDS if checks_memory else seconds)
+        if checks_memory and _memory_used(worker.pid) > MAX_MEMORY:
             raise CalculationError(OUT_OF_MEMORY)
     raise CalculationError(f"The calculation took more than {MAX_SECONDS:g} s. Use smaller or fewer numbers.")
 
 
 def _memory_used(pid: int) -> int:
-    """Only Linux enforces the worker's own memory limit, so elsewhere the host watches."""
     import psutil
 
     try:

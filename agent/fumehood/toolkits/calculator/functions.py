@@ -1,19 +1,84 @@
-"""Every name that an expression can use."""
+"""Defines the operators, functions and constants that an expression can use.
+
+Decimals and quotients are held as fractions, so 0.1 + 0.2 is 0.3 and 10**30 / 10 is whole.
+"""
 
 import ast
+import contextlib
 import functools
 import math
+import operator
 import statistics
+import sys
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
-from .arithmetic import Number, apply, divide
-from .limits import MAX_RANGE
+from .limits import MAX_RANGE, MAX_WORKING_DIGITS, CalculationError
+
+Number = int | float | Fraction
+
+# Past this a fraction gets slow, as in a long sum of 1/k, and a float takes over.
+_MAX_FRACTION_BITS = 4096
+
+
+def apply_operator(kind: type[ast.operator], left: object, right: object) -> Number:
+    """Apply a binary operator to two numbers."""
+    if not (isinstance(left, Number) and isinstance(right, Number)):
+        raise CalculationError(
+            "Operators work on single numbers. For each number of a list, write [x * 2 for x in [1, 2, 3]]."
+        )
+    return simplify(OPERATORS[kind](left, right))
+
+
+def simplify(number: Number) -> Number:
+    """Turn a whole fraction into an integer, and one with a huge denominator into a float."""
+    if not isinstance(number, Fraction):
+        return number
+    if number.denominator == 1:
+        return number.numerator
+    if number.denominator.bit_length() > _MAX_FRACTION_BITS:
+        with contextlib.suppress(OverflowError):
+            if abs(near := float(number)) >= sys.float_info.min:
+                return near
+    return number
+
+
+def _divide(left: Number, right: Number) -> Number:
+    return Fraction(left) / right if isinstance(left, int) else left / right
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    if isinstance(exponent, int) and not isinstance(base, float):
+        digits = Fraction(math.log10(max(abs(base.numerator), base.denominator))) * abs(exponent)
+        if digits <= (MAX_WORKING_DIGITS if base.denominator == 1 else _MAX_FRACTION_BITS):
+            return Fraction(base) ** exponent
+        if base.denominator == 1:
+            raise CalculationError(
+                f"That power has more than {MAX_WORKING_DIGITS:,} digits. For its size, write "
+                "exponent * log10(base); for a remainder, pow(base, exponent, modulus)."
+            )
+    if base < 0 and exponent % 1:
+        raise CalculationError(
+            "A fractional power of a negative number is not a real number. For a cube root, use cbrt."
+        )
+    result: float = float(base) ** float(exponent)
+    return result
+
+
+OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Number]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: _divide,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: _power,
+}
 
 
 def _round(number: Number, digits: int = 0) -> Number:
-    """Halves go away from zero, as in a spreadsheet; Python's go to the even neighbour."""
+    """Round halves away from zero, as a spreadsheet does. Python rounds them to the even neighbour."""
     if not isinstance(digits, int) or abs(digits) > 1000:
         raise ValueError("the number of digits must be whole, and at most 1000")
     exact = Fraction(repr(number) if isinstance(number, float) else number)
@@ -23,7 +88,7 @@ def _round(number: Number, digits: int = 0) -> Number:
 
 
 def _pow(base: Any, exponent: Any, modulus: int | None = None) -> Any:
-    return apply(ast.Pow, base, exponent) if modulus is None else pow(base, exponent, modulus)
+    return apply_operator(ast.Pow, base, exponent) if modulus is None else pow(base, exponent, modulus)
 
 
 def _sqrt(number: Number) -> Number:
@@ -47,24 +112,24 @@ def _range(*bounds: int) -> list[int]:
 
 
 def _sum(numbers: Sequence[Number]) -> Number:
-    return functools.reduce(functools.partial(apply, ast.Add), [0, *numbers])
+    return functools.reduce(functools.partial(apply_operator, ast.Add), [0, *numbers])
 
 
 def _prod(numbers: Sequence[Number]) -> Number:
-    return functools.reduce(functools.partial(apply, ast.Mult), [1, *numbers])
+    return functools.reduce(functools.partial(apply_operator, ast.Mult), [1, *numbers])
 
 
 def _percentile(numbers: Sequence[Number], percent: Number) -> Number:
-    """Linear interpolation, as in NumPy and Excel's PERCENTILE.INC."""
+    """Return a percentile by linear interpolation, as NumPy and Excel's PERCENTILE.INC do."""
     if not numbers or not 0 <= percent <= 100:
         raise ValueError("it needs a list of numbers, then a percentage from 0 to 100")
-    ordered, position = sorted(numbers), divide(percent * (len(numbers) - 1), 100)
+    ordered, position = sorted(numbers), _divide(percent * (len(numbers) - 1), 100)
     below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
     return below + (above - below) * (position % 1)
 
 
-def _of_numbers(function: Callable[[Any], Any]) -> Callable[..., Any]:
-    """Accepts mean(1, 2, 3) as well as mean([1, 2, 3])."""
+def _variadic(function: Callable[[Any], Any]) -> Callable[..., Any]:
+    """Wrap a function of a list, so that mean(1, 2, 3) works as well as mean([1, 2, 3])."""
 
     def call(*given: Any) -> Any:
         numbers = given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
@@ -75,9 +140,9 @@ def _of_numbers(function: Callable[[Any], Any]) -> Callable[..., Any]:
     return call
 
 
-def _exactly(function: Callable[[Any], Any]) -> Callable[..., Any]:
+def _variadic_exact(function: Callable[[Any], Any]) -> Callable[..., Any]:
     # Given integers, the statistics module would divide them into floats.
-    return _of_numbers(lambda numbers: function([Fraction(n) if isinstance(n, int) else n for n in numbers]))
+    return _variadic(lambda numbers: function([Fraction(n) if isinstance(n, int) else n for n in numbers]))
 
 
 CONSTANTS: dict[str, float] = {"pi": math.pi, "e": math.e, "tau": math.tau}
@@ -129,21 +194,21 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "range": _range,
     "len": len,
     "sorted": sorted,
-    "sum": _of_numbers(_sum),
-    "prod": _of_numbers(_prod),
-    "min": _of_numbers(min),
-    "max": _of_numbers(max),
-    "mean": _exactly(statistics.mean),
-    "geometric_mean": _of_numbers(statistics.geometric_mean),
-    "harmonic_mean": _exactly(statistics.harmonic_mean),
-    "median": _exactly(statistics.median),
-    "mode": _of_numbers(statistics.mode),
-    "multimode": _of_numbers(statistics.multimode),
+    "sum": _variadic(_sum),
+    "prod": _variadic(_prod),
+    "min": _variadic(min),
+    "max": _variadic(max),
+    "mean": _variadic_exact(statistics.mean),
+    "geometric_mean": _variadic(statistics.geometric_mean),
+    "harmonic_mean": _variadic_exact(statistics.harmonic_mean),
+    "median": _variadic_exact(statistics.median),
+    "mode": _variadic(statistics.mode),
+    "multimode": _variadic(statistics.multimode),
     "percentile": _percentile,
-    "stdev": _exactly(statistics.stdev),
-    "pstdev": _exactly(statistics.pstdev),
-    "variance": _exactly(statistics.variance),
-    "pvariance": _exactly(statistics.pvariance),
+    "stdev": _variadic_exact(statistics.stdev),
+    "pstdev": _variadic_exact(statistics.pstdev),
+    "variance": _variadic_exact(statistics.variance),
+    "pvariance": _variadic_exact(statistics.pvariance),
     "correlation": statistics.correlation,
     "covariance": statistics.covariance,
     "normal_cdf": lambda x, mu=0, sigma=1: statistics.NormalDist(mu, sigma).cdf(x),

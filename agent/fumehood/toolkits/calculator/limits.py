@@ -1,4 +1,4 @@
-"""What one calculation may use, and how it fails."""
+"""Defines the limits of one calculation, and the calculator's error."""
 
 from fumehood_sandbox.errors import FumehoodError
 

@@ -1,4 +1,4 @@
-"""Reads an expression as a person means it, or refuses it and names the fix. It never guesses."""
+"""Parses an expression as a person means it. What could be misread is refused, with the fix named."""
 
 import ast
 import difflib
@@ -7,8 +7,7 @@ import math
 import re
 from fractions import Fraction
 
-from .arithmetic import OPERATORS, simplify
-from .functions import CONSTANTS, FUNCTIONS
+from .functions import CONSTANTS, FUNCTIONS, OPERATORS, simplify
 from .limits import CalculationError
 
 # Not NFKC, which would turn 2² into 22 and 1½ into 11⁄2.
@@ -49,6 +48,7 @@ _ALLOWED: tuple[type, ...] = (
 
 
 def parse(expression: str) -> ast.expr:
+    """Return the syntax tree of an expression, or raise CalculationError if it is unclear or not allowed."""
     text = _plain_text(expression)
     for pattern, message in _MISLEADING.items():
         if re.search(pattern, text):
@@ -67,7 +67,7 @@ def parse(expression: str) -> ast.expr:
         _check_kind(node)
         if isinstance(node, ast.Constant) and isinstance(node.value, float):
             # Only asteval sees this tree, and it takes a constant of any type.
-            node.value = _exact(text[node.col_offset : node.end_col_offset])  # type: ignore[assignment]
+            node.value = _exact_number(text[node.col_offset : node.end_col_offset])  # type: ignore[assignment]
     return tree
 
 
@@ -76,9 +76,9 @@ def _plain_text(expression: str) -> str:
     text = re.sub("⁻?[⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda raised: f"**({raised[0].translate(_SUPERSCRIPTS)})", text)
     if not text:
         raise CalculationError("The expression is empty. Write one like 2 + 2.")
-    if strange := re.search("[^ -~]", text):
+    if unknown := re.search("[^ -~]", text):
         raise CalculationError(
-            f"Cannot read {strange[0]!r}. Write plain digits with no units, the operators + - * / **, "
+            f"Cannot read {unknown[0]!r}. Write plain digits with no units, the operators + - * / **, "
             "and functions such as sqrt(2)."
         )
     return re.sub(r"\b(math|statistics)\.", "", text)
@@ -94,7 +94,7 @@ def _check_names(nodes: list[ast.AST]) -> None:
 
 
 def _check_commas(nodes: list[ast.AST], text: str) -> None:
-    """Refuses 1,234 wherever it could be one number."""
+    """Refuse 1,234 wherever it could be one number."""
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     arguments = {argument for call in calls for argument in call.args}
     for node in nodes:
@@ -105,12 +105,12 @@ def _check_commas(nodes: list[ast.AST], text: str) -> None:
             commas = [text.index(",", item.end_col_offset) for item, _ in itertools.pairwise(items)]
             grouped = any(re.match(r"\d,\d{3}(?!\d)", text[comma - 1 : comma + 5]) for comma in commas)
             spaced = any(text[comma + 1] == " " for comma in commas)
-            if grouped and (spaced or not _plainly_separate(node, items)):
+            if grouped and (spaced or not _are_clearly_separate(node, items)):
                 raise CalculationError(_COMMAS)
 
 
-def _plainly_separate(node: ast.expr, items: list[ast.expr]) -> bool:
-    """As in range(1,101) or mean([100,200,300]), where one long number would make no sense."""
+def _are_clearly_separate(node: ast.expr, items: list[ast.expr]) -> bool:
+    """Return whether one long number would make no sense, as in range(1,101) or mean([100,200,300])."""
     function = getattr(getattr(node, "func", None), "id", "")
     if function in ("range", "comb", "gcd", "lcm", "pow", "atan2", "hypot"):
         return True
@@ -131,7 +131,7 @@ def _check_kind(node: ast.AST) -> None:
         )
 
 
-def _exact(literal: str) -> int | float | Fraction:
+def _exact_number(literal: str) -> int | float | Fraction:
     mantissa, scientific, _ = literal.lower().partition("e")
     if not scientific:
         return simplify(Fraction(literal))
