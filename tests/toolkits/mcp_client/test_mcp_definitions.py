@@ -7,8 +7,7 @@ import pytest
 from mcp import types
 
 from fumehood import Policy, PolicyError, ToolError
-from fumehood.toolkits.mcp_client.listing import read_listing
-from fumehood.toolkits.mcp_client.results import value_of
+from fumehood.toolkits.mcp_client.listing import read_listing, result_value
 from fumehood.toolkits.mcp_client.texts import parameter_names, tool_names
 from fumehood.tools import registry
 from fumehood.tools.definition import ToolDefinitionError
@@ -105,7 +104,7 @@ def test_without_the_sdk_the_extra_is_named(monkeypatch):
         registry.Registry.load(Policy(mcp=servers, tools={"allow": ["crm_*"]}))
 
 
-def test_names_are_valid_distinct_and_free_of_the_order():
+def test_names_are_valid_distinct_and_independent_of_the_order():
     given = ["get-user", "get_user", "Get_User", "a.b/c", "listAll", "查询", "删除", "x" * 99, "x" * 98, ""]
     names = tool_names("crm", given)
     assert names == tool_names("crm", given[::-1])
@@ -121,7 +120,7 @@ def test_names_are_valid_distinct_and_free_of_the_order():
     ]
 
 
-def test_arguments_are_converted_and_every_fault_is_named():
+def test_arguments_are_converted_and_every_problem_is_named():
     place = {"properties": {"city": {"type": "string"}}, "required": ["city"], "additionalProperties": False}
     properties = {
         "max-rows": {"type": "integer", "maximum": 10, "description": "How many."},
@@ -161,13 +160,13 @@ def test_a_remote_ref_is_not_fetched():
             listener.accept()
 
 
-def test_a_pattern_cannot_hold_the_process():
+def test_a_slow_pattern_cannot_hang_the_process():
     tool = definition({"slow": {"pattern": "^(a|aa)+$"}, "word": {"pattern": r"^\p{L}+$"}})
     assert tool.bind({"word": "杭州"}) and "must satisfy pattern" in faults(tool, word="1")
     assert "takes too long" in faults(tool, slow="a" * 80 + "!")
 
 
-def test_a_schema_that_repeats_itself_gives_a_bounded_outline_and_is_still_checked():
+def test_a_recursive_schema_is_simplified_to_a_bounded_size_and_is_still_checked():
     shared = {
         f"d{at}": {
             "properties": {key: {"$ref": f"#/$defs/d{(at + 1) % 20}"} for key in "abcdef"},
@@ -185,5 +184,5 @@ def test_resources_and_mixed_results():
     blocks = [types.TextContent(text="{}"), types.EmbeddedResource(resource=text)]
     result = types.CallToolResult(content=blocks, structured_content={"result": 0})
     held = {"type": "resource", "mime_type": "text/plain", "uri": "crm://a", "text": "t"}
-    assert value_of(result, is_wrapped=True) == [0, held]
-    assert value_of(result, is_wrapped=False) == [{"result": 0}, held]
+    assert result_value(result, is_wrapped=True) == [0, held]
+    assert result_value(result, is_wrapped=False) == [{"result": 0}, held]

@@ -169,7 +169,7 @@ def test_the_gate_applies_as_to_any_tool():
     assert outcomes == ["invalid", "ok", "rate_limited", "denied", "ok", "denied"]
 
 
-def test_a_server_shadows_no_tool_and_a_bad_schema_costs_one(remote, caplog):
+def test_a_server_shadows_no_tool_and_a_bad_schema_drops_only_its_own(remote, caplog):
     @tool(name="CRM_add")
     def own() -> str:
         """The program's own."""
@@ -205,9 +205,9 @@ def test_a_program_that_dies_is_started_again_by_the_next_call():
     first = call(gate, "about").result["pid"]
     assert "The MCP server crm is unavailable: its program ended" in call(gate, "crash").error
     second = call(gate, "about").result["pid"]
-    keeper = psutil.Process(second).ppid()
+    watchdog = psutil.Process(second).ppid()
     psutil.Process(second).kill()
-    eventually(lambda: not psutil.pid_exists(keeper))
+    eventually(lambda: not psutil.pid_exists(watchdog))
     assert call(gate, "about").result["pid"] not in (first, second)
 
 

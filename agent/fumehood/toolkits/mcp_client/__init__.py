@@ -1,1 +1,1 @@
-"""The policy's MCP servers, as tools. All but `outage` is imported only once a server is needed."""
+"""Offers the tools of the policy's MCP servers. It is imported only once a server is needed."""

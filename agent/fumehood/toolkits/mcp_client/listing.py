@@ -1,75 +1,77 @@
-"""A server's list of tools, as definitions for the gate."""
+"""Turns an MCP server's tools into definitions for the gate, and their results into Python values."""
 
+import base64
 import contextlib
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from mcp.types import CallToolResult, Tool
+from mcp import types
 
 from fumehood.tools.context import BuiltinContext, ToolError
 from fumehood.tools.definition import Definition
 from fumehood.tools.schemas import Schema, type_text
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
-from .arguments import ServerArguments
-from .outline import Outliner
-from .results import error_of, value_of, wrapped_schema
-from .texts import bounded, tool_names
+from .schemas import SchemaSimplifier, ServerArguments
+from .texts import sanitize, tool_names
 
-Send = Callable[[str, dict[str, Any], threading.Event], CallToolResult]
-Hide = Callable[[str], str]
+Send = Callable[[str, dict[str, Any], CancellationToken], types.CallToolResult]
+Redact = Callable[[str], str]
 
-_LONGEST_DESCRIPTION = 2000
-_LONGEST_ERROR = 4000
-_LONGEST_FAULT = 200
+_MAX_DESCRIPTION_CHARS = 2000
+_MAX_ERROR_CHARS = 4000
+_MAX_PROBLEM_CHARS = 200
 _CONTEXT = "the context"  # No parameter can have this name.
 
 
 @dataclass
-class Listing:
+class ToolListing:
+    """The tools of one server, by their names in fumehood."""
+
     definitions: dict[str, Definition] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
-    """Why each other tool cannot be used."""
+    """For each tool that is left out, the reason why it cannot be used."""
 
 
-def read_listing(server: str, tools: list[Tool], send: Send, hide: Hide) -> Listing:
-    listing, by_name = Listing(), {tool.name: tool for tool in tools}
+def read_listing(server: str, tools: list[types.Tool], send: Send, redact: Redact) -> ToolListing:
+    """Define a tool for each one that a server lists. `send` makes a call, and `redact` removes secrets."""
+    listing, by_name = ToolListing(), {tool.name: tool for tool in tools}
     for original, name in tool_names(server, by_name).items():
         if name in listing.definitions:
-            listing.faults[name] = "two of the server's tools come to that name"
+            listing.faults[name] = "two of the server's tools would have that name"
             continue
         try:
-            listing.definitions[name] = _definition(server, name, by_name[original], send, hide)
+            listing.definitions[name] = _definition(server, name, by_name[original], send, redact)
         except Exception as error:  # One odd schema must not cost the other tools.
-            said = bounded(hide(str(error).partition("\n")[0]), _LONGEST_FAULT)
-            listing.faults[name] = f"its schema cannot be used ({said})"
+            message = sanitize(redact(str(error).partition("\n")[0]), _MAX_PROBLEM_CHARS)
+            listing.faults[name] = f"its schema cannot be used ({message})"
     for name in listing.faults:
         listing.definitions.pop(name, None)
     return listing
 
 
-def _definition(server: str, name: str, tool: Tool, send: Send, hide: Hide) -> Definition:
-    arguments, original = ServerArguments(tool.input_schema, hide), tool.name
-    inside = wrapped_schema(tool.output_schema)
+def _definition(server: str, name: str, tool: types.Tool, send: Send, redact: Redact) -> Definition:
+    arguments, original = ServerArguments(tool.input_schema, redact), tool.name
+    wrapped = _wrapped_schema(tool.output_schema)
     returns: Schema = {}
     returns_text = "Any"
     if tool.output_schema:
-        with contextlib.suppress(Exception):  # It only informs, so a faulty one is done without.
-            outline = Outliner(tool.output_schema, hide).outline(
-                tool.output_schema if inside is None else inside
+        with contextlib.suppress(Exception):  # The output schema only informs, so a broken one is ignored.
+            simplified = SchemaSimplifier(tool.output_schema, redact).simplify(
+                tool.output_schema if wrapped is None else wrapped
             )
-            returns, returns_text = outline, type_text(outline)
+            returns, returns_text = simplified, type_text(simplified)
 
     def call(**given: Any) -> Any:
         context: BuiltinContext = given.pop(_CONTEXT)
         result = send(original, arguments.as_sent(given), context.cancelled)
         if result.is_error:
-            raise ToolError(f"{name} failed: {bounded(hide(error_of(result)), _LONGEST_ERROR)}")
-        return value_of(result, is_wrapped=inside is not None)
+            raise ToolError(f"{name} failed: {sanitize(redact(_error_text(result)), _MAX_ERROR_CHARS)}")
+        return result_value(result, is_wrapped=wrapped is not None)
 
-    description = bounded(hide(tool.description or tool.title or ""), _LONGEST_DESCRIPTION)
-    # Its annotations are not read. A tool that calls itself harmless must not be retried or cached for that.
+    description = sanitize(redact(tool.description or tool.title or ""), _MAX_DESCRIPTION_CHARS)
+    # The tool's annotations are ignored: calling itself harmless must not get it retried or cached.
     return Definition(
         name=name,
         description=description or f"A tool of the MCP server {server}.",
@@ -81,3 +83,49 @@ def _definition(server: str, name: str, tool: Tool, send: Send, hide: Hide) -> D
         sends_data=True,
         origin=f"MCP server {server}",
     )
+
+
+def _wrapped_schema(returns: Schema | None) -> Any:
+    """Return the schema inside `{"result": ...}`, in which servers wrap a value that is not an object."""
+    properties = (returns or {}).get("properties")
+    return properties["result"] if isinstance(properties, dict) and list(properties) == ["result"] else None
+
+
+def _error_text(result: types.CallToolResult) -> str:
+    message = "\n".join(block.text for block in result.content if isinstance(block, types.TextContent))
+    return message or "It gave no reason."
+
+
+def result_value(result: types.CallToolResult, *, is_wrapped: bool) -> Any:
+    """Return a tool's result as None, one value, or a list with one value for each block of content."""
+    blocks = list(map(_block_value, result.content))
+    if (structured := result.structured_content) is not None:
+        if is_wrapped and isinstance(structured, dict) and list(structured) == ["result"]:
+            structured = structured["result"]
+        # Text blocks only repeat the structured content, for clients that read nothing else.
+        blocks = [structured, *(block for block in blocks if not isinstance(block, str))]
+    return blocks if len(blocks) > 1 else next(iter(blocks), None)
+
+
+def _block_value(block: types.ContentBlock) -> Any:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ImageContent | types.AudioContent):
+        return {"type": block.type, "mime_type": block.mime_type, "data": _decode_base64(block.data)}
+    if isinstance(block, types.ResourceLink):
+        return {"type": block.type, "mime_type": block.mime_type, "uri": str(block.uri), "name": block.name}
+    resource = block.resource
+    content = (
+        {"text": resource.text}
+        if isinstance(resource, types.TextResourceContents)
+        else {"data": _decode_base64(resource.blob)}
+    )
+    return {"type": block.type, "mime_type": resource.mime_type, "uri": str(resource.uri), **content}
+
+
+def _decode_base64(data: str) -> bytes:
+    """Decode binary content, which the gate encodes again. As text, privacy.redact could spoil it."""
+    try:
+        return base64.b64decode(data)
+    except ValueError:
+        raise ToolError("The server sent binary content that is not base64.") from None

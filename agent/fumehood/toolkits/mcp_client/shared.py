@@ -1,4 +1,4 @@
-"""The servers of this process. A gate opens for each sandbox and request, and must find them ready."""
+"""Keeps one client for each MCP server, so that each new sandbox or request finds it connected."""
 
 import asyncio
 import atexit
@@ -13,12 +13,12 @@ from fumehood.policy import Policy
 from fumehood.tools.outage import Outage
 from fumehood.utils.threads import background_loop
 
-from .listing import Listing
-from .server import Server
+from .listing import ToolListing
+from .server import McpClient
 
 _THREAD = "fumehood-mcp"
 _SECONDS_TO_CLOSE = 5.0
-# These write tracebacks, addresses and a server's own output, with nothing hidden.
+# These loggers are muted, since they write tracebacks, URLs and a server's output without redaction.
 _LOGGERS = (
     "mcp.client.stdio",
     "mcp.client.streamable_http",
@@ -28,48 +28,50 @@ _LOGGERS = (
 )
 
 _lock = threading.Lock()
-_servers: dict[Hashable, Server] = {}
+_clients: dict[Hashable, McpClient] = {}
 
 
-def listings(policy: Policy, names: Sequence[str]) -> dict[str, Listing | Outage]:
+def listings(policy: Policy, names: Sequence[str]) -> dict[str, ToolListing | Outage]:
+    """Return the tools of each named server, or why it is unavailable. Connect first where needed."""
     with _lock:
-        servers = {name: _server(policy, name) for name in names}
-    for server in servers.values():  # All start at once.
-        server.prepare()
-    return {name: server.listing() for name, server in servers.items()}
+        clients = {name: _client(policy, name) for name in names}
+    for client in clients.values():  # All start at once.
+        client.prepare()
+    return {name: client.listing() for name, client in clients.items()}
 
 
 @atexit.register
 def close_all() -> None:
+    """Disconnect from every server, and stop those that are programs."""
     with _lock:
-        closing = [asyncio.run_coroutine_threadsafe(server.close(), _loop()) for server in _servers.values()]
-        _servers.clear()
+        closing = [asyncio.run_coroutine_threadsafe(client.close(), _loop()) for client in _clients.values()]
+        _clients.clear()
     concurrent.futures.wait(closing, _SECONDS_TO_CLOSE)
 
 
-def _server(policy: Policy, name: str) -> Server:
+def _client(policy: Policy, name: str) -> McpClient:
     # With the secrets, since two policies may reach one address under different accounts.
     key = name, policy.mcp[name].model_dump_json(), policy.folder
-    if key not in _servers:
-        _servers[key] = Server(name, policy, _loop())
-    return _servers[key]
+    if key not in _clients:
+        _clients[key] = McpClient(name, policy, _loop())
+    return _clients[key]
 
 
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
-    """Not the loop of async tools, one of which may block it."""
+    """Return the clients' own event loop. The loop of async tools would not do, since a tool may block it."""
     for name in _LOGGERS:
         logging.getLogger(name).addFilter(lambda record: record.threadName != _THREAD)
     return background_loop(_THREAD)
 
 
-def _forget() -> None:
-    """A forked process has the parent's connections, but no thread that serves them."""
+def _reset_after_fork() -> None:
+    """Forget the parent's connections, since the forked process has no thread that serves them."""
     global _lock
     _lock = threading.Lock()
-    _servers.clear()
+    _clients.clear()
     _loop.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+    os.register_at_fork(after_in_child=_reset_after_fork)

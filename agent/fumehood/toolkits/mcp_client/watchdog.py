@@ -1,7 +1,7 @@
-"""Runs a stdio server, and ends it with all that it started once it or fumehood is gone. POSIX only.
+"""Runs a stdio server, and kills its process group once the server or fumehood has exited. POSIX only.
 
-A closed stdin does not stop a busy server, and a killed fumehood cannot. Run as a script, at the head of a
-process group: keeper.py FUMEHOOD_PID PROGRAM [ARGUMENT...]
+Closing stdin does not stop a busy server, and fumehood cannot stop one after it is killed itself. Run this as
+the leader of a process group: watchdog.py FUMEHOOD_PID PROGRAM [ARGUMENT...]
 """
 
 import contextlib
@@ -21,6 +21,7 @@ def _has_ended(server: "subprocess.Popen[bytes]", seconds: float) -> bool:
 
 
 def main(owner: int, command: list[str]) -> None:
+    """Run `command` until it or the process `owner` exits, then end the whole process group."""
     try:
         server = subprocess.Popen(command)
     except OSError as error:
