@@ -1,4 +1,4 @@
-"""A million rows into the sandbox against pandas.read_sql, and Chinook's answers on the three databases.
+"""Times sql_query against pandas.read_sql, and compares Chinook's answers on the three databases.
 
 python benchmarks/databases.py --data FOLDER_WITH_Chinook_Sqlite.sqlite
 """
@@ -81,11 +81,13 @@ print(*(sql for sql, same in zip(queries, equal) if not same), sep="\\n", end=""
 
 
 def policy_of(databases, **settings):
+    """Return a policy that lets code query these databases."""
     declared = {kind: {"url": each.url, "timeout": "10m", **settings} for kind, each in databases.items()}
     return Policy(databases=declared, tools={"allow": ["sql_query"]}, audit={"enabled": False})
 
 
 def run(box, code):
+    """Run code in the sandbox and return its output, or exit if it fails."""
     result = box.run(code)
     if not result.ok:
         sys.exit(result.for_model())
@@ -93,6 +95,7 @@ def run(box, code):
 
 
 def load_chinook(source, database):
+    """Copy the tables of Chinook's SQLite file into a database."""
     with contextlib.closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True)) as chinook:
         for (table,) in chinook.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             columns = chinook.execute("SELECT name, type FROM pragma_table_info(?)", [table]).fetchall()
@@ -105,10 +108,10 @@ def load_chinook(source, database):
                 connection.exec_driver_sql(insert, chinook.execute(f"SELECT * FROM {table}").fetchall())
 
 
-def measure(way, database, rows):
-    """In a process of its own, so that its memory is its own. Libraries load before the clock starts."""
+def measure(reader, database, rows):
+    """Print the seconds and MiB that one fetch takes. Run it in a fresh process, to isolate its memory."""
     with contextlib.ExitStack() as stack:
-        if way == "pandas":
+        if reader == "pandas":
             import pandas
 
             # For SQLite, pandas is quickest on the driver's own connection.
@@ -125,7 +128,7 @@ def measure(way, database, rows):
             def fetch(sql, count):
                 run(box, f"frame = tools.sql_query({sql!r}); assert len(frame) == {count}")
 
-        fetch(f"{QUERY} LIMIT 10", 10)
+        fetch(f"{QUERY} LIMIT 10", 10)  # Loads the libraries before the clock starts.
         before, began = psutil.Process().memory_info().rss, time.perf_counter()
         fetch(QUERY, rows)
         seconds = time.perf_counter() - began
@@ -134,24 +137,17 @@ def measure(way, database, rows):
 
 
 def compare_speed(database, rows, rounds):
+    """Print a row of the table: the time and memory of pandas and of fumehood on one database."""
     database.run(SALES[database.kind].format(rows=rows))
-    taken = {"pandas": [], "fumehood": []}
+    script = [sys.executable, __file__, "--rows", str(rows)]
+    results = {"pandas": [], "fumehood": []}
     for _ in range(rounds):
-        for way, figures in taken.items():
-            command = [
-                sys.executable,
-                __file__,
-                "--rows",
-                str(rows),
-                "--measure",
-                way,
-                database.kind,
-                database.url,
-            ]
+        for reader, figures in results.items():
+            command = [*script, "--measure", reader, database.kind, database.url]
             figures.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
-    base, ours = (statistics.median(seconds for seconds, _ in figures) for figures in taken.values())
-    base_memory, our_memory = (max(grown for _, grown in figures) for figures in taken.values())
-    ratios = [mine[0] / theirs[0] for theirs, mine in zip(*taken.values(), strict=True)]
+    base, ours = (statistics.median(seconds for seconds, _ in figures) for figures in results.values())
+    base_memory, our_memory = (max(grown for _, grown in figures) for figures in results.values())
+    ratios = [mine[0] / theirs[0] for theirs, mine in zip(*results.values(), strict=True)]
     print(
         f"| {database.kind} | {base:.1f} s | {ours:.1f} s | {ours / base:.2f} ({min(ratios):.2f} to "
         f"{max(ratios):.2f}) | {base_memory:.0f} MiB | {our_memory:.0f} MiB |",
@@ -160,6 +156,7 @@ def compare_speed(database, rows, rounds):
 
 
 def main():
+    """Compare the answers, then the speed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder that holds Chinook_Sqlite.sqlite")
     parser.add_argument("--rows", type=int, default=1_000_000)

@@ -10,14 +10,17 @@ from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 
-from fumehood.toolkits.sql.guard import TableRules, check_read
+from fumehood.toolkits.sql.guard import TableRules, check_statement
 from fumehood.tools.context import ToolError
 
 DEFAULT_SCHEMAS = {"sqlite": "main", "postgres": "public", "mysql": "shop"}
 
 
 def gold_queries(cell: str) -> Iterator[str]:
-    """`;` parts alternatives. `{a, b}` stands for each non-empty choice of columns, and `{}` repeats it."""
+    """Yield the queries in one cell of sql-eval's table.
+
+    `;` separates alternatives. `{a, b}` stands for each non-empty choice of columns, and `{}` repeats it.
+    """
     for query in filter(str.strip, re.findall(r"(?:'[^']*'|[^;])+", cell)):
         choice = re.search(r"\{([^{}]+)\}", query)
         if not choice:
@@ -30,6 +33,7 @@ def gold_queries(cell: str) -> Iterator[str]:
 
 
 def main() -> int:
+    """Print each refusal and the totals, and return 1 if any query was refused."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder with questions_gen_*.csv")
     data = parser.parse_args().data
@@ -42,7 +46,7 @@ def main() -> int:
             for query in gold_queries(row["query"]):
                 start = time.perf_counter()
                 try:
-                    check_read(query, dialect, TableRules(), default_schema=schema)
+                    check_statement(query, dialect, TableRules(), default_schema=schema)
                 except ToolError as error:
                     refused += 1
                     print(f"  {dialect} question {number} ({row['db_name']}): {error}\n    {query.strip()}")

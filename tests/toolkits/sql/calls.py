@@ -1,4 +1,4 @@
-"""Calls through a real gate. One from code is read back by the code that reads it in the sandbox."""
+"""Calls the SQL tools through a real gate. A table for code is decoded as the sandbox would decode it."""
 
 import threading
 import uuid
@@ -15,7 +15,7 @@ ENDLESS = {
     "postgres": "SELECT count(*) AS endless FROM generate_series(1, 50000) a, generate_series(1, 50000) b",
     "mariadb": "SELECT sum(a.seq + b.seq) AS endless FROM seq_1_to_50000 a, seq_1_to_50000 b",
 }
-"""Minutes of work, unless it is stopped."""
+"""For each kind of database, a query that runs for minutes unless it is stopped."""
 
 
 def policy_of(database, *, roles=None, sections=None, **settings):
@@ -54,7 +54,7 @@ class Tools:
 
 
 def connections_to(database, *, running=""):
-    """How many others the server holds to this database; with `running`, those at work on such a text."""
+    """Count the server's other connections to this database, or only those whose SQL holds `running`."""
     query = {
         "postgres": "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
         "AND backend_type = 'client backend'"

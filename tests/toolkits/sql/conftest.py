@@ -1,4 +1,4 @@
-"""A worker starts its own pair of servers when a test first asks for one, on ports that Docker picks."""
+"""Starts the database servers. Each pytest worker gets its own pair, on ports that Docker picks."""
 
 import os
 import uuid
@@ -48,7 +48,7 @@ def docker_cleanup():
 
 @pytest.fixture(scope="session")
 def new_database(request, tmp_path_factory):
-    """Makes an empty `servers.Database` of a kind. SQLite needs no Docker."""
+    """Return a function that makes an empty `servers.Database` of a kind. SQLite needs no Docker."""
     running = {}
 
     def make(kind):
@@ -65,5 +65,5 @@ def new_database(request, tmp_path_factory):
 
 @pytest.fixture(params=KINDS)
 def database(request, new_database):
-    """An empty database of each kind in turn."""
+    """Return an empty database of each kind in turn."""
     return new_database(request.param)

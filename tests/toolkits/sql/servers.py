@@ -32,7 +32,7 @@ _KINDS = {
 
 
 def ensure_image() -> str:
-    """The tag of the image that holds both servers. It is built if the recipe has changed."""
+    """Return the tag of the image that holds both servers. Build it first if its recipe has changed."""
     tag = f"fumehood-test-servers:{builds.content_key(*sorted(RECIPE.iterdir()))}"
     with contextlib.closing(docker.from_env(timeout=900)) as client, builds.exclusive(tag):
         if not image_id(client, tag):
@@ -60,7 +60,7 @@ def _build(client: docker.DockerClient, tag: str) -> None:
 
 
 def _fetch_packages(client: docker.DockerClient, base: str, context: Path) -> None:
-    """With the host's apt and its mirror, what the base lacks. No setting of the host enters the image."""
+    """Download what the base image lacks with the host's apt. No setting of the host enters the image."""
 
     def in_base(script: str) -> str:
         return client.containers.run(base, ["sh", "-c", script], network_mode="none", remove=True).decode()
@@ -97,12 +97,12 @@ def compose_command() -> str:
 
 @dataclass(frozen=True)
 class Database:
-    """A database that its maker may do anything to."""
+    """A test database, with an administrator's account."""
 
     kind: str
     """`sqlite`, `postgres` or `mariadb`."""
     url: str
-    """As a user would write it."""
+    """The URL, as a user would write it."""
 
     @property
     def name(self) -> str:
@@ -139,7 +139,7 @@ class Database:
 
 
 def server(services, kind: str) -> Database:
-    """The administrator's database on one of pytest-docker's services, once it answers."""
+    """Wait for one of pytest-docker's services, and return the administrator's database on it."""
     scheme, _, port, name = _KINDS[kind]
     found = Database(kind, f"{scheme}://admin:{PASSWORD}@127.0.0.1:{services.port_for(kind, port)}/{name}")
     services.wait_until_responsive(found.answers, timeout=90, pause=0.05)
@@ -148,7 +148,7 @@ def server(services, kind: str) -> Database:
 
 @contextlib.contextmanager
 def started():
-    """Both servers by kind, outside pytest."""
+    """Start both servers outside pytest, and yield them by kind."""
     from pytest_docker.plugin import get_docker_services
 
     os.environ[IMAGE_VARIABLE] = ensure_image()

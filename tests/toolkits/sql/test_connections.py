@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fumehood.toolkits.sql import access, connections
+from fumehood.toolkits.sql import access
 from fumehood.toolkits.sql.guard import CheckedStatement
 from support import eventually
 from toolkits.sql.calls import ENDLESS, Tools, connections_to, policy_of
@@ -22,7 +22,7 @@ SERVERS = KINDS[1:]
 
 @pytest.fixture
 def no_guard(monkeypatch):
-    monkeypatch.setattr(access, "check_read", lambda sql, *_, **__: CheckedStatement(sql, (), ()))
+    monkeypatch.setattr(access, "check_statement", lambda sql, *_, **__: CheckedStatement(sql, (), ()))
 
 
 def connect_to(database, *, writes=False, timeout=30):
@@ -93,9 +93,7 @@ def test_cancelling_stops_the_statement_and_frees_its_connection_for_one_that_wa
             first = threads.submit(
                 Tools(policy).result, "sql_query", sql=ENDLESS[database.kind], cancelled=cancelled
             )
-            eventually(
-                lambda: connections_to(database, running="endless") if on_server else connections._running
-            )
+            eventually(lambda: connections_to(database, running="endless") if on_server else access._running)
             hurried = Tools(policy_of(database, max_connections=1, timeout=0.1))
             assert "databases.shop.max_connections is 1" in hurried.error("sql_tables")
             assert Tools(policy_of(database, max_connections=2)).rows("SELECT 1") == [[1]]  # The control.

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fumehood.toolkits.sql.guard import TableRules, check_read, check_write
+from fumehood.toolkits.sql.guard import TableRules, check_statement
 from fumehood.tools.context import ToolDeniedError, ToolError
 
 SCHEMAS = {"sqlite": "main", "postgres": "public", "mysql": "shop"}
@@ -14,12 +14,12 @@ OPEN = TableRules()
 DENYING = TableRules([("tables", None, ["secret"])])
 
 
-def read(sql, dialect="postgres", rules=OPEN, check=check_read, **options):
-    return check(sql, dialect, rules, default_schema=SCHEMAS[dialect], **options)
+def read(sql, dialect="postgres", rules=OPEN, **options):
+    return check_statement(sql, dialect, rules, default_schema=SCHEMAS[dialect], **options)
 
 
 def write(sql, dialect="postgres", rules=OPEN, **options):
-    return read(sql, dialect, rules, check_write, **options)
+    return read(sql, dialect, rules, writes=True, **options)
 
 
 @pytest.mark.parametrize("dialect", SCHEMAS)
@@ -113,7 +113,7 @@ def test_the_operator_decides_on_other_functions():
         read('SELECT "Lower"(a) FROM t')
 
 
-def test_a_pattern_without_a_schema_denies_everywhere_and_allows_at_home():
+def test_a_pattern_without_a_schema_denies_in_all_and_allows_in_the_default():
     rules = TableRules([("db", ["orders", "hr.*", "a[1]"], ["pay*"]), ("role", None, ["hr.reviews"])])
 
     def rule(schema, table):

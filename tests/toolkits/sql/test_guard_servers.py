@@ -2,7 +2,7 @@
 
 import pytest
 
-from fumehood.toolkits.sql.guard import TableRules, check_read
+from fumehood.toolkits.sql.guard import TableRules, check_statement
 from fumehood.tools.context import ToolError
 
 DENYING = TableRules([("tables", None, ["secret"])])
@@ -150,7 +150,9 @@ def schema_of(shop):
 
 
 def check(shop, sql):
-    return check_read(sql, shop.kind.replace("mariadb", "mysql"), DENYING, default_schema=schema_of(shop))
+    return check_statement(
+        sql, shop.kind.replace("mariadb", "mysql"), DENYING, default_schema=schema_of(shop)
+    )
 
 
 def test_every_way_to_the_denied_table_is_refused(shop):
@@ -179,7 +181,7 @@ def test_no_volatile_function_of_postgres_passes_unless_it_is_harmless(new_datab
     passed = set()
     for name, takes_one in volatile:
         try:
-            check_read(
+            check_statement(
                 f'SELECT (1)."{name}"' if takes_one else f'SELECT "{name}"()',
                 "postgres",
                 DENYING,

@@ -75,7 +75,7 @@ class Mock(ThreadingHTTPServer):
 
 @pytest.fixture(autouse=True)
 def network(monkeypatch):
-    """`names` stands in for DNS. Only the `ports` of this test's mocks can be connected to."""
+    """Replace DNS by `names`, and permit connections only to the `ports` of this test's mocks."""
     state = SimpleNamespace(names={"localhost": [LOOPBACK]}, ports=set(), lookups=[], strays=[])
     real_connect = socket.socket.connect
 
@@ -132,7 +132,7 @@ def sections(mock, tmp_path):
 
 @pytest.fixture
 def web(sections):
-    """Opens a gate with these `http` keys, and gives a function that calls through it."""
+    """Return a function that opens a gate with the given `http` keys, for calling tools through it."""
     with ExitStack() as stack:
 
         def web(approve=lambda _: True, **http):

@@ -148,7 +148,7 @@ def test_size_is_limited_after_decompression(get):
         tracemalloc.stop()
 
 
-def test_a_part_is_never_a_result(get):
+def test_a_partial_reply_is_an_error(get):
     assert "cut short" in get((200, "a,b", {"content-length": 99})).error
     assert "cut short" in get((200, gzip.compress(b"a,b" * 99)[:-9], {"content-encoding": "gzip"})).error
     assert "only gzip" in get((200, "???", {"content-encoding": "br"})).error
@@ -173,7 +173,7 @@ def dripping(start, on_drip=lambda: None):
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\n\r\n"])
-def test_a_server_that_drips_is_dropped(get, start):
+def test_a_server_that_answers_too_slowly_times_out(get, start):
     assert get("warm").ok
     route = dripping(start)
     assert "took more than 0.4 s (http.timeout)" in get(route, {"timeout": 0.4}).error

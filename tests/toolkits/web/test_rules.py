@@ -142,7 +142,7 @@ def test_open_meteos_addresses():
         ({"proxy": {"url": "http://u:hunter22@proxy.example"}}, "trusted = true"),
     ],
 )
-def test_faults_of_the_policy_name_the_fix(http, words):
+def test_policy_errors_name_the_fix(http, words):
     with pytest.raises(PolicyError, match=words) as raised:
         Policy(http=http)
     assert "hunter22" not in str(raised.value)

@@ -56,7 +56,7 @@ def test_web_search_pages_until_it_has_enough_or_nothing_is_new(web, mock):
     assert len(mock.requests) == 4
 
 
-def test_web_search_tells_nothing_from_a_failure(web, mock):
+def test_web_search_distinguishes_no_results_from_a_failure(web, mock):
     call = web()
     mock.routes["/search"] = hits()
     assert call("web_search", query="tea").result["results"] == []

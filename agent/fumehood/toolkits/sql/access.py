@@ -1,25 +1,33 @@
-"""Connects one tool call to one database, under the caller's policy."""
+"""Connects one tool call to one database, within the policy's limits on connections and time."""
 
+import atexit
+import collections
 import contextlib
+import threading
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Iterator
 
+from fumehood.policy import Policy
 from fumehood.policy.database_url import Address, check_file
 from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError
+from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT, CancellationToken
 
-from . import connections
 from .drivers.base import DatabaseConnection
-from .guard import CheckedStatement, TableRules, check_read, check_write
-
-if TYPE_CHECKING:
-    from fumehood.policy import Policy
+from .guard import CheckedStatement, TableRules, check_statement
 
 # The server's own limit is a backstop: ours comes first, and has the better message.
 _SERVER_GRACE = 1.0
+_REPEAT_SECONDS = 0.25
+
+_lock = threading.RLock()  # Reentrant, since the garbage collector may release an abandoned query's slot.
+_slots_taken: collections.Counter[Hashable] = collections.Counter()
+_waiting: list[CancellationToken] = []
+"""The tokens to set when a slot is next released."""
+_running: set[Callable[[], None]] = set()
+"""For each open connection, the function that stops its statement."""
 
 
-def table_rules(policy: "Policy", name: str) -> TableRules:
+def table_rules(policy: Policy, name: str) -> TableRules:
     """Return the rules for a database's tables: its own lists, and those of the caller's role."""
     lists = {f"databases.{name}.tables": policy.databases[name].tables}
     if policy.role is not None and (override := policy.roles[policy.role].databases.settings.get(name)):
@@ -54,12 +62,13 @@ class DatabaseAccess:
         self, sql: str, connection: DatabaseConnection, *, writes: bool = False
     ) -> CheckedStatement:
         """Pass a statement through the guard, which raises a ToolError if it may not run."""
-        return (check_write if writes else check_read)(
+        return check_statement(
             sql,
             self.address.dialect,
             self.rules,
             default_schema=connection.default_schema,
             functions=self.settings.allow_functions,
+            writes=writes,
         )
 
     @contextlib.contextmanager
@@ -68,26 +77,19 @@ class DatabaseAccess:
         if writes and not self.settings.writable:
             rule = f"{self.policy_key('writable')} is false"
             raise ToolDeniedError(f"The database {self.name} is read-only: {rule}.", rule=rule)
-        address, limit, cancelled = self.address, self.settings.max_connections, self._context.cancelled
-        driver, database = _connection_class(address), (address.host, address.port, address.name)
-        try:
-            with (
-                connections.slot(database, limit, cancelled, self._deadline),
-                contextlib.closing(self._open(driver, writes)) as connection,
-                connections.interruptible(connection, cancelled, self._deadline),
-            ):
-                try:
-                    if self.rules.restricts:
-                        connection.keep_to_default_schema()
-                    yield connection
-                except driver.driver_error as error:
-                    self.check_deadline()
-                    raise self.tool_error(connection, error) from None
-        except connections.NoFreeConnectionError:
-            raise ToolError(
-                f"No connection to {self.name} became free within {self._time_limit()}: "
-                f"{self.policy_key('max_connections')} is {limit}. Try again later."
-            ) from None
+        driver = _connection_class(self.address)
+        with (
+            self._slot(),
+            contextlib.closing(self._open(driver, writes)) as connection,
+            _interruptible(connection, self._context.cancelled, self._deadline),
+        ):
+            try:
+                if self.rules.restricts:
+                    connection.keep_to_default_schema()
+                yield connection
+            except driver.driver_error as error:
+                self.check_deadline()
+                raise self.tool_error(connection, error) from None
 
     def tool_error(self, connection: DatabaseConnection, error: Exception) -> ToolError:
         """Return one of the driver's errors as a ToolError."""
@@ -102,6 +104,31 @@ class DatabaseAccess:
                 f"The statement did not finish within {self._time_limit()}. It was stopped, and changed "
                 "nothing. Filter or aggregate in SQL, so that it has less to do."
             )
+
+    @contextlib.contextmanager
+    def _slot(self) -> Iterator[None]:
+        """Wait until this process has fewer than `max_connections` to the database, and count one more."""
+        database = self.address.host, self.address.port, self.address.name
+        limit = self.settings.max_connections
+        while True:
+            with _lock:
+                _waiting.append(released := CancellationToken())
+                if _slots_taken[database] < limit:
+                    _slots_taken[database] += 1
+                    break
+            if self._context.cancelled.is_set() or time.monotonic() >= self._deadline:
+                raise ToolError(
+                    f"No connection to {self.name} became free within {self._time_limit()}: "
+                    f"{self.policy_key('max_connections')} is {limit}. Try again later."
+                )
+            _wait_for_either(released, self._context.cancelled, self._deadline)
+        try:
+            yield
+        finally:
+            with _lock:
+                _slots_taken[database] -= 1
+                while _waiting:
+                    _waiting.pop().set()
 
     def _time_limit(self) -> str:
         if self._deadline == self._context.deadline:
@@ -125,7 +152,7 @@ class DatabaseAccess:
         )
 
 
-def _choose_database(policy: "Policy", name: str | None) -> str:
+def _choose_database(policy: Policy, name: str | None) -> str:
     names = list(policy.databases)
     if name in names or (name is None and len(names) == 1):
         return name or names[0]
@@ -161,3 +188,45 @@ def _connection_class(address: Address) -> type[DatabaseConnection]:
 def check_driver(address: Address) -> None:
     """Raise a ToolError that names the install command, if the database's driver is missing."""
     _connection_class(address)
+
+
+@contextlib.contextmanager
+def _interruptible(
+    connection: DatabaseConnection, cancelled: CancellationToken, deadline: float
+) -> Iterator[None]:
+    """Stop the connection's statements once the call is cancelled or the deadline has passed."""
+    ended, stopping = CancellationToken(), threading.Lock()
+
+    def stop() -> None:
+        with stopping, contextlib.suppress(connection.driver_error):
+            if not ended.is_set():
+                connection.cancel()
+
+    def stop_when_due() -> None:
+        _wait_for_either(ended, cancelled, deadline)
+        while not ended.is_set():
+            stop()  # Repeatedly, since a request that reaches the server before its statement is lost.
+            ended.wait(_REPEAT_SECONDS)
+
+    threading.Thread(target=stop_when_due, name="fumehood-sql", daemon=True).start()
+    _running.add(stop)
+    try:
+        yield
+    finally:
+        with stopping:  # A request that is under way must not meet a closed connection.
+            ended.set()
+        _running.discard(stop)
+
+
+def _wait_for_either(first: CancellationToken, second: CancellationToken, deadline: float) -> None:
+    either = CancellationToken()
+    with first.on_cancel(either.set), second.on_cancel(either.set):
+        while not either.is_set() and (seconds := deadline - time.monotonic()) > 0:
+            either.wait(min(seconds, LONGEST_WAIT))
+
+
+@atexit.register
+def _stop_all() -> None:
+    # After Ctrl-C, the command may exit before the threads above have stopped their statements.
+    for stop in list(_running):
+        stop()

@@ -9,9 +9,8 @@ from pydantic import AliasPath, BaseModel, Field
 
 from fumehood.tools.context import BuiltinContext, ToolError
 
-from .fetch import excerpt
+from .fetch import HttpReply, excerpt
 from .service import JsonService, parse_error
-from .transport import HttpReply
 
 MAX_RESULTS = 1000
 _SORTS = {

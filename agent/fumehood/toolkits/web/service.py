@@ -11,9 +11,8 @@ from pydantic import BaseModel, ValidationError
 from fumehood.tools.context import BuiltinContext, ToolError
 
 from . import rules
-from .fetch import send, status_error
+from .fetch import HttpReply, HttpRequest, send, status_error
 from .rules import parse_url
-from .transport import HttpReply, HttpRequest
 
 Schema = TypeVar("Schema", bound=BaseModel)
 

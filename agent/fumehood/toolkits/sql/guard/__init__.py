@@ -14,7 +14,7 @@ connection has:
 - SQLite: no attached database. `default_schema` is "main".
 """
 
-from .checks import CheckedStatement, check_read, check_write
+from .checks import CheckedStatement, check_statement
 from .tables import TableRules
 
-__all__ = ["CheckedStatement", "TableRules", "check_read", "check_write"]
+__all__ = ["CheckedStatement", "TableRules", "check_statement"]

@@ -47,42 +47,20 @@ class CheckedStatement:
     """Each occurrence of a `:name` parameter, in order."""
 
 
-def check_read(
+def check_statement(
     sql: str,
     dialect: Dialect,
     rules: TableRules,
     *,
     default_schema: str | None,
     functions: Sequence[str] = (),
+    writes: bool = False,
 ) -> CheckedStatement:
-    """Accept one query, or raise ToolDeniedError if a rule forbids it, or ToolError if it cannot be read.
+    """Accept one query, or with `writes` one INSERT, UPDATE, DELETE or MERGE.
 
-    `functions` is the policy's `databases.NAME.allow_functions`: names or patterns of further functions.
+    Raise ToolDeniedError if a rule forbids it, or ToolError if it cannot be read. `functions` is the policy's
+    `databases.NAME.allow_functions`: names or patterns of further functions.
     """
-    return _check(sql, dialect, rules, default_schema, functions, writes=False)
-
-
-def check_write(
-    sql: str,
-    dialect: Dialect,
-    rules: TableRules,
-    *,
-    default_schema: str | None,
-    functions: Sequence[str] = (),
-) -> CheckedStatement:
-    """Accept one INSERT, UPDATE, DELETE or MERGE, under the same rules as `check_read`."""
-    return _check(sql, dialect, rules, default_schema, functions, writes=True)
-
-
-def _check(
-    sql: str,
-    dialect: Dialect,
-    rules: TableRules,
-    default_schema: str | None,
-    functions: Sequence[str],
-    *,
-    writes: bool,
-) -> CheckedStatement:
     from .parser import ParsedStatement  # sqlglot is slow to import.
 
     tokens = tokenize(sql, dialect)

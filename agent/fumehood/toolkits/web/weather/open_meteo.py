@@ -4,13 +4,13 @@ import datetime
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from fumehood.policy.sections.http import WeatherSection
 from fumehood.tools.context import ToolError
 
 from ..service import JsonService, Schema, parse_error
-from .provider import CurrentWeather, DailyWeather, Place, WeatherProvider, is_chinese, normalize_name
+from .provider import CurrentWeather, DailyWeather, Place, WeatherProvider, is_chinese, name_key
 
 FIRST_DAY = datetime.date(1940, 1, 1)
 _PUBLIC_HOSTS = {"url": "api", "geocoding_url": "geocoding-api", "archive_url": "archive-api"}
@@ -46,21 +46,16 @@ _WMO_CODES = {
 }
 
 
-class _GeocodingResult(BaseModel):
+class _OpenMeteoPlace(Place):
     id: int
-    name: str
-    latitude: float
-    longitude: float
-    timezone: ZoneInfo = ZoneInfo("UTC")
+    zone: ZoneInfo = Field(default=ZoneInfo("UTC"), alias="timezone")
+    district: str | None = Field(default=None, alias="admin2")
+    province: str | None = Field(default=None, alias="admin1")
     population: int | None = None
-    admin2: str | None = None
-    admin1: str | None = None
-    country: str | None = None
-    country_code: str | None = None
 
 
 class _GeocodingReply(BaseModel):
-    results: list[_GeocodingResult] = []
+    results: list[_OpenMeteoPlace] = []
     """The reply leaves this field out when nothing is found."""
 
 
@@ -115,25 +110,20 @@ class OpenMeteo(WeatherProvider):
 
     name = "Open-Meteo"
 
-    def find_places(self, name: str) -> list[Place]:
+    def find_places(self, name: str) -> list[_OpenMeteoPlace]:
         if not is_chinese(name):
             return self._geocode(name)
         # Two characters match only exactly, and a city may be filed with or without its 市.
         # So 北京 alone finds villages of that name, and not the capital.
-        short = normalize_name(name)
-        found = {
-            each.id: each
-            for form in dict.fromkeys([name, short, f"{short}市"])
-            for each in self._geocode(form)
-        }
-        return sorted(
-            found.values(),
-            key=lambda each: (
-                name == short or each.name != name,
-                normalize_name(each.name) != short,
-                -each.population,
-            ),
-        )
+        short = name_key(name)
+        forms = dict.fromkeys([name, short, f"{short}市"])
+        found = {each.id: each for form in forms for each in self._geocode(form)}
+
+        def rank(place: _OpenMeteoPlace) -> tuple[bool, bool, int]:
+            is_exact = name != short and place.name == name
+            return not is_exact, name_key(place.name) != short, -(place.population or 0)
+
+        return sorted(found.values(), key=rank)
 
     def now(self, place: Place) -> CurrentWeather:
         reply = self._get(
@@ -154,23 +144,9 @@ class OpenMeteo(WeatherProvider):
             "archive_url", "/v1/archive", place, daily=daily, start_date=start, end_date=end
         )
 
-    def _geocode(self, name: str) -> list[Place]:
-        found = self._get(
-            "geocoding_url", "/v1/search", _GeocodingReply, name=name, count=100, language=self._language
-        )
-        return [
-            Place(
-                id=str(each.id),
-                name=each.name,
-                regions=(each.admin2, each.admin1, each.country),
-                latitude=each.latitude,
-                longitude=each.longitude,
-                zone=each.timezone,
-                country_code=each.country_code,
-                population=each.population or 0,
-            )
-            for each in found.results
-        ]
+    def _geocode(self, name: str) -> list[_OpenMeteoPlace]:
+        params = {"name": name, "count": 100, "language": self._language}
+        return self._get("geocoding_url", "/v1/search", _GeocodingReply, **params).results
 
     def _get_days(self, key: str, path: str, place: Place, **params: Any) -> list[DailyWeather]:
         daily = self._get(key, path, _DailyReply, **_location_params(place), **params).daily

@@ -5,9 +5,10 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel
 
 from fumehood.tools.context import BuiltinContext, ToolError
 
@@ -16,26 +17,25 @@ _HAN = re.compile("[\u3400-\u9fff]")
 _ADMINISTRATIVE_SUFFIX = re.compile("(?<=..)(特别行政区|(壮族|回族|维吾尔)?自治区|省|市|区|县)$")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Place:
-    """A place that a weather service knows."""
+class Place(BaseModel):
+    """A place that a weather service knows. Each service's subclass maps its own names for the fields."""
 
-    id: str
+    id: int | str
     name: str
-    regions: Sequence[str | None]
-    """The regions that contain the place, from the smallest to the country."""
     latitude: float
     longitude: float
     zone: ZoneInfo
+    district: str | None = None
+    province: str | None = None
+    country: str | None = None
     country_code: str | None = None
-    population: int = 0
 
     @property
     def label(self) -> str:
         """Return the name and regions, in the form that the `city` argument takes."""
-        parts = {normalize_name(self.name): self.name}
-        for region in filter(None, self.regions):
-            parts.setdefault(normalize_name(region), region)
+        parts = {name_key(self.name): self.name}
+        for region in filter(None, (self.district, self.province, self.country)):
+            parts.setdefault(name_key(region), region)
         return ", ".join(parts.values())
 
     def today(self) -> datetime.date:
@@ -44,9 +44,8 @@ class Place:
 
     def is_in(self, region: str) -> bool:
         """Return whether the place lies in a region or country."""
-        return normalize_name(region) in {
-            normalize_name(each) for each in (*self.regions, self.country_code) if each
-        }
+        regions = (self.district, self.province, self.country, self.country_code)
+        return name_key(region) in {name_key(each) for each in regions if each}
 
 
 def is_chinese(text: str) -> bool:
@@ -54,11 +53,10 @@ def is_chinese(text: str) -> bool:
     return bool(_HAN.search(text))
 
 
-def normalize_name(name: str) -> str:
+def name_key(name: str) -> str:
     """Return a name in a form for comparing: 北京 equals 北京市, and Xi'an equals xian."""
-    return _ADMINISTRATIVE_SUFFIX.sub(
-        "", "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name.casefold())))
-    )
+    letters = filter(str.isalnum, unicodedata.normalize("NFKD", name.casefold()))
+    return _ADMINISTRATIVE_SUFFIX.sub("", "".join(letters))
 
 
 def split_city(city: str) -> tuple[str, list[str]]:
@@ -82,9 +80,9 @@ def choose_place(name: str, regions: Sequence[str], found: Sequence[Place]) -> t
             f"No {name!r} was found in {', '.join(regions)}. There are: {'; '.join(_labels(found))}."
         )
     chosen = fitting[0]
-    names = (normalize_name(name), normalize_name(chosen.name))
+    names = (name_key(name), name_key(chosen.name))
     return chosen, _labels(
-        [each for each in fitting if normalize_name(each.name) in names and each.label != chosen.label]
+        [each for each in fitting if name_key(each.name) in names and each.label != chosen.label]
     )
 
 
@@ -128,7 +126,7 @@ class WeatherProvider(ABC):
         self._context, self._language = context, language
 
     @abstractmethod
-    def find_places(self, name: str) -> list[Place]:
+    def find_places(self, name: str) -> Sequence[Place]:
         """Return the places that have this name, the best match first."""
 
     @abstractmethod

@@ -23,19 +23,17 @@ def _nested(*path: str) -> Any:
     return Field(default=None, validation_alias=AliasPath(*path))
 
 
-class _City(BaseModel):
+class _QWeatherPlace(Place):
     id: str
-    name: str
-    lat: float
-    lon: float
-    tz: ZoneInfo
-    adm2: str | None = None
-    adm1: str | None = None
-    country: str | None = None
+    latitude: float = Field(alias="lat")
+    longitude: float = Field(alias="lon")
+    zone: ZoneInfo = Field(alias="tz")
+    district: str | None = Field(default=None, alias="adm2")
+    province: str | None = Field(default=None, alias="adm1")
 
 
 class _CityLookup(BaseModel):
-    location: list[_City]
+    location: list[_QWeatherPlace]
 
 
 class _Conditions(BaseModel):
@@ -94,22 +92,12 @@ class QWeather(WeatherProvider):
 
     name = "QWeather"
 
-    def find_places(self, name: str) -> list[Place]:
+    def find_places(self, name: str) -> list[_QWeatherPlace]:
         try:
             found = self._get("geocoding_url", "/geo/v2/city/lookup", _CityLookup, location=name, number=20)
         except _NoDataError:
             return []
-        return [
-            Place(
-                id=each.id,
-                name=each.name,
-                regions=(each.adm2, each.adm1, each.country),
-                latitude=each.lat,
-                longitude=each.lon,
-                zone=each.tz,
-            )
-            for each in found.location
-        ]
+        return found.location
 
     def now(self, place: Place) -> CurrentWeather:
         now = self._get("url", f"/weather/v1/current/{_coordinates(place)}", _CurrentConditions)
