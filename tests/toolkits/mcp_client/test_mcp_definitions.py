@@ -7,6 +7,7 @@ import pytest
 from mcp import types
 
 from fumehood import Policy, PolicyError, ToolError
+from fumehood.policy import usable_mcp_servers
 from fumehood.toolkits.mcp_client.listing import read_listing, result_value
 from fumehood.toolkits.mcp_client.texts import parameter_names, tool_names
 from fumehood.tools import registry
@@ -93,7 +94,7 @@ def test_the_rest_of_the_section_counts_toward_the_fingerprint():
 )
 def test_which_servers_a_policy_may_use(tools, role, is_usable):
     policy = Policy(mcp={"crm": {"url": URL}}, tools=tools, roles={"r": {"tools": role}})
-    assert policy.for_role("r")._usable_mcp_servers() == ["crm"] * is_usable
+    assert usable_mcp_servers(policy.for_role("r")) == ["crm"] * is_usable
 
 
 def test_without_the_sdk_the_extra_is_named(monkeypatch):
