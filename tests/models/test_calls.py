@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fumehood.models.chat_calls import CallAssembler
+from fumehood.models.api.chat import CallAssembler
 from fumehood.models.scripted import Call, Reply
 
 CALLS = [

@@ -3,12 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fumehood import ModelError
-from fumehood.models.chat import ChatExchange
+from fumehood.models.api.chat import ChatAdapter
 from fumehood.models.context import estimate_tokens, fit, measure_request
 from fumehood.models.messages import AssistantMessage, Request, ToolCall, ToolMessage, UserMessage
 from fumehood.models.scripted import Reply
 from fumehood.models.scripted import chat as server_side
-from fumehood.models.scripted.script import Rejected, count_tokens
+from fumehood.models.scripted.script import RejectedRequest, count_tokens
 
 
 def conversation(questions, word="word "):
@@ -56,15 +56,15 @@ def test_any_cut_fits_is_valid_and_keeps_the_question(questions, room, word):
     cut = fit(Request("system", conversation(questions, word)), room)
     assert measure_request(cut) <= room
     assert any(message.text.endswith(f"question {len(questions) - 1}") for message in cut.messages)
-    server_side.check(ChatExchange().encode(cut), {})
+    server_side.check(ChatAdapter().encode(cut), {})
 
 
 def test_the_scripted_server_refuses_a_history_with_a_part_missing():
     messages = conversation([[[1, 1]], [[1]]])
     for missing in (0, 1, 2, len(messages) - 1):
-        with pytest.raises(Rejected):
+        with pytest.raises(RejectedRequest):
             broken = Request("system", messages[:missing] + messages[missing + 1 :])
-            server_side.check(ChatExchange().encode(broken), {})
+            server_side.check(ChatAdapter().encode(broken), {})
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "fenced"])

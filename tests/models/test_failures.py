@@ -46,7 +46,7 @@ def test_a_reply_that_the_server_gave_up_on_is_retried(talk):
 
 def test_retry_after_is_obeyed_within_reason(talk, monkeypatch):
     waits = []
-    monkeypatch.setattr(client, "_sleep", lambda seconds, meter: waits.append(seconds))
+    monkeypatch.setattr(client, "_sleep", lambda seconds, tracker: waits.append(seconds))
     chat = talk(Reply(status=429, retry_after=7), Reply(status=429, retry_after=3600), DONE)
     with pytest.raises(ModelError, match="429"):
         chat.next()
@@ -100,7 +100,7 @@ def test_a_slow_signal_handler_can_cancel(talk):
         (KEY, {}, Reply(status=403, error="Key sk-very****cret is blocked"), r"Key \*\*\* is blocked"),
     ],
 )
-def test_a_lasting_fault_is_one_request_and_one_error(talk, api, key, server, reply, words):
+def test_a_permanent_failure_is_one_request_and_one_error(talk, api, key, server, reply, words):
     chat = talk(reply, DONE, api=api, key=key, server=server)
     with pytest.raises(ModelError, match=words) as raised:
         chat.next()
@@ -158,7 +158,7 @@ def answering(status, headers, body=b""):
         ("text/event-stream", b'data: 3\n\ndata: {"choices": [{"delta": 3}], "usage": []}\n\n', "broke off"),
     ],
 )
-def test_something_else_answers(kind, body, words):
+def test_a_server_that_is_no_api_is_explained(kind, body, words):
     with answering(200, {"Content-Type": kind}, body) as endpoint, pytest.raises(ModelError, match=words):
         check_endpoint(endpoint, Policy())
 
@@ -219,7 +219,7 @@ def test_a_server_without_tools_carries_on_with_fenced_code(talk, api, complaint
         ("responses", "include", "Encrypted content is not supported with this model."),
     ],
 )
-def test_a_refused_extra_is_dropped_for_good(talk, api, field, complaint):
+def test_a_refused_optional_field_is_not_sent_again(talk, api, field, complaint):
     chat = talk(*[Reply(text="Done.", reasoning="Hm.")] * 3, api=api, server={"refuses": {field: complaint}})
     assert [chat.next(tool_choice="required").text for _ in range(3)] == ["Done."] * 3
     assert len(chat.server.requests) == 4

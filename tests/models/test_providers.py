@@ -10,7 +10,7 @@ import pytest
 from fumehood import ModelError, Policy
 from fumehood.agent.budget import Budget
 from fumehood.models import client, traits
-from fumehood.models.failures import classify
+from fumehood.models.api.failures import classify
 from fumehood.models.messages import (
     AssistantMessage,
     Request,
@@ -168,7 +168,7 @@ def test_a_limit_for_each_minute_is_waited_out(provider, waits):
         (refusal(400, "Provider returned error", metadata={"raw": "top_k is too high"}), "top_k is too high"),
     ],
 )
-def test_what_waiting_cannot_mend_is_told_at_once(provider, reply, words):
+def test_a_failure_that_waiting_cannot_fix_is_raised_at_once(provider, reply, words):
     with pytest.raises(ModelError, match=words):
         (server := provider(reply)).ask()
     assert len(server.requests) == 1
@@ -229,7 +229,7 @@ def test_openrouters_404_for_tool_choice_costs_only_that_field(provider):
     assert ["tool_choice" in each for each in router.requests] == [True, False]
 
 
-def test_a_weak_model_that_goes_round_in_circles_is_cut_off(provider):
+def test_a_weak_model_that_repeats_itself_is_cut_off(provider):
     circles = stream({"content": "Let me see. "}, *[{"content": "So the total is the total. "}] * 300)
     rows = stream(*({"content": f"| Row {number} | the same | as before |\n"} for number in range(300)))
     server = provider(circles, circles, rows)

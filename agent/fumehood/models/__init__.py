@@ -1,4 +1,4 @@
-"""Talking to an OpenAI-compatible endpoint."""
+"""The client for language models at OpenAI-compatible endpoints. `client.Model` is the entry point."""
 
 from .probing import check_endpoint
 

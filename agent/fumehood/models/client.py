@@ -1,47 +1,40 @@
-"""One whole reply from an endpoint, however many tries and concessions that takes."""
+"""The model client, which gets one whole reply by retrying and adapting the request to the server."""
 
 import random
 import time
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from typing import Protocol
 
 from fumehood.events import Retrying, TextDelta
 from fumehood.policy import ModelSection
 from fumehood_sandbox.log import notice
+from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT
 
-from . import context, fenced, images
+from . import context
 from . import traits as stored_traits
-from .chat import ChatExchange
-from .failures import Failure
+from .api.adapter import ApiAdapter, Delta, as_object
+from .api.chat import ChatAdapter
+from .api.failures import RequestFailure
+from .api.options import RequestOptions, find_refused_part
+from .api.responses import ResponsesAdapter
+from .api.transport import Transport, UsageTracker
 from .messages import AssistantMessage, Json, Request, with_echoes_of
-from .options import Options, refused_part
-from .responses import ResponsesExchange
 from .settings import Endpoint
-from .text import TextReader
+from .text import fenced
+from .text.reader import TextReader
 from .traits import Traits
-from .transport import POLL, Transport
-from .wire import Delta, Exchange, as_object
 
 FIRST_WAIT = 0.5
 _FIRST_WAIT_AT_RATE_LIMIT = 10.0
-"""Doubled twice, it outlasts a limit for each minute."""
-_LONGEST_WAIT = 60.0
-_SHRINK = 0.6
-_PASSING = ("rate", "busy", "bad_call", "broken", "silent", "empty")
-
-
-class Meter(Protocol):
-    def check(self) -> None:
-        """Called all through a reply. Raises to stop it."""
-
-    def count(self, input_tokens: int, output_tokens: int, *, estimated: bool) -> None:
-        """Called for every try that the server began to answer."""
+"""Seconds. Three waits, each double the last, outlast a per-minute rate limit."""
+_MAX_RETRY_WAIT = 60.0
+_SHRINK_FACTOR = 0.6
+_TRANSIENT_FAILURES = ("rate", "busy", "bad_call", "broken", "silent", "empty")
 
 
 class Model:
-    """A model at an endpoint. Given `traits`, it neither reads nor changes the stored ones."""
+    """A model at an endpoint. If `traits` is given, the stored traits are neither read nor changed."""
 
     def __init__(
         self,
@@ -52,23 +45,23 @@ class Model:
         traits: Traits | None = None,
     ) -> None:
         self._endpoint, self._settings = endpoint, settings
-        self._options = Options(settings.options, {} if options is None else options)
-        self._remembers = traits is None and not endpoint.is_local
-        self.traits = stored_traits.load(endpoint) if self._remembers else traits or Traits()
+        self._options = RequestOptions(settings.options, {} if options is None else options)
+        self._stores_traits = traits is None and not endpoint.is_local
+        self.traits = stored_traits.load(endpoint) if self._stores_traits else traits or Traits()
         self._window = context.ContextWindow(
             settings.stated_window
             or self.traits.context_window
             or endpoint.context_window
             or settings.context_window
         )
-        self._origin = stored_traits.key_of(endpoint)
+        self._origin = stored_traits.endpoint_id(endpoint)
         self._has_answered = self._has_called = self._starts_thinking = False
         self._is_loaded = not endpoint.is_local
         self._transport = Transport(endpoint, settings)
 
     @property
     def window(self) -> int:
-        """The tokens that the model can hold, as far as is known."""
+        """The size of the model's context window in tokens, as far as it is known."""
         return self._window.tokens
 
     @property
@@ -78,41 +71,44 @@ class Model:
     def load(self) -> None:
         """Start the built-in model, if this is one, and ask its server what it can do."""
         if not self._is_loaded:
-            told = self.describe("../props")
-            window = as_object(told.get("default_generation_settings")).get("n_ctx")
+            properties = self.describe("../props")
+            window = as_object(properties.get("default_generation_settings")).get("n_ctx")
             self._window = context.ContextWindow(window or self.window)
             # A template that leaves calls out of the history hides the model's own code from it.
-            keeps_calls = as_object(told.get("chat_template_caps")).get("supports_tool_calls")
+            keeps_calls = as_object(properties.get("chat_template_caps")).get("supports_tool_calls")
             self.learn(needs_fences=not keeps_calls, takes_grammar=True, guesses=True)
             self._is_loaded = True
 
     def describe(self, path: str) -> Json:
-        """Return what the server says at a path relative to the base URL, or nothing."""
+        """Return the server's JSON at a path relative to the base URL, or an empty object."""
         return self._transport.get(path)
 
-    def learn(self, **lessons: object) -> None:
-        traits = self.traits.model_copy(update=lessons)
-        if traits != self.traits and self._remembers:
-            stored_traits.save(self._endpoint, stored_traits.load(self._endpoint).model_copy(update=lessons))
+    def learn(self, **changes: object) -> None:
+        """Update the model's traits, and store them for later conversations."""
+        traits = self.traits.model_copy(update=changes)
+        if traits != self.traits and self._stores_traits:
+            stored_traits.save(self._endpoint, stored_traits.load(self._endpoint).model_copy(update=changes))
         self.traits = traits
 
-    def reply(self, request: Request, meter: Meter) -> Generator[Delta | Retrying, None, AssistantMessage]:
-        """Stream a reply that has words or calls. Raises `ModelError` if there is none to be had."""
+    def reply(
+        self, request: Request, tracker: UsageTracker
+    ) -> Generator[Delta | Retrying, None, AssistantMessage]:
+        """Stream a reply, and return it. Raises `ModelError` if no attempt gives text or calls."""
         self.load()
         room, overflowed, tries = self._window.room, False, 0
-        messages = with_echoes_of(self._origin, images.only_latest(request.messages))
+        messages = with_echoes_of(self._origin, context.keep_latest_images(request.messages))
         request = replace(request, messages=messages)
         while True:
             sent = self._prepare(request, room)
-            exchange = ResponsesExchange() if self._uses_responses else ChatExchange(self.traits.refused)
-            body = self._body(exchange, request, sent)
-            reader = self._reader(request)
+            adapter = ResponsesAdapter() if self._uses_responses else ChatAdapter(self.traits.refused)
+            body = self._build_body(adapter, request, sent)
+            reader = self._new_reader(request)
             try:
-                reply = yield from self._try(exchange, body, reader, sent, meter)
-            except Failure as raised:
+                reply = yield from self._attempt(adapter, body, reader, sent, tracker)
+            except RequestFailure as raised:
                 failure = raised
             else:
-                self._learn_from(reply, reader, exchange)
+                self._learn_from(reply, reader, adapter)
                 if overflowed:
                     self._window.narrow(room)
                     self.learn(context_window=self.window)
@@ -124,15 +120,16 @@ class Model:
             if failure.kind in ("too_long", "cut") and (smaller := self._smaller_room(request, sent, room)):
                 room, overflowed, wait = smaller, True, 0.0
                 reason = "The conversation is too long for the model, so older parts are left out"
-            elif self._concede(failure, body):
+            elif self._drop_refused_feature(failure, body):
                 continue
             else:
                 tries += 1
-                reason, wait = failure.describe(self._endpoint), self._wait_after(failure, tries)
+                reason, wait = failure.describe(self._endpoint), self._retry_delay(failure, tries)
             yield Retrying(reason)
-            _sleep(wait, meter)
+            _sleep(wait, tracker)
 
     def close(self) -> None:
+        """Cancel any request, and close the connection."""
         self._transport.close()
 
     @property
@@ -141,24 +138,24 @@ class Model:
 
     @property
     def _uses_grammar(self) -> bool:
-        is_taken = self.traits.takes_grammar and "grammar" not in self.traits.refused
-        return self._is_fenced and is_taken and not self._uses_responses
+        is_accepted = self.traits.takes_grammar and "grammar" not in self.traits.refused
+        return self._is_fenced and is_accepted and not self._uses_responses
 
     def _prepare(self, request: Request, room: int) -> Request:
         if not self._is_fenced:
-            return replace(request, messages=images.as_users_message(context.fit(request, room).messages))
+            return replace(request, messages=context.move_images_to_end(context.fit(request, room).messages))
         # The rules for fences take the place of the tools' definitions.
         plain = replace(request, system=fenced.system_prompt(request), tools=())
-        fitted = replace(request, messages=images.as_users_message(context.fit(plain, room).messages))
+        fitted = replace(request, messages=context.move_images_to_end(context.fit(plain, room).messages))
         return fenced.without_tools(fitted, has_grammar=self._uses_grammar)
 
-    def _body(self, exchange: Exchange, request: Request, sent: Request) -> Json:
-        body = {"model": self._endpoint.model, "stream": True, **exchange.encode(sent)}
+    def _build_body(self, adapter: ApiAdapter, request: Request, sent: Request) -> Json:
+        body = {"model": self._endpoint.model, "stream": True, **adapter.encode(sent)}
         if self._uses_grammar and (grammar := fenced.grammar(request, may_think=not self._endpoint.is_local)):
             body["grammar"] = grammar
         return self._options.apply(body, self.traits.refused)
 
-    def _reader(self, request: Request) -> TextReader:
+    def _new_reader(self, request: Request) -> TextReader:
         # A server may drop the tools unannounced, and its model then writes code in the only way left.
         fences = self._is_fenced or (request.needs_code and not self._has_called)
         return TextReader(
@@ -167,60 +164,60 @@ class Model:
             starts_thinking=self._starts_thinking,
         )
 
-    def _try(
-        self, exchange: Exchange, body: Json, reader: TextReader, sent: Request, meter: Meter
+    def _attempt(
+        self, adapter: ApiAdapter, body: Json, reader: TextReader, sent: Request, tracker: UsageTracker
     ) -> Generator[Delta, None, AssistantMessage]:
-        said: list[str] = []
+        output: list[str] = []
         began, size = False, context.measure_request(sent)
         try:
-            with closing(self._transport.stream(exchange.path, body, meter.check)) as events:
+            with closing(self._transport.stream(adapter.path, body, tracker)) as events:
                 for event in events:
                     began = self._has_answered = True
-                    for delta in exchange.feed(event):
-                        said.append(delta.text)
+                    for delta in adapter.feed(event):
+                        output.append(delta.text)
                         yield from reader.feed(delta.text) if isinstance(delta, TextDelta) else [delta]
-                    # A weak model would go on to its limit, which on a processor takes minutes.
+                    # A weak model would repeat itself up to its token limit, which takes minutes on a CPU.
                     if self.traits.guesses and reader.is_looping:
                         reply = AssistantMessage("", (), "length")
                         break
                 else:
-                    reply = exchange.finish()
-            said += [call.arguments for call in reply.calls]
+                    reply = adapter.finish()
+            output += [call.arguments for call in reply.calls]
         finally:
-            if exchange.usage:
-                meter.count(*exchange.usage, estimated=False)
-                self._window.calibrate(estimated=size, counted=exchange.usage[0])
+            if adapter.usage:
+                tracker.count(*adapter.usage, estimated=False)
+                self._window.calibrate(estimated=size, counted=adapter.usage[0])
             elif began:
-                meter.count(size, context.estimate_tokens("".join(said)), estimated=True)
-        self._check_uncut(exchange, sent)
+                tracker.count(size, context.estimate_tokens("".join(output)), estimated=True)
+        self._check_not_truncated(adapter, sent)
         reply = reader.finish(reply)
         if not reply.text and not reply.calls:
-            raise Failure("empty", f"finish reason: {reply.limit}" if reply.limit else "")
-        if rest := reader.unshown(reply):
+            raise RequestFailure("empty", f"finish reason: {reply.limit}" if reply.limit else "")
+        if rest := reader.unshown_text(reply):
             yield TextDelta(rest)
         return reply
 
-    def _check_uncut(self, exchange: Exchange, sent: Request) -> None:
-        """Refuse a reply for which the server read only part of the request, as Ollama silently does."""
-        # Not for hosted gateways, of which some leave cached tokens out of the count.
-        may_cut = exchange.server == "ollama" or self._endpoint.base_url.startswith("http://")
-        if may_cut and exchange.usage and self._window.notice_cut(sent, counted=exchange.usage[0]):
-            failure = Failure("cut", f"it counted {exchange.usage[0]:,} tokens")
+    def _check_not_truncated(self, adapter: ApiAdapter, sent: Request) -> None:
+        """Reject a reply if the server read only part of the request, as Ollama silently does."""
+        # Hosted gateways are exempt, since some leave cached tokens out of the count.
+        may_cut = adapter.server == "ollama" or self._endpoint.base_url.startswith("http://")
+        if may_cut and adapter.usage and self._window.detect_truncation(sent, counted=adapter.usage[0]):
+            failure = RequestFailure("cut", f"it counted {adapter.usage[0]:,} tokens")
             notice(f"{failure.error(self._endpoint)} Until then, less is sent.")
             self.learn(context_window=self.window)
             raise failure
 
-    def _learn_from(self, reply: AssistantMessage, reader: TextReader, exchange: Exchange) -> None:
+    def _learn_from(self, reply: AssistantMessage, reader: TextReader, adapter: ApiAdapter) -> None:
         self._starts_thinking = reader.starts_thinking
         self._has_called = self._has_called or bool(reply.calls)
-        if exchange.server == "llama.cpp":
+        if adapter.server == "llama.cpp":
             self.learn(takes_grammar=True)
         if reply.calls and not reader.used_fences:
             self.learn(calls_tools=True)
         elif reader.used_fences and not (self._is_fenced or self.traits.calls_tools):
             self._use_fences()
 
-    def _simplify(self, request: Request, failure: Failure) -> Request | None:
+    def _simplify(self, request: Request, failure: RequestFailure) -> Request | None:
         """Return the request without a part that may have caused the failure, if it has one."""
         if failure.kind == "stale":
             # For the rest of the conversation, what was received so far counts as another endpoint's.
@@ -230,28 +227,30 @@ class Model:
         if failure.kind in ("refused", "busy") and request.output_schema is not None:
             # Servers differ in which schemas they take, and the reply is validated anyway.
             return replace(request, output_schema=None)
-        blind = replace(request, messages=images.without_images(request.messages))
+        text_only = replace(request, messages=context.without_images(request.messages))
         # Servers word this in many ways, and the text alone is still worth sending.
-        if blind != request and (
+        if text_only != request and (
             failure.kind in ("refused", "too_long") or "image" in failure.detail.lower()
         ):
             notice(f"The charts were not sent, as the request failed with them ({failure.detail:.200}).")
-            return blind
+            return text_only
         return None
 
     def _smaller_room(self, request: Request, sent: Request, room: int) -> int | None:
         size = context.measure_request(sent)
-        room = self._window.room if self._window.room < min(room, size) else int(size * _SHRINK)
+        room = self._window.room if self._window.room < min(room, size) else int(size * _SHRINK_FACTOR)
         return room if context.measure_request(self._prepare(request, room)) < size else None
 
-    def _concede(self, failure: Failure, body: Json) -> bool:
-        """Give up whatever the server refused, if the agent can do without it."""
+    def _drop_refused_feature(self, failure: RequestFailure, body: Json) -> bool:
+        """Stop using whatever the server refused, and return whether there was such a thing."""
         if failure.kind == "needs_responses" and not self._uses_responses:
             self.learn(needs_responses=True)
             notice(f"{self._endpoint.model} takes tools only over the Responses API, so that is used.")
         elif failure.kind == "no_tools" and "tools" in body:
             self._use_fences()
-        elif failure.kind == "refused" and (part := refused_part(body, failure.detail, self.traits.refused)):
+        elif failure.kind == "refused" and (
+            part := find_refused_part(body, failure.detail, self.traits.refused)
+        ):
             self.learn(refused=(*self.traits.refused, part))
         else:
             return False
@@ -261,19 +260,21 @@ class Model:
         self.learn(needs_fences=True)
         notice(f"{self._endpoint.model} does not call tools here, so its fenced code is run instead.")
 
-    def _wait_after(self, failure: Failure, tries: int) -> float:
+    def _retry_delay(self, failure: RequestFailure, tries: int) -> float:
         # An address that has never answered is far more often wrong than briefly down.
-        may_pass = failure.kind in _PASSING or (failure.kind == "unreachable" and self._has_answered)
-        if not may_pass or tries > self._settings.retries or (failure.wait or 0) > _LONGEST_WAIT:
+        is_transient = failure.kind in _TRANSIENT_FAILURES or (
+            failure.kind == "unreachable" and self._has_answered
+        )
+        if not is_transient or tries > self._settings.retries or (failure.wait or 0) > _MAX_RETRY_WAIT:
             raise failure.error(self._endpoint, tries)
         if failure.wait is not None:
             return failure.wait
         first = _FIRST_WAIT_AT_RATE_LIMIT if failure.kind == "rate" else FIRST_WAIT
-        return min(first * 2.0 ** (tries - 1) * random.uniform(0.9, 1.1), _LONGEST_WAIT)
+        return min(first * 2.0 ** (tries - 1) * random.uniform(0.9, 1.1), _MAX_RETRY_WAIT)
 
 
-def _sleep(seconds: float, meter: Meter) -> None:
+def _sleep(seconds: float, tracker: UsageTracker) -> None:
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
-        meter.check()
-        time.sleep(min(left, POLL))
+        tracker.check()
+        tracker.token.wait(min(left, tracker.time_left, LONGEST_WAIT))

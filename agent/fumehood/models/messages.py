@@ -1,4 +1,4 @@
-"""A conversation, in terms that no API owns."""
+"""The messages of a conversation and the request that carries them, independent of any API."""
 
 import ast
 import json
@@ -14,16 +14,18 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class ToolDefinition:
+    """A tool as it is described to the model."""
+
     name: str
     description: str
     parameters: Mapping[str, Any]
-    """A JSON Schema."""
+    """The JSON Schema of the tool's arguments."""
 
 
 def read_literal(text: str) -> Any:
-    """Read JSON, or the same thing in Python's spelling. Raises `ValueError`."""
+    """Parse JSON, or the equivalent Python literal. Raises `ValueError`."""
     try:
-        # Not strict, because models put real line breaks into code.
+        # Parsing is not strict, because models put real line breaks into code.
         return json.loads(text, strict=False)
     except RecursionError:
         raise ValueError("nested too deeply") from None
@@ -44,15 +46,17 @@ def parse_python(text: str, mode: str = "exec") -> Any:
 
 
 def new_call_id() -> str:
-    # Mistral's templates demand exactly nine letters or digits.
+    """Return a random id for a tool call. Mistral's templates demand exactly nine letters or digits."""
     return secrets.token_hex(5)[:9]
 
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A model's request to run a tool."""
+
     name: str
     arguments: str
-    """As the model wrote them, so not always JSON."""
+    """The arguments as the model wrote them, which is not always valid JSON."""
     id: str = field(default_factory=new_call_id)
     cut_off: bool = False
     """The reply ended before this call was known to be whole."""
@@ -60,7 +64,7 @@ class ToolCall:
     """Fields that the server wants back unchanged, such as a signature."""
 
     def parse(self) -> Json:
-        """The arguments as an object. Raises `ValueError`."""
+        """Return the arguments as a dictionary. Raises `ValueError`."""
         value = read_literal(self.arguments.strip() or "{}")
         if isinstance(value, str):
             value = read_literal(value)
@@ -69,7 +73,7 @@ class ToolCall:
         return value
 
     def for_history(self) -> dict[str, str]:
-        """Name and arguments as no server refuses them: one bad call would block all later requests."""
+        """Return a name and arguments that any server accepts. One bad call would block later requests."""
         try:
             arguments = self.parse()
         except ValueError:
@@ -82,14 +86,18 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class UserMessage:
+    """A message to the model: the user's question, or a note from the agent."""
+
     text: str
     is_question: bool = True
-    """False for what the agent itself tells the model."""
+    """False for a message that the agent wrote, and not the user."""
     images: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
 class AssistantMessage:
+    """A reply from the model."""
+
     text: str
     calls: tuple[ToolCall, ...] = ()
     limit: str | None = None
@@ -97,15 +105,23 @@ class AssistantMessage:
     echo: Mapping[str, Any] = field(default_factory=dict)
     """Fields that the server wants back unchanged, such as its reasoning."""
     origin: str = ""
-    """Stands for the endpoint that wrote it, the only one that may have its `echo` and its calls'."""
+    """The id of the endpoint that wrote this reply. No other endpoint is sent its `echo` fields."""
+
+    def with_calls(self, calls: tuple[ToolCall, ...]) -> "AssistantMessage":
+        """Return a copy with other calls, and without the Responses API's items, which no longer match."""
+        return replace(
+            self, calls=calls, echo={key: each for key, each in self.echo.items() if key != "items"}
+        )
 
 
 @dataclass(frozen=True)
 class ToolMessage:
+    """The result of a tool call."""
+
     call_id: str
     text: str
     images: tuple[str, ...] = field(default=(), repr=False)
-    """Data URLs."""
+    """The charts that the call made, as data URLs."""
 
 
 Message = UserMessage | AssistantMessage | ToolMessage
@@ -113,15 +129,17 @@ Message = UserMessage | AssistantMessage | ToolMessage
 
 @dataclass(frozen=True)
 class Request:
+    """Everything that is sent to the model for one reply."""
+
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolDefinition] = ()
     tool_choice: str = "auto"
-    """`auto`, `none`, `required`, or a tool's name."""
+    """One of `auto`, `none` and `required`, or a tool's name."""
     needs_code: bool = False
-    """There are files, which only code can read."""
+    """Whether files are attached, which only code can read."""
     preface: str = ""
-    """What changes between conversations. It follows the system prompt and the tools, which servers cache."""
+    """Text that differs between conversations. It follows the system prompt and tools, which servers cache."""
     purpose: Literal["load", "fix", "print"] | None = None
     """What a required cell must do first, where the server can enforce that."""
     output_schema: Mapping[str, Any] | None = None
@@ -129,7 +147,7 @@ class Request:
 
 
 def with_echoes_of(origin: str | None, messages: Sequence[Message]) -> list[Message]:
-    """Return the messages without the private fields that any other endpoint gave."""
+    """Return the messages without the `echo` fields of any endpoint other than `origin`."""
     return [
         replace(each, echo={}, calls=tuple(replace(call, echo={}) for call in each.calls))
         if isinstance(each, AssistantMessage) and each.origin != origin

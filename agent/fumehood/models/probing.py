@@ -1,16 +1,18 @@
-"""Tests an endpoint, and asks its server how large a context the model has."""
+"""Tests an endpoint, and asks its server for the size of the model's context window."""
 
+import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
 from fumehood.policy import Policy
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
+from .api.adapter import as_object, as_objects
 from .client import Model
 from .messages import AssistantMessage, Json, Request, ToolDefinition, ToolMessage, UserMessage
 from .settings import Endpoint, is_hosted, resolve_endpoint
 from .traits import Traits
-from .wire import as_object, as_objects
 
 _SYSTEM = "This is a test of the connection."
 _TASK = (
@@ -22,59 +24,63 @@ _TOOL = ToolDefinition(
     "Run Python.",
     {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]},
 )
-# vLLM's, OpenRouter's, DeepSeek's and Groq's, and Mistral's.
+# The names that vLLM, OpenRouter, DeepSeek, Groq and Mistral give the context window.
 _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
 
 
 @dataclass(frozen=True)
-class Findings:
+class ProbeResult:
+    """What `probe` found out about a model."""
+
     writes_code: bool
     traits: Traits
     context_window: int | None
 
 
-class _Unmetered:
+class _NoBudget:
+    token, time_left = CancellationToken(), math.inf
+
     def check(self) -> None:
-        """Only the endpoint's timeout applies."""
+        """Do nothing, since only the endpoint's timeout applies."""
 
     def count(self, input_tokens: int, output_tokens: int, *, estimated: bool) -> None:
-        """Nobody reads the count."""
+        """Discard the count."""
 
 
 def check_endpoint(endpoint: Endpoint, policy: Policy) -> None:
     """Make one tiny request, and hang up at the first word. Raises `ModelError` if there is none."""
     request = Request(_SYSTEM, [UserMessage("Say OK.")], tool_choice="none")
     with (
-        closing(_open(endpoint, policy, retries=0)) as model,
-        closing(model.reply(request, _Unmetered())) as events,
+        closing(_open_model(endpoint, policy, retries=0)) as model,
+        closing(model.reply(request, _NoBudget())) as events,
     ):
         next(events, None)
 
 
-def probe(endpoint: Endpoint, policy: Policy) -> Findings:
-    """Go through what a question needs: a call, then a reply to its result. Raises `ModelError`.
+def probe(endpoint: Endpoint, policy: Policy) -> ProbeResult:
+    """Test what a question needs: a tool call, then a reply to its result. Raises `ModelError`.
 
-    Nothing runs, and nothing that was learnt before is assumed.
+    No code runs, and the stored traits are ignored.
     """
-    with closing(_open(endpoint, policy, retries=1, traits=Traits())) as model:
+    with closing(_open_model(endpoint, policy, retries=1, traits=Traits())) as model:
         question = UserMessage(_TASK)
-        call = _finished(model.reply(Request(_SYSTEM, [question], [_TOOL], needs_code=True), _Unmetered()))
+        call = _drain(model.reply(Request(_SYSTEM, [question], [_TOOL], needs_code=True), _NoBudget()))
         if call.calls:
             results = [ToolMessage(each.id, "42") for each in call.calls]
-            _finished(model.reply(Request(_SYSTEM, [question, call, *results], [_TOOL]), _Unmetered()))
-        told = () if endpoint.is_local else _windows(endpoint, model.describe)
-        window = next((each for each in told if type(each) is int and each >= 1024), None)
-        return Findings(bool(call.calls), model.traits, window)
+            _drain(model.reply(Request(_SYSTEM, [question, call, *results], [_TOOL]), _NoBudget()))
+        reported = () if endpoint.is_local else _reported_windows(endpoint, model.describe)
+        window = next((each for each in reported if type(each) is int and each >= 1024), None)
+        return ProbeResult(bool(call.calls), model.traits, window)
 
 
-def _open(endpoint: Endpoint, policy: Policy, *, retries: int, traits: Traits | None = None) -> Model:
+def _open_model(endpoint: Endpoint, policy: Policy, *, retries: int, traits: Traits | None = None) -> Model:
     if policy.model.base_url:
         # Raises if the policy binds another endpoint.
         resolve_endpoint(policy, model=endpoint.model, base_url=endpoint.base_url, api_key=endpoint.api_key)
     return Model(endpoint, policy.model.model_copy(update={"retries": retries}), traits=traits)
 
 
-def _finished(events: Generator[object, None, AssistantMessage]) -> AssistantMessage:
+def _drain(events: Generator[object, None, AssistantMessage]) -> AssistantMessage:
     while True:
         try:
             next(events)
@@ -83,8 +89,8 @@ def _finished(events: Generator[object, None, AssistantMessage]) -> AssistantMes
             return reply
 
 
-def _windows(endpoint: Endpoint, get: Callable[[str], Json]) -> Iterator[object]:
-    """Yield what the server says about the window. What it runs with comes before what the model allows."""
+def _reported_windows(endpoint: Endpoint, get: Callable[[str], Json]) -> Iterator[object]:
+    """Yield the window sizes that the server reports: the configured one first, then the model's maximum."""
 
     def named(models: object, field: str) -> list[Json]:
         names = (endpoint.model, f"{endpoint.model}:latest")

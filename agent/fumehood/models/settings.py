@@ -1,4 +1,4 @@
-"""Which model to ask, where, and with which key."""
+"""Decides which model to ask, at which address and with which key, and saves the user's choice."""
 
 import os
 import tempfile
@@ -18,11 +18,13 @@ from fumehood_sandbox.log import notice, notice_once
 APIS = ("chat", "responses", "fenced")
 LOCAL = "local"
 """The built-in model's name, and what it has in place of a base URL."""
-_FORMAT = 1
+_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Preset:
+    """A provider that `fumehood setup` offers, with its default address and model."""
+
     title: str
     base_url: str
     model: str
@@ -46,19 +48,23 @@ PRESETS: Mapping[str, Preset] = {
     "vllm": Preset("vLLM", "http://localhost:8000/v1", "", needs_key=False),
     "lmstudio": Preset("LM Studio", "http://localhost:1234/v1", "", needs_key=False),
 }
-_OPENAI = PRESETS["openai"].base_url
-_NEED_KEYS = {each.base_url: each.title.partition(",")[0] for each in PRESETS.values() if each.needs_key}
-_AZURE = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
+_OPENAI_URL = PRESETS["openai"].base_url
+_HOSTED_PROVIDERS = {
+    each.base_url: each.title.partition(",")[0] for each in PRESETS.values() if each.needs_key
+}
+_AZURE_DOMAINS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A model's name, with the address, key and API by which it is reached."""
+
     model: str
     base_url: str
     api_key: str | None = field(default=None, repr=False)
     api: str = "chat"
     context_window: int | None = None
-    """As the server told it to `setup`."""
+    """The size in tokens that the server reported to `fumehood setup`."""
 
     @property
     def is_local(self) -> bool:
@@ -71,13 +77,13 @@ class Endpoint:
             raise UsageError(f"The api must be one of {', '.join(APIS)}, not {self.api!r}.")
         if self.context_window is not None and self.context_window < 1024:
             raise UsageError("The context window must be at least 1,024 tokens.")
-        object.__setattr__(self, "base_url", LOCAL if self.is_local else _address(self.base_url))
-        object.__setattr__(self, "api_key", _key(self.api_key))
+        object.__setattr__(self, "base_url", LOCAL if self.is_local else _normalize_url(self.base_url))
+        object.__setattr__(self, "api_key", _validate_key(self.api_key))
 
 
 def is_hosted(base_url: str) -> bool:
-    """Tell whether this is the address of a provider that has a preset."""
-    return base_url in _NEED_KEYS or (urlsplit(base_url).hostname or "").endswith(_AZURE)
+    """Return whether this is the address of a hosted provider that has a preset."""
+    return base_url in _HOSTED_PROVIDERS or (urlsplit(base_url).hostname or "").endswith(_AZURE_DOMAINS)
 
 
 def resolve_endpoint(
@@ -88,8 +94,8 @@ def resolve_endpoint(
     api_key: str | None = None,
     api: str | None = None,
 ) -> Endpoint:
-    """Each setting from its argument, else the environment, else the policy, else what `setup` saved."""
-    saved = _load()
+    """Return the endpoint to use. Arguments win, then the environment, the policy and the saved settings."""
+    saved = _load_saved()
     configured = os.environ.get("FUMEHOOD_MODEL") or policy.model.name
     is_argument = bool(model) and model != configured
     model = model or configured or (saved.model if saved else None)
@@ -102,7 +108,7 @@ def resolve_endpoint(
     if base_url == LOCAL or (not base_url and _is_built_in(model, policy, saved, is_argument)):
         if policy.model.base_url:
             raise UsageError(
-                f"The policy binds the endpoint to {_address(policy.model.base_url)} (model.base_url), so "
+                f"The policy binds the endpoint to {_normalize_url(policy.model.base_url)} (model.base_url), so "
                 "the built-in model cannot be used. Name another model, or change the policy."
             )
         return Endpoint(model, LOCAL, None, api or policy.model.api or "chat")
@@ -111,9 +117,9 @@ def resolve_endpoint(
     if saved and saved.base_url != address:
         saved = None
     api_key = api_key or _choose_key(policy, address, saved, named=bool(base_url))
-    if not api_key and address in _NEED_KEYS:
+    if not api_key and address in _HOSTED_PROVIDERS:
         raise ModelError(
-            f"{_NEED_KEYS[address]} needs an API key. Run `fumehood setup`, or set OPENAI_API_KEY. "
+            f"{_HOSTED_PROVIDERS[address]} needs an API key. Run `fumehood setup`, or set OPENAI_API_KEY. "
             "For a server of your own, set OPENAI_BASE_URL."
         )
     api = api or policy.model.api or (saved.api if saved else "chat")
@@ -124,7 +130,7 @@ def resolve_endpoint(
 
 def save_endpoint(endpoint: Endpoint) -> Path:
     """Make `endpoint` this user's default, in a file that only they can read."""
-    path = _path()
+    path = _settings_path()
     fields = {name: value for name, value in asdict(endpoint).items() if value is not None}
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -132,7 +138,7 @@ def save_endpoint(endpoint: Endpoint) -> Path:
             draft = Path(folder, path.name)
             draft.touch(mode=0o600)
             with draft.open("wb") as file:
-                tomli_w.dump({"version": _FORMAT, "endpoint": fields}, file)
+                tomli_w.dump({"version": _FORMAT_VERSION, "endpoint": fields}, file)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
@@ -144,7 +150,7 @@ def save_endpoint(endpoint: Endpoint) -> Path:
 
 
 def _is_built_in(model: str, policy: Policy, saved: Endpoint | None, is_argument: bool) -> bool:
-    """Tell the built-in model from a server's model that happens to have such a name."""
+    """Return whether a name means the built-in model, and not a server's model of the same name."""
     server = policy.model.base_url or os.environ.get("OPENAI_BASE_URL")
     if saved and saved.is_local and saved.model == model:
         return True
@@ -155,42 +161,44 @@ def _is_built_in(model: str, policy: Policy, saved: Endpoint | None, is_argument
     if not server:
         return not (saved and saved.model == model)
     # Someone who asks for `local` must never have data sent to a hosted provider.
-    if is_hosted(_address(server)) or (is_argument and _address(server).startswith("https:")):
+    if is_hosted(_normalize_url(server)) or (is_argument and _normalize_url(server).startswith("https:")):
         return True
-    notice_once(f"The model {model} is asked for at {_address(server)}, so the built-in one is not used.")
+    notice_once(
+        f"The model {model} is asked for at {_normalize_url(server)}, so the built-in one is not used."
+    )
     return False
 
 
 def _choose_address(policy: Policy, argument: str | None, saved: Endpoint | None) -> str:
     variable = os.environ.get("OPENAI_BASE_URL")
     if not policy.model.base_url:
-        return _address(argument or variable or (saved.base_url if saved else _OPENAI))
-    bound = _address(policy.model.base_url)
-    if argument and _address(argument) != bound:
+        return _normalize_url(argument or variable or (saved.base_url if saved else _OPENAI_URL))
+    bound = _normalize_url(policy.model.base_url)
+    if argument and _normalize_url(argument) != bound:
         raise UsageError(
-            f"The policy binds the endpoint to {bound} (model.base_url), so {_address(argument)} "
+            f"The policy binds the endpoint to {bound} (model.base_url), so {_normalize_url(argument)} "
             "cannot be used. Leave out the base URL, or change the policy."
         )
-    if variable and _address(variable) != bound:
+    if variable and _normalize_url(variable) != bound:
         notice(f"OPENAI_BASE_URL is ignored: the policy binds the endpoint to {bound}.")
     return bound
 
 
 def _choose_key(policy: Policy, address: str, saved: Endpoint | None, *, named: bool) -> str | None:
-    if policy.model.api_key and address == _address(policy.model.base_url or _OPENAI):
+    if policy.model.api_key and address == _normalize_url(policy.model.base_url or _OPENAI_URL):
         return policy.model.api_key
     saved_key = saved.api_key if saved else None
     if variable := os.environ.get("OPENAI_BASE_URL"):
         # The two variables are a pair. Only the caller may point that key somewhere else.
-        meant_for_another = _address(variable) != address and not named
+        meant_for_another = _normalize_url(variable) != address and not named
     else:
-        # An OpenAI key that lies in the shell must not displace the one saved for DeepSeek or Qwen.
-        meant_for_another = bool(saved_key) and address in _NEED_KEYS and address != _OPENAI
+        # An OpenAI key in the environment must not displace the one saved for DeepSeek or Qwen.
+        meant_for_another = bool(saved_key) and address in _HOSTED_PROVIDERS and address != _OPENAI_URL
     return saved_key if meant_for_another else os.environ.get("OPENAI_API_KEY") or saved_key
 
 
-def _address(url: str) -> str:
-    """One spelling for each endpoint. A faulty address is not quoted, since it may hold a secret."""
+def _normalize_url(url: str) -> str:
+    """Return the canonical form of a base URL. Errors do not quote it, since it may hold a secret."""
     try:
         parts = urlsplit(url.strip())
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -199,7 +207,7 @@ def _address(url: str) -> str:
     if not valid or " " in url.strip() or not url.strip().isprintable():
         raise UsageError("The base URL is not a web address. Write one like http://localhost:11434/v1.")
     # Azure's portal shows the resource's address, or a deployment's with an api-version.
-    if parts.netloc.lower().endswith(_AZURE) and "@" not in parts.netloc and "/v1" not in parts.path:
+    if parts.netloc.lower().endswith(_AZURE_DOMAINS) and "@" not in parts.netloc and "/v1" not in parts.path:
         return f"{parts.scheme}://{parts.netloc.lower()}/openai/v1"
     if "@" in parts.netloc or parts.query:
         raise UsageError("The base URL cannot hold a password or a query. Give the key as the API key.")
@@ -207,7 +215,7 @@ def _address(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.lower()}{path}"
 
 
-def _key(key: str | None) -> str | None:
+def _validate_key(key: str | None) -> str | None:
     if key is None:
         return None
     if not isinstance(key, str) or not all("!" <= character <= "~" for character in key.strip()):
@@ -215,15 +223,15 @@ def _key(key: str | None) -> str | None:
     return key.strip() or None
 
 
-def _path() -> Path:
+def _settings_path() -> Path:
     return paths.home() / "settings.toml"
 
 
-def _load() -> Endpoint | None:
-    path = _path()
+def _load_saved() -> Endpoint | None:
+    path = _settings_path()
     try:
         stored = tomllib.loads(path.read_text(encoding="utf-8"))
-        if stored["version"] == _FORMAT:
+        if stored["version"] == _FORMAT_VERSION:
             return Endpoint(**stored["endpoint"])
         problem = "another version of fumehood wrote it"
     except (FileNotFoundError, NotADirectoryError):
@@ -232,5 +240,5 @@ def _load() -> Endpoint | None:
         problem = str(error.strerror)
     except (ValueError, TypeError, KeyError, UsageError):
         problem = "it is damaged"
-    notice(f"{path} is ignored: {problem}. `fumehood setup` writes it anew.")
+    notice(f"{path} is ignored: {problem}. `fumehood setup` writes a new one.")
     return None

@@ -1,4 +1,4 @@
-"""What was learnt about a model at an endpoint. It is stored, so that a lesson is paid for once."""
+"""Stores what was learnt about each model, so that later conversations need not fail to learn it again."""
 
 import contextlib
 import hashlib
@@ -14,62 +14,68 @@ from fumehood_sandbox.log import notice_once
 from .settings import Endpoint
 
 _LIFETIME = 7 * 86400
-"""Servers are upgraded, and a lesson may have been chance."""
+"""Traits expire, since servers are upgraded and an observation may have been chance."""
 
 
 class Traits(BaseModel):
+    """The abilities and quirks of a model at an endpoint."""
+
     model_config = ConfigDict(frozen=True)
 
     needs_responses: bool = False
-    """It takes tools only over the Responses API."""
+    """The model takes tools only over the Responses API."""
     needs_fences: bool = False
     calls_tools: bool = False
-    """It has made a proper call, so a block of code in a reply is no sign that it cannot."""
+    """The model has made a proper call, so a code block in a reply does not mean that it cannot."""
     takes_grammar: bool = False
     """The server is llama.cpp, which can hold a reply to a grammar."""
     guesses: bool = False
-    """It has answered about data without running code."""
+    """The model has answered about data without running code."""
     context_window: int | None = None
     refused: tuple[str, ...] = ()
     """The optional parts of a request that the server does not take."""
 
 
-class _Entry(BaseModel):
+class _TraitsEntry(BaseModel):
     traits: Traits
     expires: float
 
 
-class _File(BaseModel):
-    endpoints: dict[str, _Entry] = {}
+class _TraitsFile(BaseModel):
+    endpoints: dict[str, _TraitsEntry] = {}
 
 
-def key_of(endpoint: Endpoint) -> str:
-    """Identify a model at an endpoint, without naming either."""
+def endpoint_id(endpoint: Endpoint) -> str:
+    """Return a hash that identifies a model at an endpoint without naming either."""
     return hashlib.sha256(ascii([endpoint.base_url, endpoint.model, endpoint.api]).encode()).hexdigest()[:16]
 
 
 def load(endpoint: Endpoint) -> Traits:
-    with _optional():
-        entry = (_file().read() or _File()).endpoints.get(key_of(endpoint))
+    """Return the stored traits of an endpoint, or the defaults if they are missing or expired."""
+    with _warn_on_store_error():
+        entry = (_file().read() or _TraitsFile()).endpoints.get(endpoint_id(endpoint))
         if entry and entry.expires > time.time():
             return entry.traits
     return Traits()
 
 
 def save(endpoint: Endpoint, traits: Traits) -> None:
+    """Store the traits of an endpoint, and drop expired entries."""
     file, now = _file(), time.time()
-    with _optional(), file.locked() as stored:
-        entries = {key: each for key, each in (stored or _File()).endpoints.items() if each.expires > now}
-        entries[key_of(endpoint)] = _Entry(traits=traits, expires=now + _LIFETIME)
-        file.write(_File(endpoints=entries))
+    with _warn_on_store_error(), file.locked() as stored:
+        entries = {
+            key: each for key, each in (stored or _TraitsFile()).endpoints.items() if each.expires > now
+        }
+        entries[endpoint_id(endpoint)] = _TraitsEntry(traits=traits, expires=now + _LIFETIME)
+        file.write(_TraitsFile(endpoints=entries))
 
 
-def _file() -> StoredJson[_File]:
-    return StoredJson(paths.home() / "endpoints.json", _File, version=1, remedy="Delete it.")
+def _file() -> StoredJson[_TraitsFile]:
+    return StoredJson(paths.home() / "endpoints.json", _TraitsFile, version=1, remedy="Delete it.")
 
 
 @contextlib.contextmanager
-def _optional() -> Iterator[None]:
+def _warn_on_store_error() -> Iterator[None]:
     try:
         yield
     except StoreError as error:

@@ -18,7 +18,7 @@ from fumehood.models import local
 from fumehood.models.client import Model
 from fumehood.models.local import engine as engines
 from fumehood.models.messages import Request, ToolDefinition, UserMessage
-from fumehood.models.probing import _finished, _Unmetered
+from fumehood.models.probing import _drain, _NoBudget
 from fumehood.models.settings import Endpoint
 from support import eventually
 
@@ -72,7 +72,7 @@ def test_a_required_cell_begins_as_its_purpose_demands(name, purpose, start):
     tools = [ToolDefinition("run_code", "Run Python.", {})]
     request = Request("Be brief.", [UserMessage("Read sales.csv.")], tools, "required", purpose=purpose)
     with closing(Model(Endpoint(name, "local"), SETTINGS, {"max_tokens": 250})) as model:
-        [call] = _finished(model.reply(request, _Unmetered())).calls
+        [call] = _drain(model.reply(request, _NoBudget())).calls
     assert re.search(start, call.parse()["code"])
 
 

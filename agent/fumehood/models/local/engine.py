@@ -17,19 +17,19 @@ from pathlib import Path
 from fumehood_sandbox.errors import ModelError
 
 _PROGRAM = Path(__file__).with_name("process.py")
-_LONGEST_SOCKET_FOLDER = 70
+_MAX_SOCKET_FOLDER_BYTES = 70
 """A socket's whole path must fit in about 100 bytes."""
 
 
-class Engine:
-    """A loaded model, behind a random key on a socket in a private folder. Windows gets a loopback port."""
+class LocalEngine:
+    """A loaded model, served with a random key on a private socket, or on Windows on a loopback port."""
 
     def __init__(self, weights: Path, window: int) -> None:
         self.key = secrets.token_hex(32)
         with contextlib.ExitStack() as parts:
             self.socket = None if os.name == "nt" else f"{parts.enter_context(_private_folder())}/model.sock"
             log = parts.enter_context(tempfile.TemporaryFile("a+", errors="replace"))
-            # In a session of its own, so that Ctrl-C stops a question and leaves the model loaded.
+            # It gets its own session, so that Ctrl-C stops a question and leaves the model loaded.
             self._process = process = parts.enter_context(
                 subprocess.Popen(
                     [sys.executable, "-P", _PROGRAM],
@@ -43,13 +43,13 @@ class Engine:
             )
             parts.callback(process.kill)
             assert process.stdin and process.stdout
-            # Not as arguments, which other users can read.
+            # The settings go to stdin, because other users can read a process's arguments.
             settings = {"weights": str(weights), "window": window, "key": self.key, "socket": self.socket}
             print(json.dumps(settings), file=process.stdin, flush=True)
             if not (address := process.stdout.readline().strip()):
                 status = process.wait()
                 log.seek(0)
-                raise ModelError(_why_not_loaded(weights, status, log.read()))
+                raise ModelError(_explain_load_failure(weights, status, log.read()))
             self.base_url = f"{'http://localhost' if self.socket else address}/v1"
             weakref.finalize(self, parts.pop_all().close)
 
@@ -59,11 +59,11 @@ class Engine:
 
 
 def _private_folder() -> tempfile.TemporaryDirectory[str]:
-    is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_FOLDER
+    is_short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER_BYTES
     return tempfile.TemporaryDirectory(prefix="fumehood-", dir=None if is_short else "/tmp")
 
 
-def _why_not_loaded(weights: Path, status: int, log: str) -> str:
+def _explain_load_failure(weights: Path, status: int, log: str) -> str:
     if status == -signal.SIGILL:
         return "This processor lacks instructions that the built-in model needs, such as AVX2. Use Ollama."
     if status == -9 or "failed to allocate" in log:

@@ -9,6 +9,7 @@ from typing import Any
 
 
 def main() -> None:
+    """Serve the model until the parent process closes stdin."""
     import xllamacpp
 
     settings = json.loads(sys.stdin.readline())
@@ -29,7 +30,7 @@ def _configured(params: Any, settings: dict[str, Any]) -> Any:
     params.hostnames, params.port = [settings["socket"] or "127.0.0.1"], 0
     params.api_keys, params.cors_origins, params.cors_credentials = [settings["key"]], "", False
     params.ui, params.endpoint_slots, params.offline = False, False, True
-    # One reply at a time, since on a processor two take twice as long. Others' prompts wait in the cache.
+    # One reply at a time, since on a CPU two take twice as long. Waiting prompts stay in the cache.
     params.n_parallel, params.cache_ram_mib = 1, 512
     # A stop is noticed only between batches.
     params.n_batch = params.n_ubatch = 256

@@ -20,17 +20,18 @@ from fumehood_sandbox.log import notice
 from fumehood_sandbox.units import format_size
 
 _GIB = 2**30
-# By the least memory that leaves room for a sandbox and a desktop. A 16 GB machine reports under 16 GiB.
+# The default models, by the least memory that also leaves room for a sandbox and a desktop.
+# A 16 GB machine reports under 16 GiB.
 _DEFAULTS = {
     44 * _GIB: "unsloth/Qwen3.6-35B-A3B-GGUF/Qwen3.6-35B-A3B-UD-Q4_K_M.gguf",
     15 * _GIB: "unsloth/Qwen3.5-9B-GGUF/Qwen3.5-9B-Q4_K_M.gguf",
     0: "unsloth/Qwen3.5-4B-GGUF/Qwen3.5-4B-Q4_K_M.gguf",
 }
 _WORKING_MEMORY = _GIB
-"""For the context and the buffers, beside the weights."""
+"""The memory that the context and the buffers need, in addition to the weights."""
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ON_THE_HUB = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/((?:\w[\w.-]*/)*\w[\w.+-]*\.gguf)", re.ASCII)
-_OWN_FILE = "name a file that you have, as in --model local:model.gguf"
+_USE_OWN_FILE = "name a file that you have, as in --model local:model.gguf"
 
 
 def find(model: str) -> Path:
@@ -43,7 +44,7 @@ def find(model: str) -> Path:
                 f"There is no file {name!r}. Name a GGUF file as local:model.gguf, or one on Hugging Face "
                 "as local:OWNER/REPOSITORY/FILE.gguf."
             )
-        if not (path := _cached(name)).exists():
+        if not (path := _cache_path(name)).exists():
             _download(parts[1], parts[2], path)
     _check_format(path)
     _check_memory(path.name, path.stat().st_size)
@@ -56,7 +57,7 @@ def default() -> str:
     return next(name for least, name in _DEFAULTS.items() if memory >= least)
 
 
-def _cached(name: str) -> Path:
+def _cache_path(name: str) -> Path:
     return paths.cache() / "models" / name
 
 
@@ -89,7 +90,7 @@ def _check_memory(name: str, size: int) -> None:
 
 
 def _download(repository: str, name: str, path: Path) -> None:
-    # Not with hf_hub_download, which throws a partial file away and checks no hash.
+    # hf_hub_download is not used, because it throws a partial file away and checks no hash.
     try:
         url = huggingface_hub.hf_hub_url(repository, name)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -99,12 +100,12 @@ def _download(repository: str, name: str, path: Path) -> None:
     except HfHubHTTPError as error:
         raise ModelError(
             f"Hugging Face did not give out {repository}/{name} (HTTP {error.response.status_code}). Check "
-            f"the name; for a gated model set HF_TOKEN; for a mirror set HF_ENDPOINT; or {_OWN_FILE}."
+            f"the name; for a gated model set HF_TOKEN; for a mirror set HF_ENDPOINT; or {_USE_OWN_FILE}."
         ) from None
     except (httpx2.HTTPError, OSError, ValueError) as error:
         raise ModelError(
             f"The download of {name} failed ({error or type(error).__name__}). Run the same command to "
-            f"resume it. Where Hugging Face is out of reach, set HF_ENDPOINT to a mirror, or {_OWN_FILE}."
+            f"resume it. Where Hugging Face is out of reach, set HF_ENDPOINT to a mirror, or {_USE_OWN_FILE}."
         ) from None
 
 

@@ -1,8 +1,8 @@
-"""The server's side of the Responses API, which stores nothing."""
+"""The scripted server's side of the Responses API."""
 
 from collections.abc import Iterator, Mapping
 
-from .script import Json, Rejected, Reply, check_call, pieces, usage_of
+from .script import Json, RejectedRequest, Reply, check_call, split_text, token_usage
 
 
 def check(request: Json, issued: Mapping[str, Reply]) -> None:
@@ -12,26 +12,27 @@ def check(request: Json, issued: Mapping[str, Reply]) -> None:
     for item in request["input"]:
         match item.get("type"):
             case None if item["role"] == "assistant":
-                raise Rejected("Cannot determine type of 'item'")
+                raise RejectedRequest("Cannot determine type of 'item'")
             case "reasoning":
                 if not item.get("encrypted_content"):
-                    raise Rejected(f"Item with id {item['id']!r} not found.", 404)
+                    raise RejectedRequest(f"Item with id {item['id']!r} not found.", 404)
                 signatures.add(item["encrypted_content"])
             case "function_call":
                 check_call(item["name"], item["arguments"])
                 awaited.append(item["call_id"])
                 signature = issued.get(item["call_id"], Reply()).signature
                 if signature and signature not in signatures:
-                    raise Rejected("A function call was provided without its required reasoning item.")
+                    raise RejectedRequest("A function call was provided without its required reasoning item.")
             case "function_call_output":
                 if item["call_id"] not in awaited:
-                    raise Rejected("No call found for a function call output.")
+                    raise RejectedRequest("No call found for a function call output.")
                 awaited.remove(item["call_id"])
     if awaited:
-        raise Rejected(f"No output found for the function calls {awaited}.")
+        raise RejectedRequest(f"No output found for the function calls {awaited}.")
 
 
-def body(reply: Reply, request: Json, ids: list[str]) -> Iterator[Json]:
+def stream_events(reply: Reply, request: Json, ids: list[str]) -> Iterator[Json]:
+    """Yield the events that carry a reply's reasoning, text and calls."""
     yield {"type": "response.created", "response": {"status": "in_progress", "output": []}}
     for index, item in enumerate(_items(reply, request, ids)):
         kind, text = {
@@ -40,18 +41,20 @@ def body(reply: Reply, request: Json, ids: list[str]) -> Iterator[Json]:
             "function_call": ("function_call_arguments", item.get("arguments", "")),
         }[item["type"]]
         place = {"output_index": index, "item_id": item["id"]}
-        yield from ({"type": f"response.{kind}.delta", "delta": piece} | place for piece in pieces(text))
+        yield from ({"type": f"response.{kind}.delta", "delta": piece} | place for piece in split_text(text))
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
 
 
-def ending(reply: Reply, request: Json, ids: list[str]) -> Iterator[Json]:
-    response = whole(reply, request, ids)
+def final_events(reply: Reply, request: Json, ids: list[str]) -> Iterator[Json]:
+    """Yield the events that end a stream properly."""
+    response = whole_response(reply, request, ids)
     yield {"type": f"response.{response['status']}", "response": response}
 
 
-def whole(reply: Reply, request: Json, ids: list[str]) -> Json:
+def whole_response(reply: Reply, request: Json, ids: list[str]) -> Json:
+    """Return a reply as one JSON object."""
     reason = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(reply.finish or "")
-    sent, received = usage_of(reply, request)
+    sent, received = token_usage(reply, request)
     return {
         "object": "response",
         "status": "incomplete" if reason else "completed",

@@ -1,9 +1,9 @@
-"""The HTTP side of the scripted model."""
+"""The HTTP server that plays a script."""
 
 import json
 import select
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -11,17 +11,31 @@ from types import ModuleType
 from typing import Self
 
 from . import chat, responses
-from .script import Json, Rejected, Reply, count_tokens
+from .script import Json, RejectedRequest, Reply, count_tokens
 
 _APIS = {"/v1/chat/completions": chat, "/v1/responses": responses}
+_NextReply = Callable[[str, dict[str, str], Json], tuple[Reply, list[str]]]
 
 
 class ScriptedServer:
-    """Answers each valid request with the next reply, on a free port of 127.0.0.1.
+    """A fake model server that answers each valid request with the next reply of a script.
 
-    A request is refused, and uses up no reply, if its history is not valid, if it has another key than
-    `api_key` or another model than `model`, if it exceeds `context_window`, or if it has a field that
-    `refuses` maps to an error message.
+    It listens on a free port of 127.0.0.1 inside its `with` block. A request that it refuses, for an invalid
+    history or because of an argument below, uses up no reply.
+
+    Args:
+        replies: The script, in order.
+        api_key: If given, requests with any other key are refused.
+        model: If given, requests for any other model are refused.
+        context_window: If given, requests of more tokens are refused.
+        refuses: The fields of a request or message to refuse, each with the error message to send.
+
+    Attributes:
+        base_url: The address to give an agent.
+        requests: The body of every request, including refused ones.
+        headers: The headers of every request, with names in lower case.
+        stalled: An event that is set once a reply has stalled.
+        hung_up: An event that is set once a client has disconnected from a stalled reply.
     """
 
     def __init__(
@@ -34,13 +48,9 @@ class ScriptedServer:
         refuses: Mapping[str, str] | None = None,
     ) -> None:
         self.requests: list[Json] = []
-        """The body of every request, refused ones included."""
         self.headers: list[dict[str, str]] = []
-        """Their headers, with names in lower case."""
         self.stalled = threading.Event()
-        """Set once a reply has stalled."""
         self.hung_up = threading.Event()
-        """Set once a client has left a stalled reply."""
         self._replies = iter(replies)
         self._api_key, self._model, self._window, self._refuses = api_key, model, context_window, refuses
         self._issued: dict[str, Reply] = {}
@@ -48,7 +58,7 @@ class ScriptedServer:
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
-        self._http = _Listener(self)
+        self._http = _Listener(self._next_reply, self.stalled, self.hung_up)
         self.base_url = f"http://127.0.0.1:{self._http.server_port}/v1"
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
         return self
@@ -58,39 +68,39 @@ class ScriptedServer:
         self._http.shutdown()
         self._http.server_close()
 
-    def _next(self, path: str, headers: dict[str, str], request: Json) -> tuple[Reply, list[str]]:
+    def _next_reply(self, path: str, headers: dict[str, str], request: Json) -> tuple[Reply, list[str]]:
         with self._lock:
             self.requests.append(request)
             self.headers.append(headers)
             self._check(path, headers.get("authorization", "").removeprefix("Bearer "), request)
             reply = next(self._replies, None)
             if reply is None:
-                raise Rejected("The script has no more replies.")
+                raise RejectedRequest("The script has no more replies.")
             ids = [f"call_{next(self._numbers)}" for _ in reply.all_calls]
             self._issued |= dict.fromkeys(ids[:1], reply)
             return reply, ids
 
     def _check(self, path: str, key: str, request: Json) -> None:
         if path not in _APIS:
-            raise Rejected("404 page not found", 404)
+            raise RejectedRequest("404 page not found", 404)
         if self._api_key and key != self._api_key:
-            raise Rejected(f"Incorrect API key provided: {key}.", 401)
+            raise RejectedRequest(f"Incorrect API key provided: {key}.", 401)
         if self._model and request["model"] != self._model:
-            raise Rejected(f"The model `{request['model']}` does not exist.", 404)
+            raise RejectedRequest(f"The model `{request['model']}` does not exist.", 404)
         for name, message in (self._refuses or {}).items():
             if name in request or any(name in sent for sent in request.get("messages", ())):
-                raise Rejected(message)
+                raise RejectedRequest(message)
         if self._window and count_tokens(request) > self._window:
-            raise Rejected(f"This model's maximum context length is {self._window} tokens.")
+            raise RejectedRequest(f"This model's maximum context length is {self._window} tokens.")
         if "tool_choice" in request and not request.get("tools"):
-            raise Rejected("A choice of tool is only allowed when there are some.")
+            raise RejectedRequest("A choice of tool is only allowed when there are some.")
         _APIS[path].check(request, self._issued)
 
 
 class _Listener(ThreadingHTTPServer):
-    def __init__(self, script: ScriptedServer) -> None:
+    def __init__(self, next_reply: _NextReply, stalled: threading.Event, hung_up: threading.Event) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.script = script
+        self.next_reply, self.stalled, self.hung_up = next_reply, stalled, hung_up
         self.closing = False
 
 
@@ -105,14 +115,14 @@ class _Handler(BaseHTTPRequestHandler):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             headers = {name.lower(): value for name, value in self.headers.items()}
             try:
-                reply, ids = self.server.script._next(self.path, headers, request)
-            except Rejected as rejection:
+                reply, ids = self.server.next_reply(self.path, headers, request)
+            except RejectedRequest as rejection:
                 self._send_json(rejection.status, {"error": {"message": str(rejection)}})
             else:
                 self._play(_APIS[self.path], reply, request, ids)
 
     def log_message(self, format: str, *arguments: object) -> None:
-        """Stay quiet: tests read `requests`."""
+        """Log nothing, since tests read `requests`."""
 
     def _play(self, api: ModuleType, reply: Reply, request: Json, ids: list[str]) -> None:
         if reply.breaks == "silent":
@@ -120,13 +130,13 @@ class _Handler(BaseHTTPRequestHandler):
         elif reply.status != 200:
             self._send_json(reply.status, {"error": {"message": reply.error}}, reply.retry_after)
         elif "not_streamed" in reply.quirks or not request.get("stream"):
-            self._send_json(200, api.whole(reply, request, ids))
+            self._send_json(200, api.whole_response(reply, request, ids))
         else:
             self._stream(api, reply, request, ids)
 
     def _stream(self, api: ModuleType, reply: Reply, request: Json, ids: list[str]) -> None:
         self._send_head(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
-        self._send_events(api.body(reply, request, ids))
+        self._send_events(api.stream_events(reply, request, ids))
         match reply.breaks:
             case "drops":
                 return
@@ -136,16 +146,16 @@ class _Handler(BaseHTTPRequestHandler):
             case "errors":
                 self._send_events([{"error": {"message": reply.error}}])
             case None:
-                self._send_events(api.ending(reply, request, ids))
+                self._send_events(api.final_events(reply, request, ids))
         if api is chat:
             self._send_chunk("data: [DONE]\n\n")
         self._send_chunk("")
 
     def _stall(self) -> None:
-        self.server.script.stalled.set()
+        self.server.stalled.set()
         while not self.server.closing:
             if select.select([self.connection], [], [], 0.02)[0]:
-                self.server.script.hung_up.set()
+                self.server.hung_up.set()
                 return
 
     def _send_events(self, events: Iterable[Json]) -> None:

@@ -1,4 +1,4 @@
-"""Telling apart what a model mixes in its text: thoughts, words for the user, and calls."""
+"""Splits a reply's streamed text into reasoning, words for the user, and tool calls."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from fumehood.events import ReasoningDelta, TextDelta
 
+from ..api.adapter import Delta
+from ..messages import AssistantMessage
 from . import fenced, markup
-from .messages import AssistantMessage
-from .wire import Delta
 
-_THINK, _THOUGHT = "<think>", "</think>"
+_THINK_OPEN, _THINK_CLOSE = "<think>", "</think>"
 # Some chat templates put the opening tag into the prompt, so the reply holds only the closing one.
-_THOUGHTS = re.compile(rf"\s*{_THINK}.*?(?:{_THOUGHT}|\Z)|(?:.*?\n)??{_THOUGHT}", re.DOTALL)
-_LOOP_CHARS, _LONGEST_PASSAGE = 800, 400
+_THOUGHTS = re.compile(rf"\s*{_THINK_OPEN}.*?(?:{_THINK_CLOSE}|\Z)|(?:.*?\n)??{_THINK_CLOSE}", re.DOTALL)
+_LOOP_CHARS, _MAX_PASSAGE_CHARS = 800, 400
 _JSON_FENCE = "```json"
 # Models link to files as they would in ChatGPT, but the user has them under their plain names.
 _LINK_PREFIXES = ("sandbox:/mnt/data/", "](/mnt/data/")
@@ -24,25 +24,27 @@ _UNFINISHED_OPENING = re.compile(
 
 
 class TextReader:
-    """Passes on what is safe to show as it streams, and decides what the text was once it is whole."""
+    """Passes on the text that is safe to show as it streams, and parses the whole text at the end."""
 
     def __init__(self, tools: Collection[str], *, fences: bool, starts_thinking: bool) -> None:
         self.starts_thinking = starts_thinking
         self.used_fences = False
         self._tools, self._fences = tools, fences
-        openings = [_THOUGHT, markup.OPENING, *([fenced.OPENING] if fences else [])]
+        openings = [_THINK_CLOSE, markup.OPENING, *([fenced.OPENING] if fences else [])]
         self._opening = re.compile("|".join(openings))
+        # The states come in this order: start, thinking, thought, speaking, holding (a call may have begun).
         self._state = "start"
         self._text = self._pending = self._shown = ""
 
     @property
     def is_looping(self) -> bool:
-        """Whether the text so far ends in one passage, over and over."""
-        text = self._text[-_LOOP_CHARS - _LONGEST_PASSAGE :]
-        period = len(text) - _LONGEST_PASSAGE - text.rfind(text[-_LONGEST_PASSAGE:], 0, -1)
-        return period <= _LONGEST_PASSAGE and len(text) > _LOOP_CHARS and text[period:] == text[:-period]
+        """Whether the text so far ends in one passage, repeated over and over."""
+        text = self._text[-_LOOP_CHARS - _MAX_PASSAGE_CHARS :]
+        period = len(text) - _MAX_PASSAGE_CHARS - text.rfind(text[-_MAX_PASSAGE_CHARS:], 0, -1)
+        return period <= _MAX_PASSAGE_CHARS and len(text) > _LOOP_CHARS and text[period:] == text[:-period]
 
     def feed(self, text: str) -> Iterator[Delta]:
+        """Take the next piece of text, and yield what can be shown so far."""
         self._text += text
         self._pending += text
         if self._state == "start":
@@ -55,10 +57,10 @@ class TextReader:
             yield from self._speak()
 
     def finish(self, reply: AssistantMessage) -> AssistantMessage:
-        """`reply` with its words, and with the calls that were written among them."""
+        """Return `reply` with its text, and with any calls that were written in that text."""
         thoughts = _THOUGHTS.match(self._text)
         text = self._text[thoughts.end() :] if thoughts else self._text
-        self.starts_thinking = bool(thoughts) and not self._text.lstrip().startswith(_THINK)
+        self.starts_thinking = bool(thoughts) and not self._text.lstrip().startswith(_THINK_OPEN)
         found = list(markup.find_calls(text, self._tools, cut_off=bool(reply.limit)))
         if self._fences and not found and not reply.calls:
             found = list(fenced.find_calls(text, cut_off=bool(reply.limit)))
@@ -67,30 +69,29 @@ class TextReader:
             # Whatever follows a call was written without its result, and is often an invented one.
             text = text[: found[0][0]]
             if not reply.calls:
-                echo = {name: value for name, value in reply.echo.items() if name != "items"}
-                reply = replace(reply, calls=tuple(call for _, call in found), echo=echo)
-        calls = tuple(markup.respelt(call, self._tools) for call in reply.calls)
+                reply = reply.with_calls(tuple(call for _, call in found))
+        calls = tuple(markup.normalize_call(call, self._tools) for call in reply.calls)
         return replace(reply, calls=calls, text=_LINK.sub("", text).strip())
 
-    def unshown(self, reply: AssistantMessage) -> str:
-        """The words that were held back, and turned out to be no call."""
+    def unshown_text(self, reply: AssistantMessage) -> str:
+        """Return the text that was held back as a possible call, and turned out not to be one."""
         if reply.text.startswith(self._shown):
             return reply.text.removeprefix(self._shown)
         return "" if self._shown.startswith(reply.text) else f"\n\n{reply.text}"
 
     def _start(self) -> None:
         head = self._pending.lstrip()
-        if head.startswith(_THINK):
-            self._state, self._pending = "thinking", head.removeprefix(_THINK)
-        elif not _THINK.startswith(head):
+        if head.startswith(_THINK_OPEN):
+            self._state, self._pending = "thinking", head.removeprefix(_THINK_OPEN)
+        elif not _THINK_OPEN.startswith(head):
             self._state = "thinking" if self.starts_thinking else "thought"
 
     def _think(self) -> Iterator[Delta]:
-        thought, closed, self._pending = self._pending.partition(_THOUGHT)
+        thought, closed, self._pending = self._pending.partition(_THINK_CLOSE)
         if closed:
             self._state = "thought"
         else:
-            end = _unfinished(thought, [_THOUGHT])
+            end = _partial_marker_start(thought, [_THINK_CLOSE])
             thought, self._pending = thought[:end], thought[end:]
         if thought:
             yield ReasoningDelta(thought)
@@ -106,7 +107,7 @@ class TextReader:
         if opening := self._opening.search(self._pending):
             self._state, end = "holding", opening.start()
         else:
-            end = _unfinished(self._pending, _LINK_PREFIXES)
+            end = _partial_marker_start(self._pending, _LINK_PREFIXES)
             if possible := _UNFINISHED_OPENING.search(self._pending):
                 end = min(end, possible.start())
         words, self._pending = _LINK.sub("", self._pending[:end]), self._pending[end:]
@@ -115,7 +116,7 @@ class TextReader:
             yield TextDelta(words)
 
 
-def _unfinished(text: str, markers: Collection[str]) -> int:
-    """Where `text` ends in the beginning of a marker, or its length."""
+def _partial_marker_start(text: str, markers: Collection[str]) -> int:
+    """Return where an incomplete marker starts at the end of `text`, or else the text's length."""
     starts = range(max(len(text) - max(map(len, markers)) + 1, 0), len(text))
     return next((i for i in starts if any(marker.startswith(text[i:]) for marker in markers)), len(text))

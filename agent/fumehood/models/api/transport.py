@@ -1,62 +1,74 @@
-"""The only module that touches the `openai` client: a request goes in, raw events or a `Failure` come out.
+"""Sends requests with the `openai` client, which no other module uses.
 
-The asynchronous client runs on a thread of its own, because a blocking read cannot be stopped, and a
-server keeps generating (and charging) until its connection closes.
+The asynchronous client runs on a thread of its own, because a blocking read cannot be stopped, and a server
+keeps generating (and charging) until its connection closes.
 """
 
 import asyncio
 import json
 import queue
 import threading
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urljoin, urlsplit
 
 from fumehood.policy import ModelSection
+from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT, CancellationToken
 
-from . import local
-from .failures import Failure, classify
-from .messages import Json
-from .settings import Endpoint
-from .wire import as_object
+from .. import local
+from ..messages import Json
+from ..settings import Endpoint
+from .adapter import as_object
+from .failures import RequestFailure, classify
 
 if TYPE_CHECKING:
     import openai
 
-POLL = 0.05
 _CONNECT_TIMEOUT = 10.0
-# Not a SimpleQueue, whose timed wait never ends if a signal's handler runs past the deadline (Python 3.11).
-_Events = queue.Queue[Json | Exception | None]
+_Events = queue.SimpleQueue[Json | Exception | None]
+"""Carries a reply from the client's thread to its reader. None ends the stream."""
+
+
+class UsageTracker(Protocol):
+    """What the client needs from a question's budget: when to stop, and where to count tokens."""
+
+    @property
+    def token(self) -> CancellationToken: ...
+
+    @property
+    def time_left(self) -> float: ...
+
+    def check(self) -> None:
+        """Raise if the token is set or no time is left."""
+
+    def count(self, input_tokens: int, output_tokens: int, *, estimated: bool) -> None:
+        """Record the usage of one attempt that the server began to answer."""
 
 
 class Transport:
+    """The HTTP connection to one endpoint. It starts the built-in model's engine when that is needed."""
+
     def __init__(self, endpoint: Endpoint, settings: ModelSection) -> None:
         self._endpoint, self._settings = endpoint, settings
-        self._engine: local.Engine | None = None
+        self._engine: local.LocalEngine | None = None
         self._client: openai.AsyncOpenAI | None = None
         self._closing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name="fumehood-model", daemon=True)
         self._thread.start()
 
-    def stream(self, path: str, body: Json, check: Callable[[], None]) -> Generator[Json, None, None]:
-        """`check` is called all the while, and raises to end the request."""
-        check()
+    def stream(self, path: str, body: Json, tracker: UsageTracker) -> Generator[Json, None, None]:
+        """Post a request and yield the events of its reply. Hang up as soon as `tracker.check` raises."""
+        tracker.check()
         self._start_engine()
-        events: _Events = queue.Queue()
+        events: _Events = queue.SimpleQueue()
         request = asyncio.run_coroutine_threadsafe(self._pump(path, body, events), self._loop)
         try:
-            while True:
-                check()
-                try:
-                    event = events.get(timeout=POLL)
-                except queue.Empty:
-                    continue
-                if event is None:
-                    return
-                if isinstance(event, Exception):
-                    raise event
-                yield event
+            with tracker.token.on_cancel(lambda: events.put(None)):
+                while (event := _next_event(events, tracker)) is not None:
+                    if isinstance(event, Exception):
+                        raise event
+                    yield event
         finally:
             if not self._closing.is_set():
                 request.cancel()
@@ -67,6 +79,7 @@ class Transport:
         return asyncio.run_coroutine_threadsafe(self._get(path), self._loop).result()
 
     def close(self) -> None:
+        """Cancel any request, and stop the client's thread."""
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._closing.set)
             # A name lookup cannot be cancelled, and is not worth waiting for.
@@ -107,7 +120,7 @@ class Transport:
             await self._read(path, body, events)
             events.put(None)
         except Exception as error:
-            events.put(error if isinstance(error, Failure) else _translate(error))
+            events.put(error if isinstance(error, RequestFailure) else _to_failure(error))
 
     async def _read(self, path: str, body: Json, events: _Events) -> None:
         import openai
@@ -115,14 +128,14 @@ class Transport:
         self._client = self._client or self._connect()
         # A file name or a model's own text may hold a lone surrogate, which UTF-8 cannot carry.
         body = json.loads(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
-        # Untyped, because the replies of other servers do not fit OpenAI's types.
+        # The events stay untyped, because the replies of other servers do not fit OpenAI's types.
         stream = await self._client.post(
             path, body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
         )
         async with stream:
             kind = stream.response.headers.get("content-type", "")
             if "html" in kind:
-                raise Failure("not_an_api", "it sent a web page")
+                raise RequestFailure("not_an_api", "it sent a web page")
             if kind.startswith("application/json"):
                 whole = as_object(json.loads(await stream.response.aread()))
                 if whole.get("error"):
@@ -145,7 +158,7 @@ class Transport:
             base_url=base_url,
             # Given no key, the client would take one from the environment.
             api_key=engine.key if engine else self._endpoint.api_key or "none",
-            # The built-in model is silent while it reads, or serves another question. Its end is noticed.
+            # The built-in model can be silent for long, and its death closes the socket, so it has no timeout.
             timeout=openai.Timeout(None if engine else timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
             max_retries=0,
             # A redirect would take the data to an endpoint that nobody chose; a proxy cannot reach loopback.
@@ -157,20 +170,33 @@ class Transport:
         )
 
 
-def _translate(error: Exception) -> Failure:
+def _next_event(events: _Events, tracker: UsageTracker) -> Json | Exception | None:
+    while True:
+        try:
+            event = events.get(timeout=min(max(tracker.time_left, 0), LONGEST_WAIT))
+        except queue.Empty:
+            tracker.check()
+        else:
+            tracker.check()
+            return event
+
+
+def _to_failure(error: Exception) -> RequestFailure:
     import openai
 
     if isinstance(error, openai.APIStatusError):
         headers = error.response.headers
         if error.status_code < 400:
-            return Failure("not_an_api", f"it redirects to {headers.get('location', '').partition('?')[0]}")
+            return RequestFailure(
+                "not_an_api", f"it redirects to {headers.get('location', '').partition('?')[0]}"
+            )
         wait = headers.get("retry-after", "")
         return classify(error.status_code, error.body, float(wait) if wait.isdecimal() else None)
     if isinstance(error, openai.APIError) and not isinstance(error, openai.APIConnectionError):
         return classify(None, error.body or error.message)
-    # By name, because the client's HTTP library differs between its versions.
+    # Match by name, because the client's HTTP library differs between its versions.
     cause = error.__cause__ if isinstance(error, openai.APIError) and error.__cause__ else error
     name = type(cause).__name__
     if name in ("ConnectError", "ConnectTimeout", "ProxyError", "InvalidURL", "ImportError"):
-        return Failure("unreachable", str(cause) or "no answer")
-    return Failure("silent") if "Timeout" in name else Failure("broken", str(cause) or name)
+        return RequestFailure("unreachable", str(cause) or "no answer")
+    return RequestFailure("silent") if "Timeout" in name else RequestFailure("broken", str(cause) or name)

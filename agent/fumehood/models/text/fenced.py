@@ -1,4 +1,4 @@
-"""Tool calls as fenced code blocks, for models that have no tool calling."""
+"""Writes and reads tool calls as fenced code blocks, for models that have no tool calling."""
 
 import json
 import re
@@ -9,9 +9,9 @@ from itertools import islice
 
 from fumehood.utils import markdown
 
-from .messages import AssistantMessage, Message, Request, ToolCall, ToolMessage, UserMessage
+from ..messages import AssistantMessage, Message, Request, ToolCall, ToolMessage, UserMessage
 
-# Tool name: its fence's language, and the argument that the block fills.
+# For each tool: the language of its fence, and the argument that the block fills.
 _BLOCKS = {"run_code": ("python", "code"), "calculate": ("calculate", "expression")}
 _LANGUAGES = r"python3?|py|ipython|tool_code|run_code|calculate"
 OPENING = rf"`{{3,}}(?i:{_LANGUAGES})\s"
@@ -22,7 +22,7 @@ _STRINGS = re.compile(
     r"""\#[^\n]*|('{3}|"{3})(?:\\.|[^\\])*?\1|(?P<open>'{3}|"{3}).*|(['"])(?:\\.|[^\\\n])*?(?:\3|\n)""",
     re.DOTALL,
 )
-_MOST_INNER_FENCES = 40
+_MAX_INNER_FENCES = 40
 
 _HOW_TO_CALL = """\
 To run code, write it in a fenced block and end your reply there:
@@ -34,17 +34,18 @@ print(6 * 7)
 The output comes in the next message; never write it yourself. {}A reply with no such block is your final \
 answer, so mark code that is only meant to be read as `text`."""
 _HOW_TO_CALCULATE = "A block marked `calculate` evaluates one arithmetic expression. "
-# In llama.cpp's notation. A line of code that starts with ` or @ is far more often a slip than Python.
-_RULES = r"""
+# The grammar is in llama.cpp's notation. It forbids lines that start with ` or @, which are mostly mistakes.
+_GRAMMAR_RULES = r"""
 code ::= "\n" (" "* ([^ `@\n] [^\n]*)? "\n")* "```" "\n"{0,2}
 terse ::= "\n"{1,2} ((" "* "#" [^\n]* "\n")? " "* [^ #`@\n] [^\n]* "\n"{1,3})+ "```" "\n"{0,2}
 load ::= "load_table(\"" [^"\n]+ "\"" [^)\n]* ")"
 word ::= [^`] | "`" [^`]
 quote ::= "```" ("text" | "json" | "markdown" | "sql")? "\n" word* "```"
 """
-_ROOTS = {"none": "[^`]+", "auto": '(word | quote)* ("```" ("python" | "calculate") code | "`")?'}
-# Left alone, a weak model reads a table with pandas, copies its last cell, or muses in comments without end.
-_CELLS = {
+_GRAMMAR_ROOTS = {"none": "[^`]+", "auto": '(word | quote)* ("```" ("python" | "calculate") code | "`")?'}
+# How a cell must begin, by `Request.purpose`. Otherwise a weak model reads a table with pandas, copies its
+# last cell, or writes comments without end.
+_GRAMMAR_CELLS = {
     "load": r'((("import " | "from " | "#") [^\n]+)? "\n"){0,14} "df = " load code',
     "fix": r'"# The error was caused by " [^\n]{1,160} "\n# To fix it, " [^\n]{1,160} terse',
     "print": r'"print(" [^\n]+ code',
@@ -79,8 +80,8 @@ def grammar(request: Request, *, may_think: bool) -> str | None:
         or (may_think and request.tool_choice == "auto")
     ):
         return None
-    block = rf'"```{_language(request)}\n" {_CELLS[request.purpose]}'
-    return f"root ::= {_ROOTS.get(request.tool_choice, block)}{_RULES}"
+    block = rf'"```{_language(request)}\n" {_GRAMMAR_CELLS[request.purpose]}'
+    return f"root ::= {_GRAMMAR_ROOTS.get(request.tool_choice, block)}{_GRAMMAR_RULES}"
 
 
 def find_calls(text: str, *, cut_off: bool) -> Iterator[tuple[int, ToolCall]]:
@@ -93,7 +94,7 @@ def find_calls(text: str, *, cut_off: bool) -> Iterator[tuple[int, ToolCall]]:
         yield opening.start(), ToolCall(tool, json.dumps(arguments), cut_off=cut_off and not is_closed)
 
 
-def unfenced(code: str) -> str:
+def strip_fence(code: str) -> str:
     """Return the code of an argument that a model has wrapped in a block."""
     block = _WRAPPED.fullmatch(code.strip())
     return textwrap.dedent(block[2]) if block else code
@@ -107,7 +108,7 @@ def _body_after(opening: re.Match[str]) -> tuple[str, int, bool]:
     """Return a block's text, where it ends, and whether it is closed. A fence inside a string is text."""
     text, start = opening.string, opening.end()
     fences = re.compile(rf"{opening['fence']}`*[ \t\r]*$", re.MULTILINE).finditer(text, start)
-    ends = [(text[start : each.start()], each.end(), True) for each in islice(fences, _MOST_INNER_FENCES)]
+    ends = [(text[start : each.start()], each.end(), True) for each in islice(fences, _MAX_INNER_FENCES)]
     ends.append((text[start:], len(text), False))
     return next((end for end in ends if not _ends_in_string(end[0])), ends[0])
 
@@ -121,8 +122,7 @@ def _as_text(message: Message) -> Message:
         return UserMessage(f"Output:\n{message.text}", is_question=False)
     if isinstance(message, AssistantMessage) and message.calls:
         text = "\n\n".join(filter(None, [message.text, *map(_as_block, message.calls)]))
-        echo = {name: value for name, value in message.echo.items() if name != "items"}
-        return replace(message, text=text, calls=(), echo=echo)
+        return replace(message.with_calls(()), text=text)
     return message
 
 

@@ -1,4 +1,4 @@
-"""The Responses API. Nothing is stored at the provider, so each request carries the whole conversation."""
+"""The adapter for the Responses API."""
 
 import json
 from collections.abc import Iterator
@@ -6,8 +6,7 @@ from dataclasses import asdict
 
 from fumehood.events import ReasoningDelta, TextDelta
 
-from .failures import Failure, classify
-from .messages import (
+from ..messages import (
     AssistantMessage,
     Json,
     Message,
@@ -17,10 +16,13 @@ from .messages import (
     UserMessage,
     new_call_id,
 )
-from .wire import Delta, as_object, as_objects, as_text, read_usage
+from .adapter import Delta, as_object, as_objects, as_text, read_usage
+from .failures import RequestFailure, classify
 
 
-class ResponsesExchange:
+class ResponsesAdapter:
+    """An `ApiAdapter` for the Responses API. The provider stores nothing, so the whole history is sent."""
+
     path = "/responses"
     server: str | None = None
 
@@ -33,7 +35,7 @@ class ResponsesExchange:
     def encode(self, request: Request) -> Json:
         body: Json = {
             "instructions": request.system,
-            "input": [item for message in request.messages for item in _encode(message)],
+            "input": [item for message in request.messages for item in _encode_message(message)],
             "store": False,
             "include": ["reasoning.encrypted_content"],
         }
@@ -44,13 +46,8 @@ class ResponsesExchange:
             elif request.tool_choice != "auto":
                 body["tool_choice"] = {"type": "function", "name": request.tool_choice}
         if request.output_schema is not None:
-            shape = {
-                "type": "json_schema",
-                "name": "answer",
-                "schema": request.output_schema,
-                "strict": False,
-            }
-            body["text"] = {"format": shape}
+            schema = {"name": "answer", "schema": request.output_schema, "strict": False}
+            body["text"] = {"format": {"type": "json_schema", **schema}}
         return body
 
     def feed(self, event: Json) -> Iterator[Delta]:
@@ -71,7 +68,7 @@ class ResponsesExchange:
 
     def finish(self) -> AssistantMessage:
         if self._response is None:
-            raise Failure("broken", "the stream ended before the response did")
+            raise RequestFailure("broken", "the stream ended before the response did")
         if self._response.get("status") in ("failed", "cancelled"):
             raise classify(None, self._response.get("error") or "the response failed")
         limit = None
@@ -79,7 +76,7 @@ class ResponsesExchange:
             reason = as_object(self._response.get("incomplete_details")).get("reason")
             limit = "content_filter" if reason == "content_filter" else "length"
         calls = (_read_call(item, bool(limit)) for item in self._items if item.get("type") == "function_call")
-        return AssistantMessage("", tuple(calls), limit, {"items": list(filter(_can_return, self._items))})
+        return AssistantMessage("", tuple(calls), limit, {"items": list(filter(_can_send_back, self._items))})
 
     def _end(self, response: Json) -> Iterator[Delta]:
         self._response = response
@@ -100,15 +97,15 @@ def _read_call(item: Json, cut_off: bool) -> ToolCall:
     )
 
 
-def _can_return(item: Json) -> bool:
+def _can_send_back(item: Json) -> bool:
     # A reasoning item with no content is a reference to something that was never stored.
     return item.get("type") != "reasoning" or bool(item.get("encrypted_content") or item.get("content"))
 
 
-def _encode(message: Message) -> Iterator[Json]:
+def _encode_message(message: Message) -> Iterator[Json]:
     if isinstance(message, UserMessage) and message.images:
-        pictures = [{"type": "input_image", "image_url": image, "detail": "auto"} for image in message.images]
-        yield {"role": "user", "content": [{"type": "input_text", "text": message.text}, *pictures]}
+        images = [{"type": "input_image", "image_url": image, "detail": "auto"} for image in message.images]
+        yield {"role": "user", "content": [{"type": "input_text", "text": message.text}, *images]}
     elif isinstance(message, UserMessage):
         yield {"role": "user", "content": message.text}
     elif isinstance(message, ToolMessage):
@@ -118,7 +115,7 @@ def _encode(message: Message) -> Iterator[Json]:
 
 
 def _encode_reply(message: AssistantMessage) -> Iterator[Json]:
-    """The server's own items in their order, since reasoning must stay in front of what it led to."""
+    """Yield the server's own items in their order, since reasoning must precede what it led to."""
     items = message.echo.get("items", [])
     calls = [{"type": "function_call", "call_id": call.id, **call.for_history()} for call in message.calls]
     if message.text and not any(item.get("type") == "message" for item in items):

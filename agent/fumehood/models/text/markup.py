@@ -1,4 +1,4 @@
-"""Tool calls in the spellings that models use: their own markup, JSON or Python in the text, other names."""
+"""Reads tool calls that a model wrote in its text: in its own markup, as JSON or as Python."""
 
 import ast
 import json
@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from .fenced import unfenced
-from .messages import Json, ToolCall, parse_python, read_literal
-from .wire import as_object, as_text
+from ..api.adapter import as_object, as_text
+from ..messages import Json, ToolCall, parse_python, read_literal
+from .fenced import strip_fence
 
 _DSML = r"[｜|‖]+DSML[｜|‖]+ ?"
 _TOKENS = r"\[TOOL_CALLS\]|<\|(?:python_tag\||tool_call|start\|>assistant|channel\|>commentary)|<｜tool▁call"
@@ -47,8 +47,8 @@ _WHOLE = re.compile(
     r"(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)\s*(.*?)(</tool_call>|<\|eo[mt]_id\|>|\Z)", re.DOTALL
 )
 _LINE_OF_CALL = re.compile(r"^(?:```\w*\s*)?([\[{]|[\w.]+\()", re.MULTILINE)
-_MOST_LINES_TRIED = 20
-_OTHER_NAMES = re.compile(
+_MAX_LINES_TRIED = 20
+_RUN_CODE_ALIASES = re.compile(
     r"(?:(?:run|exec|execute)_?)?(?:i?python|code)(?:_?(?:code|interpreter|tool|repl))?"
 )
 
@@ -59,36 +59,38 @@ def find_calls(text: str, tools: Collection[str], *, cut_off: bool) -> Iterator[
         yield from ((start.start(), call) for call in _marked_calls(text[start.start() :], cut_off))
         return
     # With no markup, only what ends the reply and names a tool is a call.
-    for line in islice(_LINE_OF_CALL.finditer(text), _MOST_LINES_TRIED):
+    for line in islice(_LINE_OF_CALL.finditer(text), _MAX_LINES_TRIED):
         calls = _plain_calls(text[line.start(1) :].rstrip().removesuffix("```"))
-        if calls and all(_proper_name(call.name, tools, is_marked=False) in tools for call in calls):
+        if calls and all(_real_tool_name(call.name, tools, is_marked=False) in tools for call in calls):
             yield from ((line.start(), call) for call in calls)
             return
 
 
-def respelt(call: ToolCall, tools: Collection[str]) -> ToolCall:
+def normalize_call(call: ToolCall, tools: Collection[str]) -> ToolCall:
     """Return the call under its tool's real name, with any code as the argument `code` and without fences."""
-    call = replace(call, name=_proper_name(call.name, tools, is_marked=True))
+    call = replace(call, name=_real_tool_name(call.name, tools, is_marked=True))
     if call.name != "run_code":
         return call
     try:
         given = call.parse()
     except ValueError:
         is_code = call.arguments.strip() and not call.arguments.lstrip().startswith(("{", "[", '"'))
-        return replace(call, arguments=json.dumps({"code": unfenced(call.arguments)})) if is_code else call
+        return replace(call, arguments=json.dumps({"code": strip_fence(call.arguments)})) if is_code else call
     code = given.get("code", next(iter(given.values())) if len(given) == 1 else None)
-    if not isinstance(code, str) or unfenced(code) == given.get("code"):
+    if not isinstance(code, str) or strip_fence(code) == given.get("code"):
         return call
-    return replace(call, arguments=json.dumps((given if "code" in given else {}) | {"code": unfenced(code)}))
+    return replace(
+        call, arguments=json.dumps((given if "code" in given else {}) | {"code": strip_fence(code)})
+    )
 
 
-def _proper_name(name: str, tools: Collection[str], *, is_marked: bool) -> str:
+def _real_tool_name(name: str, tools: Collection[str], *, is_marked: bool) -> str:
     plain = name.removeprefix("functions.").partition("<|")[0]
     if name in tools or plain in tools:
         return name if name in tools else plain
     # {"name": "Python"} in an answer is data.
-    is_other_name = _OTHER_NAMES.fullmatch(plain.lower()) and (is_marked or "_" in plain)
-    return "run_code" if is_other_name and "run_code" in tools else name
+    is_alias = _RUN_CODE_ALIASES.fullmatch(plain.lower()) and (is_marked or "_" in plain)
+    return "run_code" if is_alias and "run_code" in tools else name
 
 
 def _marked_calls(text: str, cut_off: bool) -> list[ToolCall]:

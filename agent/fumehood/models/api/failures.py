@@ -1,4 +1,4 @@
-"""Why a request failed, and what the user can do about it."""
+"""Classifies failed requests, and words the error that the user sees for each kind."""
 
 import json
 import math
@@ -7,10 +7,10 @@ from typing import Literal
 
 from fumehood_sandbox.errors import ModelError
 
-from .settings import Endpoint
-from .wire import as_object, as_text
+from ..settings import Endpoint
+from .adapter import as_object, as_text
 
-Kind = Literal[
+FailureKind = Literal[
     "unreachable", "not_an_api", "key", "not_found", "quota", "refused", "no_tools", "too_long",
     "cut", "needs_responses", "stale", "rate", "day", "busy", "bad_call", "broken", "silent", "empty",
 ]  # fmt: skip
@@ -37,11 +37,11 @@ _PER_MINUTE = re.compile(
     r"|per.?minute|retry( in|Delay)",
     re.IGNORECASE,
 )
-_FOR_GOOD = re.compile(r"limit: 0\b|free (allocated )?quota|arrearage", re.IGNORECASE)
+_PERMANENT = re.compile(r"limit: 0\b|free (allocated )?quota|arrearage", re.IGNORECASE)
 _PER_DAY = re.compile(r"PerDay")
 _DELAY = re.compile(r"(?:(?:retry|try again) in |retryDelay\W{1,8})(\d{1,9}(?:\.\d+)?)s", re.IGNORECASE)
-# Words that tell the kind, whatever the status.
-_KINDS: dict[Kind, re.Pattern[str]] = {
+# These identify the kind of failure, whatever the HTTP status.
+_KIND_PATTERNS: dict[FailureKind, re.Pattern[str]] = {
     "needs_responses": re.compile(
         r"(use|only (supported |available )?in)( the)? (/?v1/responses|Responses API)"
     ),
@@ -52,10 +52,10 @@ _KINDS: dict[Kind, re.Pattern[str]] = {
     "no_tools": _NO_TOOLS,
 }
 _MASKED_KEY = re.compile(r"[\w-]*\*{3,}[\w-]*")
-_QUOTED_CHARS = 400
+_MAX_DETAIL_CHARS = 400
 
-# What happened, and the fix.
-_WORDS: dict[Kind, tuple[str, str]] = {
+# For each kind of failure: what happened, and how to fix it.
+_MESSAGES: dict[FailureKind, tuple[str, str]] = {
     "unreachable": ("Cannot reach {url}", "Check the base URL, and that the server is running."),
     "not_an_api": ("{url} does not answer like an OpenAI-compatible API", "The base URL often ends in /v1."),
     "key": (
@@ -90,7 +90,7 @@ _WORDS: dict[Kind, tuple[str, str]] = {
         "Ask again, allow it more output tokens, or choose another model.",
     ),
 }
-_PROVIDERS_ADVICE = {
+_PROVIDER_ADVICE = {
     ("key", r"//dashscope\."): "A key from outside mainland China needs the provider qwen-intl.",
     ("key", r"//dashscope-intl\."): "A key from mainland China needs the provider qwen.",
     (
@@ -101,27 +101,29 @@ _PROVIDERS_ADVICE = {
 }
 
 
-class Failure(Exception):
-    """One try that failed. It may quote the key, so only `describe` and `error` may reach the user."""
+class RequestFailure(Exception):
+    """One failed attempt. `detail` may quote the API key, so show users only `describe` or `error`."""
 
-    def __init__(self, kind: Kind, detail: str = "", *, wait: float | None = None) -> None:
+    def __init__(self, kind: FailureKind, detail: str = "", *, wait: float | None = None) -> None:
         super().__init__(kind)
         self.kind, self.detail, self.wait = kind, detail, wait
 
     def describe(self, endpoint: Endpoint) -> str:
-        what = _WORDS[self.kind][0].format(
+        """Return what went wrong, with the server's own message but without the API key."""
+        what = _MESSAGES[self.kind][0].format(
             url="the built-in model" if endpoint.is_local else endpoint.base_url,
             model=endpoint.model,
             api="Responses" if endpoint.api == "responses" else "Chat Completions",
             key_problem="refused the API key" if endpoint.api_key else "needs an API key",
         )
         detail = self.detail.replace(endpoint.api_key, "***") if endpoint.api_key else self.detail
-        detail = "".join(filter(str.isprintable, " ".join(detail[: 10 * _QUOTED_CHARS].split())))
-        detail = _MASKED_KEY.sub("***", detail)[:_QUOTED_CHARS].rstrip(".")
+        detail = "".join(filter(str.isprintable, " ".join(detail[: 10 * _MAX_DETAIL_CHARS].split())))
+        detail = _MASKED_KEY.sub("***", detail)[:_MAX_DETAIL_CHARS].rstrip(".")
         what = re.sub("^the ", "The ", what)
         return f"{what} ({detail})" if detail else what
 
     def error(self, endpoint: Endpoint, tries: int = 1) -> ModelError:
+        """Return the error to raise to the user, which also names the fix."""
         tried = f" Tried {tries} times." if tries > 1 else ""
         return ModelError(f"{self.describe(endpoint)}.{tried} {self._fix(endpoint)}")
 
@@ -130,45 +132,50 @@ class Failure(Exception):
             return "It may have run out of memory. Close other programs, or choose a smaller model."
         known = (
             advice
-            for (kind, host), advice in _PROVIDERS_ADVICE.items()
+            for (kind, host), advice in _PROVIDER_ADVICE.items()
             if kind == self.kind and re.search(host, endpoint.base_url)
         )
-        return " ".join([*known, _WORDS[self.kind][1]])
+        return " ".join([*known, _MESSAGES[self.kind][1]])
 
 
-def classify(status: int | None, body: object, wait: float | None = None) -> Failure:
-    """`status` is None for an error inside a stream. Servers disagree on statuses, so words come first."""
-    everything = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
-    detail = _message_in(body) or ("" if body is None else everything)
+def classify(status: int | None, body: object, wait: float | None = None) -> RequestFailure:
+    """Return the failure that an error response stands for. `status` is None inside a stream.
+
+    Servers disagree on statuses, so the wording of the error is considered first.
+    """
+    text = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
+    detail = _error_message(body) or ("" if body is None else text)
     if status:
         is_page = detail.lstrip().startswith("<") and "<html" in detail.lower()
         detail = f"HTTP {status}: {detail}" if detail and not is_page else f"HTTP {status}"
     if status == 401:
         # Its text quotes part of the key, and says nothing more.
-        return Failure("key", "HTTP 401")
-    if status == 429 and not _FOR_GOOD.search(everything):
-        if _PER_DAY.search(everything):
-            return Failure("day", detail)
-        if _PER_MINUTE.search(everything) or not _NO_CREDIT.search(everything):
-            told = _DELAY.search(everything)
-            return Failure("rate", detail, wait=math.ceil(float(told[1])) if told and wait is None else wait)
-    if status == 402 or _NO_CREDIT.search(everything):
-        return Failure("quota", detail)
-    if kind := next((kind for kind, words in _KINDS.items() if words.search(everything)), None):
-        return Failure(kind, detail)
-    if status == 413 or _TOO_LONG.search(everything):
-        return Failure("too_long", detail)
+        return RequestFailure("key", "HTTP 401")
+    if status == 429 and not _PERMANENT.search(text):
+        if _PER_DAY.search(text):
+            return RequestFailure("day", detail)
+        if _PER_MINUTE.search(text) or not _NO_CREDIT.search(text):
+            delay = _DELAY.search(text)
+            return RequestFailure(
+                "rate", detail, wait=math.ceil(float(delay[1])) if delay and wait is None else wait
+            )
+    if status == 402 or _NO_CREDIT.search(text):
+        return RequestFailure("quota", detail)
+    if kind := next((kind for kind, pattern in _KIND_PATTERNS.items() if pattern.search(text)), None):
+        return RequestFailure(kind, detail)
+    if status == 413 or _TOO_LONG.search(text):
+        return RequestFailure("too_long", detail)
     if status is None or status in (408, 409) or status >= 500:
-        return Failure("busy", detail, wait=wait)
-    if "tool_choice" in everything:
+        return RequestFailure("busy", detail, wait=wait)
+    if "tool_choice" in text:
         # OpenRouter's status for this is 404.
-        return Failure("refused", detail)
-    kinds: dict[int, Kind] = {403: "key", 404: "not_found", 405: "not_an_api"}
-    return Failure(kinds.get(status, "refused"), detail)
+        return RequestFailure("refused", detail)
+    kinds: dict[int, FailureKind] = {403: "key", 404: "not_found", 405: "not_an_api"}
+    return RequestFailure(kinds.get(status, "refused"), detail)
 
 
-def _message_in(body: object) -> str:
-    """Gemini wraps its error in a list. OpenRouter puts the provider's own words in `metadata.raw`."""
+def _error_message(body: object) -> str:
+    """Return an error's message. Gemini wraps it in a list, and OpenRouter adds `metadata.raw`."""
     error = as_object(body[0] if isinstance(body, list) and body else body)
     error = as_object(error.get("error")) or error
     raw = as_object(error.get("metadata")).get("raw") or ""
