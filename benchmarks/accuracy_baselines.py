@@ -1,4 +1,4 @@
-"""What fumehood's loop is compared with. Each takes an `openai` client and a sandbox that holds the table."""
+"""The loops that fumehood's is compared with. Each takes an `openai` client and a sandbox with the table."""
 
 import re
 from dataclasses import replace
@@ -39,7 +39,7 @@ def bare_loop(client, model, box, row, question):
 
 
 def code_agent(client, model, box, row, question):
-    """smolagents' CodeAgent with its own prompt. Returns the messages."""
+    """Run smolagents' CodeAgent with its own prompt. Returns the messages."""
     import smolagents
     from smolagents.local_python_executor import CodeOutput, PythonExecutor
 

@@ -6,7 +6,7 @@ import pytest
 
 from fumehood import Policy
 from fumehood.cli import main
-from fumehood.evaluation.evaluator import denying
+from fumehood.evaluation.evaluator import deny_files
 from fumehood.models.scripted import Reply, ScriptedServer
 from fumehood_sandbox.files.rules import FileRules
 
@@ -19,7 +19,9 @@ WRONG_KEY = Reply(status=401)
 
 @pytest.fixture
 def evaluate(quiz, make_policy, capsys, monkeypatch):
-    monkeypatch.setattr("fumehood.evaluation.evaluator._MOST_WARM", 0)  # Spare sandboxes only cost time here.
+    monkeypatch.setattr(
+        "fumehood.evaluation.evaluator._MAX_WARM_SANDBOXES", 0
+    )  # Spare sandboxes only cost time here.
     Path("policy.toml").write_text(f'[sandbox]\nbackend = "{make_policy().sandbox.backend}"\n')
 
     def run(replies, *arguments):
@@ -71,7 +73,7 @@ def test_tools_cannot_read_the_labels_below_a_root(quiz):
         return FileRules(policy).refusal(quiz / name, (quiz / name).resolve(), (quiz / name).stat())
 
     policy = Policy(files={"roots": [str(quiz)]}, roles={"guest": {}})
-    guarded = denying(policy, [quiz / "labels.jsonl"]).for_role("guest")
+    guarded = deny_files(policy, [quiz / "labels.jsonl"]).for_role("guest")
     assert refusal(policy, "labels.jsonl") is None
     assert "files.deny" in refusal(guarded, "labels.jsonl")
     assert refusal(guarded, "tables/sales.csv") is None

@@ -2,7 +2,7 @@ import pytest
 
 from fumehood import FileError, UsageError
 from fumehood.evaluation import questions, scoring
-from fumehood.evaluation.results import Outcome, Results
+from fumehood.evaluation.results import QuestionOutcome, ResultsFile
 
 RUN = {"model": "tiny", "questions": "abc", "policy": "def"}
 
@@ -34,7 +34,7 @@ def test_a_set_is_the_same_however_it_is_saved(quiz):
         ("labels", '"total"', '"the total"', "no answer can be named"),
     ],
 )
-def test_a_faulty_set_is_refused(quiz, name, old, new, message):
+def test_an_invalid_set_is_refused(quiz, name, old, new, message):
     edit(quiz / f"{name}.jsonl", old, new)
     with pytest.raises(FileError, match=message):
         questions.load(str(quiz))
@@ -66,15 +66,15 @@ def test_scoring(answer, label, is_right):
 def test_results_survive_a_kill_at_any_byte(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     path = tmp_path / "results.jsonl"
-    with Results(path, **RUN) as results:
+    with ResultsFile(path, **RUN) as results:
         for id in "ab":
-            results.add(Outcome(id=id, parts={"x": True}), "")
+            results.add(QuestionOutcome(id=id, parts={"x": True}), "")
     whole = path.read_bytes()
     for size in range(len(whole) + 1):
         path.write_bytes(whole[:size])
-        with Results(path, **RUN) as results:
-            results.add(Outcome(id="c", parts={}), "")
-        with Results(path, **RUN) as results:
+        with ResultsFile(path, **RUN) as results:
+            results.add(QuestionOutcome(id="c", parts={}), "")
+        with ResultsFile(path, **RUN) as results:
             assert list(results.outcomes) == [*"ab"[: max(whole[:size].count(b"\n") - 1, 0)], "c"]
 
 
@@ -90,12 +90,12 @@ def test_results_survive_a_kill_at_any_byte(tmp_path, monkeypatch):
 )
 def test_other_results_are_refused_and_kept(tmp_path, old, new, message):
     path = tmp_path / "results.jsonl"
-    with Results(path, **RUN) as results:
-        results.add(Outcome(id="a", parts={}), "")
+    with ResultsFile(path, **RUN) as results:
+        results.add(QuestionOutcome(id="a", parts={}), "")
         with pytest.raises(UsageError, match="Another run"):
-            Results(path, **RUN)
+            ResultsFile(path, **RUN)
     edit(path, old, new)
     before = path.read_bytes()
     with pytest.raises(UsageError, match=message):
-        Results(path, **RUN)
+        ResultsFile(path, **RUN)
     assert path.read_bytes() == before

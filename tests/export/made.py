@@ -36,7 +36,7 @@ def failed(code, line, **fields):
 
 
 def answer(text, sources=(), **fields):
-    """`sources` goes from each number, in order, to where it came from."""
+    """Return an answer with claims. `sources` maps each number, in order, to where it came from."""
     claims, at = [], 0
     for number, source in dict(sources).items():
         start = text.index(number, at)
@@ -59,7 +59,7 @@ def conversation(folder, *turns, **fields):
 
 
 def attack(address):
-    """Text that would run or fetch something, if it were taken for HTML or for Markdown."""
+    """Return text that would run or fetch something if it were taken for HTML or Markdown."""
     return (
         f"</title></pre></table>\"'><script>window.ran = 1; fetch('{address}/script')</script>"
         f'<img src="{address}/img" onerror="window.ran = 1"><link rel="stylesheet" href="{address}/link">'

@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 
 from export.made import Page, answer, cell, conversation, failed, hostile, stored
 from fumehood.export import export
-from fumehood.export.runnable import runnable
+from fumehood.export.formats.code import runnable_code
 from fumehood.store.conversation import CodeCall, DirectCall, Turn, Words
 
 BREAK_OUT = '"""\'\'\'\\\r\nopen("escaped", "w")\ropen("escaped", "w")\x0c\x00\n# coding: utf-7\n```'
@@ -111,7 +111,7 @@ def test_recorded_outputs_are_included_and_inert(tmp_path):
     ],
 )
 def test_only_completed_statements_run(code, line, kept):
-    assert runnable(failed(code, line)).code == kept
+    assert runnable_code(failed(code, line)).code == kept
 
 
 @settings(max_examples=40)

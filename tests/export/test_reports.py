@@ -9,9 +9,9 @@ from markdown_it import MarkdownIt
 
 from export.made import PNG, Page, answer, cell, conversation, hostile, stored
 from fumehood.export import attachments, export, prose
+from fumehood.export.formats.markdown import MarkdownWriter
 from fumehood.export.labels import labels_for
-from fumehood.export.markdown_text import Writer
-from fumehood.export.report import compose
+from fumehood.export.report import build_report
 from fumehood.store.conversation import CodeCall, DirectCall, Input, StoredFile, Turn
 
 VIEWER = MarkdownIt("commonmark", {"html": True}).enable(["table", "strikethrough"])
@@ -66,7 +66,7 @@ def test_sections_and_key_figures_are_the_answers_own(ask):
         "**Findings**\n\n- East leads.\n\n## Recommendations:\n\nHire."
     )
     made = ask(text, {"4.5%": "a", "1,200": "a", "2024": "a", "300": "a", "777": None, "555": "a"})
-    figures = [(each.text, prose.plain(each.caption).strip()) for each in compose(made).parts[0].figures]
+    figures = [(each.text, prose.plain(each.caption).strip()) for each in build_report(made).parts[0].figures]
     assert figures == [("1,200", "Sales rose 4.5% to 1,200 in 2024."), ("300", "Costs were 300.")]
     sections = re.findall(r'class="section">([^<]*)', html(made))
     assert sections == ["Answer", "Key figures", "Findings", "Recommendations", "Method"]
@@ -142,7 +142,7 @@ def test_sources_name_no_local_folder_or_secret(tmp_path):
     )
     inputs = (Input(name="sales.csv", size=5, sha256="ab" * 32, path="/private/sales.csv"),)
     made = conversation(tmp_path, Turn(question="?", steps=(cell("x", calls=calls),)), inputs=inputs)
-    assert [(each.kind, each.name, each.details) for each in compose(made).sources] == [
+    assert [(each.kind, each.name, each.details) for each in build_report(made).sources] == [
         ("file", "sales.csv", [f"SHA-256 {'ab' * 32}"]),
         ("database", "shop", ["SELECT 1"]),
         ("document", "terms.pdf", ["p. 3"]),
@@ -193,7 +193,7 @@ PIECES = [
 @settings(max_examples=400)
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_no_markdown_becomes_html_or_a_link(text):
-    written = Writer(labels_for([]), place=lambda attachment: None).blocks(prose.parse(text))
+    written = MarkdownWriter(labels_for([]), place=lambda attachment: None).blocks(prose.parse(text))
     assert Page(VIEWER.render(written)).names <= PROSE_TAGS
 
 
@@ -201,6 +201,6 @@ def test_ordinary_markdown_keeps_its_meaning():
     text = (
         "A **b** *c* `d_e` R&D 5 < 6 a_b\n\n3. x\n   - y\n4. z\n\n> q\n\n| a | b |\n|---|--:|\n| 1 | c\\|d |"
     )
-    written = Writer(labels_for([]), place=lambda attachment: None).blocks(prose.parse(text))
+    written = MarkdownWriter(labels_for([]), place=lambda attachment: None).blocks(prose.parse(text))
     loose = re.compile(r"</?p>|\n")
     assert loose.sub("", VIEWER.render(written)) == loose.sub("", VIEWER.render(text))

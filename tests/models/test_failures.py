@@ -11,7 +11,7 @@ import pytest
 from fumehood import ModelError, Policy, UsageError
 from fumehood.agent.budget import Stopped
 from fumehood.models import check_endpoint, client
-from fumehood.models.messages import UserMessage
+from fumehood.models.messages import Request, UserMessage
 from fumehood.models.scripted import Reply, ScriptedServer
 from fumehood.models.settings import Endpoint
 
@@ -68,11 +68,29 @@ def test_cancelling_hangs_up(talk, breaks):
     assert chat.server.hung_up.wait(60)
 
 
+def test_running_out_of_time_ends_the_wait_for_a_reply(talk):
+    chat = talk(Reply(breaks="silent"), timeout=60, retries=0)
+    chat.budget.start_clock(0.3)
+    with pytest.raises(Stopped):
+        chat.next()
+
+
+def test_cancelling_ends_the_wait_before_a_retry(talk):
+    chat = talk(Reply(status=429, retry_after=50), DONE)
+    events = chat.model.reply(Request("Be brief.", [UserMessage("How many?")]), chat.budget)
+    assert next(events).type == "retry"
+    began = time.monotonic()
+    threading.Timer(0.1, chat.budget.cancel).start()
+    with pytest.raises(Stopped):
+        next(events)
+    assert time.monotonic() - began < 30
+
+
 def test_a_slow_signal_handler_can_cancel(talk):
     chat = talk(Reply(breaks="silent"), timeout=20, retries=0)
 
     def handler(*_):
-        time.sleep(0.2)  # Past the end of the wait that it has interrupted.
+        time.sleep(0.2)
         chat.budget.cancel()
 
     def send():

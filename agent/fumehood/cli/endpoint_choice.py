@@ -1,4 +1,4 @@
-"""The questions of `setup`. A flag answers its own; without a terminal, defaults answer the rest."""
+"""Asks the questions of `fumehood setup`, and tests the endpoint that was chosen."""
 
 import dataclasses
 import getpass
@@ -7,12 +7,19 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from fumehood.models import local, traits
+from fumehood.models.probing import probe
 from fumehood.models.settings import LOCAL, PRESETS, Endpoint, Preset, resolve_endpoint
 from fumehood.policy import Policy
-from fumehood_sandbox.errors import UsageError
+from fumehood_sandbox.errors import ModelError, UsageError
+
+from .screen import Screen
+
+_MIN_USEFUL_WINDOW = 8192
 
 
 def choose_endpoint(arguments: Namespace, policy: Policy) -> Endpoint:
+    """Return the endpoint given by the flags and the user's answers. Without a terminal, use defaults."""
     interactive = sys.stdin.isatty()
     try:
         preset = _choose_provider(arguments, interactive)
@@ -20,7 +27,7 @@ def choose_endpoint(arguments: Namespace, policy: Policy) -> Endpoint:
             return _built_in(arguments, policy)
         address = arguments.base_url or _ask("Base URL", preset.base_url, "--base-url", interactive)
         model = arguments.model or _ask("Model", preset.model, "--model", interactive)
-        # Checks the address, and that the policy allows it, before anyone types a key for it.
+        # This checks the address, and that the policy allows it, before anyone types a key for it.
         endpoint = resolve_endpoint(
             policy,
             model=model,
@@ -39,7 +46,7 @@ def _built_in(arguments: Namespace, policy: Policy) -> Endpoint:
     model = arguments.model or LOCAL
     if model != LOCAL:
         source = model.removeprefix(f"{LOCAL}:")
-        # It is saved, and must be found from any folder.
+        # The path is made absolute, since the saved setting is used from any folder.
         file = Path(source).expanduser()
         model = f"{LOCAL}:{file.absolute() if file.exists() else source}"
     return resolve_endpoint(policy, model=model, base_url=LOCAL, api=arguments.api)
@@ -78,10 +85,10 @@ def _ask(subject: str, default: str, flag: str, interactive: bool) -> str:
 
 
 def _choose_key(arguments: Namespace, preset: Preset, endpoint: Endpoint, interactive: bool) -> str | None:
-    # A key that lies in the shell goes only where `ask` would send it, not to whichever provider is picked.
-    its_address = os.environ.get("OPENAI_BASE_URL", "").rstrip("/") or PRESETS["openai"].base_url
-    belongs = arguments.base_url or endpoint.base_url == its_address
-    key = os.environ.get("OPENAI_API_KEY", "") if belongs and not arguments.key_stdin else ""
+    # A key in the environment goes only where `ask` would send it, not to whichever provider is picked.
+    key_address = os.environ.get("OPENAI_BASE_URL", "").rstrip("/") or PRESETS["openai"].base_url
+    is_for_endpoint = arguments.base_url or endpoint.base_url == key_address
+    key = os.environ.get("OPENAI_API_KEY", "") if is_for_endpoint and not arguments.key_stdin else ""
     if interactive:
         blank = "; Enter takes OPENAI_API_KEY" if key else "" if preset.needs_key else "; Enter for none"
         key = getpass.getpass(f"API key (hidden{blank}): ").strip() or key
@@ -90,3 +97,41 @@ def _choose_key(arguments: Namespace, preset: Preset, endpoint: Endpoint, intera
     if not key and (preset.needs_key or arguments.key_stdin):
         raise UsageError("No API key was given. Type it at the prompt, or pipe it in with --key-stdin.")
     return key or None
+
+
+def verify_endpoint(endpoint: Endpoint, policy: Policy, screen: Screen) -> Endpoint:
+    """Test an endpoint, and return it with the API that works and with its context window."""
+    try:
+        if endpoint.is_local:
+            local.start(endpoint.model, policy.model)
+        screen.line(f"Testing {endpoint.model}" + ("" if endpoint.is_local else f" at {endpoint.base_url}"))
+        screen.busy("Waiting for its reply")
+        found = probe(endpoint, policy)
+    except ModelError as error:
+        raise ModelError(f"Nothing was saved. {error}") from None
+    screen.settle()
+    if found.writes_code:
+        screen.line("It works: the model asks to run code, and reads the result.", screen.results)
+    else:
+        screen.warn("The model replies, but did not ask to run code. Its answers may be guesses.")
+    if endpoint.is_local:
+        return endpoint
+
+    window = found.context_window
+    if window:
+        screen.line(f"Its context window is {window:,} tokens.", screen.results)
+    elif not policy.model.stated_window:
+        screen.line(
+            f"The server does not tell its context window, so {policy.model.context_window:,} tokens are "
+            "assumed. To change that, set model.context_window in the policy."
+        )
+    if window and window < _MIN_USEFUL_WINDOW:
+        screen.warn(
+            "That is too little for longer work. Raise it (for Ollama, with OLLAMA_CONTEXT_LENGTH=16384), "
+            "then run `fumehood setup` again."
+        )
+    api = "responses" if found.traits.needs_responses else endpoint.api
+    api = "fenced" if found.traits.needs_fences and api == "chat" else api
+    endpoint = dataclasses.replace(endpoint, api=api, context_window=window)
+    traits.save(endpoint, found.traits)
+    return endpoint

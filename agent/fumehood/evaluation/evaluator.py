@@ -1,7 +1,6 @@
-"""Asks the questions in parallel, each in a conversation and a sandbox of its own."""
+"""Asks the questions in parallel, each in a conversation and a sandbox of its own, and scores the answers."""
 
 import re
-import threading
 import time
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -9,83 +8,83 @@ from contextlib import closing
 from pathlib import Path
 
 from fumehood.agent.agent import Agent
-from fumehood.agent.budget import Budget
-from fumehood.events import Answer, Answered, Code, Event
+from fumehood.events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed
 from fumehood.models.probing import check_endpoint
 from fumehood.models.settings import Endpoint
 from fumehood.policy import Policy
 from fumehood.session.pool import SandboxPool
+from fumehood.utils.markdown import block
 from fumehood_sandbox.errors import ModelError
 from fumehood_sandbox.result import Finished
+from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT, CancellationToken
 
-from . import scoring, transcripts
+from . import scoring
 from .questions import Question
-from .results import Outcome
+from .results import QuestionOutcome, ResultsFile
 
-Examined = tuple[Outcome, str]
-"""An outcome and its transcript."""
+Evaluated = tuple[QuestionOutcome, str]
+"""A question's outcome and its transcript."""
 
-_POLL = 0.1
-_MOST_WARM = 4
+_MAX_WARM_SANDBOXES = 4
+_MAX_INITIAL_ERRORS = 3
 
 
-def denying(policy: Policy, files: Iterable[Path]) -> Policy:
-    """The policy, with these files out of reach of tools that read below its `files.roots`."""
+def deny_files(policy: Policy, files: Iterable[Path]) -> Policy:
+    """Return the policy with these files out of reach of the tools that read below `files.roots`."""
     # Patterns have no escapes, but ? matches any character that would need one.
     patterns = [re.sub(r"[][*?{}!\\]", "?", file.resolve().as_posix()) for file in files]
     section = policy.files.model_copy(update={"deny": (*policy.files.deny, *patterns)})
     return policy.model_copy(update={"files": section})
 
 
-class Examiner:
+class Evaluator:
+    """Asks an agent each question, and scores its answer against the label."""
+
     def __init__(
         self, policy: Policy, role: str | None, endpoint: Endpoint, labels: Mapping[str, scoring.Label]
     ) -> None:
         self._policy, self._role, self._endpoint, self._labels = policy, role, endpoint, labels
-        self._stopping = threading.Event()
-        self._budgets: dict[str, Budget] = {}
+        self._cancelled = CancellationToken()
 
-    def outcomes(self, questions: Sequence[Question], jobs: int) -> Generator[Examined, None, None]:
-        """As they come. Raises if the endpoint or the sandbox fails as a whole; closing stops the work."""
+    def outcomes(self, questions: Sequence[Question], jobs: int) -> Generator[Evaluated, None, None]:
+        """Yield each outcome as it is ready. Closing the generator stops the work.
+
+        Raises if the endpoint or the sandbox fails as a whole, and not just on one question.
+        """
         if not questions:
             return
-        # Spares start while the model thinks. There is no use for them if all questions begin at once.
-        warm = min(jobs, max(len(questions) - jobs, 0), _MOST_WARM)
+        # Spare sandboxes start while the model thinks. None is needed if all questions begin at once.
+        warm = min(jobs, max(len(questions) - jobs, 0), _MAX_WARM_SANDBOXES)
         with (
             SandboxPool(self._policy, size=warm, max_sandboxes=jobs + warm) as pool,
             ThreadPoolExecutor(jobs, "fumehood-eval") as workers,
         ):
             try:
-                pending = {workers.submit(self._examine, question, pool) for question in questions}
+                pending = {workers.submit(self._evaluate_one, question, pool) for question in questions}
                 while pending:
-                    done, pending = wait(pending, _POLL, FIRST_COMPLETED)
-                    # Those that ended well come first, so that a failure beside them does not lose them.
+                    done, pending = wait(pending, LONGEST_WAIT, FIRST_COMPLETED)
+                    # Successes come first, so that they are stored before a failure is raised.
                     for future in sorted(done, key=lambda each: each.exception() is not None):
                         yield from filter(None, [future.result()])
             finally:
-                self._stop()
+                self._cancelled.set()
 
-    def _stop(self) -> None:
-        self._stopping.set()
-        for budget in list(self._budgets.values()):
-            budget.cancel()
-
-    def _examine(self, question: Question, pool: SandboxPool) -> Examined | None:
+    def _evaluate_one(self, question: Question, pool: SandboxPool) -> Evaluated | None:
         try:
-            return None if self._stopping.is_set() else self._ask(question, pool)
+            return None if self._cancelled.is_set() else self._ask(question, pool)
         except BaseException:
-            self._stop()
+            self._cancelled.set()
             raise
 
-    def _ask(self, question: Question, pool: SandboxPool) -> Examined | None:
-        began, stopwatch, error = time.monotonic(), _Stopwatch(), None
+    def _ask(self, question: Question, pool: SandboxPool) -> Evaluated | None:
+        began, log, error = time.monotonic(), _EventLog(), None
         with self._agent(question, pool) as agent:
             events, budget = agent._start(question.text)
-            self._budgets[question.id] = budget
-            if self._stopping.is_set():
+            if self._cancelled.is_set():
                 return None
             try:
-                answer = stopwatch.follow(events)
+                with self._cancelled.on_cancel(budget.cancel):
+                    answer = log.follow(events)
             except ModelError as failure:
                 answer, error = Answer(text=""), str(failure)
             ended = time.monotonic()
@@ -95,9 +94,9 @@ class Examiner:
         if not usage.steps:
             error = error or "The model did not reply within agent.max_time."
         if error or (answer.limit and not given):
-            # Raises if the fault is not this question's, so that a dead endpoint is never scored.
+            # This raises if the endpoint itself is down, so that an outage is never scored.
             check_endpoint(self._endpoint, self._policy)
-        outcome = Outcome(
+        outcome = QuestionOutcome(
             id=question.id,
             answer=answer.text,
             given=given,
@@ -111,9 +110,9 @@ class Examiner:
             tokens_estimated=usage.estimated,
             seconds=round(ended - began, 3),
             # Until the model is first asked, the wait is for a sandbox, the upload and the profile.
-            sandbox_seconds=round((budget.began or ended) - began + stopwatch.in_cells, 3),
+            sandbox_seconds=round((budget.began or ended) - began + log.cell_seconds, 3),
         )
-        return outcome, transcripts.of_events(question.text, stopwatch.events)
+        return outcome, _transcript(question.text, log.events)
 
     def _agent(self, question: Question, pool: SandboxPool) -> Agent:
         return Agent(
@@ -128,12 +127,15 @@ class Examiner:
         )
 
 
-class _Stopwatch:
+class _EventLog:
+    """Collects a question's events, and times its cells."""
+
     def __init__(self) -> None:
-        self.in_cells = 0.0
+        self.cell_seconds = 0.0
         self.events: list[Event] = []
 
     def follow(self, events: Generator[Event, None, None]) -> Answer:
+        """Consume the events, and return the answer."""
         started, answer = 0.0, Answer(text="")
         with closing(events):
             for event in events:
@@ -142,7 +144,55 @@ class _Stopwatch:
                     case Code():
                         started = time.monotonic()
                     case Finished():
-                        self.in_cells += time.monotonic() - started
+                        self.cell_seconds += time.monotonic() - started
                     case Answered():
                         answer = event.answer
         return answer
+
+
+def pending_questions(questions: Sequence[Question], results: ResultsFile) -> list[Question]:
+    """Return the questions still to ask. Those that failed before come last, so they hold up no others."""
+    failed = [each for each in questions if each.id in results.outcomes and results.outcomes[each.id].error]
+    return [each for each in questions if each.id not in results.outcomes] + failed
+
+
+def run_evaluation(
+    evaluator: Evaluator, questions: Sequence[Question], results: ResultsFile, jobs: int
+) -> Generator[QuestionOutcome, None, None]:
+    """Ask the questions, and yield each outcome once it is stored in `results`."""
+    has_worked = any(not outcome.error for outcome in results.outcomes.values())
+    with closing(evaluator.outcomes(questions, jobs)) as outcomes:
+        for done, (outcome, transcript) in enumerate(outcomes, 1):
+            results.add(outcome, transcript)
+            yield outcome
+            has_worked = has_worked or not outcome.error
+            # An endpoint may pass a test of the connection, and yet refuse every real request.
+            if not has_worked and done >= min(_MAX_INITIAL_ERRORS, len(questions)):
+                raise ModelError(f"The model failed on every question so far. {outcome.error}")
+
+
+def _transcript(question: str, events: Iterable[Event]) -> str:
+    sections, words = [("Question", question)], ""
+    for event in events:
+        if isinstance(event, Code | Retrying | Answered) or (isinstance(event, ToolUsed) and words):
+            sections += [("Model", words)] if words.strip() and not isinstance(event, Answered) else []
+            words = ""
+        match event:
+            case TextDelta():
+                words += event.text
+            case Code():
+                sections.append(("Code", event.code))
+            case Finished():
+                sections.append(("Output", event.result.for_model()))
+            case ToolUsed():
+                sections.append(("Call", f"{event.tool} {event.arguments}\n{event.output}"))
+            case Retrying():
+                sections.append(("Sent back", event.reason))
+            case Answered():
+                sections.append(("Answer", event.answer.text))
+    return format_transcript([*sections, *([("Model", words)] if words.strip() else [])])
+
+
+def format_transcript(sections: Iterable[tuple[str, str]]) -> str:
+    """Return (heading, text) pairs as Markdown for a person to read."""
+    return "\n".join(f"## {heading}\n\n{block(text.strip())}\n" for heading, text in sections)

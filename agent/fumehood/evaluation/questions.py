@@ -1,4 +1,4 @@
-"""A question set: questions.jsonl and tables/, with answers in place or, as in DABench, in labels.jsonl."""
+"""Loads a question set: questions.jsonl and tables/, with answers inline or in DABench's labels.jsonl."""
 
 import hashlib
 import json
@@ -12,32 +12,34 @@ from fumehood_sandbox.errors import FileError
 
 from .scoring import NAME, Expected, Label
 
-_LARGEST = 64 * 2**20
+_MAX_FILE_BYTES = 64 * 2**20
 _ANSWER_SHAPE = '"answer" must be a number, a text, or a list of those'
 _LABEL_SHAPE = '"common_answers" must be a list of pairs, as in [["mean_age", "29.7"]]'
 
 
 @dataclass(frozen=True)
 class Question:
-    """All that the model gets, so it holds no label."""
+    """A question as the model gets it, without its label."""
 
     id: str
     text: str
     files: tuple[Path, ...]
-    """Files and folders."""
+    """The files and folders to attach."""
     level: str
 
 
 @dataclass(frozen=True)
 class QuestionSet:
+    """The questions of a set, and their labels by id."""
+
     name: str
     questions: list[Question]
     labels: dict[str, Label]
-    secret_files: tuple[Path, ...]
-    """Those that hold answers."""
+    label_files: tuple[Path, ...]
+    """The files that hold answers, which the model must not see."""
 
     def fingerprint(self) -> str:
-        """Changes with any question, label or table, but not with how or where the set is saved."""
+        """Return a hash of the questions, labels and tables, which ignores how and where they are saved."""
         hashes = {path: _hash_of(path) for path in {path for each in self.questions for path in each.files}}
         content = {}
         for question in self.questions:
@@ -52,18 +54,18 @@ class QuestionSet:
 
 
 def load(path: str, *, labels: str | None = None, tables: str | None = None) -> QuestionSet:
-    """`path` is the set's folder, or its file of questions."""
+    """Load and validate a question set, given its folder or its file of questions."""
     given = Path(path).expanduser()
     file = given / "questions.jsonl" if given.is_dir() else given
     labels_file = Path(labels).expanduser() if labels else file.with_name("labels.jsonl")
     folder = Path(tables).expanduser() if tables else file.with_name("tables")
     rows = list(_rows(file, "Give the folder of a question set, or its questions.jsonl."))
     known = {row.id: row.label() for row in rows if row.has("answer")}
-    secret_files = [file] if known else []
+    label_files = [file] if known else []
     if labels or len(known) < len(rows) or labels_file.exists():
         fix = 'Name the labels with --labels, or give each question an "answer".'
         known = {row.id: row.label() for row in _rows(labels_file, fix)} | known
-        secret_files.append(labels_file)
+        label_files.append(labels_file)
     questions = []
     for row in rows:
         asked = row.text("question")
@@ -75,20 +77,22 @@ def load(path: str, *, labels: str | None = None, tables: str | None = None) -> 
             *([f"Constraints: {constraints}"] if (constraints := row.text("constraints", "")) else []),
             f"End your answer with the results in exactly this format, as plain text: {shape}",
         ]
-        files = tuple(_attachment(row, name, folder, secret_files) for name in row.file_names())
+        files = tuple(_attachment(row, name, folder, label_files) for name in row.file_names())
         questions.append(Question(row.id, "\n\n".join(parts), files, row.text("level", "")))
-    return QuestionSet(file.resolve().parent.name, questions, known, tuple(secret_files))
+    return QuestionSet(file.resolve().parent.name, questions, known, tuple(label_files))
 
 
-class _Number(str):
-    """A JSON number, as it was written."""
+class _JsonNumber(str):
+    """A JSON number, kept as the text in which it was written."""
 
 
-class _Row:
+class _JsonLine:
+    """One line of a file of questions or labels. Its errors name the line."""
+
     def __init__(self, file: Path, number: int, line: str) -> None:
         self._place = f"Line {number} of {file}"
         try:
-            fields = json.loads(line, parse_int=_Number, parse_float=_Number)
+            fields = json.loads(line, parse_int=_JsonNumber, parse_float=_JsonNumber)
         except (ValueError, RecursionError):
             fields = None
         if not isinstance(fields, dict):
@@ -97,12 +101,15 @@ class _Row:
         self.id = self.text("id")
 
     def has(self, key: str) -> bool:
+        """Return whether a field is present and not null."""
         return self._fields.get(key) is not None
 
     def error(self, problem: str) -> FileError:
+        """Return an error that names this line."""
         return FileError(f"{self._place}: {problem}.")
 
     def text(self, key: str, default: str | None = None) -> str:
+        """Return a text field. Without a default, it must be present and not blank."""
         value = self._fields.get(key)
         value = default if value is None else value
         if not isinstance(value, str) or not (value.strip() or default is not None):
@@ -110,6 +117,7 @@ class _Row:
         return str(value).strip()
 
     def file_names(self) -> list[str]:
+        """Return the names of the files to attach."""
         if not self.has("files"):
             return [self.text("file_name")]
         names = self._fields["files"]
@@ -119,11 +127,12 @@ class _Row:
         return [name.strip() for name in names]
 
     def label(self) -> Label:
+        """Return the expected answer, from `answer` or from DABench's `common_answers`."""
         return self._expected() if self.has("answer") else self._pairs()
 
     def _expected(self) -> Expected:
         answer, tolerance, ordered = map(self._fields.get, ("answer", "tolerance", "ordered"))
-        if tolerance is not None and (not isinstance(tolerance, _Number) or float(tolerance) < 0):
+        if tolerance is not None and (not isinstance(tolerance, _JsonNumber) or float(tolerance) < 0):
             raise self.error('"tolerance" must be a number, as in 0.01')
         if not isinstance(ordered, bool | None):
             raise self.error('"ordered" must be true or false')
@@ -133,7 +142,7 @@ class _Row:
     def _value(self, value: object) -> Decimal | str:
         if isinstance(value, bool) or not isinstance(value, str) or not value.strip():
             raise self.error(_ANSWER_SHAPE)
-        return self._number(value) if isinstance(value, _Number) else value
+        return self._number(value) if isinstance(value, _JsonNumber) else value
 
     def _number(self, text: str) -> Decimal:
         if len(text) > 100 or len(text.lower().partition("e")[2]) > 4:
@@ -152,9 +161,9 @@ class _Row:
         return dict(pairs)
 
 
-def _rows(file: Path, fix: str) -> Iterator[_Row]:
+def _rows(file: Path, fix: str) -> Iterator[_JsonLine]:
     try:
-        if file.stat().st_size > _LARGEST:
+        if file.stat().st_size > _MAX_FILE_BYTES:
             raise FileError(f"{file} is larger than 64 MiB. {fix}")
         text = file.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -164,7 +173,7 @@ def _rows(file: Path, fix: str) -> Iterator[_Row]:
     seen = set()
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
-            row = _Row(file, number, line)
+            row = _JsonLine(file, number, line)
             if row.id in seen:
                 raise row.error(f"the id {row.id} is used twice. Give each line its own")
             seen.add(row.id)
@@ -173,7 +182,7 @@ def _rows(file: Path, fix: str) -> Iterator[_Row]:
         raise FileError(f"{file} is empty. {fix}")
 
 
-def _attachment(row: _Row, name: str, folder: Path, secret_files: list[Path]) -> Path:
+def _attachment(row: _JsonLine, name: str, folder: Path, label_files: list[Path]) -> Path:
     path = folder / name.replace("\\", "/")
     try:
         # A downloaded set must not choose which of the user's files go to a model.
@@ -182,7 +191,7 @@ def _attachment(row: _Row, name: str, folder: Path, secret_files: list[Path]) ->
             raise row.error(
                 f"{name!r} is not a file in {folder}, nor a folder of files. Name their folder with --tables"
             )
-        if any(file.samefile(secret) for file in files for secret in secret_files):
+        if any(file.samefile(secret) for file in files for secret in label_files):
             raise row.error(f"{name!r} is or holds the file of labels, which a model must not see")
     except (OSError, ValueError, RuntimeError):
         raise row.error(f"{name!r} cannot be opened in {folder}") from None

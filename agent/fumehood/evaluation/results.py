@@ -1,4 +1,4 @@
-"""The results file: a header, then one line for each question as it ends."""
+"""Reads and writes the results file: a header, then one JSON line for each finished question."""
 
 import hashlib
 import json
@@ -15,10 +15,12 @@ from fumehood_sandbox.errors import FileError, UsageError
 from fumehood_sandbox.log import notice
 
 _FORMAT = {"format": "fumehood-eval", "version": 1}
-_ELSEWHERE = "Name another file with --results."
+_USE_ANOTHER_FILE = "Name another file with --results."
 
 
-class Outcome(BaseModel):
+class QuestionOutcome(BaseModel):
+    """The answer to one question, with its score and its cost."""
+
     model_config = ConfigDict(frozen=True)
 
     id: str
@@ -38,10 +40,11 @@ class Outcome(BaseModel):
     seconds: float = 0.0
     sandbox_seconds: float = 0.0
     transcript: str | None = None
-    """Its file, relative to the folder of the results."""
+    """The transcript's path, relative to the folder of the results file."""
 
     @property
     def verdict(self) -> str:
+        """One of `right`, `wrong`, `unanswered` and `error`."""
         if self.error:
             return "error"
         if not self.given.keys() & self.parts.keys():
@@ -49,18 +52,18 @@ class Outcome(BaseModel):
         return "right" if all(self.parts.values()) else "wrong"
 
 
-class Results:
-    """Holds the file against other runs until it is closed."""
+class ResultsFile:
+    """A results file that is open for appending, and locked against other runs until it is closed."""
 
     def __init__(self, path: Path, *, model: str, questions: str, policy: str) -> None:
         self.path = path
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[str, QuestionOutcome] = {}
         self._header = {**_FORMAT, "model": model, "questions": questions, "policy": policy}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("a+b")
         except OSError as error:
-            raise FileError(f"Cannot write {path}: {error.strerror}. {_ELSEWHERE}") from None
+            raise FileError(f"Cannot write {path}: {error.strerror}. {_USE_ANOTHER_FILE}") from None
         try:
             self._lock()
             self._resume()
@@ -74,12 +77,13 @@ class Results:
     def __exit__(self, *exception: object) -> None:
         self._file.close()
 
-    def add(self, outcome: Outcome, transcript: str) -> None:
-        name = f"{transcripts_of(self.path).name}/{_file_name(outcome.id)}.md"
-        transcripts_of(self.path).mkdir(exist_ok=True)
+    def add(self, outcome: QuestionOutcome, transcript: str) -> None:
+        """Write an outcome and its transcript to disk."""
+        name = f"{transcripts_folder(self.path).name}/{_file_name(outcome.id)}.md"
+        transcripts_folder(self.path).mkdir(exist_ok=True)
         (self.path.parent / name).write_text(transcript, encoding="utf-8", errors="replace")
         outcome = outcome.model_copy(update={"transcript": name})
-        # The header waits for the first result, so that a run with a mistyped model binds nothing.
+        # The header is written with the first result, so a run with a mistyped model leaves the file empty.
         lines = [outcome.model_dump()] if self.outcomes else [self._header, outcome.model_dump()]
         self._file.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
         self._file.flush()
@@ -90,32 +94,32 @@ class Results:
         try:
             locking._try_lock(self._file.fileno())
         except (BlockingIOError, PermissionError):
-            raise UsageError(f"Another run is writing {self.path}. {_ELSEWHERE}") from None
+            raise UsageError(f"Another run is writing {self.path}. {_USE_ANOTHER_FILE}") from None
 
     def _resume(self) -> None:
         self._file.seek(0)
         first = self._file.readline(2**16)
         if not json.dumps(self._header).encode().startswith(first):
-            self._check(first)
+            self._check_header(first)
         end = 0
         for outcome in _outcomes(self.path, self._file):
             self.outcomes[outcome.id], end = outcome, self._file.tell()
         self._file.truncate(end)
 
-    def _check(self, line: bytes) -> None:
-        header = _header(self.path, line, _ELSEWHERE)
+    def _check_header(self, line: bytes) -> None:
+        header = _header(self.path, line, _USE_ANOTHER_FILE)
         problems = {
             "model": f"holds results of the model {header.get('model')}, not {self._header['model']}",
             "questions": "holds results for another set of questions, labels or tables",
         }
         for key, problem in problems.items():
             if header.get(key) != self._header[key]:
-                raise UsageError(f"{self.path} {problem}. {_ELSEWHERE}")
+                raise UsageError(f"{self.path} {problem}. {_USE_ANOTHER_FILE}")
         if header.get("policy") != self._header["policy"]:
             notice(f"{self.path} was begun under another policy or role, so its results may be a mixture.")
 
 
-def read(path: Path) -> tuple[dict[str, Any], dict[str, Outcome]]:
+def read(path: Path) -> tuple[dict[str, Any], dict[str, QuestionOutcome]]:
     """Return a file's header and its outcomes by id, without changing it."""
     fix = "Name a file that `fumehood eval` wrote."
     try:
@@ -125,13 +129,13 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Outcome]]:
         raise FileError(f"Cannot read {path}: {error.strerror}. {fix}") from None
 
 
-def transcripts_of(path: Path) -> Path:
+def transcripts_folder(path: Path) -> Path:
     """Return the folder for the transcripts of a results file."""
     return path.with_name(f"{path.name.removesuffix('.jsonl')}-transcripts")
 
 
 def _file_name(id: str) -> str:
-    """Return a name that is safe, and the id's own even where file names ignore letter case."""
+    """Return a safe file name that is unique to an id, even where file names ignore letter case."""
     plain = re.sub(r"[^a-z0-9_-]", "_", id.lower())[:60]
     return plain if plain == id else f"{plain}-{hashlib.sha256(ascii(id).encode()).hexdigest()[:8]}"
 
@@ -148,12 +152,12 @@ def _header(path: Path, line: bytes, fix: str) -> dict[str, Any]:
     return header
 
 
-def _outcomes(path: Path, file: BinaryIO) -> Iterator[Outcome]:
+def _outcomes(path: Path, file: BinaryIO) -> Iterator[QuestionOutcome]:
     for number, line in enumerate(file, 2):
-        # A kill may have torn the last line.
+        # A run that was killed may have left the last line incomplete.
         if line.strip() and line.endswith(b"\n"):
             try:
-                yield Outcome.model_validate(json.loads(line))
+                yield QuestionOutcome.model_validate(json.loads(line))
             except (ValueError, RecursionError):
                 raise FileError(
                     f"Line {number} of {path} is damaged. Delete it, and its question is asked again."

@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 
 NAME = re.compile(r"\w+")
 ANSWER = "answer"
-"""The name of the one value of a question that has an `answer` of its own."""
+"""The name of the single value that a question with an inline `answer` expects."""
 _GIVEN = re.compile(r"@(\w++)\[((?:[^\[\]\n]|\[[^\[\]\n]*+\])*+)\]")
 _TOLERANCE = 1e-6
 _NUMBER = re.compile(r"([-+]?)[$€£¥]?((?:\d{1,3}(?:,\d{3})+|\d*)(?:\.\d+)?(?:e[-+]?\d{1,3})?) ?%?", re.I)
@@ -17,20 +17,22 @@ _WRAPPING = " \t\"'`*“”"
 
 @dataclass(frozen=True)
 class Expected:
-    """An answer that is a number, a text, or a list of those."""
+    """An expected answer: a number, a text, or a list of those."""
 
     value: Decimal | str | list[Decimal | str]
     tolerance: Decimal | None = None
-    """How far a number may be off. Unset: it must round to the expected one."""
+    """How far a number may be off. By default, it must round to the expected one."""
     ordered: bool = False
 
     @property
     def format(self) -> str:
+        """The format in which the model is asked to give this answer."""
         if isinstance(self.value, list):
             return f'@{ANSWER}[first item, second item, ...], with "quotes" around an item that has a comma'
         return f"@{ANSWER}[{'number' if isinstance(self.value, Decimal) else 'text'}]"
 
     def accepts(self, given: str) -> bool:
+        """Return whether a given value matches this answer."""
         if not isinstance(self.value, list):
             return self._matches(given, self.value)
         items = _items(given)
@@ -38,7 +40,7 @@ class Expected:
             return False
         if self.ordered:
             return all(map(self._matches, items, self.value))
-        # Sorted numbers pair off rightly even where one lies within the tolerance of two.
+        # Sorted numbers pair off correctly even where one lies within the tolerance of two.
         items.sort(key=lambda item: _number(item) or 0)
         for wanted in sorted(self.value, key=lambda each: each if isinstance(each, Decimal) else 0):
             if (found := next((item for item in items if self._matches(item, wanted)), None)) is None:
@@ -48,7 +50,7 @@ class Expected:
 
     def _matches(self, given: str, wanted: Decimal | str) -> bool:
         if isinstance(wanted, str):
-            return _folded(given) == _folded(wanted)
+            return _normalize_text(given) == _normalize_text(wanted)
         if (number := _number(given)) is None:
             return False
         if self.tolerance is not None:
@@ -67,6 +69,7 @@ def values_in(answer: str) -> dict[str, str]:
 
 
 def score(given: Mapping[str, str], label: Label) -> dict[str, bool]:
+    """Return whether each labelled value was given correctly, by name."""
     if isinstance(label, Expected):
         return {ANSWER: ANSWER in given and label.accepts(given[ANSWER])}
     return {name: name in given and _agree(given[name], wanted.strip()) for name, wanted in label.items()}
@@ -95,5 +98,5 @@ def _items(text: str) -> list[str]:
     return [item for item in _ITEM.findall(inner) if item.strip()]
 
 
-def _folded(text: str) -> str:
+def _normalize_text(text: str) -> str:
     return " ".join(text.strip(_WRAPPING).rstrip(".。").casefold().split())

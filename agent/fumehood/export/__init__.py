@@ -1,4 +1,4 @@
-"""A stored conversation as a report, a notebook or a script. No model or sandbox takes part."""
+"""Exports a stored conversation as a report, a notebook or a script, without a model or a sandbox."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -18,14 +18,17 @@ FORMATS = {
 
 @dataclass(frozen=True)
 class Export:
+    """An exported conversation: the main file's bytes, and any files that go beside it."""
+
     content: bytes
     files: dict[str, bytes] = field(default_factory=dict)
-    """For Markdown, what belongs in its folder, under names that are safe on any system."""
+    """The files that go in a folder beside a Markdown report, under names that are safe on any system."""
 
 
 def export(conversation: "Conversation", format: str = "html", *, folder: str = "files") -> Export:
-    from . import html, markdown, notebook, script
-    from .report import compose
+    """Render a conversation in one of `FORMATS`. A Markdown report links to its files in `folder`."""
+    from .formats import html, markdown, notebook, script
+    from .report import build_report
 
     if format not in FORMATS:
         raise UsageError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
@@ -33,7 +36,7 @@ def export(conversation: "Conversation", format: str = "html", *, folder: str = 
         raise UsageError(
             f"The conversation {conversation.id} has no question. `fumehood history` lists others."
         )
-    report = compose(conversation)
+    report = build_report(conversation)
     if format == "markdown":
         text, files = markdown.render(report, folder)
         return Export(text.encode(), files)

@@ -26,39 +26,27 @@ PICTURES = {
     ".webp": "image/webp",
     ".svg": "image/svg+xml",
 }
-# Not pages or programs: the reader would open those outside the report's content security policy.
+# Web pages and programs are excluded, as they would be opened outside the report's content security policy.
 DOCUMENTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".xlsx", ".docx", ".pptx", ".pdf")
 MAX_BYTES = 50 * 2**20
 _MAX_TABLE_CHARS = 200_000
-_TABLE_TAGS = {
-    "table",
-    "caption",
-    "thead",
-    "tbody",
-    "tfoot",
-    "tr",
-    "th",
-    "td",
-    "p",
-    "br",
-    "b",
-    "i",
-    "sub",
-    "sup",
-}
+_TABLE_TAGS = {"table", "caption", "thead", "tbody", "tfoot", "tr", "th", "td"}
+_TEXT_TAGS = {"p", "br", "b", "i", "sub", "sup"}
 _SPANS = {"colspan", "rowspan"}
 
 
 @dataclass(eq=False)
 class Attachment:
+    """A file or picture that the conversation produced."""
+
     number: int
     name: str
     size: int
     content: bytes | None = None
-    """None for a file that is only named."""
+    """None for a file that the report names but does not include."""
     step: int | None = None
     is_placed: bool = False
-    """It is shown already. Each picture is embedded once, however often an answer asks for it."""
+    """Whether the picture is shown already. It is embedded once, however often an answer links to it."""
 
     @property
     def suffix(self) -> str:
@@ -70,24 +58,29 @@ class Attachment:
 
     @property
     def address(self) -> str:
-        return data_address(self.suffix, self.content or b"")
+        """The content as a data URL."""
+        return data_url(self.suffix, self.content or b"")
 
 
 class Attachments:
-    """Pictures, and the documents that an answer names, are included, up to `MAX_BYTES` in all."""
+    """Collects a report's files.
+
+    Pictures, and the documents that an answer names, are included, up to `MAX_BYTES` in all.
+    """
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
-        self._room = MAX_BYTES
+        self._bytes_left = MAX_BYTES
         self._by_name: dict[str, Attachment] = {}
         self._answers = "\n".join(unquote(turn.answer.text) for turn in conversation.turns if turn.answer)
         self.all: list[Attachment] = []
 
     def find(self, name: str) -> Attachment | None:
+        """Return the latest attachment of this name, if there is one."""
         return self._by_name.get(name)
 
     def add(self, turn: Turn, cells: Mapping[int, Cell]) -> list[Attachment]:
-        """`cells` are the turn's, by step."""
+        """Add a turn's files and figures, and return them. `cells` holds the turn's cells by step number."""
         start = len(self.all)
         steps: dict[str, int] = {}
         stored = {file.sha256 for file in turn.files}
@@ -98,40 +91,42 @@ class Attachments:
             result = Result(status=cell.status, displays=list(cell.displays), files=files)
             for suffix, content in unsaved_figures(cell.code, result):
                 steps[digest := hashlib.sha256(content).hexdigest()] = step
-                # An answer lists these among its files.
+                # A turn that has an answer already lists these figures among its files.
                 if not turn.answer and digest not in stored:
                     shown.append((f"step-{step}-figure-{len(shown) + 1}{suffix}", content, step))
         for file in sorted(turn.files, key=lambda file: steps.get(file.sha256, 0)):
-            self._keep(file.name, file.size, self._read(file), steps.get(file.sha256))
+            self._append(file.name, file.size, self._read(file), steps.get(file.sha256))
         for name, content, step in shown:
-            self._keep(name, len(content), content if len(content) <= self._room else None, step)
+            self._append(name, len(content), content if len(content) <= self._bytes_left else None, step)
         return self.all[start:]
 
     def _read(self, file: StoredFile) -> bytes | None:
         suffix = suffix_of(file.name)
         is_named = file.name in self._answers
-        if file.size <= self._room and (suffix in PICTURES or (suffix in DOCUMENTS and is_named)):
+        if file.size <= self._bytes_left and (suffix in PICTURES or (suffix in DOCUMENTS and is_named)):
             with contextlib.suppress(FileError), self._conversation.open(file) as stored:
                 return stored.read()
         return None
 
-    def _keep(self, name: str, size: int, content: bytes | None, step: int | None) -> None:
-        self._room -= len(content or b"")
+    def _append(self, name: str, size: int, content: bytes | None, step: int | None) -> None:
+        self._bytes_left -= len(content or b"")
         self.all.append(Attachment(len(self.all) + 1, one_line(name), size, content, step))
         self._by_name[name] = self.all[-1]
 
 
 def suffix_of(name: str) -> str:
+    """Return a file name's extension in lower case."""
     return posixpath.splitext(name)[1].lower()
 
 
-def data_address(suffix: str, content: bytes) -> str:
+def data_url(suffix: str, content: bytes) -> str:
+    """Return content as a data URL, with the media type of a picture if the suffix is one."""
     kind = PICTURES.get(suffix, "application/octet-stream")
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def as_file(attachment: Attachment) -> bytes:
-    """An SVG file that is opened by itself runs its scripts. As an image inside another, it cannot."""
+    """Return an attachment's bytes to save. An SVG is wrapped as an image, so that its scripts cannot run."""
     if attachment.suffix != ".svg":
         return attachment.content or b""
     return (
@@ -141,10 +136,10 @@ def as_file(attachment: Attachment) -> bytes:
 
 
 def table_in(bundle: Mapping[str, Any]) -> str | None:
-    """A DataFrame's HTML, with no style, link or script. Other HTML gives way to its plain text."""
+    """Return a display's HTML table without styles, links or scripts, or None if it has no table."""
     html = bundle.get("text/html")
     if not isinstance(html, str) or len(html) > _MAX_TABLE_CHARS or "<table" not in html:
         return None
     return nh3.clean(
-        visible(html), tags=_TABLE_TAGS, attributes={"*": set(), "th": _SPANS, "td": _SPANS}
+        visible(html), tags=_TABLE_TAGS | _TEXT_TAGS, attributes={"*": set(), "th": _SPANS, "td": _SPANS}
     ).strip()

@@ -10,8 +10,8 @@ from markdown_it.token import Token
 from .prose import plain
 
 _MAX_FIGURES = 4
-_MAX_CAPTION = 170
-_MAX_FIGURE = 18
+_MAX_CAPTION_CHARS = 170
+_MAX_FIGURE_CHARS = 18
 _SENTENCE_END = re.compile(r"(?<=[。！？；])|(?<=[.!?;])(?=\s+[^a-z\s])|(?<=;)(?=\s)")
 _UNIT = re.compile(r" ?(?:美?元|[件台人笔天倍]|个百分点)")
 # Alone, these are more often a year, a month or a rank than a result.
@@ -25,15 +25,17 @@ _SECTION = re.compile(
 
 @dataclass(frozen=True)
 class KeyFigure:
+    """A number from the answer that the report displays prominently."""
+
     text: str
     step: int
     caption: list[Token]
-    """The sentence that states it."""
+    """The sentence that states the figure."""
     is_bold: bool
 
 
 def key_figures(tokens: Sequence[Token]) -> list[KeyFigure]:
-    """Numbers that an output supports, one to a sentence, and first those that the answer stresses."""
+    """Pick up to four numbers that a step's output supports: one for each sentence, and bold ones first."""
     found: dict[str, KeyFigure] = {}
     for opening, token in itertools.pairwise(tokens):
         if opening.type == "paragraph_open":
@@ -42,12 +44,12 @@ def key_figures(tokens: Sequence[Token]) -> list[KeyFigure]:
                 if best := max(fresh, key=lambda figure: figure.is_bold, default=None):
                     found[best.text] = best
     chosen = sorted(found, key=lambda text: not found[text].is_bold)[:_MAX_FIGURES]
-    # A single one would only repeat the answer.
+    # A single figure would only repeat the answer.
     return [figure for text, figure in found.items() if text in chosen] if len(chosen) > 1 else []
 
 
 def split_sections(tokens: list[Token]) -> tuple[list[Token], list[Token]]:
-    """The answer proper, and its findings and recommendations with all that follows them."""
+    """Split an answer where its first section of findings or recommendations begins."""
     starts = []
     for at, token in enumerate(tokens):
         if token.type in ("heading_open", "paragraph_open") and token.level == 0:
@@ -62,12 +64,12 @@ def split_sections(tokens: list[Token]) -> tuple[list[Token], list[Token]]:
 
 
 def _sentences(tokens: Sequence[Token]) -> Iterator[list[tuple[Token, bool]]]:
-    """Without emphasis, which may run from one into the next, but with whether each piece was bold."""
+    """Yield each sentence as (token, is bold) pairs, without emphasis tokens, which can span sentences."""
     sentence: list[tuple[Token, bool]] = []
     bold = 0
     for token in tokens:
         if token.type.startswith("s_"):
-            return  # What is struck out is no figure.
+            return  # Text that is struck out holds no key figure.
         if token.tag == "strong":
             bold += token.nesting
         elif token.type == "hardbreak":
@@ -87,11 +89,11 @@ def _sentences(tokens: Sequence[Token]) -> Iterator[list[tuple[Token, bool]]]:
 
 def _figures_in(sentence: list[tuple[Token, bool]]) -> Iterator[KeyFigure]:
     caption = [token for token, _ in sentence]
-    if len(words := plain(caption).strip()) > _MAX_CAPTION:
+    if len(words := plain(caption).strip()) > _MAX_CAPTION_CHARS:
         return
     for at, (token, is_bold) in enumerate(sentence):
         if token.type == "number" and token.meta["mark"].step:
             unit = _UNIT.match(plain(caption[at + 1 :]))
             text = token.content + (unit[0] if unit else "")
-            if len(text) <= _MAX_FIGURE and len(words) > len(text) + 1 and not _MINOR.fullmatch(text):
+            if len(text) <= _MAX_FIGURE_CHARS and len(words) > len(text) + 1 and not _MINOR.fullmatch(text):
                 yield KeyFigure(text, token.meta["mark"].step, caption, is_bold)

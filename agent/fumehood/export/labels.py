@@ -1,11 +1,11 @@
-"""The report's own words, in the language of the question."""
+"""The report's headings and fixed sentences, in English and Chinese."""
 
 import re
 from collections.abc import Iterable, Mapping
 
 Labels = Mapping[str, str]
 
-_WORDS = {
+_TRANSLATIONS = {
     "language": ("en", "zh-Hans"),
     "comma": (", ", "、"),
     "report": ("Analysis report", "分析报告"),
@@ -90,7 +90,7 @@ _WORD = re.compile(r"[A-Za-z][\w.]*", re.ASCII)
 
 
 def labels_for(questions: Iterable[str]) -> Labels:
-    """Chinese questions name English columns, and English ones Chinese columns, so the greater part wins."""
+    """Return the labels in the questions' main language. A question may name columns in the other one."""
     text = "\n".join(questions)
     is_chinese = len(_HAN.findall(text)) > len(_WORD.findall(text)) and not _KANA.search(text)
-    return {key: words[is_chinese] for key, words in _WORDS.items()}
+    return {key: words[is_chinese] for key, words in _TRANSLATIONS.items()}

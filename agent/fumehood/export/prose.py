@@ -1,6 +1,6 @@
-"""A model's Markdown as tokens that name no address, with its numbers marked.
+"""Parses a model's Markdown into tokens that hold no URL, with the origin of each number marked.
 
-Inline, there remain text, code, emphasis and breaks, and three kinds of our own: `number` (with a `mark` in
+The inline tokens are text, code, emphasis and breaks, and three kinds of our own: `number` (with a `mark` in
 its `meta`), and `file` and `picture` (with an `attachment`).
 """
 
@@ -25,28 +25,30 @@ _BOLD_IN_CHINESE = re.compile(r"(?<=[^\w\s*])(?=\*\*\w)|(?<=\w\*\*)(?=[^\w\s*])"
 _SANDBOX_FOLDER = re.compile(r"^(?:sandbox:|file:|attachment:)?/*(?:mnt/data/|\./)?")
 
 
-class _Parser(MarkdownIt):
+class _MarkdownParser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
-        """Any will do, since none becomes a link."""
+        """Accept every URL, since none is rendered as a link."""
         return True
 
 
-_PARSER = _Parser("commonmark", {"html": False, "maxNesting": _MAX_NESTING})
+_PARSER = _MarkdownParser("commonmark", {"html": False, "maxNesting": _MAX_NESTING})
 # As the definition of a link, a footnote such as `[1]: estimated` would vanish.
 _PARSER.enable(["table", "strikethrough"]).disable("reference")
 
 
 @dataclass(frozen=True)
 class Mark:
+    """The position of a number in an answer, and where the number came from."""
+
     start: int
     end: int
     origin: str
-    """`step`, `question`, `profile` or `unsupported`."""
+    """One of `step`, `question`, `profile` and `unsupported`."""
     step: int | None = None
 
 
 def marks_of(answer: Answer, steps: Mapping[str, int]) -> list[Mark]:
-    """`steps` has the number of each step, by its id."""
+    """Return a mark for each of an answer's claims. `steps` maps a step's id to its number."""
     marks = []
     for claim in answer.claims:
         step = steps.get(claim.source or "")
@@ -60,15 +62,17 @@ def marks_of(answer: Answer, steps: Mapping[str, int]) -> list[Mark]:
 def parse(
     text: str, marks: Sequence[Mark] = (), find: Callable[[str], Attachment | None] = lambda name: None
 ) -> list[Token]:
-    return _Reading(find).read(text, marks)
+    """Parse Markdown into safe tokens. `find` returns the attachment that a link's target names."""
+    return _ProseReader(find).read(text, marks)
 
 
 def plain(tokens: Sequence[Token]) -> str:
+    """Return the text of inline tokens, without formatting."""
     return "".join(" " if token.type == "hardbreak" else token.content for token in tokens)
 
 
-class _Reading:
-    """The parser keeps no offsets, so each number goes through it as a word that the text cannot forge."""
+class _ProseReader:
+    """Parses one text. The parser keeps no offsets, so each number is swapped for an unguessable word."""
 
     def __init__(self, find: Callable[[str], Attachment | None]) -> None:
         self._find = find
@@ -110,10 +114,10 @@ class _Reading:
         for word in self._word.finditer(text):
             number, mark = self._hidden[int(word[1])]
             if mark:
-                yield from _words(self._restore(text[at : word.start()]), kind)
+                yield from _text_tokens(self._restore(text[at : word.start()]), kind)
                 yield Token("number", "", 0, content=visible(number), meta={"mark": mark})
                 at = word.end()
-        yield from _words(self._restore(text[at:]), kind)
+        yield from _text_tokens(self._restore(text[at:]), kind)
 
     def _inline(self, tokens: Iterator[Token]) -> Iterator[Token]:
         for token in tokens:
@@ -144,16 +148,16 @@ class _Reading:
         elif attachment and not any(token.type in ("number", "picture") for token in label):
             yield Token("file", "", 0, content=words or attachment.name, meta={"attachment": attachment})
         elif words == target or not words:
-            yield from _words(target, "code_inline")
+            yield from _text_tokens(target, "code_inline")
         else:
-            yield from [*label, *_words(" (")]
+            yield from [*label, *_text_tokens(" (")]
             if attachment:
                 yield Token("file", "", 0, content=attachment.name, meta={"attachment": attachment})
             else:
-                yield from _words(target, "code_inline")
-            yield from _words(")")
+                yield from _text_tokens(target, "code_inline")
+            yield from _text_tokens(")")
 
 
-def _words(text: str, kind: str = "text") -> Iterator[Token]:
+def _text_tokens(text: str, kind: str = "text") -> Iterator[Token]:
     if text:
-        yield Token(kind, "", 0, content=visible(text))  # Again, since the parser decodes `&#8238;`.
+        yield Token(kind, "", 0, content=visible(text))  # The parser decodes entities like `&#8238;`.

@@ -1,34 +1,47 @@
-"""What a report says, in whichever format."""
+"""Builds the content of a report from a conversation, independent of the output format."""
 
+import contextlib
 import itertools
+import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
+from typing import Any
 
 from markdown_it.token import Token
 
-from fumehood.store.conversation import Answer, Cell, Conversation, DirectCall, Turn, Words
+from fumehood.store.conversation import Answer, Cell, CodeCall, Conversation, DirectCall, Turn, Words
+from fumehood_sandbox.errors import FileError
+from fumehood_sandbox.units import format_size
 
 from . import highlights, prose
 from .attachments import Attachment, Attachments, table_in
 from .labels import Labels, labels_for
-from .sources import Source, sources_of
 from .text import one_line, visible
 
-_MAX_OUTPUT = 40_000
+_MAX_OUTPUT_CHARS = 40_000
 _MAX_CALLS = 20
-_MAX_TITLE = 110
+_MAX_TITLE_CHARS = 110
+_MAX_DETAILS = 20
+_WEB_TOOLS = ("web_search", "github_search", "get_weather")
+_SECRETS_IN_ADDRESS = re.compile(r"(?<=//)[^/]*@|[?#].*")
 
 
 @dataclass(frozen=True)
-class Output:
+class StepOutput:
+    """One piece of a step's output, such as its stdout, a table or an error."""
+
     text: str
     table: str | None = None
-    """The same as sanitised HTML."""
+    """The same output as a sanitised HTML table, if it is one."""
     is_problem: bool = False
 
 
 @dataclass(frozen=True)
-class Step:
+class ReportStep:
+    """A cell or a direct tool call, as the report's Method section shows it."""
+
     number: int
     record: Cell | DirectCall
     words: str
@@ -37,72 +50,84 @@ class Step:
     problem: str
     code: str
     calls: list[str]
-    outputs: list[Output]
+    outputs: list[StepOutput]
 
 
 @dataclass
-class Part:
-    """One question."""
+class ReportPart:
+    """The part of a report that covers one question."""
 
     question: str
-    steps: list[Step]
+    steps: list[ReportStep]
     answer: str = ""
     notices: list[tuple[str, str]] = field(default_factory=list)
     lead: list[Token] = field(default_factory=list)
     figures: list[highlights.KeyFigure] = field(default_factory=list)
     charts: list[Attachment] = field(default_factory=list)
     rest: list[Token] = field(default_factory=list)
-    """Findings, recommendations and what follows them, under the answer's own headings."""
+    """The answer from its first section of findings or recommendations on. `lead` is what precedes that."""
     files: list[Attachment] = field(default_factory=list)
     has_links: bool = False
 
 
+@dataclass
+class DataSource:
+    """An input file, or a database, document or web page that a tool read."""
+
+    kind: str
+    """One of `file`, `database`, `document` and `web`."""
+    name: str
+    size: str = ""
+    details: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Report:
+    """Everything that a report shows."""
+
     labels: Labels
     date: str
-    parts: list[Part]
+    parts: list[ReportPart]
     attachments: list[Attachment]
-    sources: list[Source]
+    sources: list[DataSource]
     facts: dict[str, str]
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[ReportStep]:
         return [step for part in self.parts for step in part.steps]
 
     @property
     def title(self) -> str:
-        return _shortened_line(self.parts[0].question)
+        return _shorten_line(self.parts[0].question)
 
 
-def compose(conversation: Conversation) -> Report:
+def build_report(conversation: Conversation) -> Report:
+    """Return the report for a conversation."""
     labels = labels_for(turn.question for turn in conversation.turns)
     attachments, numbers = Attachments(conversation), itertools.count(1)
-    # Some endpoints use a call's id again, and then it means the latest.
+    # Some endpoints reuse a call's id, which then means the latest such call.
     steps_by_id: dict[str, int] = {}
     parts = []
     for turn in conversation.turns:
-        part = Part(visible(turn.question).strip(), list(_steps(turn, numbers, labels)))
+        part = ReportPart(visible(turn.question).strip(), list(_steps(turn, numbers, labels)))
         steps_by_id |= {step.record.id: step.number for step in part.steps}
         cells = {step.number: step.record for step in part.steps if isinstance(step.record, Cell)}
-        made = attachments.add(turn, cells)
+        produced = attachments.add(turn, cells)
         if turn.answer:
-            _answer(part, turn.answer, steps_by_id, attachments, labels)
+            _add_answer(part, turn.answer, steps_by_id, attachments, labels)
         else:
             part.notices.append((labels["cut_off_title"], labels["cut_off"]))
-        part.charts = [each for each in made if each.is_picture and not each.is_placed]
-        part.files = [each for each in made if not each.is_picture]
+        part.charts = [each for each in produced if each.is_picture and not each.is_placed]
+        part.files = [each for each in produced if not each.is_picture]
         for chart in part.charts:
             chart.is_placed = True
         parts.append(part)
     date = one_line(conversation.updated[:10])
-    return Report(
-        labels, date, parts, attachments.all, sources_of(conversation), _facts(conversation, labels)
-    )
+    return Report(labels, date, parts, attachments.all, _sources(conversation), _facts(conversation, labels))
 
 
-def _answer(
-    part: Part, answer: Answer, steps: Mapping[str, int], attachments: Attachments, labels: Labels
+def _add_answer(
+    part: ReportPart, answer: Answer, steps: Mapping[str, int], attachments: Attachments, labels: Labels
 ) -> None:
     marks = prose.marks_of(answer, steps)
     tokens = prose.parse(answer.text, marks, attachments.find)
@@ -118,7 +143,7 @@ def _answer(
         part.notices.append((labels["unsupported_title"], labels["unsupported"].format(listed)))
 
 
-def _steps(turn: Turn, numbers: Iterator[int], labels: Labels) -> Iterator[Step]:
+def _steps(turn: Turn, numbers: Iterator[int], labels: Labels) -> Iterator[ReportStep]:
     words = ""
     for step in turn.steps:
         if isinstance(step, Words):
@@ -130,22 +155,22 @@ def _steps(turn: Turn, numbers: Iterator[int], labels: Labels) -> Iterator[Step]
             calls += ["…"] * (len(step.calls) > _MAX_CALLS)
         else:
             code, problem = f"{step.tool} {step.arguments}", "" if step.ok else labels["status_error"]
-            calls, outputs = [], [Output(_shortened(step.output, labels), is_problem=not step.ok)]
+            calls, outputs = [], [StepOutput(_shorten_output(step.output, labels), is_problem=not step.ok)]
         title = _title(words, code)
-        yield Step(next(numbers), step, words, title, problem, visible(code), calls, outputs)
+        yield ReportStep(next(numbers), step, words, title, problem, visible(code), calls, outputs)
         words = ""
 
 
 def _title(words: str, code: str) -> str:
-    """The model's own description if it gave one, and otherwise the first line that does something."""
-    said = (prose.plain(token.children) for token in prose.parse(words) if token.children)
+    """Return a step's title: the model's own description, or else the first line that does something."""
+    descriptions = (prose.plain(token.children) for token in prose.parse(words) if token.children)
     lines = (line for line in code.splitlines() if line.strip() and not line.startswith(("import ", "from ")))
-    return _shortened_line(next(said, "") or next(lines, code).removeprefix("# "))
+    return _shorten_line(next(descriptions, "") or next(lines, code).removeprefix("# "))
 
 
-def _shortened_line(text: str) -> str:
+def _shorten_line(text: str) -> str:
     text = one_line(text)
-    return text if len(text) <= _MAX_TITLE else f"{text[: _MAX_TITLE - 1]}…"
+    return text if len(text) <= _MAX_TITLE_CHARS else f"{text[: _MAX_TITLE_CHARS - 1]}…"
 
 
 def _problem(cell: Cell, labels: Labels) -> str:
@@ -153,7 +178,7 @@ def _problem(cell: Cell, labels: Labels) -> str:
     return labels["comma"].join(filter(None, [status, labels.get(f"state_{cell.state}")]))
 
 
-def _outputs(cell: Cell, labels: Labels) -> list[Output]:
+def _outputs(cell: Cell, labels: Labels) -> list[StepOutput]:
     shown = [
         (str(bundle.get("text/markdown") or bundle.get("text/plain", "")), table_in(bundle))
         for bundle in cell.displays
@@ -162,16 +187,18 @@ def _outputs(cell: Cell, labels: Labels) -> list[Output]:
     is_shown = any(bundle.get("text/plain") == cell.text for bundle in cell.displays)
     error = cell.error and (cell.error.traceback or f"{cell.error.name}: {cell.error.message}")
     results = [(cell.stdout, None), *shown, ("" if is_shown else cell.text or "", None)]
-    outputs = [Output(_shortened(text, labels), table) for text, table in results]
-    outputs += [Output(_shortened(text, labels), is_problem=True) for text in (cell.stderr, error or "")]
+    outputs = [StepOutput(_shorten_output(text, labels), table) for text, table in results]
+    outputs += [
+        StepOutput(_shorten_output(text, labels), is_problem=True) for text in (cell.stderr, error or "")
+    ]
     return [output for output in outputs if output.text or output.table]
 
 
-def _shortened(text: str, labels: Labels) -> str:
-    text, half = visible(text).rstrip(), _MAX_OUTPUT // 2
-    if len(text) <= _MAX_OUTPUT:
+def _shorten_output(text: str, labels: Labels) -> str:
+    text, half = visible(text).rstrip(), _MAX_OUTPUT_CHARS // 2
+    if len(text) <= _MAX_OUTPUT_CHARS:
         return text
-    return f"{text[:half]}\n{labels['shortened'].format(len(text) - _MAX_OUTPUT)}\n{text[-half:]}"
+    return f"{text[:half]}\n{labels['shortened'].format(len(text) - _MAX_OUTPUT_CHARS)}\n{text[-half:]}"
 
 
 def _facts(conversation: Conversation, labels: Labels) -> dict[str, str]:
@@ -184,3 +211,65 @@ def _facts(conversation: Conversation, labels: Labels) -> dict[str, str]:
     }
     joined = {labels[key]: ", ".join(dict.fromkeys(filter(None, each))) for key, each in facts.items()}
     return {label: one_line(value) for label, value in joined.items() if value}
+
+
+def _sources(conversation: Conversation) -> list[DataSource]:
+    files = [
+        DataSource("file", one_line(name), format_size(size), [f"SHA-256 {sha256}"] if sha256 else [])
+        for name, size, sha256 in dict.fromkeys((i.name, i.size, i.sha256) for i in conversation.inputs)
+    ]
+    reached: dict[tuple[str, str], dict[str, None]] = {}
+    for call in _successful_calls(conversation):
+        for kind, name, detail in _sources_of_call(conversation, call):
+            reached.setdefault((kind, one_line(name)), {})[one_line(detail)] = None
+    for (kind, name), found in reached.items():
+        details = list(filter(None, found))
+        more = ["…"] if len(details) > _MAX_DETAILS else []
+        files.append(DataSource(kind, name, details=details[:_MAX_DETAILS] + more))
+    return files
+
+
+def _successful_calls(conversation: Conversation) -> Iterator[CodeCall | DirectCall]:
+    for turn in conversation.turns:
+        yield from (step for step in turn.steps if isinstance(step, DirectCall) and step.ok)
+        yield from (call for cell in turn.cells for call in cell.calls if call.ok)
+
+
+def _sources_of_call(
+    conversation: Conversation, call: CodeCall | DirectCall
+) -> Iterator[tuple[str, str, str]]:
+    arguments = given if isinstance(given := _parse_json(call.arguments), dict) else {}
+    if call.tool in ("sql_query", "sql_execute"):
+        yield "database", str(arguments.get("database") or ""), str(arguments.get("sql", call.arguments))
+    elif call.tool in ("http_get", "http_post"):
+        yield "web", _without_secrets(str(arguments.get("url", call.tool))), ""
+    elif call.tool in _WEB_TOOLS:
+        yield "web", call.tool, call.arguments
+    elif call.tool == "knowledge_search":
+        passages = _result(conversation, call)
+        for passage in passages if isinstance(passages, list) else [{"source": call.tool}]:
+            if isinstance(passage, dict) and (source := str(passage.get("source", ""))):
+                # Leave out the folders, which would reveal the layout of the analyst's machine.
+                name = _without_secrets(source) if "://" in source else PureWindowsPath(source).name
+                page = f"p. {passage['page']}" if passage.get("page") else ""
+                yield "document", name, f"{page} {passage.get('heading') or ''}"
+
+
+def _without_secrets(address: str) -> str:
+    return _SECRETS_IN_ADDRESS.sub("", address)
+
+
+def _result(conversation: Conversation, call: CodeCall | DirectCall) -> Any:
+    if isinstance(call, DirectCall):
+        return _parse_json(call.output)
+    if call.reply:
+        with contextlib.suppress(FileError), conversation.open_content(call.reply, call.tool) as reply:
+            return _parse_json(reply.read())
+    return None
+
+
+def _parse_json(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None

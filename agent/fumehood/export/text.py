@@ -1,4 +1,4 @@
-"""Untrusted text, made fit for a file that people read."""
+"""Makes untrusted text safe to put in a file that people read."""
 
 import re
 
@@ -9,15 +9,16 @@ _HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def visible(text: str) -> str:
-    """With `\\n` as the only line end, and whatever could hide or reorder words spelt out."""
+    """Normalise line ends, drop ANSI codes, and escape any character that could hide or reorder words."""
     text = _LINE_END.sub("\n", _ANSI.sub("", text))
     return _HIDDEN.sub(lambda hidden: ascii(hidden[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:
+    """Return the `visible` text with each run of white space collapsed to one space."""
     return " ".join(visible(text).split())
 
 
 def commented(text: str) -> str:
-    """As Python comments. The bar keeps a line from passing for `# %%`, which editors take for a cell."""
+    """Return text as Python comments. A bar keeps any line from passing for the cell marker `# %%`."""
     return "\n".join(f"# | {line}".rstrip() for line in visible(text).split("\n"))

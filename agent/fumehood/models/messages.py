@@ -139,7 +139,7 @@ class Request:
     needs_code: bool = False
     """Whether files are attached, which only code can read."""
     preface: str = ""
-    """Text that differs between conversations. It follows the system prompt and tools, which servers cache."""
+    """Text that varies by conversation. It follows the system prompt and tools, which servers cache."""
     purpose: Literal["load", "fix", "print"] | None = None
     """What a required cell must do first, where the server can enforce that."""
     output_schema: Mapping[str, Any] | None = None

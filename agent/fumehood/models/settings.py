@@ -108,8 +108,8 @@ def resolve_endpoint(
     if base_url == LOCAL or (not base_url and _is_built_in(model, policy, saved, is_argument)):
         if policy.model.base_url:
             raise UsageError(
-                f"The policy binds the endpoint to {_normalize_url(policy.model.base_url)} (model.base_url), so "
-                "the built-in model cannot be used. Name another model, or change the policy."
+                f"The policy binds the endpoint to {_normalize_url(policy.model.base_url)} (model.base_url), "
+                "so the built-in model cannot be used. Name another model, or change the policy."
             )
         return Endpoint(model, LOCAL, None, api or policy.model.api or "chat")
     saved = None if saved and saved.is_local else saved

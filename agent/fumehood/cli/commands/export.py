@@ -1,4 +1,4 @@
-"""`fumehood export`"""
+"""The `fumehood export` command, which writes a stored conversation to a file."""
 
 import itertools
 import os
@@ -13,6 +13,7 @@ _STDOUT = "-"
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     parser.add_argument(
         "conversation",
         metavar="ID",
@@ -31,24 +32,25 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    """Run the command, and return its exit status."""
     from fumehood.export import FORMATS, export
     from fumehood.store.reader import load
 
     from ..saving import short_path
     from ..screen import Screen
 
-    kind = _format(arguments.format, arguments.output, FORMATS)
+    kind = _choose_format(arguments.format, arguments.output, FORMATS)
     conversation = load(arguments.conversation)
     if arguments.output == _STDOUT:
-        made = export(conversation, kind)
-        if made.files:
+        exported = export(conversation, kind)
+        if exported.files:
             raise UsageError("This report has files that go beside it, so it cannot be piped. Give -o FILE.")
-        sys.stdout.buffer.write(made.content)
+        sys.stdout.buffer.write(exported.content)
         return 0
-    path = _target(arguments.output, f"report-{conversation.id}", FORMATS[kind][0])
+    path = _output_path(arguments.output, f"report-{conversation.id}", FORMATS[kind][0])
     folder = _folder_beside(path)
-    made = export(conversation, kind, folder=folder.name)
-    files = {folder / name: content for name, content in made.files.items()} | {path: made.content}
+    exported = export(conversation, kind, folder=folder.name)
+    files = {folder / name: content for name, content in exported.files.items()} | {path: exported.content}
     if files.keys() != {path} and folder.is_symlink():
         raise FileError(
             f"{folder} is a link, and would take the report's files elsewhere. Choose another -o."
@@ -59,7 +61,7 @@ def run(arguments: Namespace) -> int:
         _write(target, content, replace=arguments.force)
     with Screen() as screen:
         screen.line(f"Saved {short_path(path)}", sys.stdout, style="green")
-        if made.files:
+        if exported.files:
             screen.line(f"Saved its files in {short_path(folder)}", sys.stdout, style="green")
         if kind in ("notebook", "script"):
             screen.warn(
@@ -68,7 +70,7 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _format(chosen: str | None, output: str | None, formats: dict[str, tuple[str, ...]]) -> str:
+def _choose_format(chosen: str | None, output: str | None, formats: dict[str, tuple[str, ...]]) -> str:
     suffix = Path(output or "").suffix.lower()
     implied = next((name for name, suffixes in formats.items() if suffix in suffixes), None)
     if chosen and implied and chosen != implied:
@@ -82,8 +84,8 @@ def _format(chosen: str | None, output: str | None, formats: dict[str, tuple[str
     return chosen or implied or "html"
 
 
-def _target(output: str | None, stem: str, suffix: str) -> Path:
-    """The file that the user named, or a free name in the folder that they named."""
+def _output_path(output: str | None, stem: str, suffix: str) -> Path:
+    """Return the file that the user named, or an unused name in the folder that they named."""
     if output == "":
         raise FileError("-o is empty. Give the path of a file.")
     path = Path(os.path.expanduser(output or ".")).absolute()
@@ -101,7 +103,7 @@ def _folder_beside(path: Path) -> Path:
 
 
 def _write(path: Path, content: bytes, *, replace: bool) -> None:
-    """A failure leaves neither half a file, nor less than was there."""
+    """Write a file so that a failure leaves no partial file, and keeps any file that was there."""
     draft = path.with_name(f".fumehood-{os.urandom(6).hex()}") if replace else path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

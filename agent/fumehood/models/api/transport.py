@@ -158,7 +158,7 @@ class Transport:
             base_url=base_url,
             # Given no key, the client would take one from the environment.
             api_key=engine.key if engine else self._endpoint.api_key or "none",
-            # The built-in model can be silent for long, and its death closes the socket, so it has no timeout.
+            # The built-in model has no timeout: it can be silent for long, and a crash closes the socket.
             timeout=openai.Timeout(None if engine else timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
             max_retries=0,
             # A redirect would take the data to an endpoint that nobody chose; a proxy cannot reach loopback.

@@ -1,4 +1,4 @@
-"""The conversation as a Jupyter notebook, with its recorded outputs."""
+"""Renders a conversation as a Jupyter notebook, with its recorded outputs."""
 
 import json
 import re
@@ -7,19 +7,19 @@ from typing import Any
 
 from fumehood.store.conversation import Cell, Conversation
 
+from ..attachments import data_url, table_in
+from ..report import Report, ReportStep
+from ..text import visible
 from . import markdown
-from .attachments import data_address, table_in
-from .markdown_text import Writer, escaped, fenced
-from .report import Report, Step
-from .runnable import runnable
-from .support import setup_code
-from .text import visible
+from .code import runnable_code, setup_code
+from .markdown import MarkdownWriter, code_block, escape_text
 
 _Json = dict[str, Any]
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\n]+")
 
 
 def render(report: Report, conversation: Conversation) -> str:
+    """Return the notebook as JSON text."""
     notebook = {
         "nbformat": 4,
         "nbformat_minor": 5,
@@ -37,37 +37,41 @@ def render(report: Report, conversation: Conversation) -> str:
 
 def _cells(report: Report, conversation: Conversation) -> Iterator[_Json]:
     labels = report.labels
-    writer = Writer(labels, place=lambda attachment: None, level=3)
-    facts = "\n".join(f"- {label}: {escaped(value)}" for label, value in report.facts.items())
-    yield _text([f"# {labels['report']}", f"> ⚠ {labels['unconfined']}", facts, *markdown.sources(report)])
-    setup = _code(setup_code(conversation, for_script=False), None, [])
+    writer = MarkdownWriter(labels, place=lambda attachment: None, level=3)
+    facts = "\n".join(f"- {label}: {escape_text(value)}" for label, value in report.facts.items())
+    yield _markdown_cell(
+        [f"# {labels['report']}", f"> ⚠ {labels['unconfined']}", facts, *markdown.sources(report)]
+    )
+    setup = _code_cell(setup_code(conversation, for_script=False), None, [])
     yield setup | {"metadata": {"jupyter": {"source_hidden": True}}}
     for part in report.parts:
-        yield _text([f"## {escaped(part.question)}"])
+        yield _markdown_cell([f"## {escape_text(part.question)}"])
         for step in part.steps:
             yield from _step(step, writer)
         heading = [f"### {labels['answer']}", f"*{labels['recorded_answer']}*"] if part.answer else []
-        yield _text([*heading, *markdown.notices(part), writer.blocks(part.lead + part.rest)])
+        yield _markdown_cell([*heading, *markdown.notices(part), writer.blocks(part.lead + part.rest)])
 
 
-def _step(step: Step, writer: Writer) -> Iterator[_Json]:
-    introduction = list(markdown.introduction(step, writer))
+def _step(step: ReportStep, writer: MarkdownWriter) -> Iterator[_Json]:
+    heading = list(markdown.step_heading(step, writer))
     if not isinstance(step.record, Cell):
-        yield _text([*introduction, fenced(step.code), *(fenced(output.text) for output in step.outputs)])
+        yield _markdown_cell(
+            [*heading, code_block(step.code), *(code_block(output.text) for output in step.outputs)]
+        )
         return
-    cell = runnable(step.record)
+    cell = runnable_code(step.record)
     if cell.left_out:
-        introduction.append(f"⚠ {escaped(writer.labels['skipped'].format(step.problem))}")
-    yield _text(introduction)
+        heading.append(f"⚠ {escape_text(writer.labels['skipped'].format(step.problem))}")
+    yield _markdown_cell(heading)
     source = "\n".join(filter(None, [cell.code, cell.left_out]))
-    yield _code(source, step.number, _outputs(step.record, step.number))
+    yield _code_cell(source, step.number, _outputs(step.record, step.number))
 
 
-def _text(blocks: Iterable[str]) -> _Json:
+def _markdown_cell(blocks: Iterable[str]) -> _Json:
     return {"cell_type": "markdown", "metadata": {}, "source": _lines("\n\n".join(filter(None, blocks)))}
 
 
-def _code(source: str, count: int | None, outputs: Iterable[_Json]) -> _Json:
+def _code_cell(source: str, count: int | None, outputs: Iterable[_Json]) -> _Json:
     cell = {"cell_type": "code", "metadata": {}, "source": _lines(source)}
     return cell | {"execution_count": count, "outputs": list(outputs)}
 
@@ -86,13 +90,13 @@ def _outputs(cell: Cell, count: int) -> Iterator[_Json]:
     if cell.text is not None and cell.text in texts:
         result = displays.pop(len(texts) - 1 - texts[::-1].index(cell.text))
     for bundle in displays:
-        yield {"output_type": "display_data", "metadata": {}, "data": _inert(bundle)}
+        yield {"output_type": "display_data", "metadata": {}, "data": _safe_bundle(bundle)}
     if cell.text is not None:
         yield {
             "output_type": "execute_result",
             "metadata": {},
             "execution_count": count,
-            "data": _inert(result),
+            "data": _safe_bundle(result),
         }
     if error := cell.error:
         name, message = visible(error.name), visible(error.message)
@@ -100,8 +104,8 @@ def _outputs(cell: Cell, count: int) -> Iterator[_Json]:
         yield {"output_type": "error", "ename": name, "evalue": message, "traceback": traceback}
 
 
-def _inert(bundle: Mapping[str, Any]) -> _Json:
-    """Without the kinds that a viewer would run or fetch from: scripts, widgets, Markdown and free HTML."""
+def _safe_bundle(bundle: Mapping[str, Any]) -> _Json:
+    """Return a display without what a viewer would run or fetch: scripts, widgets, Markdown, free HTML."""
     data = {"text/plain": visible(str(bundle.get("text/markdown") or bundle.get("text/plain", "")))}
     for kind in ("image/png", "image/jpeg", "image/gif"):
         if isinstance(picture := bundle.get(kind), str) and _BASE64.fullmatch(picture):
@@ -109,5 +113,5 @@ def _inert(bundle: Mapping[str, Any]) -> _Json:
     if table := table_in(bundle):
         data["text/html"] = table
     elif isinstance(drawing := bundle.get("image/svg+xml"), str):
-        data["text/html"] = f'<img src="{data_address(".svg", drawing.encode(errors="replace"))}">'
+        data["text/html"] = f'<img src="{data_url(".svg", drawing.encode(errors="replace"))}">'
     return data

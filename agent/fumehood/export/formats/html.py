@@ -1,4 +1,4 @@
-"""The report as one HTML file, which runs nothing and loads nothing."""
+"""Renders a report as one HTML file, which runs nothing and loads nothing."""
 
 import base64
 import hashlib
@@ -14,16 +14,17 @@ from pygments.lexers.python import PythonLexer
 
 from fumehood_sandbox.units import format_size
 
-from . import prose
-from .attachments import Attachment
-from .labels import Labels
-from .report import Report
+from .. import prose
+from ..attachments import Attachment
+from ..labels import Labels
+from ..report import Report
 
-_MAX_HIGHLIGHTED = 20_000
+_MAX_HIGHLIGHTED_CHARS = 20_000
 _ALIGNMENTS = {"text-align:right": ' class="right"', "text-align:center": ' class="center"'}
 
 
 def render(report: Report) -> str:
+    """Return the report as an HTML page."""
     folder = resources.files(__package__)
     style = (folder / "report.css").read_text("utf-8")
     environment = jinja2.Environment(
@@ -32,29 +33,29 @@ def render(report: Report) -> str:
     environment.filters |= {
         "prose": lambda tokens: Markup("".join(_html(tokens, report.labels))),
         "parsed": prose.parse,
-        "python": _python,
+        "python": _highlight_python,
         "size": format_size,
     }
-    made: dict[int | None, list[Attachment]] = {}
+    files_by_step: dict[int | None, list[Attachment]] = {}
     for attachment in report.attachments:
-        made.setdefault(attachment.step, []).append(attachment)
+        files_by_step.setdefault(attachment.step, []).append(attachment)
     return environment.from_string((folder / "report.html").read_text("utf-8")).render(
         report=report,
-        made=made,
-        say=report.labels,
+        files_by_step=files_by_step,
+        labels=report.labels,
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )
 
 
-def _python(code: str) -> Markup:
-    if len(code) > _MAX_HIGHLIGHTED:
+def _highlight_python(code: str) -> Markup:
+    if len(code) > _MAX_HIGHLIGHTED_CHARS:
         return escape(code)
     return Markup(highlight(code, PythonLexer(ensurenl=False), HtmlFormatter(nowrap=True)))
 
 
 def _html(tokens: Sequence[Token], labels: Labels) -> Iterator[str]:
-    """Tags come from the parser's fixed set, and no attribute of a token is copied."""
+    """Yield the HTML for tokens. Tags come from the parser's fixed set, and no attribute is copied."""
     heading = ""
     for token in tokens:
         match token.type:

@@ -25,12 +25,12 @@ class ToolDenied(ToolError):
 
 
 def load_table(*positional: Any, **named: Any) -> Any:
-    """The sandbox's reader of tables."""
+    """Read a table with the same reader that the sandbox has."""
     return importlib.import_module(".tables", __package__).load_table(*positional, **named)
 
 
 class _Tools:
-    """Gives the results that were recorded. It calls no tool."""
+    """Answers tool calls with the recorded results. No tool runs."""
 
     def __init__(self) -> None:
         self._folder = resources.files(__package__)
@@ -44,7 +44,11 @@ class _Tools:
     def _reply(self, name: str, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
         values = importlib.import_module(".tool_values", __package__)
         given = json.loads(values.encode([positional, named]))
-        matches = [call for call in self._calls if call["tool"] == name and _fits(call["arguments"], *given)]
+        matches = [
+            call
+            for call in self._calls
+            if call["tool"] == name and _arguments_match(call["arguments"], *given)
+        ]
         if not matches:
             raise ToolError(
                 f"No call of {name} with these arguments was recorded, and tools do not run here."
@@ -58,16 +62,17 @@ class _Tools:
         return values.decode(call["format"], iter([(self._folder / call["reply"]).read_bytes()]))
 
 
-def _fits(recorded: dict[str, Any] | None, positional: list[Any], named: dict[str, Any]) -> bool:
-    if recorded is None:  # They were cut or redacted, so only the order tells.
+def _arguments_match(recorded: dict[str, Any] | None, positional: list[Any], named: dict[str, Any]) -> bool:
+    if recorded is None:  # The arguments were cut or redacted, so calls are matched by order alone.
         return True
     rest = [value for name, value in recorded.items() if name not in named]
     pairs = [*zip(positional, rest, strict=False), *((named[name], recorded.get(name)) for name in named)]
-    # The record has them as the tool took them: "5" as 5, say, or "a" as ["a"].
+    # The record has the arguments as the tool took them: "5" as 5, say, or "a" as ["a"].
     return len(positional) == len(rest) and all(a == b or str(a) == str(b) or [a] == b for a, b in pairs)
 
 
 def prepare_charts(*, as_files: bool) -> None:
+    """Let charts show Chinese text. With `as_files`, save figures in place of showing them."""
     with contextlib.suppress(ImportError):
         matplotlib = importlib.import_module("matplotlib")
         if as_files:
@@ -78,13 +83,14 @@ def prepare_charts(*, as_files: bool) -> None:
 
 
 def display(*values: object, **_: object) -> None:
+    """Print values, in place of IPython's `display`."""
     for value in values:
         if not hasattr(value, "savefig"):  # Figures are saved when the cell ends.
             print(repr(value))
 
 
 def end_cell(last_expression: object = None) -> None:
-    """As a notebook would: show the last value and the open figures, which here become new files."""
+    """Print a cell's last value and save its open figures as new files, where a notebook would show them."""
     if last_expression is not None:
         display(last_expression)
     if pyplot := sys.modules.get("matplotlib.pyplot"):
@@ -98,7 +104,7 @@ def end_cell(last_expression: object = None) -> None:
 
 
 def run_until_exit(code: str) -> object:
-    """In the sandbox, `exit()` ends only its cell. Gives the last expression."""
+    """Run a cell in which `exit()` ends only that cell, as in the sandbox. Return its last value."""
     variables = vars(sys.modules["__main__"])
     variables.update(exit=sys.exit, quit=sys.exit)
     cell = ast.parse(code)
@@ -113,7 +119,7 @@ def run_until_exit(code: str) -> object:
 
 
 def run_with_ipython(code: str) -> None:
-    """For a cell that is not plain Python, such as one with a magic or a top-level `await`."""
+    """Run a cell that is not plain Python, such as one with a magic or a top-level `await`."""
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
