@@ -92,7 +92,7 @@ class ResultsFile:
 
     def _lock(self) -> None:
         try:
-            locking._try_lock(self._file.fileno())
+            locking.try_lock(self._file.fileno())
         except (BlockingIOError, PermissionError):
             raise UsageError(f"Another run is writing {self.path}. {_USE_ANOTHER_FILE}") from None
 

@@ -54,7 +54,7 @@ class Model:
             or endpoint.context_window
             or settings.context_window
         )
-        self._origin = stored_traits.endpoint_id(endpoint)
+        self._origin = stored_traits.key_of(endpoint)
         self._has_answered = self._has_called = self._starts_thinking = False
         self._is_loaded = not endpoint.is_local
         self._transport = Transport(endpoint, settings)

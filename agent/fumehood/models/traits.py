@@ -45,7 +45,7 @@ class _TraitsFile(BaseModel):
     endpoints: dict[str, _TraitsEntry] = {}
 
 
-def endpoint_id(endpoint: Endpoint) -> str:
+def key_of(endpoint: Endpoint) -> str:
     """Return a hash that identifies a model at an endpoint without naming either."""
     return hashlib.sha256(ascii([endpoint.base_url, endpoint.model, endpoint.api]).encode()).hexdigest()[:16]
 
@@ -53,7 +53,7 @@ def endpoint_id(endpoint: Endpoint) -> str:
 def load(endpoint: Endpoint) -> Traits:
     """Return the stored traits of an endpoint, or the defaults if they are missing or expired."""
     with _warn_on_store_error():
-        entry = (_file().read() or _TraitsFile()).endpoints.get(endpoint_id(endpoint))
+        entry = (_file().read() or _TraitsFile()).endpoints.get(key_of(endpoint))
         if entry and entry.expires > time.time():
             return entry.traits
     return Traits()
@@ -66,7 +66,7 @@ def save(endpoint: Endpoint, traits: Traits) -> None:
         entries = {
             key: each for key, each in (stored or _TraitsFile()).endpoints.items() if each.expires > now
         }
-        entries[endpoint_id(endpoint)] = _TraitsEntry(traits=traits, expires=now + _LIFETIME)
+        entries[key_of(endpoint)] = _TraitsEntry(traits=traits, expires=now + _LIFETIME)
         file.write(_TraitsFile(endpoints=entries))
 
 
