@@ -82,7 +82,7 @@ class DataSource:
 
 
 @dataclass(frozen=True)
-class Report:
+class AnalysisReport:
     """Everything that a report shows."""
 
     labels: Labels
@@ -101,7 +101,7 @@ class Report:
         return _shorten_line(self.parts[0].question)
 
 
-def build_report(conversation: Conversation) -> Report:
+def build_report(conversation: Conversation) -> AnalysisReport:
     """Return the report for a conversation."""
     labels = labels_for(turn.question for turn in conversation.turns)
     attachments, numbers = Attachments(conversation), itertools.count(1)
@@ -123,7 +123,9 @@ def build_report(conversation: Conversation) -> Report:
             chart.is_placed = True
         parts.append(part)
     date = one_line(conversation.updated[:10])
-    return Report(labels, date, parts, attachments.all, _sources(conversation), _facts(conversation, labels))
+    return AnalysisReport(
+        labels, date, parts, attachments.all, _sources(conversation), _facts(conversation, labels)
+    )
 
 
 def _add_answer(

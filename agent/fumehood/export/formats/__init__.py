@@ -1,1 +1,1 @@
-"""Renders a `Report` in each format. `code` and `runtime` support the notebook and the script."""
+"""Renders a `AnalysisReport` in each format. `code` and `runtime` support the notebook and the script."""

@@ -17,13 +17,13 @@ from fumehood_sandbox.units import format_size
 from .. import prose
 from ..attachments import Attachment
 from ..labels import Labels
-from ..report import Report
+from ..report import AnalysisReport
 
 _MAX_HIGHLIGHTED_CHARS = 20_000
 _ALIGNMENTS = {"text-align:right": ' class="right"', "text-align:center": ' class="center"'}
 
 
-def render(report: Report) -> str:
+def render(report: AnalysisReport) -> str:
     """Return the report as an HTML page."""
     folder = resources.files(__package__)
     style = (folder / "report.css").read_text("utf-8")

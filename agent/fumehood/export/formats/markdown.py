@@ -15,7 +15,7 @@ from fumehood_sandbox.units import format_size
 from .. import prose
 from ..attachments import Attachment, as_file
 from ..labels import Labels
-from ..report import Report, ReportPart, ReportStep
+from ..report import AnalysisReport, ReportPart, ReportStep
 from ..text import one_line, visible
 
 _SPECIAL = re.compile(r"[`*\[\]|~#${}]|(?<![^\W_])_|_(?![^\W_])|!$|:(?=//)|(?<=www)\.|^ *[-+=:](?!\d)")
@@ -128,7 +128,7 @@ class MarkdownWriter:
         return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], rules, *rows[1:]))
 
 
-def render(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:
+def render(report: AnalysisReport, folder: str) -> tuple[str, dict[str, bytes]]:
     """Return the report's text, and the files that belong in `folder`."""
 
     def place(attachment: Attachment) -> str | None:
@@ -145,7 +145,7 @@ def notices(part: ReportPart) -> list[str]:
     return [f"> ⚠ **{title}** {escape_text(text)}" for title, text in part.notices]
 
 
-def sources(report: Report) -> Iterator[str]:
+def sources(report: AnalysisReport) -> Iterator[str]:
     """Yield the blocks of the Sources section, if there are any sources."""
     lines = []
     for source in report.sources:
@@ -169,7 +169,7 @@ def _file_name(attachment: Attachment) -> str:
     return f"{attachment.number}-{stem}{attachment.suffix}"
 
 
-def _report(report: Report, writer: MarkdownWriter) -> Iterator[str]:
+def _report(report: AnalysisReport, writer: MarkdownWriter) -> Iterator[str]:
     labels = report.labels
     if len(report.parts) == 1:
         yield from [

@@ -8,7 +8,7 @@ from typing import Any
 from fumehood.store.conversation import Cell, Conversation
 
 from ..attachments import data_url, table_in
-from ..report import Report, ReportStep
+from ..report import AnalysisReport, ReportStep
 from ..text import visible
 from . import markdown
 from .code import runnable_code, setup_code
@@ -18,7 +18,7 @@ _Json = dict[str, Any]
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\n]+")
 
 
-def render(report: Report, conversation: Conversation) -> str:
+def render(report: AnalysisReport, conversation: Conversation) -> str:
     """Return the notebook as JSON text."""
     notebook = {
         "nbformat": 4,
@@ -35,7 +35,7 @@ def render(report: Report, conversation: Conversation) -> str:
     )
 
 
-def _cells(report: Report, conversation: Conversation) -> Iterator[_Json]:
+def _cells(report: AnalysisReport, conversation: Conversation) -> Iterator[_Json]:
     labels = report.labels
     writer = MarkdownWriter(labels, place=lambda attachment: None, level=3)
     facts = "\n".join(f"- {label}: {escape_text(value)}" for label, value in report.facts.items())

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fumehood.store.conversation import Cell, Conversation
 
 from ..labels import Labels
-from ..report import Report, ReportStep
+from ..report import AnalysisReport, ReportStep
 from ..text import commented, visible
 from .code import as_string_literal, runnable_code, setup_code, try_parse
 
@@ -15,12 +15,12 @@ _IPYTHON_NAMES = {"get_ipython", "In", "Out"}
 _BARE_MAGICS = {"ls", "pwd", "who", "whos"}
 
 
-def render(report: Report, conversation: Conversation) -> str:
+def render(report: AnalysisReport, conversation: Conversation) -> str:
     """Return the script's source."""
     return "\n\n".join(filter(None, _blocks(report, conversation))) + "\n"
 
 
-def _blocks(report: Report, conversation: Conversation) -> Iterator[str]:
+def _blocks(report: AnalysisReport, conversation: Conversation) -> Iterator[str]:
     labels = report.labels
     # Our own comment comes first, because Python reads an encoding from a comment in the first two lines.
     yield f"#!/usr/bin/env python3\n#\n{_wrapped_comment(labels['unconfined'])}"
