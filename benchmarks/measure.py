@@ -168,7 +168,7 @@ def growth(policy, folder):
 
 
 def _processes_of(boxes):
-    names = [box._runner._scratch.name for box in boxes]
+    names = [box._session.runner._scratch.name for box in boxes]
     for process in psutil.process_iter():
         with contextlib.suppress(OSError):
             mounts = Path(f"/proc/{process.pid}/mountinfo").read_text()

@@ -18,7 +18,8 @@ import time
 from pathlib import Path
 
 from fumehood import Policy
-from fumehood.tools.gate import Gate
+from fumehood.session.session import Session
+from fumehood.tools.context import CallContext
 
 HERE = Path(__file__).parent
 TARGET = 94.5
@@ -53,10 +54,10 @@ def main():
 @contextlib.contextmanager
 def collection(name, folder, **settings):
     policy = Policy(tools={"allow": ["knowledge_*"]}, knowledge={"collection": name, **settings})
-    with contextlib.closing(Gate.open(policy)) as gate:
+    with Session(policy) as session:
 
         def call(tool, **arguments):
-            result = gate.call(tool, arguments, origin="command")
+            result = session.call_tool(tool, arguments, CallContext("command"))
             return result.result if result.ok else sys.exit(result.error)
 
         began = time.perf_counter()

@@ -15,7 +15,7 @@ from fumehood.cli.rerun import show_replay
 from fumehood.cli.saving import Saver, short_path
 from fumehood.cli.screen import Screen
 from fumehood.models.settings import resolve_endpoint
-from fumehood.store.reader import load
+from fumehood.store import ConversationStore
 
 HERE = Path(__file__).resolve().parent
 SALES = HERE / "sales.csv"
@@ -38,7 +38,7 @@ def demo() -> int:
 def replay_stored(policy: Policy) -> int:
     print("No model is configured, so this demo replays a stored conversation: its cells run, for real.")
     print(f"They read {short_path(SALES)}, in the sandbox.", flush=True)
-    with Screen() as screen, closing(Replay(load(STORED), policy)) as replay:
+    with Screen() as screen, closing(Replay(ConversationStore().load_named(STORED), policy)) as replay:
         saver = Saver(screen, OutputFolder(None))
         # Without the differences, which would quote the record: every number shown is from this run.
         show_replay(screen, replay, saver, differences=False)

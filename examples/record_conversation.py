@@ -9,7 +9,7 @@ from demo import HERE, QUESTION, SALES, STORED
 
 from fumehood import Agent
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood.store.reader import load
+from fumehood.store import ConversationStore
 
 ANSWER = """\
 **East grew fastest:** its revenue rose 91.2%, from $62,361 in 2024 to $119,231 in 2025.
@@ -28,7 +28,7 @@ def record() -> None:
         if unsupported := agent.ask(QUESTION).unsupported:
             raise SystemExit(f"The outputs no longer hold {unsupported}. Correct ANSWER.")
     shutil.rmtree(STORED, ignore_errors=True)
-    shutil.copytree(load().folder, STORED, ignore=shutil.ignore_patterns("lock"))
+    shutil.copytree(ConversationStore().load_named().folder, STORED, ignore=shutil.ignore_patterns("lock"))
     # Relative, so that it replays in any checkout.
     lines = STORED / "record.jsonl"
     path = json.dumps(str(SALES), ensure_ascii=False)

@@ -8,6 +8,19 @@ import time
 
 import psutil
 
+from fumehood.store import ConversationStore
+from fumehood.tools.context import CallContext
+from fumehood_sandbox.runtime.cancellation import CancellationToken
+
+
+def call_tool(session, name, arguments, origin="command", approve=None, cancelled=None):
+    return session.call_tool(name, arguments, CallContext(origin, approve, cancelled or CancellationToken()))
+
+
+def load(name="last"):
+    """Read a stored conversation, by its id or its folder."""
+    return ConversationStore().load_named(name)
+
 
 def eventually(condition, seconds=20):
     """Wait for something that happens by itself. The bound is generous: no test measures speed."""
@@ -54,4 +67,4 @@ def processes_of(scratch_name):
 
 
 def host_processes(box):
-    return processes_of(box._runner._scratch.name)
+    return processes_of(box._session.runner._scratch.name)

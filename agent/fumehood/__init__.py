@@ -13,9 +13,11 @@ if TYPE_CHECKING:
         SandboxError,
         UsageError,
     )
+    from fumehood_sandbox.result import Display, Finished, Output, Result
 
     from .agent.agent import Agent
     from .chains import Chain
+    from .events import Answer, Answered, Code, Event, ReasoningDelta, Retrying, TextDelta, ToolUsed
     from .policy import Policy
     from .session.pool import SandboxPool
     from .session.sandbox import Sandbox
@@ -24,31 +26,45 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Answer",
+    "Answered",
     "Chain",
+    "Code",
+    "Display",
+    "Event",
     "FileDeniedError",
     "FileError",
+    "Finished",
     "FumehoodError",
     "ModelError",
+    "Output",
     "Policy",
     "PolicyError",
+    "ReasoningDelta",
+    "Result",
+    "Retrying",
     "Sandbox",
     "SandboxError",
     "SandboxPool",
+    "TextDelta",
     "ToolContext",
     "ToolError",
+    "ToolUsed",
     "UsageError",
     "tool",
 ]
 
+_ERRORS = "fumehood_sandbox.errors"
 _MODULES = {
-    "Agent": ".agent.agent",
-    "Policy": ".policy",
-    "Sandbox": ".session.sandbox",
-    "SandboxPool": ".session.pool",
-    "Chain": ".chains",
-    "ToolContext": ".tools.context",
-    "ToolError": ".tools.context",
-    "tool": ".tools.decorator",
+    "fumehood_sandbox.result": "Display Finished Output Result",
+    ".agent.agent": "Agent",
+    ".chains": "Chain",
+    ".events": "Answer Answered Code Event ReasoningDelta Retrying TextDelta ToolUsed",
+    ".policy": "Policy",
+    ".session.pool": "SandboxPool",
+    ".session.sandbox": "Sandbox",
+    ".tools.context": "ToolContext ToolError",
+    ".tools.decorator": "tool",
 }
 
 
@@ -56,7 +72,8 @@ def __getattr__(name: str) -> object:
     # Imported on first use, so that `fumehood --help` does not wait for docker, openai or pydantic.
     if name not in __all__:
         raise AttributeError(f"module 'fumehood' has no attribute {name!r}")
-    return getattr(import_module(_MODULES.get(name, "fumehood_sandbox.errors"), __name__), name)
+    module = next((each for each, names in _MODULES.items() if name in names.split()), _ERRORS)
+    return getattr(import_module(module, __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -22,7 +22,9 @@ def test_a_guess_is_sent_back_and_that_model_must_run_code_from_then_on(start, s
     events = list(agent.stream("Which region sold the most?"))
     assert events[-1].answer.text == "华东."
     assert [event.reason for event in events if event.type == "retry"] == ["No code was run for this answer"]
-    with Agent(model="tiny", base_url=server.base_url, policy=agent._policy, files=[sales]) as later:
+    with Agent(
+        model="tiny", base_url=server.base_url, policy=agent._conversation.session.policy, files=[sales]
+    ) as later:
         assert later.ask("What is the total amount?").text == ANSWER.text
     assert choices(server) == [None, "required", None, "required", None]
 

@@ -39,7 +39,7 @@ def admin(command, given=None):
 
 
 def pod_of(box):
-    return box._runner._link.process
+    return box._session.runner.process
 
 
 def where(box):
@@ -130,7 +130,7 @@ def test_nothing_of_the_users_reaches_the_logs_or_the_status():
         for path in (message, "/dev/termination-log", "/proc/1/fd/1"):
             assert run(box, f"open({path!r}, 'w').write('marker-4711')").status == "error"
         assert ok(box, "import os; print(open('marker-4711.txt').read()); os.write(2, b'marker-4711')").stderr
-        box._runner.hang_up()
+        box._session.runner.hang_up()
         eventually(lambda: pod.read()["status"]["phase"] in ("Succeeded", "Failed"))
         assert admin(f"logs {where(box)} --all-containers") == ""
         assert "marker-4711" not in json.dumps(pod.read())
@@ -211,7 +211,7 @@ def test_a_pod_that_is_taken_away_is_replaced_with_the_files(way):
 def test_a_sandbox_that_outlives_its_deadline_is_replaced():
     with Sandbox(policy(deadline="20s")) as box:
         ok(box, "open('out.txt', 'w').write('out')")
-        eventually(lambda: box._runner.has_ended, 120)
+        eventually(lambda: box._session.runner.has_ended, 120)
         result = ok(box, "open('out.txt').read()")
         assert (result.text, result.state) == ("'out'", "lost") and "kubernetes.deadline" in result.notes[0]
 
@@ -222,7 +222,7 @@ def test_a_pod_whose_stream_breaks_ends_itself_and_is_replaced():
         pod = pod_of(box)
         pod._stream.close()
         eventually(lambda: pod.read()["status"]["phase"] in ("Succeeded", "Failed"))
-        eventually(lambda: box._runner.has_ended)
+        eventually(lambda: box._session.runner.has_ended)
         result = ok(box, "open('out.txt').read()")
         assert (result.text, result.state) == ("'out'", "lost")
 

@@ -1,16 +1,16 @@
 """The runner's handler for tool calls, and its observer."""
 
 import contextlib
-import dataclasses
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from fumehood import FileDeniedError, Policy
 from fumehood_sandbox import backends
 from fumehood_sandbox.files.inputs import Inputs
-from fumehood_sandbox.runtime.hooks import Denial, Hooks, ToolFailure, ToolReply, ToolStub
+from fumehood_sandbox.runtime.hooks import Denial, ToolFailure, ToolReply, ToolStub
 from fumehood_sandbox.runtime.runner import Runner
 from support import eventually, sandbox_on
 
@@ -49,7 +49,7 @@ class Host:
         yield b'"'
 
     def run(self, code, timeout=None):
-        return self.runner.run(self.runner.new_cell(code, timeout))
+        return self.runner.run(self.runner.new_cell(code, timeout, on_tool_call=self.handle))
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def host(backend):
     runner = host.runner
     with contextlib.closing(backends.connect(runner.policy)) as connected, contextlib.closing(runner):
         runner.start(connected)
-        runner.bind(Inputs(runner.policy, host.observe), Hooks([ECHO], host.handle, observer=host.observe))
+        runner.bind(Inputs(runner.policy, host.observe), [ECHO], host.observe)
         yield host
 
 
@@ -112,7 +112,7 @@ def test_tools_outlast_a_rollback_a_new_worker_and_a_new_sandbox(host):
     assert (
         host.run("# checkpoint=False\nimport os; os._exit(1)").state == "lost" and host.run(check).text == "3"
     )
-    host.runner._link.close("it was ended")
+    host.runner._connection.close("it was ended")
     assert host.run(check).text == "3"
 
 
@@ -126,10 +126,8 @@ def test_events(host):
     assert host.seen[3][1]["result"] is result
 
 
-def test_a_cell_that_cannot_be_observed_does_not_run(host):
-    hooks = host.runner.hooks
-    host.runner.hooks = dataclasses.replace(hooks, observer=lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
+def test_a_cell_that_cannot_be_observed_does_not_run(host, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(host, "seen", SimpleNamespace(append=lambda _: 1 / 0))
         host.run("ran = 1")
-    host.runner.hooks = hooks
     assert host.run("ran").error.name == "NameError"

@@ -121,7 +121,7 @@ def test_a_loss_between_cells_is_reported_by_the_next(open_box):
     box = open_box()
     ok(box, "x = 1")
     kill_from_outside(box)
-    eventually(lambda: box._runner._link.ended)
+    eventually(lambda: box._session.runner._connection.ended)
     result = run(box, "x")
     assert (result.error.name, result.state) == ("NameError", "lost") and "gone" in result.notes[0]
     assert ok(box, "1").state == "kept"

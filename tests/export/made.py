@@ -6,6 +6,7 @@ import itertools
 from html.parser import HTMLParser
 
 from fumehood.store.conversation import (
+    CONTENTS,
     Answer,
     Cell,
     Claim,
@@ -17,7 +18,6 @@ from fumehood.store.conversation import (
     Turn,
     Words,
 )
-from fumehood.store.folders import CONTENTS
 from fumehood_sandbox.result import CellError
 
 PNG = base64.b64decode(

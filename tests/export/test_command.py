@@ -5,7 +5,8 @@ import pytest
 
 from export.made import PNG, stored
 from fumehood import cli
-from fumehood.store import folders
+from fumehood.store.conversation import RECORD
+from fumehood_sandbox import paths
 
 ID = "0123456789ab"
 
@@ -17,13 +18,13 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def recorded():
-    (folder := folders.root() / ID).mkdir(parents=True)
+    (folder := paths.home() / "conversations" / ID).mkdir(parents=True)
     entries = [
         {"kind": "conversation", "version": 1, "id": ID, "time": "2026-03-04T05:06:07Z", "caller": ""},
         {"kind": "question", "question": "多少？"},
         {"kind": "answer", "text": "见图。", "usage": {}, "files": [vars(stored(folder, "a.png", PNG))]},
     ]
-    (folder / folders.RECORD).write_text("".join(json.dumps(entry) + "\n" for entry in entries))
+    (folder / RECORD).write_text("".join(json.dumps(entry) + "\n" for entry in entries))
 
 
 def listing():

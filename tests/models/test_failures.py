@@ -62,7 +62,7 @@ def test_silence_names_the_timeout(talk, breaks):
 @pytest.mark.parametrize("breaks", ["silent", "stalls"])
 def test_cancelling_hangs_up(talk, breaks):
     chat = talk(Reply(text="It", breaks=breaks))
-    threading.Thread(target=lambda: chat.server.stalled.wait(60) and chat.budget.cancel()).start()
+    threading.Thread(target=lambda: chat.server.stalled.wait(60) and chat.budget.token.set()).start()
     with pytest.raises(Stopped):
         chat.next()
     assert chat.server.hung_up.wait(60)
@@ -80,7 +80,7 @@ def test_cancelling_ends_the_wait_before_a_retry(talk):
     events = chat.model.reply(Request("Be brief.", [UserMessage("How many?")]), chat.budget)
     assert next(events).type == "retry"
     began = time.monotonic()
-    threading.Timer(0.1, chat.budget.cancel).start()
+    threading.Timer(0.1, chat.budget.token.set).start()
     with pytest.raises(Stopped):
         next(events)
     assert time.monotonic() - began < 30
@@ -91,7 +91,7 @@ def test_a_slow_signal_handler_can_cancel(talk):
 
     def handler(*_):
         time.sleep(0.2)
-        chat.budget.cancel()
+        chat.budget.token.set()
 
     def send():
         chat.server.stalled.wait(60)

@@ -18,7 +18,7 @@ from fumehood.chains.results import ChainResult, StepResult
 from fumehood.evidence.claims import Claim
 from fumehood.models import scripted
 from fumehood.policy.caller import Caller
-from fumehood.tools.gate.approval import ApprovalRequest
+from fumehood.tools.context import ApprovalRequest
 from fumehood.tools.registry import Registry
 from fumehood_sandbox.guest.tables.columns.options import Options
 from fumehood_sandbox.guest.tables.layout_options import Layout

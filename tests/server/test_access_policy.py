@@ -10,7 +10,7 @@ from fumehood import Policy, PolicyError
 from fumehood.policy.caller import Caller
 from fumehood.server.auth.credentials import Credentials
 from fumehood.server.auth.sites import Sites
-from fumehood.server.errors import Problem
+from fumehood.server.errors import ApiError
 from fumehood_sandbox.paths import shipped
 
 
@@ -63,20 +63,20 @@ def test_a_mapped_address_is_the_same_peer(trusted):
     for peer in ("192.0.2.7", "::ffff:192.0.2.7"):
         assert credentials.caller(None, headers, (peer, 1)) == Caller("user:ann")
     for peer in (("::ffff:198.51.100.7", 1), ("::1", 1), None):
-        with pytest.raises(Problem, match="believed only from"):
+        with pytest.raises(ApiError, match="believed only from"):
             credentials.caller(None, headers, peer)
 
 
 def test_trust_alone_signs_no_one_on():
     credentials = Credentials(Policy(server={"proxy": {"trusted": ["192.0.2.7"]}}))
-    with pytest.raises(Problem, match="needs a key"):
+    with pytest.raises(ApiError, match="needs a key"):
         credentials.caller(None, Headers({"x-forwarded-user": "ann"}), ("192.0.2.7", 1))
 
 
 def test_the_name_that_it_listens_on_is_a_host():
     headers = Headers({"host": "box.example:8000"})
     Sites([], "Box.Example").check(headers)
-    with pytest.raises(Problem, match=r"server\.hosts"):
+    with pytest.raises(ApiError, match=r"server\.hosts"):
         Sites([], "0.0.0.0").check(headers)
 
 

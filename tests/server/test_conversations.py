@@ -13,7 +13,7 @@ import pytest
 
 from conversing import DONE, ENDLESS, KEY, Talk, audited, listed, until, used
 from fumehood.models.scripted import Call, Reply
-from fumehood.store.writer import Journal
+from fumehood.store.writer import ConversationWriter
 from serving import refusal
 from support import eventually
 
@@ -250,7 +250,7 @@ def requests_about(client, id):
 def test_only_the_owner_finds_it_and_only_by_its_whole_id(begin, server):
     talk, stranger = begin(), begin().client
     talk.put("a.csv", b"private")
-    local = Journal(server.home / "conversations" / "0123456789ab")
+    local = ConversationWriter(server.home / "conversations" / "0123456789ab")
     local.create(talk.client.get("/v1/me").json()["name"].removeprefix("key:"))
     local.close()
     wrong = ["last", talk.id[:11], f"{talk.id}%20", "0123456789ab"]

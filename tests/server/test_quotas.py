@@ -27,7 +27,7 @@ ROLES = {
 def server(make_server, model):
     proxy = {"trusted": ["127.0.0.1"], "user_header": "X-User", "role": "slow"}
     settings = {"max_sandboxes": 3, "quotas": {"sandboxes": 2, "upload": "2MiB"}, "proxy": proxy}
-    tools = {"allow": ["write_file", "list_files"]}
+    tools = {"allow": ["write_file", "list_files", "knowledge_load"]}
     with make_server(model=model.section, server=settings, roles=ROLES, tools=tools) as server:
         yield server
 
@@ -170,3 +170,15 @@ def test_daily_tokens(server, model):
     assert refusal(reply) == (429, "daily_tokens") and "roles.frugal.quotas.daily_tokens" in reply.text
     assert 0 < int(reply.headers["Retry-After"]) <= 86_400
     assert used(server.client("saver", "frugal"))["daily_tokens"] == 0
+
+
+@pytest.mark.parametrize(("role", "is_loaded"), [(None, True), ("single", False)])
+def test_the_sandbox_that_parses_documents_counts_toward_the_quota(caller, role, is_loaded):
+    client = caller(role)
+    box = client.post("/v1/sandboxes").json()["id"]
+    client.put(f"/v1/sandboxes/{box}/files/notes.txt", content=b"Refunds are excluded.")
+    call = {"arguments": {"sources": "notes.txt"}, "sandbox": box}
+    result = client.post("/v1/tools/knowledge_load", json=call).json()
+    assert result["ok"] == is_loaded
+    assert is_loaded or "quotas.sandboxes" in result["error"]
+    eventually(lambda: client.get("/v1/me").json()["used"]["sandboxes"] == 1)

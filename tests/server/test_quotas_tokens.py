@@ -11,7 +11,7 @@ from fumehood import Policy
 from fumehood.policy.caller import Caller
 from fumehood.server.auth import tokens
 from fumehood.server.auth.tokens import DailyTokens
-from fumehood.server.errors import Problem
+from fumehood.server.errors import ApiError
 from fumehood_sandbox import paths
 
 POLICY = Policy(server={"quotas": {"daily_tokens": 2000}}, roles={"guest": {"quotas": {"daily_tokens": 100}}})
@@ -37,7 +37,7 @@ def test_the_quota_lasts_until_midnight_and_through_a_restart(set_clock):
     counts.add(GUEST, 99)
     assert (counts.check(GUEST), counts.check(ANN)) == (1, 2000)
     counts.add(GUEST, 1)
-    with pytest.raises(Problem, match=r"roles\.guest\.quotas\.daily_tokens") as raised:
+    with pytest.raises(ApiError, match=r"roles\.guest\.quotas\.daily_tokens") as raised:
         DailyTokens(POLICY).check(GUEST)
     reply = raised.value.response()
     assert (reply.status_code, reply.headers["Retry-After"]) == (429, "3600")
@@ -63,7 +63,7 @@ def test_an_unreadable_file_fails_closed_and_is_kept(path, content, caplog):
     path.write_text(content)
     counts = DailyTokens(POLICY)
     counts.add(ANN, 7)
-    with pytest.raises(Problem, match="cannot read its counts") as raised:
+    with pytest.raises(ApiError, match="cannot read its counts") as raised:
         counts.check(ANN)
     assert raised.value.status == 503 and str(path) in caplog.text and path.read_text() == content
     path.unlink()

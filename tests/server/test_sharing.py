@@ -9,7 +9,7 @@ import pytest
 
 from fumehood import Policy, Sandbox, SandboxPool
 from fumehood.policy.caller import Caller
-from fumehood.server.errors import Problem
+from fumehood.server.errors import ApiError
 from fumehood.server.leases import Leases
 from fumehood.server.shares import AT_ONCE, Shares
 
@@ -48,12 +48,12 @@ def test_a_sandbox_that_is_still_opening_when_the_server_stops_is_ended(make_pol
         await asyncio.sleep(0)
         await leases.close_all()
         release.set()
-        with pytest.raises(Problem, match="stopping"):
+        with pytest.raises(ApiError, match="stopping"):
             await opening
         await leases.close_all()
 
     asyncio.run(main())
-    assert not boxes[0]._runner.is_alive
+    assert not boxes[0]._session.runner.is_alive
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_whom_an_idle_sandbox_makes_room_for_on_a_full_server(yields, asker, mak
         first = await leases.open(ANN, io.BytesIO, yields=yields)
         (second,) = await asyncio.gather(leases.open(asker, io.BytesIO), return_exceptions=True)
         await leases.ended(first.id)
-        return first.held.closed, isinstance(second, Problem)
+        return first.held.closed, isinstance(second, ApiError)
 
     assert asyncio.run(main()) == (makes_room, not makes_room)
 

@@ -9,8 +9,9 @@ import pytest
 
 from fumehood import Agent, Policy, Sandbox
 from fumehood.models.scripted import Call, Reply, ScriptedServer
-from fumehood.tools.gate import Gate
-from support import ok, run
+from fumehood.session.session import Session
+from fumehood_sandbox.runtime.cancellation import CancellationToken
+from support import call_tool, ok, run
 
 TOOLS = {"allow": ["*_file*", "file_info", "run_command", "system_info", "*_working_folder"], "direct": ["*"]}
 POEM = "".join(f"第{number}行,春眠不觉晓\r\n" for number in range(300))
@@ -44,19 +45,19 @@ def call(request, box):
         result = box.run(f"print(repr(tools.{name}(**{arguments!r})))")
         return ast.literal_eval(result.stdout) if result.ok else result.error.message
 
-    return from_code if request.param == "code" else through(box._gate)
+    return from_code if request.param == "code" else through(box._session)
 
 
-def through(gate, origin="model"):
+def through(session, origin="model"):
     def directly(name, /, **arguments):
-        result = gate.call(name, arguments, origin=origin)
+        result = call_tool(session, name, arguments, origin=origin)
         return result.result if result.ok else result.error
 
     return directly
 
 
 def on_host(folder, origin="model", **files):
-    return through(Gate.open(Policy(tools=TOOLS, files={"roots": [str(folder)], **files})), origin)
+    return through(Session(Policy(tools=TOOLS, files={"roots": [str(folder)], **files})), origin)
 
 
 def test_commands_run_inside_with_their_arguments_as_text(call):
@@ -82,16 +83,16 @@ def test_commands_obey_the_list_and_the_clock(call):
 def test_long_output_is_cut_only_for_a_model(box):
     command = ["python", "-c", "print('x' * 200_000)"]
     assert "more than 100 KiB" in run(box, f"tools.run_command({command})").error.message
-    assert "x" in through(box._gate)("run_command", command=command)
+    assert "x" in through(box._session)("run_command", command=command)
 
 
 def test_a_cancelled_command_ends_and_the_variables_stay(box):
     ok(box, "kept = 1")
     assert run(box, "tools.run_command('tail -f /dev/null')", timeout=0.3).status == "timeout"
-    cancelled = threading.Event()
+    cancelled = CancellationToken()
     threading.Timer(0.3, cancelled.set).start()
-    assert not box._gate.call(
-        "run_command", {"command": "tail -f /dev/null"}, origin="model", cancelled=cancelled
+    assert not call_tool(
+        box._session, "run_command", {"command": "tail -f /dev/null"}, origin="model", cancelled=cancelled
     ).ok
     names = "import glob; kept, [open(path).read() for path in glob.glob('/proc/*/comm')].count('tail\\n')"
     assert ok(box, names).text == "(1, 0)"
@@ -99,7 +100,7 @@ def test_a_cancelled_command_ends_and_the_variables_stay(box):
 
 def test_a_command_that_kills_python_is_reported_with_the_next_cell(box):
     ok(box, "kept = 2")
-    assert "signal 9" in through(box._gate)("run_command", command="kill -9 $PPID", shell=True)
+    assert "signal 9" in through(box._session)("run_command", command="kill -9 $PPID", shell=True)
     after = ok(box, "kept")
     assert (after.text, after.state) == ("2", "rolled_back")
 
@@ -133,7 +134,7 @@ def test_without_roots_only_the_conversations_files_are_reached(call, data):
     assert call("file_info", path="attached.txt")["media_type"] == "text/plain"
     for name, argument in (("read_file", "path"), ("file_info", "path"), ("list_files", "folder")):
         assert "files.roots is not set" in call(name, **{argument: str(data / "a.csv")})
-    local_user = through(Gate.open(Policy(tools=TOOLS)), "command")
+    local_user = through(Session(Policy(tools=TOOLS)), "command")
     assert local_user("read_file", path=str(data / "a.csv"))["text"] == "content of a.csv\n"
     assert "list of secrets" in local_user("read_file", path=str(data / ".env"))
 
@@ -191,7 +192,7 @@ def test_a_file_that_the_model_writes_directly_reaches_the_user(make_policy):
 
 
 def test_the_time():
-    call = through(Gate.open(Policy(tools={"allow": ["get_current_time"]})), "command")
+    call = through(Session(Policy(tools={"allow": ["get_current_time"]})), "command")
     assert abs(datetime.fromisoformat(call("get_current_time")) - datetime.now(UTC)) < timedelta(minutes=5)
     assert call("get_current_time").endswith("+00:00")
     for zone in ("Asia/Shanghai", "asia/shanghai", "+08:00", "UTC+8", "北京时间"):

@@ -1,44 +1,53 @@
-"""The public agent: one conversation, with one model and one sandbox."""
+"""The public `Agent`, a thin wrapper of an active conversation."""
 
 import os
-import threading
 import weakref
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from contextlib import closing
 from typing import BinaryIO, Self
 
 from fumehood.events import Answer, Answered, Event
-from fumehood.models.client import Model
-from fumehood.models.messages import Request, ToolDefinition
-from fumehood.models.settings import resolve_endpoint
+from fumehood.models.messages import ToolDefinition
 from fumehood.policy import Policy
-from fumehood.privacy import withholding
-from fumehood.session.artifacts import Deliverables
-from fumehood.session.pool import SandboxPool
-from fumehood.session.sandbox import Sandbox, checked_policy
-from fumehood.tools.gate import Approver, Gate
+from fumehood.session.pool import SandboxPool, source_of
+from fumehood.session.sandbox import checked_policy
+from fumehood.session.sources import start_sandbox
+from fumehood.tools.context import Approver, CallContext
 from fumehood.utils import aio
-from fumehood_sandbox.errors import FumehoodError, UsageError
+from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.result import File
-from fumehood_sandbox.runtime import describe
 
-from . import prompt
 from .budget import Budget
-from .dispatcher import Dispatcher, tools_for_model
-from .history import History
-from .keeping import Keeping
-from .loop import Loop
-from .output_type import Output, OutputType, output_type
-from .profiles import Introductions
-
-_WIND_DOWN = 15.0
+from .conversation import ActiveConversation, check_question
+from .output_type import Output, output_type
 
 
 class Agent:
-    """Answers questions by having a model write code, which runs in a sandbox of its own."""
+    """Answers questions by having a model write code, which runs in a sandbox of its own.
 
-    _rebuilds_at_once = True
+    One agent holds one conversation. Close it when done, or use `with`.
+
+    Args:
+        model: The model's name, or `local` for the built-in one. This and the next three default to the
+            environment, the policy, or what `fumehood setup` saved.
+        base_url: The address of an OpenAI-compatible endpoint.
+        api_key: The endpoint's key.
+        api: Which API the endpoint speaks: `chat` or `responses`.
+        policy: The limits, and what is allowed. By default, the locked-down `Policy()`.
+        files: Files and folders to copy into the sandbox as read-only inputs.
+        instructions: Text to add to the system prompt.
+        tool_choice: `auto`, `none`, `required`, or the name of a tool that the model must call first.
+        model_options: Further fields for each request to the model, such as `temperature`.
+        pool: A pool from which to take a warm sandbox. The agent then runs under the pool's policy.
+        tools: Your own functions, which code can call as `tools.NAME(...)` besides those of the policy.
+        role: A role of the policy, which narrows it.
+        approve: A function that decides on a call which needs approval. It gets a request with `.tool` and
+            `.arguments`, returns True to allow it, and may be async. Without one, such calls are denied.
+        caller: The name for the audit log, for rate limits and for stored conversations. By default, your
+            user name.
+        store: False keeps the conversation off the disk.
+        resume: A stored conversation to continue: its id, the start of that, or `last`.
+    """
 
     def __init__(
         self,
@@ -60,108 +69,112 @@ class Agent:
         store: bool = True,
         resume: str | None = None,
     ) -> None:
-        self._instructions, self._tool_choice = instructions, tool_choice or "auto"
-        self._closed = False
-        self._history = History()
-        self._uploads: list[File] = []
-        self._busy = threading.Lock()
-        self._current: Budget | None = None
-        with ExitStack() as parts:
-            keeping = self._keeping_for(_policy_of(policy, pool).for_role(role), store, resume, caller)
-            self._keeping = parts.enter_context(closing(keeping))
-            self._policy = policy = keeping.policy
-            endpoint = resolve_endpoint(policy, model=model, base_url=base_url, api_key=api_key, api=api)
-            self._gate = gate = Gate.open(
-                policy, tools=tools, approve=approve, caller=caller, secrets=[endpoint.api_key or ""]
-            )
-            self._tools = tools_for_model(gate)
-            self._check_arguments()
-            self._model = parts.enter_context(closing(Model(endpoint, policy.model, model_options)))
-            box = pool._acquire(gate, files) if pool else Sandbox.__new__(Sandbox)._open_unpooled(gate, files)
-            self._sandbox = parts.enter_context(closing(box))
-            box._cells.origin = "model"
-            if not aio.on_event_loop():
-                self._model.load()
-            self._deliverables = parts.enter_context(closing(Deliverables(box, policy.limits.writable)))
-            self._introductions = Introductions(box)
-            keeping.serve(box, self._deliverables, self._history, self._introductions, endpoint.model)
-            parts.callback(keeping.settle)
-            self._parts = parts.pop_all()
-        self._dispatcher = Dispatcher(gate, self._sandbox, self._deliverables)
-        self._loop = Loop(policy, self._model, self._dispatcher, self._history, self._explain)
-        if self._rebuilds_at_once and not aio.on_event_loop():
-            self._rebuild()
+        policy = _policy_of(policy, pool).for_role(role)
+        if not isinstance(store, bool):
+            raise UsageError("store must be True or False. To choose the folder, set FUMEHOOD_HOME.")
+        self._context = CallContext("model", approve)
+        self._conversation = ActiveConversation(
+            policy,
+            record=store and policy.agent.store,
+            resume=resume,
+            caller=caller,
+            model=model,
+            base_url=base_url,
+            api_key=api_key,
+            api=api,
+            model_options=model_options,
+            instructions=instructions,
+            tool_choice=tool_choice,
+            files=files,
+            tools=tools,
+            source=source_of(pool) if pool else start_sandbox,
+        )
+        if not aio.on_event_loop():
+            self._conversation.start()
+            self._conversation.restore(self._context)
 
     @property
     def conversation_id(self) -> str | None:
-        """The name under which the conversation is stored, from its first question on. None if it is not."""
-        return self._keeping.id
+        """The id under which the conversation is stored from its first question on, or None if it is not."""
+        return self._conversation.id
 
     @property
     def tools(self) -> list[ToolDefinition]:
         """The tools that the model is shown."""
-        return list(self._tools)
+        return list(self._conversation.tools)
 
     @property
     def inputs(self) -> list[File]:
-        return self._sandbox.inputs
+        """The files that were attached or uploaded."""
+        return self._conversation.session.runner.inputs
 
     @property
     def outputs(self) -> list[File]:
         """Every file that the code has written, and every figure that it only showed."""
-        return self._deliverables.all
+        return self._conversation.artifacts.all
 
     def ask(self, question: str, *, output: Output | None = None) -> Answer:
-        """Answer a question. `output`, a pydantic model or a JSON Schema, is the type of `Answer.value`."""
+        """Answer a question.
+
+        Args:
+            question: The question, in any language. It may refer to earlier ones.
+            output: A pydantic model or a JSON Schema, to get the answer as data in `Answer.value`.
+        """
         return _last(self.stream(question, output=output))
 
     def stream(self, question: str, *, output: Output | None = None) -> Generator[Event, None, None]:
-        """The work as it happens, ending with `Answered`. Closing the generator stops it."""
+        """Answer a question as `ask` does, yielding events of which `Answered` is the last.
+
+        Closing the generator stops the work.
+        """
         return self._start(question, output)[0]
 
     async def aask(self, question: str, *, output: Output | None = None) -> Answer:
+        """Answer a question as `ask` does, without blocking the event loop. Cancelling the task stops it."""
         events, budget = self._start(question, output)
-        return await aio.call(lambda: _last(events), budget.cancel)
+        return await aio.call(lambda: _last(events), budget.token.set)
 
     def astream(self, question: str, *, output: Output | None = None) -> AsyncGenerator[Event, None]:
+        """Answer a question as `stream` does, without blocking the event loop."""
         events, budget = self._start(question, output)
-        iterator = aio.iterate(events, budget.cancel)
+        iterator = aio.iterate(events, budget.token.set)
         # After a `break`, asyncio closes the iterator only later. The next question must know to wait.
-        weakref.finalize(iterator, budget.cancel)
+        weakref.finalize(iterator, budget.token.set)
         return iterator
 
     def interrupt(self) -> None:
         """End the current question as `cancelled`. Safe from another thread or a signal handler."""
-        if budget := self._current:
-            budget.cancel()
+        self._conversation.interrupt()
 
     def upload(self, source: str | os.PathLike[str] | bytes, *, name: str | None = None) -> list[File]:
-        """Attach a file, a folder, or bytes under `name`. The model is told with the next question."""
-        self._check_open()
-        files = self._sandbox.upload(source, name=name)
-        self._uploads += files
-        self._deliverables.make_way()
-        return files
+        """Add read-only inputs, and return them. The model is told with the next question.
+
+        Args:
+            source: The path of a file or a folder, or a file's content.
+            name: Its name in the sandbox. Content needs one; a path keeps its own by default.
+        """
+        return self._conversation.upload(source, name)
 
     def open_output(self, name: str) -> BinaryIO:
-        self._check_open()
-        return self._deliverables.open(name)
+        """Open the output called `name` for reading. Use this for one too large to hold in memory."""
+        return self._conversation.open_output(name)
 
     def download(self, name: str) -> bytes:
+        """Return the content of the output called `name`."""
         with self.open_output(name) as file:
             return file.read()
 
     async def aupload(self, source: str | os.PathLike[str] | bytes, *, name: str | None = None) -> list[File]:
+        """Add inputs as `upload` does, without blocking the event loop."""
         return await aio.call(lambda: self.upload(source, name=name))
 
     async def adownload(self, name: str) -> bytes:
+        """Return an output as `download` does, without blocking the event loop."""
         return await aio.call(lambda: self.download(name))
 
     def close(self) -> None:
-        """Stop any work and destroy the sandbox, with its outputs."""
-        self._closed = True
-        self.interrupt()
-        self._parts.close()
+        """Stop any work, and destroy the sandbox with its outputs."""
+        self._conversation.close()
 
     def __enter__(self) -> Self:
         return self
@@ -171,9 +184,8 @@ class Agent:
 
     async def __aenter__(self) -> Self:
         try:
-            await self._sandbox.__aenter__()
-            if self._keeping.resumed:
-                await aio.call(self._rebuild, self._keeping.stop_rebuilding)
+            await self._conversation.session.astart()
+            await aio.call(lambda: self._conversation.restore(self._context), self._context.cancel.set)
         except BaseException:
             self.close()
             raise
@@ -182,92 +194,13 @@ class Agent:
     async def __aexit__(self, *exception: object) -> None:
         await aio.call(self.close)
 
-    def _keeping_for(self, policy: Policy, store: bool, resume: str | None, caller: str | None) -> Keeping:
-        return Keeping(policy, wanted=store, resume=resume, caller=caller)
-
-    @staticmethod
-    def _explain(error: FumehoodError) -> str:
-        return str(error)
-
-    def _start(
-        self, question: str, output: Output | None = None
-    ) -> tuple[Generator[Event, None, None], Budget]:
-        self._check_open()
-        if not isinstance(question, str) or not question.strip():
-            raise UsageError("The question must be text, and not empty.")
-        budget = Budget(self._policy.agent)
-        return self._work(question, budget, output_type(output, self._policy)), budget
-
-    def _work(self, question: str, budget: Budget, output: OutputType | None) -> Generator[Event, None, None]:
-        with self._turn(budget):
-            self._rebuild()
-            self._model.load()
-            request, window = self._request(), self._model.window
-            uploads, self._uploads = self._uploads, []
-            runs_code = "run_code" in self._gate.for_model
-            profile = self._introductions.take(budget, window, question) if runs_code else ""
-            text = prompt.question(question, uploads, profile, output.text if output else None)
-            self._keeping.begin_question(text, question, profile, budget)
-            self._deliverables.begin_question()
-            self._dispatcher.begin_question(window, text)
-            answer = yield from self._keeping.follow(self._loop.answer(request, budget, output))
-            answer = replace(answer, text=withholding.with_results(answer.text, self._dispatcher.withheld))
-            answer = replace(answer, files=self._deliverables.recent, usage=budget.usage)
-            self._keeping.answer(answer)
-        # Outside the turn, so that a caller who stops reading here can ask again.
-        yield Answered(answer)
-
-    def _request(self) -> Request:
-        """Return what each request for a question holds, apart from the messages."""
-        runs_code, is_brief = "run_code" in self._gate.for_model, self._model.window <= prompt.SMALL_WINDOW
-        inputs = self.inputs if runs_code else []
-        system = prompt.system(
-            self._sandbox._describe_setting(brief=is_brief) if runs_code else prompt.NO_CODE,
-            self._policy.agent.instructions,
-            self._instructions,
-            withholds=self._policy.privacy.share == "schema",
-            brief=is_brief,
-        )
-        preface = describe.describe_inputs(inputs) if inputs else ""
-        return Request(system, (), self._tools, self._tool_choice, needs_code=bool(inputs), preface=preface)
-
-    def _rebuild(self) -> None:
-        try:
-            self._keeping.rebuild()
-        except BaseException:
-            self.close()  # Half a conversation would pass for the whole.
-            raise
-
-    @contextmanager
-    def _turn(self, budget: Budget) -> Iterator[None]:
-        previous = self._current
-        if not self._busy.acquire(timeout=_WIND_DOWN if previous and previous.cancelled else 0):
-            raise UsageError(
-                "This agent is still working on a question. Finish or close that stream first, "
-                "or use one agent for each conversation."
-            )
-        try:
-            self._current = budget
-            self._check_open()
-            yield
-        finally:
-            self._current = None
-            self._busy.release()
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise UsageError("This agent is closed. Ask and download inside its `with` block.")
-
-    def _check_arguments(self) -> None:
-        if not isinstance(self._instructions, str | None):
-            raise UsageError("instructions must be text.")
-        choices = ["auto", "none", *(["required"] if self._tools else []), *self._gate.for_model]
-        if self._tool_choice not in choices:
-            is_for_code = any(tool.name == self._tool_choice for tool in self._gate.for_code)
-            raise UsageError(
-                f"tool_choice must be one of {', '.join(choices)}, not {self._tool_choice!r}."
-                + (" Add it to the policy's tools.direct." if is_for_code else "")
-            )
+    def _start(self, question: str, output: Output | None) -> tuple[Generator[Event, None, None], Budget]:
+        self._conversation.check_open()
+        check_question(question)
+        policy = self._conversation.session.policy
+        budget = Budget(policy.agent)
+        events = self._conversation.ask(question, budget, self._context.approver, output_type(output, policy))
+        return events, budget
 
 
 def _policy_of(policy: Policy | None, pool: SandboxPool | None) -> Policy:

@@ -14,7 +14,7 @@ class Stopped(Exception):
     """A reply was abandoned, because the question was cancelled or ran out of time."""
 
 
-class Allowance(Protocol):
+class TokenQuota(Protocol):
     """Tokens that several questions share."""
 
     @property
@@ -24,12 +24,12 @@ class Allowance(Protocol):
 
 
 class Budget:
-    def __init__(self, limits: AgentSection, allowance: Allowance | None = None) -> None:
+    def __init__(self, limits: AgentSection, quota: TokenQuota | None = None) -> None:
         self.usage = Usage()
         self.token = CancellationToken()
         self.began: float | None = None
         """When the model was first asked, by `time.monotonic`."""
-        self._limits, self._allowance = limits, allowance
+        self._limits, self._quota = limits, quota
         self._deadline = math.inf
 
     @property
@@ -50,7 +50,7 @@ class Budget:
     @property
     def is_overdrawn(self) -> bool:
         """Not even a last reply can be afforded."""
-        return bool(self._allowance and self._allowance.is_spent)
+        return bool(self._quota and self._quota.is_spent)
 
     @property
     def limit(self) -> str | None:
@@ -67,9 +67,6 @@ class Budget:
         self.began = self.began or time.monotonic()
         self._deadline = time.monotonic() + seconds
 
-    def cancel(self) -> None:
-        self.token.set()
-
     def check(self) -> None:
         if self.interruption:
             raise Stopped
@@ -81,8 +78,8 @@ class Budget:
             output_tokens=self.usage.output_tokens + output_tokens,
             estimated=self.usage.estimated or estimated,
         )
-        if self._allowance:
-            self._allowance.spend(input_tokens + output_tokens)
+        if self._quota:
+            self._quota.spend(input_tokens + output_tokens)
 
     def count_step(self) -> None:
         self.usage = replace(self.usage, steps=self.usage.steps + 1)

@@ -1,31 +1,28 @@
 """The tools that the model is shown, and the one place where its calls are carried out."""
 
 import re
-import threading
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator
+from contextlib import closing
 
 from fumehood.events import Code, Event, Retrying, ToolUsed
+from fumehood.evidence import Source
 from fumehood.models.messages import Json, ToolCall, ToolDefinition, ToolMessage
-from fumehood.policy.sections.gate import SCHEMA_TOOLS
 from fumehood.privacy import withholding
 from fumehood.session import vision
-from fumehood.session.artifacts import Deliverables
-from fumehood.session.sandbox import Sandbox
+from fumehood.session.artifacts import Artifacts
+from fumehood.session.session import CellRequest, Session
 from fumehood.toolkits import calculator
+from fumehood.tools.context import CallContext
 from fumehood.tools.gate import Gate
-from fumehood.tools.result import as_text
-from fumehood_sandbox.errors import SandboxError
+from fumehood.tools.gate.call import ToolMiddleware
 from fumehood_sandbox.result import Finished, Result, head_and_tail
 
 from . import prompt
 from .budget import Budget
+from .history import History
 from .repeats import Repeats, printed
 
-_POLL = 0.05
 _SHORTEST_CELL = 0.05
-# A cell's own clock ends it first, unless that stood still for a tool or an approval.
-_OVERTIME = 1.0
 _LIBRARY_FRAME = re.compile(r'^  File "(?!<cell )[^\n]*\n(?:    [^\n]*\n)*', re.MULTILINE)
 _NOT_RUN = "[stopped] This call did not run."
 
@@ -62,21 +59,29 @@ class _Unusable(Exception):
 
 
 class Dispatcher:
-    def __init__(self, gate: Gate, sandbox: Sandbox, deliverables: Deliverables) -> None:
-        self._gate, self._policy = gate, gate.policy
-        self._sandbox, self._deliverables = sandbox, deliverables
-        self._withholds = self._policy.privacy.share == "schema"
+    """Runs the model's calls for one question, and adds their outputs to the history's evidence."""
+
+    def __init__(
+        self,
+        session: Session,
+        context: CallContext,
+        artifacts: Artifacts,
+        history: History,
+        *,
+        question: str,
+        window: int,
+        middleware: ToolMiddleware | None,
+    ) -> None:
+        self._session, self._gate, self._policy = session, session.gate, session.policy
+        self._context, self._middleware = context, middleware
+        self._artifacts, self._history, self._question = artifacts, history, question
+        self._withholds = withholding.withholds_values(self._policy)
+        self._max_chars = min(self._policy.agent.max_output_chars, window // 2)
         self.withheld: list[str] = []
         """The results that went to the user alone."""
         self.repeats = Repeats()
-        self._max_chars, self._question = self._policy.agent.max_output_chars, ""
 
-    def begin_question(self, window: int, question: str) -> None:
-        """Forget the last question's cells, and size outputs to the model's window."""
-        self.withheld, self.repeats, self._question = [], Repeats(), question
-        self._max_chars = min(self._policy.agent.max_output_chars, window // 2)
-
-    def carry_out(self, call: ToolCall, budget: Budget, advises: bool) -> Generator[Event, None, ToolMessage]:
+    def dispatch(self, call: ToolCall, budget: Budget, advises: bool) -> Generator[Event, None, ToolMessage]:
         """Yield what the user sees, and return what the model reads. `advises` adds what to do next."""
         if budget.interruption:
             return ToolMessage(call.id, _NOT_RUN)
@@ -89,9 +94,11 @@ class Dispatcher:
                     return ToolMessage(call.id, objection)
                 return (yield from self._run_code(call.id, arguments["code"], checkpoint, budget, advises))
             self.repeats.forget()
-            ok, output, instead = self._call(call.name, arguments, budget)
+            ok, output, instead = self._call(call.name, arguments)
         except _Unusable as error:
             ok, output, instead = False, str(error), None
+        if ok:
+            self._history.add_source(Source.of_call(call.id, call.name, call.arguments, output))
         yield ToolUsed(call.name, call.arguments, ok, output)
         text = instead or (output if ok else f"[error] {output}")
         return ToolMessage(call.id, head_and_tail(text, self._max_chars))
@@ -114,47 +121,44 @@ class Dispatcher:
             raise _Unusable('run_code needs {"code": "..."}, with a string that is not empty.')
         return arguments
 
-    def _call(self, name: str, arguments: Json, budget: Budget) -> tuple[bool, str, str | None]:
-        """Whether it worked, its output, and what the model reads if it may not read that."""
+    def _call(self, name: str, arguments: Json) -> tuple[bool, str, str | None]:
+        """Return whether the call worked, its output, and what the model reads if it may not read that."""
         tool = self._gate.definitions.get(name)
-        is_schema = name in SCHEMA_TOOLS and tool is not None and tool.origin == "built-in"
-        if self._withholds and is_schema:
-            arguments = arguments | SCHEMA_TOOLS[name]
-        cancelled = threading.Event()
-        with _stoppable(budget, cancelled.set), self._deliverables.collecting():
-            result = self._gate.call(name, arguments, origin="model", cancelled=cancelled)
-        is_number = result.ok and name == "calculate" and not isinstance(result.result, str)
-        output = result.error or (calculator.format_value if is_number else as_text)(result.result) or '""'
-        # The calculator and an unknown tool can only repeat what the model itself wrote.
-        if not self._withholds or not tool or name == "calculate" or (is_schema and result.ok):
-            return result.ok, output, None
-        self.withheld += [output] if result.ok else []
-        return result.ok, output, withholding.call_for_model(result)
+        arguments = withholding.arguments_for(self._policy, tool, arguments)
+        with self._artifacts.collecting():
+            result = self._session.call_tool(name, arguments, self._context)
+        output, replacement = (
+            self._gate.format_result(result),
+            withholding.replacement_for(self._policy, tool, result),
+        )
+        if replacement and result.ok:
+            self.withheld.append(output)
+        return result.ok, output, replacement
 
     def _run_code(
         self, call_id: str, code: str, checkpoint: bool, budget: Budget, advises: bool
     ) -> Generator[Event, None, ToolMessage]:
         yield Code(code)
         if budget.cancelled:
-            yield Finished(Result(status="cancelled"))
+            self._history.add_source(Source.of_cell(call_id, code, result := Result(status="cancelled")))
+            yield Finished(result)
             return ToolMessage(call_id, _NOT_RUN)
         timeout = min(max(budget.time_left, _SHORTEST_CELL), self._policy.limits.cell_timeout)
-        result, used_tools = None, False
-        events = self._sandbox.stream(code, timeout=timeout, checkpoint=checkpoint)
-        with _stoppable(budget, self._sandbox.interrupt), closing(events):
-            for event in events:
-                if isinstance(event, Finished):
-                    result = event.result
-                    self._deliverables.collect(code, result)
+        used_tools = False
+        request = CellRequest(code, timeout, checkpoint, self._middleware)
+        with closing(self._session.stream(request, self._context)) as events:
+            while not isinstance(event := next(events), Finished):
                 used_tools = used_tools or isinstance(event, ToolUsed)
                 yield event
-        if result is None:
-            raise SandboxError("The cell ended without a result.")
+        result = event.result
+        self._artifacts.collect(code, result)
+        self._history.add_source(Source.of_cell(call_id, code, result))
+        yield event
         self.repeats.add(code, result, used_tools=used_tools)
         if self._withholds and result.ok:
             self.withheld.append(withholding.shown_to_user(result))
-        sees = self._policy.model.vision and not self._withholds
-        charts = vision.charts_of(code, result, self._sandbox.download) if sees else ()
+        sees = self._policy.model.vision and withholding.may_send_pictures(self._policy)
+        charts = vision.charts_of(code, result, self._session.runner.download) if sees else ()
         text = result.for_model(max_chars=self._max_chars)
         if not result.ok:
             text = _without_library_frames(text)
@@ -167,22 +171,3 @@ class Dispatcher:
 def _without_library_frames(text: str) -> str:
     """Shorten a traceback to the cell's own lines and the messages. The rest is long, and mends nothing."""
     return _LIBRARY_FRAME.sub("", text)
-
-
-@contextmanager
-def _stoppable(budget: Budget, stop: Callable[[], None]) -> Iterator[None]:
-    """Keep calling `stop` once cancelled: a single try is lost if it comes just before a cell starts."""
-    done = threading.Event()
-
-    def watch() -> None:
-        while not done.wait(_POLL):
-            if budget.cancelled or budget.time_left < -_OVERTIME:
-                stop()
-
-    watcher = threading.Thread(target=watch, name="fumehood-cancel", daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()

@@ -1,27 +1,26 @@
 """The conversation so far, and the evidence that it has produced. It only grows."""
 
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from fumehood import evidence
-from fumehood.events import Answer, Code, Event, ToolUsed
+from fumehood.events import Answer
 from fumehood.evidence import Source
 from fumehood.models.messages import (
     AssistantMessage,
     Message,
-    ToolCall,
     ToolMessage,
     UserMessage,
     new_call_id,
 )
-from fumehood_sandbox.result import Finished
 
 
 class History:
-    def __init__(self) -> None:
-        self.on_add: Callable[[Message], None] | None = None
-        """Called with every message that is added, but not with restored ones."""
+    """The messages, questions and evidence of one conversation."""
+
+    def __init__(self, listeners: Iterable[Callable[[Message], None]] = ()) -> None:
+        """Each listener is called with every message that is added, but not with restored ones."""
+        self._listeners = list(listeners)
         self._messages: list[Message] = []
         self._sources: list[Source] = []
         self._questions: list[str] = []
@@ -42,8 +41,8 @@ class History:
 
     def add(self, message: Message) -> None:
         self._messages.append(message)
-        if self.on_add:
-            self.on_add(message)
+        for listener in self._listeners:
+            listener(message)
 
     def add_note(self, text: str) -> None:
         """Tell the model something that is not the user's question."""
@@ -80,25 +79,9 @@ class History:
             self.add(UserMessage("That reply was cut off, and the user did not see it.", is_question=False))
         self.add(AssistantMessage(text))
 
-    def follow(
-        self, call: ToolCall, work: Generator[Event, None, ToolMessage]
-    ) -> Generator[Event, None, None]:
-        """Pass on the events of a call. Its output is kept as evidence, and its result as a message."""
-        code = ""
-        with closing(work):
-            while True:
-                try:
-                    event = next(work)
-                except StopIteration as end:
-                    return self.add(end.value)
-                match event:
-                    case Code():
-                        code = event.code
-                    case Finished():
-                        self._sources.append(Source.of_cell(call.id, code, event.result))
-                    case ToolUsed(ok=True, origin="model") if not code:
-                        self._sources.append(Source.of_call(call.id, call.name, call.arguments, event.output))
-                yield event
+    def add_source(self, source: Source) -> None:
+        """Keep the output of a cell or a call as evidence."""
+        self._sources.append(source)
 
     def traced(self, text: str, limit: str | None) -> Answer:
         claims = evidence.trace(text, self._questions, self._sources)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Generator
 from dataclasses import replace
 
-from fumehood.events import Answer, Event, Retrying, TextDelta
+from fumehood.events import Answer, Answered, Event, Retrying, TextDelta
 from fumehood.evidence import guesses, second_chance
 from fumehood.models.client import Model
 from fumehood.models.messages import AssistantMessage, Request, ToolMessage
 from fumehood.policy import Policy
+from fumehood.privacy import withholding
 from fumehood_sandbox.errors import FumehoodError, ModelError, SandboxError
 
 from . import prompt
@@ -35,10 +36,15 @@ class Loop:
         self._policy, self._model, self._dispatcher, self._history = policy, model, dispatcher, history
         self._explain = explain
 
-    def answer(
-        self, request: Request, budget: Budget, output: OutputType | None = None
+    def run(
+        self, request: Request, budget: Budget, output: OutputType | None
+    ) -> Generator[Event, None, None]:
+        """Work on the question at the end of the history, yielding events of which `Answered` is the last."""
+        yield Answered((yield from self._answer(request, budget, output)))
+
+    def _answer(
+        self, request: Request, budget: Budget, output: OutputType | None
     ) -> Generator[Event, None, Answer]:
-        """Work on the question at the end of the history."""
         budget.start_clock(self._policy.agent.max_time)
         question, known = self._history.questions[-1], self._history.sources
         may_insist = request.needs_code and request.tool_choice == "auto"
@@ -67,7 +73,7 @@ class Loop:
 
         answer = yield from self._typed(answer, request, budget, output)
         # Which of its numbers were found would tell a model about outputs that it may not read.
-        may_be_told = self._policy.privacy.share != "schema"
+        may_be_told = not withholding.withholds_values(self._policy)
         if answer.unsupported and may_be_told and self._can_compute(answer, request, budget):
             yield Retrying(f"No output holds {second_chance.listed(answer.unsupported)}")
             again, note = replace(request, tool_choice="auto"), second_chance.request_for(answer.unsupported)
@@ -94,8 +100,8 @@ class Loop:
                 if request.tool_choice == "none":
                     self._history.add(ToolMessage(call.id, "[not run] Tools are off. Answer without them."))
                 else:
-                    work = self._dispatcher.carry_out(call, budget, advises=self._model.traits.guesses)
-                    yield from self._history.follow(call, work)
+                    work = self._dispatcher.dispatch(call, budget, advises=self._model.traits.guesses)
+                    self._history.add((yield from work))
             if request.tool_choice != "none":
                 request = self._after_calls(request)
         return None

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from fumehood.policy import Policy
+from fumehood.privacy import withholding
 from fumehood_sandbox.errors import ModelError, UsageError
 from fumehood_sandbox.result import head_and_tail
 
@@ -72,7 +73,7 @@ class OutputType:
 
 def output_type(output: Output | None, policy: Policy) -> OutputType | None:
     """Check what a caller gave as `output`."""
-    if output is not None and policy.privacy.share == "schema":
+    if output is not None and withholding.withholds_values(policy):
         raise UsageError(
             'The policy sets privacy.share = "schema", so the model sees no values and cannot give a typed '
             "answer. Ask without an output type."

@@ -1,26 +1,24 @@
 """Stores an agent's conversation as it happens."""
 
 import contextlib
-import os
 import threading
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from fumehood.events import Answer, Code, Event, ToolUsed
+from fumehood.events import Answer, Answered, Code, Event, ToolUsed
 from fumehood.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
-from fumehood.session.artifacts import Deliverables
-from fumehood.session.sandbox import Sandbox
-from fumehood.store import uploads
-from fumehood.store.folders import CONTENTS
+from fumehood.session.artifacts import Artifacts
+from fumehood.session.session import Session
+from fumehood.store.conversation import CONTENTS
 from fumehood.store.reader import SPEAKERS
-from fumehood.store.writer import Journal, sha256_of
+from fumehood.store.writer import ConversationWriter, sha256_of
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import File, Finished, Result
 
 from .budget import Budget
-from .replay.policy import session_of
-from .replay.tool_calls import Keeper
+from .replay.policy import setup_of
+from .replay.tool_calls import ToolCallRecorder
 from .resume import Resumption
 
 MAX_OUTPUTS = 2**30
@@ -30,19 +28,19 @@ _SPEAKER = {kind: name for name, kind in SPEAKERS.items()}
 
 
 class Recorder:
-    """Nothing is written before the first question."""
+    """The listener that writes a conversation to the store. It writes nothing before the first question."""
 
     def __init__(
         self,
-        journal: Journal,
-        sandbox: Sandbox,
-        deliverables: Deliverables,
+        writer: ConversationWriter,
+        session: Session,
+        artifacts: Artifacts,
         model: str,
         resumed: Resumption | None,
     ) -> None:
-        self._journal, self._sandbox, self._deliverables = journal, sandbox, deliverables
+        self.writer, self._session, self._artifacts = writer, session, artifacts
         self._model, self._resumed = model, resumed
-        self._keeper = Keeper(sandbox._gate, journal)
+        self.tool_calls = ToolCallRecorder(session.gate, writer)
         self._turns = self._outputs_size = 0
         self._has_begun = False
         self._inputs: set[str] = set()
@@ -53,30 +51,30 @@ class Recorder:
         self._open_calls: list[ToolCall] = []
         self._budget: Budget | None = None
 
-    def begin_question(
+    def on_question(
         self, question: str, profile: str, columns: Mapping[str, Mapping[str, str]], budget: Budget
     ) -> None:
         if not self._has_begun:
             self._begin()
         self._note_inputs()
         if tables := {name: dict(types) for name, types in columns.items() if name not in self._tables}:
-            self._journal.add("columns", tables=tables)
+            self.writer.add("columns", tables=tables)
             self._tables.update(tables)
         self._question, self._budget = {"question": question, "profile": profile}, budget
 
-    def keep_upload(self, file: File, content: Path) -> None:
-        """At once, where another input waits for the next question."""
+    def add_upload(self, file: File, content: Path) -> None:
+        """Store an uploaded file at once. Other inputs are stored with the next question."""
         if not self._has_begun:
             self._begin()
-        uploads.keep(self._journal, file, content, self._turns)
+        self.writer.add_upload(file, content, self._turns)
         self._inputs.add(file.name)
 
-    def message(self, message: Message) -> None:
+    def on_message(self, message: Message) -> None:
         fields = asdict(message) | {"from": _SPEAKER[type(message)]}
         fields.pop("images", None)
         if isinstance(message, UserMessage) and message.is_question:
             # Only now: the messages that close a stopped question come first, and belong to that one.
-            self._journal.add("question", **self._question)
+            self.writer.add("question", **self._question)
             self._question = {}
             self._turns += 1
         elif isinstance(message, AssistantMessage):
@@ -85,22 +83,36 @@ class Recorder:
             self._open_calls = self._open_calls[1:]
         if self._budget and not self._question:
             fields["usage"] = asdict(self._budget.usage)
-        self._journal.add("message", **fields)
+        self.writer.add("message", **fields)
 
-    def follow(self, work: Generator[Event, None, Answer]) -> Generator[Event, None, Answer]:
-        """Pass the events on, each once it is stored."""
-        with contextlib.closing(work):
-            while True:
-                try:
-                    event = next(work)
-                except StopIteration as end:
-                    answer: Answer = end.value
-                    return answer
-                self._note(event)
-                yield event
+    def on_event(self, event: Event) -> None:
+        match event:
+            case Code():
+                self._note_inputs(during=True)
+                self.tool_calls.cell += 1
+                call = self._open_calls[0]
+                checkpoint = str(call.parse().get("checkpoint")).lower() != "false"
+                cell = {"number": self.tool_calls.cell, "checkpoint": checkpoint}
+                self.writer.add("cell", id=call.id, code=event.code, **cell)
+            case Finished():
+                self._result(event.result)
+            case ToolUsed(origin="model"):
+                call_id = self._open_calls[0].id
+                fields = {"arguments": event.arguments, "ok": event.ok, "output": event.output}
+                self.writer.add("call", id=call_id, tool=event.tool, **fields)
+            case Answered():
+                self._answer(event.answer)
 
-    def answer(self, answer: Answer) -> None:
-        hide, claims = self._journal.hide, answer.evidence
+    def wait_for_hashes(self) -> None:
+        """Wait until the large inputs are hashed.
+
+        That needs the sandbox's copies, so call it before closing.
+        """
+        for hasher in self._hashers:
+            hasher.join()
+
+    def _answer(self, answer: Answer) -> None:
+        hide, claims = self.writer.hide, answer.evidence
         if (text := hide(answer.text)) != answer.text:
             moved = ((claim, len(hide(answer.text[: claim.start]))) for claim in claims)
             claims = [
@@ -108,7 +120,7 @@ class Recorder:
                 for claim, start in moved
                 if text.startswith(claim.text, start)
             ]
-        self._journal.add(
+        self.writer.add(
             "answer",
             text=answer.text,
             limit=answer.limit,
@@ -118,30 +130,21 @@ class Recorder:
             usage=asdict(answer.usage),
         )
 
-    def close(self) -> None:
-        """Before the sandbox closes, since the hashes are of its copies."""
-        for hasher in self._hashers:
-            hasher.join()
-
     def _begin(self) -> None:
-        gate, runner = self._sandbox._gate, self._sandbox._runner
-        # Bubblewrap's libraries are a folder, whose name alone says which they are.
-        image = runner._backend.prepare()
-        image = os.path.basename(image) if runner.backend == "bubblewrap" else image
-        session = replace(session_of(gate), model=self._model, backend=runner.backend, image=image)
+        gate, runner = self._session.gate, self._session.runner
+        setup = replace(setup_of(gate), model=self._model, backend=runner.backend, image=runner.image)
         if resumed := self._resumed:
-            self._journal.open()
+            self.writer.open()
             self._continue(resumed)
-            session = replace(session, hidden=tuple(resumed.hidden), barred=tuple(resumed.barred))
+            setup = replace(setup, hidden=tuple(resumed.hidden), barred=tuple(resumed.barred))
         else:
-            self._journal.create(gate.caller.name)
-        self._journal.add("session", **asdict(session))
-        self._sandbox._cells.carrier = self._keeper.carry
+            self.writer.create(gate.caller.name)
+        self.writer.add("session", **asdict(setup))
         self._has_begun = True
 
     def _continue(self, resumed: Resumption) -> None:
         earlier = resumed.conversation
-        self._turns, self._keeper.cell = len(earlier.turns), len(earlier.cells)
+        self._turns, self.tool_calls.cell = len(earlier.turns), len(earlier.cells)
         self._inputs = set(resumed.as_recorded)
         files = [file for cell in earlier.cells for file in cell.files if file.kept]
         files += [file for turn in earlier.turns for file in turn.files if file.kept]
@@ -149,29 +152,13 @@ class Recorder:
         self._outputs_size = sum({file.sha256: file.size for file in files}.values())
         for reply in {call.reply for cell in earlier.cells for call in cell.calls if call.reply}:
             with contextlib.suppress(OSError):
-                self._keeper.used += (earlier.folder / CONTENTS / reply).stat().st_size
-
-    def _note(self, event: Event) -> None:
-        match event:
-            case Code():
-                self._note_inputs(during=True)
-                self._keeper.cell += 1
-                call = self._open_calls[0]
-                checkpoint = str(call.parse().get("checkpoint")).lower() != "false"
-                cell = {"number": self._keeper.cell, "checkpoint": checkpoint}
-                self._journal.add("cell", id=call.id, code=event.code, **cell)
-            case Finished():
-                self._result(event.result)
-            case ToolUsed(origin="model"):
-                call_id = self._open_calls[0].id
-                fields = {"arguments": event.arguments, "ok": event.ok, "output": event.output}
-                self._journal.add("call", id=call_id, tool=event.tool, **fields)
+                self.tool_calls.used += (earlier.folder / CONTENTS / reply).stat().st_size
 
     def _result(self, result: Result) -> None:
         names = ("status", "state", "stdout", "stderr", "text", "displays", "notes", "duration")
-        self._journal.add(
+        self.writer.add(
             "result",
-            cell=self._keeper.cell,
+            cell=self.tool_calls.cell,
             **{name: getattr(result, name) for name in names},
             error=result.error and asdict(result.error),
             files=self._stored(result.files),
@@ -181,22 +168,22 @@ class Recorder:
         entries: list[dict[str, object]] = []
         for file in files:
             # An agent that is closed in mid-question has lost its outputs.
-            with contextlib.suppress(FumehoodError, OSError), self._deliverables.peek(file.name) as content:
+            with contextlib.suppress(FumehoodError, OSError), self._artifacts.peek(file.name) as content:
                 sha256 = sha256_of(content)
                 if sha256 not in self._kept and self._outputs_size + file.size <= MAX_OUTPUTS:
                     content.seek(0)
-                    self._kept.add(self._journal.keep(content))
+                    self._kept.add(self.writer.keep(content))
                     self._outputs_size += file.size
                 entries.append(asdict(file) | {"sha256": sha256, "kept": sha256 in self._kept})
         return entries
 
     def _note_inputs(self, *, during: bool = False) -> None:
         room, later = _HASHED_AT_ONCE, []
-        for file in self._sandbox.inputs:
+        for file in self._session.runner.inputs:
             if file.name not in self._inputs:
                 self._inputs.add(file.name)
-                path = self._sandbox._cells.sources.get(file.name)
-                self._journal.add("input", **asdict(file), path=path, turn=self._turns - during)
+                path = self._session.runner.input_paths.get(file.name)
+                self.writer.add("input", **asdict(file), path=path, turn=self._turns - during)
                 if file.size <= room:
                     room -= file.size
                     self._hash([file.name])
@@ -210,8 +197,11 @@ class Recorder:
     def _hash(self, names: list[str]) -> None:
         """Of the sandbox's copy, which is what the code reads. Bytes have no path, so they are kept."""
         for name in names:
-            with contextlib.suppress(FumehoodError, OSError), self._sandbox.open_output(name) as content:
-                has_path = self._sandbox._cells.sources.get(name)
-                self._journal.add(
-                    "hash", name=name, sha256=(sha256_of if has_path else self._journal.keep)(content)
+            with (
+                contextlib.suppress(FumehoodError, OSError),
+                self._session.runner.open_output(name) as content,
+            ):
+                has_path = self._session.runner.input_paths.get(name)
+                self.writer.add(
+                    "hash", name=name, sha256=(sha256_of if has_path else self.writer.keep)(content)
                 )

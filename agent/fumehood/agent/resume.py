@@ -1,21 +1,22 @@
 """Continues a stored conversation: its messages come back, and its cells run again for their variables."""
 
-import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from fumehood.events import Event
 from fumehood.evidence import PROFILE, Source
 from fumehood.models.messages import AssistantMessage, Message, UserMessage
-from fumehood.session.artifacts import Deliverables
-from fumehood.session.sandbox import Sandbox
+from fumehood.session.artifacts import Artifacts
+from fumehood.session.session import Session
 from fumehood.store.conversation import Cell, Conversation, DirectCall, Turn
+from fumehood.tools.context import CallContext
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.result import Result
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from .history import History
-from .replay.inputs import Returned, ReturningInputs
-from .replay.policy import Clearance
+from .replay.inputs import InputRestorer, Returned
+from .replay.policy import ReplayPolicy
 from .replay.steps import Outcome, Rerun
 
 _MOST_TOLD = 15
@@ -37,10 +38,9 @@ class Resumption:
         self.hidden: dict[int, str] = {}
         self.as_recorded: set[str] = set()
         """The inputs that are where and what the record says."""
-        self.introduced: set[str] = set()
+        self.described: set[str] = set()
         """Those whose profile the model still has."""
         self.rebuilt = 0
-        self.cancelled = threading.Event()
         self._told: list[str] = []
         self._is_stale = False
 
@@ -51,30 +51,33 @@ class Resumption:
         heading = "[This conversation was resumed in a new sandbox, where its cells ran again. Note:"
         return "\n- ".join([heading, *told[:_MOST_TOLD], *more]) + "]" if told else ""
 
-    def rebuild(self, sandbox: Sandbox, deliverables: Deliverables, history: History) -> None:
-        conversation, gate = self.conversation, sandbox._gate
+    def restore(self, session: Session, artifacts: Artifacts, history: History, context: CallContext) -> None:
+        """Attach the inputs, run the cells again, and put the messages back into the history."""
+        conversation, gate = self.conversation, session.gate
         if conversation.policy not in ("", gate.policy.fingerprint):
             notice("The policy is not the one that this conversation last had. The present one applies.")
-        inputs, clearance = ReturningInputs(conversation, sandbox, {}), Clearance(gate)
+        inputs, replay_policy = InputRestorer(conversation, session, {}), ReplayPolicy(gate)
         for each in inputs.missing:
             self._tell_of_input(each)
         denied_at = {inputs.first_turn[each.name] for each in inputs.missing if each.state == "denied"}
-        self.barred, self.hidden = clearance.sort(conversation, denied_at)
-        rerun = Rerun(conversation, sandbox, deliverables, clearance)
-        rerun.cancelled = self.cancelled
+        self.barred, self.hidden = replay_policy.sort(conversation, denied_at)
+        rerun = Rerun(conversation, session, context, artifacts, replay_policy)
         # One more, for files that came with a question which was never stored.
         for index in range(len(conversation.turns) + 1):
             for each in inputs.attach(index):
                 self._tell_of_input(each)
-                if each.is_latest and sandbox._cells.sources[each.name] == inputs.recorded[each.name].path:
+                if (
+                    each.is_latest
+                    and session.runner.input_paths[each.name] == inputs.recorded[each.name].path
+                ):
                     self.as_recorded.add(each.name)
                 if each.state == "same" and index not in self.hidden and index < len(conversation.turns):
-                    self.introduced.add(each.name)
+                    self.described.add(each.name)
             for turn in conversation.turns[index : index + 1]:
-                self._repeat(rerun, index, turn)
-        self._restore(history)
+                self._repeat(rerun, index, turn, context.cancel)
+        self._restore_history(history)
 
-    def _repeat(self, rerun: Rerun, index: int, turn: Turn) -> None:
+    def _repeat(self, rerun: Rerun, index: int, turn: Turn, cancel: CancellationToken) -> None:
         end = self.barred[index][0] if index in self.barred else None
         if why := self.hidden.get(index):
             rest = "" if end is None else ", and its variables are not all rebuilt"
@@ -84,8 +87,8 @@ class Resumption:
         for step in turn.steps[:end]:
             if isinstance(step, Cell | DirectCall):
                 outcome: Outcome | None
-                work = rerun.cell(step, turn.session) if isinstance(step, Cell) else rerun.call(step)
-                if self.cancelled.is_set():
+                work = rerun.cell(step, turn.setup) if isinstance(step, Cell) else rerun.call(step)
+                if cancel.is_set():
                     outcome = Outcome(step, skipped="the rebuilding was interrupted")
                 else:
                     outcome = _finished(work)
@@ -128,7 +131,7 @@ class Resumption:
         notice(f"{for_user} {what}.")
         self._told.append(f"{for_model} {what}.")
 
-    def _restore(self, history: History) -> None:
+    def _restore_history(self, history: History) -> None:
         messages: list[Message] = []
         sources: list[Source] = []
         for index, turn in enumerate(self.conversation.turns):

@@ -38,9 +38,6 @@ else:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
-_try_lock = try_lock
-
-
 def lock(descriptor: int) -> None:
     """Wait for the lock. It polls, so that a suspended holder causes an error and not a hang."""
     began = time.monotonic()

@@ -1,14 +1,14 @@
 """Fixed pipelines of tools, with no model."""
 
-import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from fumehood.policy import Policy
 from fumehood.session.sandbox import checked_policy
-from fumehood.tools.gate import Approver, Gate
+from fumehood.session.session import Session
+from fumehood.tools.context import Approver, CallContext
 from fumehood_sandbox.files.inputs import PathLike
 
 from .plan import Plan, read_plan
@@ -33,8 +33,8 @@ class Chain:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file. Faults of its steps are reported by `run`, along with those under the policy."""
-        chain = cls.__new__(cls)
-        chain._plan, chain._title = read_plan(Path(path).expanduser()), f"The chain {path}"
+        chain = cls([])
+        chain._plan, chain._title = read_plan(Path(path).expanduser()), f"The chain {path}"  # noqa: SLF001
         return chain
 
     def run(
@@ -49,23 +49,9 @@ class Chain:
         caller: str | None = None,
     ) -> ChainResult:
         """A step's failure is in the result. A `UsageError` lists the chain's faults before any step runs."""
-        options: dict[str, Any] = {"tools": tools, "role": role, "approve": approve, "caller": caller}
-        with self._open(inputs, policy, files, **options) as run:
+        context = CallContext("chain", approve)
+        with Session(checked_policy(policy), files=files, tools=tools, role=role, caller=caller) as session:
+            run = Run(self._plan, self._title, session, context, {} if inputs is None else inputs)
             for _ in run:
                 pass
-            box = run.sandbox
-            return run.result({file.name: box.download(file.name) for file in box.outputs} if box else {})
-
-    @contextlib.contextmanager
-    def _open(
-        self,
-        inputs: Mapping[str, Any] | None,
-        policy: Policy | None,
-        files: Iterable[PathLike],
-        **options: Any,
-    ) -> Iterator[Run]:
-        with contextlib.closing(Gate.open(checked_policy(policy), **options)) as gate:
-            can_ask = options.get("approve") is not None
-            run = Run(self._plan, self._title, gate, {} if inputs is None else inputs, can_ask=can_ask)
-            with run.started(files):
-                yield run
+            return run.result({file.name: session.runner.download(file.name) for file in run.outputs})

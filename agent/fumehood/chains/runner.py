@@ -1,19 +1,14 @@
 """One run of a chain: its gate, its sandbox if it needs one, and its steps in order."""
 
-import contextlib
-import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fumehood.session.sandbox import Sandbox
-from fumehood.tools.builtin import IN_SANDBOX
-from fumehood.tools.context import ToolError
-from fumehood.tools.gate import Gate
+from fumehood.session.session import CellRequest, Session
+from fumehood.tools.context import CallContext, ToolError
 from fumehood.tools.result import now
 from fumehood.tools.values import plain
 from fumehood_sandbox.errors import UsageError
-from fumehood_sandbox.files.inputs import PathLike
-from fumehood_sandbox.result import Result
+from fumehood_sandbox.result import File, Result
 
 from .checks import faults_under
 from .expressions import Expression, ExpressionError, Unavailable
@@ -25,42 +20,37 @@ class Run:
     """Iterate to run the steps. Every fault has been raised by then."""
 
     def __init__(
-        self, plan: Plan, title: str, gate: Gate, inputs: Mapping[str, Any], *, can_ask: bool
+        self, plan: Plan, title: str, session: Session, context: CallContext, inputs: Mapping[str, Any]
     ) -> None:
+        gate = session.gate
         given, bad_inputs = plan.inputs.read(inputs)
         faults = [
             *plan.faults,
             *(f"inputs: {fault}" for fault in bad_inputs),
-            *faults_under(gate, plan, can_ask=can_ask),
+            *faults_under(gate, plan, can_ask=context.approver is not None),
         ]
         if faults:
             raise ChainError(title, [gate.redactor.text(fault) for fault in faults])
-        self._plan, self._gate = plan, gate
+        self._plan, self._session, self._gate, self._context = plan, session, gate, context
         self._names: dict[str, Any] = {"inputs": given, "steps": {}}
         self._results: dict[str, StepResult] = {}
         self._error: str | None = None
-        self._cancelled = threading.Event()
-        self.sandbox: Sandbox | None = None
         self.cells: list[tuple[str, Result]] = []
+        self._has_sandbox = bool(session.initial_inputs) or any(
+            step.tool == "run_code" or gate.definitions[step.tool].traits.runs_in_sandbox
+            for step in plan.steps
+        )
+        if self._has_sandbox:  # Ahead of the first step, so that a missing backend leaves nothing half done.
+            session.start()
 
-    @contextlib.contextmanager
-    def started(self, files: Iterable[PathLike]) -> Iterator[None]:
-        """Ahead of the first step, so that a missing backend or file leaves nothing half done."""
-        if not files and all(step.tool not in IN_SANDBOX for step in self._plan.steps):
-            yield
-            return
-        with Sandbox.__new__(Sandbox)._open_unpooled(self._gate, files) as self.sandbox:
-            self.sandbox._cells.origin = "chain"
-            yield
-
-    def cancel(self) -> None:
-        self._cancelled.set()
-        if self.sandbox:
-            self.sandbox.interrupt()
+    @property
+    def outputs(self) -> list[File]:
+        """The files that the steps have written."""
+        return self._session.runner.outputs if self._has_sandbox else []
 
     @property
     def is_cancelled(self) -> bool:
-        return self._cancelled.is_set()
+        return self._context.cancel.is_set()
 
     def result(self, files: dict[str, bytes]) -> ChainResult:
         return ChainResult(steps=self._results, error=self._error, files=files)
@@ -97,9 +87,7 @@ class Run:
                 return self._run_cell(step, plain(step.arguments | computed))
         except (ExpressionError, ToolError) as error:
             return without_call("invalid", str(error))
-        called = self._gate.call(
-            step.tool, step.arguments | computed, origin="chain", cancelled=self._cancelled
-        )
+        called = self._session.call_tool(step.tool, step.arguments | computed, self._context)
         return StepResult(name=step.name, **vars(called))
 
     def _holds(self, condition: Expression) -> bool:
@@ -115,14 +103,13 @@ class Run:
             raise ExpressionError(f"{key}: {error}.") from None
 
     def _run_cell(self, step: Step, variables: dict[str, Any]) -> StepResult:
-        assert self.sandbox
         if not isinstance(code := variables.pop("code"), str):
             raise ToolError("run_code needs the argument code, as text.")
         timestamp = now()
         try:
             # As literals, so that no value can become code.
             code = "".join(f"{name} = {value!r}\n" for name, value in variables.items()) + code
-            cell = self.sandbox.run(code)
+            cell = self._session.run(CellRequest(code), self._context)
         except (ValueError, UsageError) as refusal:
             raise ToolError(str(refusal)) from None
         self.cells.append((code, cell))

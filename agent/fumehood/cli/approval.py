@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .screen import Screen
 
 if TYPE_CHECKING:
-    from fumehood.tools.gate import ApprovalRequest, Approver
+    from fumehood.tools.context import ApprovalRequest, Approver
 
 _POLL_SECONDS = 0.05
 _YES = ("y", "yes")

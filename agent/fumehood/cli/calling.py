@@ -1,12 +1,11 @@
 """One call through the gate, for `calc` and `tools call`."""
 
-import threading
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
-from fumehood.tools.gate import Gate
+from fumehood.session.session import Session
+from fumehood.tools.context import CallContext
 from fumehood_sandbox.errors import FumehoodError
 
 from . import status
@@ -17,13 +16,11 @@ from .screen import Screen
 
 
 def call_tool(arguments: Namespace, name: str, given: dict[str, Any], show: Callable[[Any], str]) -> int:
-    policy, cancelled = load_policy(arguments), threading.Event()
-    with (
-        Screen(json=arguments.json) as screen,
-        closing(Gate.open(policy, role=arguments.role, approve=terminal_approver(screen))) as gate,
-    ):
-        with ctrl_c_calls(cancelled.set):
-            result = gate.call(name, given, origin="command", cancelled=cancelled)
+    policy = load_policy(arguments)
+    with Screen(json=arguments.json) as screen, Session(policy, role=arguments.role) as session:
+        context = CallContext("command", terminal_approver(screen))
+        with ctrl_c_calls(context.cancel.set):
+            result = session.call_tool(name, given, context)
         if arguments.json:
             print(result.to_json())
         elif result.ok:

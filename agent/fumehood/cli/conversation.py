@@ -9,7 +9,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 
-from fumehood.agent.agent import Agent
+from fumehood.agent.conversation import ActiveConversation
 from fumehood_sandbox.errors import FumehoodError, UsageError
 from fumehood_sandbox.result import list_files
 from fumehood_sandbox.units import format_size
@@ -37,7 +37,7 @@ _COMMAND = re.compile(r"(/[A-Za-z?]*)(?:\s+(.*))?", re.DOTALL)
 
 
 class Conversation:
-    def __init__(self, agent: Agent, screen: Screen, folder: OutputFolder) -> None:
+    def __init__(self, agent: ActiveConversation, screen: Screen, folder: OutputFolder) -> None:
         self._agent = agent
         self._screen = screen
         self._folder = folder
@@ -53,10 +53,14 @@ class Conversation:
     def run(self) -> int:
         """Talk until the input ends. For a script's sake, piped input gives its last question's status."""
         typed = sys.stdin.isatty()
-        if resumed := self._agent._keeping.resumed:
+        if resumed := self._agent.resumed:
             show_resumed(self._screen, resumed.conversation, resumed.rebuilt, with_answer=typed)
         if typed:
-            attached = f"Attached: {list_files(self._agent.inputs)}. " if self._agent.inputs else ""
+            attached = (
+                f"Attached: {list_files(self._agent.session.runner.inputs)}. "
+                if self._agent.session.runner.inputs
+                else ""
+            )
             self._screen.line(f"{attached}Ask a question, or type /help.", style="dim")
         for line in filter(None, map(str.strip, self._typed_lines() if typed else _piped_lines())):
             if line.lower() in ("/exit", "/quit"):
@@ -101,7 +105,7 @@ class Conversation:
     def _ask(self, question: str) -> None:
         saver = Saver(self._screen, self._folder)
         self._status = status.INTERRUPTED
-        was_stored = self._agent._keeping.is_stored
+        was_stored = self._agent.is_stored
         try:
             self._status = status.of_work(put_question(self._agent, question, self._screen, saver).limit)
             saver.report()
@@ -124,12 +128,14 @@ class Conversation:
                 self._screen.line(f"Attached {list_files(added) or 'nothing new'}")
 
     def _files(self, _: str) -> None:
-        lines = [f"attached  {file.name} ({format_size(file.size)})" for file in self._agent.inputs]
+        lines = [
+            f"attached  {file.name} ({format_size(file.size)})" for file in self._agent.session.runner.inputs
+        ]
         lines += [f"saved     {short_path(path)}" for path in self._folder.saved]
         self._say("\n".join(lines) or "No files yet. Attach one with /add PATH.")
 
     def _tools(self, _: str) -> None:
-        gate = self._agent._gate
+        gate = self._agent.session.gate
         entries = [(tool.name, tool.name, tool.description) for tool in self._agent.tools]
         entries += [(tool.name, f"tools.{tool.signature}", tool.description) for tool in gate.for_code]
         for name, heading, description in entries:

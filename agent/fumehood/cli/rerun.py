@@ -33,7 +33,7 @@ def show_replay(screen: Screen, replay: Replay, saver: Saver, *, differences: bo
                     screen.line(event.output, screen.results)
                 case Outcome():
                     _show_outcome(screen, event, differences and not replay.swaps)
-    saver.save_files(replay.deliverables.all, replay.deliverables.open)
+    saver.save_files(replay.artifacts.all, replay.artifacts.open)
 
 
 def show_verdict(screen: Screen, replay: Replay) -> None:

@@ -7,7 +7,7 @@ from datetime import datetime
 from rich.cells import cell_len, set_cell_size
 
 from fumehood.store.conversation import Cell, Conversation, DirectCall, Step, Turn
-from fumehood.store.summary import Summary
+from fumehood.store.reader import Summary
 from fumehood_sandbox.units import format_size
 
 from .render import describe_usage

@@ -7,12 +7,13 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
 
-from fumehood.agent.agent import Agent
+from fumehood.agent.budget import Budget
+from fumehood.agent.conversation import ActiveConversation
 from fumehood.events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed
 from fumehood.models.probing import check_endpoint
 from fumehood.models.settings import Endpoint
 from fumehood.policy import Policy
-from fumehood.session.pool import SandboxPool
+from fumehood.session.pool import SandboxPool, source_of
 from fumehood.utils.markdown import block
 from fumehood_sandbox.errors import ModelError
 from fumehood_sandbox.result import Finished
@@ -78,13 +79,14 @@ class Evaluator:
 
     def _ask(self, question: Question, pool: SandboxPool) -> Evaluated | None:
         began, log, error = time.monotonic(), _EventLog(), None
-        with self._agent(question, pool) as agent:
-            events, budget = agent._start(question.text)
+        with self._conversation(question, pool) as conversation:
+            conversation.start()
+            budget = Budget(conversation.session.policy.agent)
             if self._cancelled.is_set():
                 return None
             try:
-                with self._cancelled.on_cancel(budget.cancel):
-                    answer = log.follow(events)
+                with self._cancelled.on_cancel(budget.token.set):
+                    answer = log.follow(conversation.ask(question.text, budget, None))
             except ModelError as failure:
                 answer, error = Answer(text=""), str(failure)
             ended = time.monotonic()
@@ -114,16 +116,16 @@ class Evaluator:
         )
         return outcome, _transcript(question.text, log.events)
 
-    def _agent(self, question: Question, pool: SandboxPool) -> Agent:
-        return Agent(
+    def _conversation(self, question: Question, pool: SandboxPool) -> ActiveConversation:
+        return ActiveConversation(
+            self._policy.for_role(self._role),
             model=self._endpoint.model,
             base_url=self._endpoint.base_url,
             api_key=self._endpoint.api_key,
             api=self._endpoint.api,
-            pool=pool,
-            role=self._role,
+            source=source_of(pool),
             files=question.files,
-            store=False,
+            record=False,
         )
 
 

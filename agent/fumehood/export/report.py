@@ -204,11 +204,11 @@ def _shorten_output(text: str, labels: Labels) -> str:
 
 
 def _facts(conversation: Conversation, labels: Labels) -> dict[str, str]:
-    sessions = [turn.session for turn in conversation.turns] + [conversation.session]
+    setups = [turn.setup for turn in conversation.turns] + [conversation.setup]
     facts = {
-        "model": [session.model for session in sessions],
-        "image": [session.image or "" for session in sessions],
-        "policy": [session.policy for session in sessions],
+        "model": [setup.model for setup in setups],
+        "image": [setup.image or "" for setup in setups],
+        "policy": [setup.policy for setup in setups],
         "conversation": [conversation.id],
     }
     joined = {labels[key]: ", ".join(dict.fromkeys(filter(None, each))) for key, each in facts.items()}

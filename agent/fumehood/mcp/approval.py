@@ -2,7 +2,8 @@
 
 from mcp import types
 
-from fumehood.tools.gate.approval import ApprovalRequest, describe
+from fumehood.tools.context import ApprovalRequest
+from fumehood.tools.gate.approval import describe
 
 from .visit import MAX_REPLY, size_on_wire
 

@@ -13,7 +13,7 @@ from mcp import types
 from mcp.server import ServerRequestContext
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from fumehood.tools.gate import ApprovalRequest
+from fumehood.tools.context import ApprovalRequest, CallContext
 
 from . import approval, catalog
 from .host import Host
@@ -32,7 +32,7 @@ class _Call:
         self, host: Host, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> None:
         self.host, self.name, self.arguments = host, params.name, params.arguments or {}
-        self._context, self._visit = context, Visit(host)
+        self._context, self._visit = context, Visit(host, CallContext("mcp", self._approve))
         self.questions = asyncio.Queue[_Question]()
         self.task = asyncio.create_task(self._work())
 
@@ -43,7 +43,6 @@ class _Call:
         return is_same and self.name == other.name == "run_code" and self.host.caller == other.host.caller
 
     async def _work(self) -> types.CallToolResult:
-        self.host.ask_through(self._approve)
         return await catalog.carry_out(self._visit, self.name, self.arguments)
 
     async def _approve(self, request: ApprovalRequest) -> bool:

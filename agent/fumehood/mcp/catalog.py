@@ -5,6 +5,7 @@ from typing import Any
 
 from mcp import types
 
+from fumehood.privacy import withholding
 from fumehood.tools.gate import Gate
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.units import format_size
@@ -28,7 +29,8 @@ _PREFIX = "tool-"
 
 
 async def list_tools(host: Host) -> list[types.Tool]:
-    async with host.gate() as gate:
+    async with host.bare_session() as session:
+        gate = session.gate
         policy_tools = [
             gated.listed(_PREFIX + name if name in _OWN else name, tool, gate)
             for name, tool in gate.definitions.items()
@@ -44,8 +46,8 @@ async def carry_out(visit: Visit, name: str, arguments: dict[str, Any]) -> types
                 await work(visit, shape.read(name, arguments))
             else:
                 plain = name.removeprefix(_PREFIX)
-                gate = await visit.holding.enter_async_context(visit.host.gate())
-                await gated.call(visit, gate, plain if plain in _OWN else name, arguments)
+                session = await visit.holding.enter_async_context(visit.host.bare_session())
+                await gated.call(visit, session, plain if plain in _OWN else name, arguments)
             await visit.deliver()
     except FumehoodError as error:
         visit.fail(visit.host.explain(error))
@@ -80,7 +82,7 @@ def _own_tools(host: Host, gate: Gate) -> list[types.Tool]:
         roots = ", ".join(map(str, policy.folders(narrowest))) or "none"
         attach = "Copy a file or folder into a sandbox, as a read-only input."
         tools.append(own("attach_file", f"{attach} It must be inside an allowed folder: {roots}."))
-    if policy.privacy.share != "schema":
+    if not withholding.withholds_values(policy):
         download = (
             f"Get a sandbox's file of up to {format_size(files.MAX_DOWNLOAD)}: as text, as an image, or else "
             f"in base64. The user needs no call of this. {host.way_out('HANDLE')}"

@@ -7,6 +7,7 @@ from mcp import types
 from fumehood.privacy import withholding
 from fumehood.session import vision
 from fumehood.session.figures import unsaved_figures
+from fumehood.session.session import CellRequest
 from fumehood.tools.gate import Gate
 from fumehood.tools.listing import tools_for_code
 from fumehood.utils import aio
@@ -17,7 +18,7 @@ from fumehood_sandbox.units import format_size
 
 from .arguments import Run
 from .host import Held, Host
-from .visit import MAX_REPLY, Refused, Visit, shows_pictures, size_on_wire
+from .visit import MAX_REPLY, Refused, Visit, size_on_wire
 
 _LIBRARIES = (
     "pandas, numpy, scipy, scikit-learn, statsmodels, sympy, duckdb, matplotlib, seaborn and openpyxl"
@@ -34,7 +35,7 @@ def description(host: Host, gate: Gate) -> str:
     policy, limits = host.policy, host.policy.limits
     packages = "".join(f"; also {each}" for each in policy.sandbox.packages)
     imports = DEFAULT_IMPORTS if policy.python.imports is None else policy.python.imports
-    charts = "its charts, " if shows_pictures(policy) else ""
+    charts = "its charts, " if withholding.may_send_pictures(policy) else ""
     lines = [
         "Run Python in a locked-down sandbox, as one notebook cell. Returns what it printed, its last "
         f"expression, any error, {charts}and the files that it wrote.",
@@ -42,7 +43,7 @@ def description(host: Host, gate: Gate) -> str:
         if host.is_local
         else "A call without `sandbox` starts a new, empty one. Pass the handle from its result in later "
         "calls, and variables and files last.",
-        policy.privacy.share == "schema" and _WITHHELD,
+        withholding.withholds_values(policy) and _WITHHELD,
         f"The working folder is {WORK}. Uploads there are read-only; files written there go to the user.",
         host.attached and f"Attached: {list_files(list(host.attached))}.",
         f"There is no network, and nothing can be installed. Limits: {limits.cell_timeout:g} s per cell, "
@@ -64,13 +65,12 @@ async def run_code(visit: Visit, run: Run) -> None:
         raise Refused("code is empty. Give the Python to run.")
     async with visit.host.room_for(0):
         held = await visit.sandbox(run.sandbox)
-    held.box._cells.origin = "mcp"
-    cell = held.box._new_cell(run.code, run.timeout, run.checkpoint)
-    held.stops.add(cell.interrupt)
+    request, cancel = CellRequest(run.code, run.timeout, run.checkpoint), visit.context.cancel
+    held.stops.add(cancel)
     try:
-        result = await aio.call(lambda: held.box._run(cell), cell.interrupt)
+        result = await aio.call(lambda: held.session.run(request, visit.context), cancel.set)
     finally:
-        held.stops.remove(cell.interrupt)
+        held.stops.remove(cancel)
     visit.failed = not result.ok
     # Redacted once more, for the names of its files.
     visit.say(result.for_model(max_chars=visit.max_chars))
@@ -88,9 +88,9 @@ def _printed(result: Result) -> str:
 
 async def _add_charts(visit: Visit, held: Held, code: str, result: Result) -> None:
     sent = set()
-    if shows_pictures(visit.policy):
+    if withholding.may_send_pictures(visit.policy):
         room = MAX_REPLY - size_on_wire(visit.lines)
-        charts = await aio.call(lambda: vision.charts_of(code, result, held.box.download))
+        charts = await aio.call(lambda: vision.charts_of(code, result, held.session.runner.download))
         for chart in charts:
             kind, _, data = chart.removeprefix("data:").partition(";base64,")
             if len(data) <= room:

@@ -4,23 +4,24 @@ import base64
 import contextlib
 import math
 import mimetypes
+import threading
 from urllib.parse import quote
 
 from mcp import types
 
 from fumehood.audit import AuditTrail
+from fumehood.privacy import withholding
 from fumehood.toolkits.files.places import Places
-from fumehood.tools.context import BuiltinContext, ToolDeniedError
+from fumehood.tools.context import ToolContext, ToolDeniedError
 from fumehood.utils import aio
 from fumehood_sandbox.errors import FileDeniedError
 from fumehood_sandbox.guest.layout import WORK
 from fumehood_sandbox.result import File, list_files
-from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.units import format_size
 
 from .arguments import Arguments, Attach, Download, Upload
 from .host import Held, Host
-from .visit import MAX_REPLY, Refused, Visit, shows_pictures, size_on_wire, text_block
+from .visit import MAX_REPLY, Refused, Visit, size_on_wire, text_block
 
 # In base64 these fit a request of 4 MiB, and a reply of MAX_REPLY.
 MAX_UPLOAD = 2 * 2**20
@@ -47,24 +48,24 @@ async def upload_file(visit: Visit, upload: Upload) -> None:
         raise Refused(f"An upload may have {format_size(MAX_UPLOAD)}. {way_in(visit.host)}")
     async with visit.host.room_for(len(content)):
         held = await visit.sandbox(upload.sandbox)
-        _attached(visit, await held.box.aupload(content, name=upload.name))
+        _attached(visit, await aio.call(lambda: held.session.runner.upload(content, upload.name)))
 
 
 async def attach_file(visit: Visit, attach: Attach) -> None:
     path = await aio.call(lambda: _located(visit, attach.path))
-    box, name = (await visit.sandbox(attach.sandbox)).box, attach.name or None
-    taken = [file.name for file in box.outputs]
+    session, name = (await visit.sandbox(attach.sandbox)).session, attach.name or None
+    taken = [file.name for file in session.runner.outputs]
     try:
-        selected = await aio.call(lambda: box._inputs.select_one(path, name, taken))
+        selected = await aio.call(lambda: session.input_rules.select_one(path, name, taken))
     except FileDeniedError as error:
         # For a folder, the further lines name the denied files in it.
         raise Refused(str(error).partition(":\n")[0]) from None
     async with visit.host.room_for(sum(each.size for each in selected)):
-        _attached(visit, await box.aupload(path, name=name))
+        _attached(visit, await aio.call(lambda: session.runner.upload(path, name)))
 
 
 async def list_sandbox_files(visit: Visit, arguments: Arguments) -> None:
-    box = (await _existing(visit, arguments.sandbox)).box
+    box = (await _existing(visit, arguments.sandbox)).session.runner
     outputs = _listing(box.outputs)
     if visit.withholds and box.outputs:
         outputs = " there are some, but their names are hidden from you."
@@ -77,12 +78,12 @@ async def download_file(visit: Visit, download: Download) -> None:
     if visit.withholds:
         raise Refused(f'With privacy.share = "schema", no file is sent to a model. {way_out}')
     name = download.name.removeprefix(f"{WORK}/").removeprefix("./")
-    files = [*held.box.inputs, *held.box.outputs]
+    files = [*held.session.runner.inputs, *held.session.runner.outputs]
     if name not in {file.name for file in files}:
         raise Refused(f"There is no file {name!r:.200}. The files are: {list_files(files) or 'none'}.")
 
     def read() -> types.ContentBlock:
-        with held.box.open_output(name) as file:
+        with held.session.runner.open_output(name) as file:
             content = file.read(MAX_DOWNLOAD + 1)
         if len(content) > MAX_DOWNLOAD:
             limit = format_size(MAX_DOWNLOAD)
@@ -111,8 +112,8 @@ def _attached(visit: Visit, files: list[File]) -> None:
 def _located(visit: Visit, path: str) -> str:
     """As the file tools would find it: no answer tells whether a denied file exists."""
     caller, policy = visit.host.caller, visit.policy
-    context = BuiltinContext(
-        caller=caller, cancelled=CancellationToken(), policy=policy, origin="mcp", deadline=math.inf
+    context = ToolContext(
+        caller=caller, cancelled=threading.Event(), policy=policy, origin="mcp", deadline=math.inf
     )
     try:
         return Places(context).find(path).path
@@ -149,7 +150,7 @@ def _block(visit: Visit, address: str, content: bytes) -> types.ContentBlock | N
     if any(secret.encode(errors="replace") in content for secret in redactor.secrets):
         return None
     for signature, kind in _PICTURES.items():
-        if content.startswith(signature) and shows_pictures(visit.policy):
+        if content.startswith(signature) and withholding.may_send_pictures(visit.policy):
             return types.ImageContent(data=base64.b64encode(content).decode(), mime_type=kind)
     return None if redactor.has_patterns else _blob(address, content)
 

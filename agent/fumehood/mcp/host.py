@@ -1,6 +1,6 @@
 """What the tools need from the process that serves them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,10 +8,10 @@ from typing import Protocol
 
 from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
-from fumehood.session.sandbox import Sandbox
-from fumehood.tools.gate import Approver, Gate
+from fumehood.session.session import Session
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import File
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 Figures = Sequence[tuple[str, bytes]]
 """Each is a suffix and its content."""
@@ -20,8 +20,8 @@ Figures = Sequence[tuple[str, bytes]]
 @dataclass(frozen=True)
 class Held:
     handle: str
-    box: Sandbox
-    stops: set[Callable[[], None]] = field(default_factory=set)
+    session: Session
+    stops: set[CancellationToken] = field(default_factory=set)
     """For whoever interrupts the sandbox from elsewhere. Each stops one cell, running or waiting."""
 
 
@@ -36,15 +36,12 @@ class Host(Protocol):
     attached: Sequence[File]
     """What each new sandbox starts with."""
 
-    def gate(self) -> AbstractAsyncContextManager[Gate]:
+    def bare_session(self) -> AbstractAsyncContextManager[Session]:
         """For calls that need no sandbox."""
 
     def sandbox(self, handle: str | None) -> AbstractAsyncContextManager[Held]: ...
 
     async def close_sandbox(self, handle: str | None) -> None: ...
-
-    def ask_through(self, approver: Approver) -> None:
-        """For the calls of the current task, and those of its cell."""
 
     def room_for(self, size: int) -> AbstractAsyncContextManager[None]:
         """Raises if the caller may not store this much more. Zero is for work of unknown size."""

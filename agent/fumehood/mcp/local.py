@@ -3,27 +3,23 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import contextvars
 import functools
 import io
 import secrets
 import threading
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from fumehood.policy import Policy
-from fumehood.session.sandbox import Sandbox
-from fumehood.tools.gate import ApprovalRequest, Approver, Gate
+from fumehood.session.session import Session
 from fumehood.utils import aio
 from fumehood_sandbox.errors import FileError, FumehoodError, SandboxError
-from fumehood_sandbox.files.inputs import Inputs
 from fumehood_sandbox.result import File
 
 from .host import Figures, Held
 from .visit import Refused
 
-_ASKER = contextvars.ContextVar[Approver]("fumehood_mcp_asker")
 # Clients commonly give a call a minute.
 _PATIENCE_SECONDS = 40.0
 _LAST_WAIT_SECONDS = 15.0
@@ -44,17 +40,16 @@ class LocalHost:
 
     def __init__(self, policy: Policy, role: str | None, files: Sequence[str], folder: OutputFolder) -> None:
         """Raises for a wrong role, tool or file. The sandbox starts with the first call that needs it."""
-        self._gate = Gate.open(policy, role=role, approve=_ask)
-        self.caller, self.policy = self._gate.caller, self._gate.policy
-        selected = Inputs(self.policy, self._gate.audit.observer).select(files)
-        self.attached: Sequence[File] = [File(each.name, each.size) for each in selected]
-        self._open = functools.partial(Sandbox, policy, files=files, role=role, approve=_ask)
+        self._new_session = functools.partial(Session, policy, files=files, role=role)
+        self._bare = self._new_session()
+        self.caller, self.policy = self._bare.caller, self._bare.policy
+        self.attached: Sequence[File] = [File(each.name, each.size) for each in self._bare.initial_inputs]
         self._opening: asyncio.Future[Held] | None = None
         self._folder, self._saving = folder, threading.Lock()
         self._saved: set[tuple[str, Path]] = set()
 
-    def gate(self) -> contextlib.nullcontext[Gate]:
-        return contextlib.nullcontext(self._gate)
+    def bare_session(self) -> contextlib.nullcontext[Session]:
+        return contextlib.nullcontext(self._bare)
 
     @contextlib.asynccontextmanager
     async def sandbox(self, handle: str | None) -> AsyncIterator[Held]:
@@ -71,23 +66,20 @@ class LocalHost:
         self._check(handle)
         if held := self._held:
             self._opening = None
-            await aio.call(lambda: self._end(held.box))
+            await aio.call(lambda: self._end(held.session))
 
     async def close(self) -> None:
         if self._opening:
             # Long enough for a start, which must not be left half done, but not for a build.
             await asyncio.wait([self._opening], timeout=_LAST_WAIT_SECONDS)
         await self.close_sandbox(None)
-        await aio.call(self._gate.close)
-
-    def ask_through(self, approver: Approver) -> None:
-        _ASKER.set(approver)
+        await aio.call(self._bare.close)
 
     def room_for(self, size: int) -> contextlib.nullcontext[None]:
         return contextlib.nullcontext()
 
     async def deliver(self, held: Held, figures: Figures) -> list[Path]:
-        return await aio.call(lambda: self._save(held.box, figures))
+        return await aio.call(lambda: self._save(held.session, figures))
 
     def way_out(self, handle: str) -> str:
         place = f", in {self._folder.path}" if self._folder.path else ""
@@ -113,25 +105,26 @@ class LocalHost:
 
         def start() -> None:
             try:
-                outcome.set_result(Held(f"sb_{secrets.token_hex(12)}", self._open()))
+                (session := self._new_session()).start()
+                outcome.set_result(Held(f"sb_{secrets.token_hex(12)}", session))
             except Exception as error:
                 outcome.set_exception(error)
 
         threading.Thread(target=start, name="fumehood-start", daemon=True).start()
         return asyncio.wrap_future(outcome)
 
-    def _end(self, box: Sandbox) -> None:
-        with contextlib.closing(box), contextlib.suppress(FileError):
-            self._save(box, ())  # What a cancelled cell wrote.
+    def _end(self, session: Session) -> None:
+        with session, contextlib.suppress(FileError):
+            self._save(session, ())  # What a cancelled cell wrote.
 
-    def _save(self, box: Sandbox, figures: Figures) -> list[Path]:
+    def _save(self, session: Session, figures: Figures) -> list[Path]:
         paths, failures = [], []
         with self._saving:
-            versions = box._runner.output_versions
+            versions = session.runner.output_versions
             new, self._saved = sorted(versions - self._saved), versions
             for name, _ in new:
                 try:
-                    with box.open_output(name) as content:
+                    with session.runner.open_output(name) as content:
                         paths.append(self._folder.save(name, content))
                 except FileError as error:  # It must not cost the others.
                     failures.append(error)
@@ -139,7 +132,3 @@ class LocalHost:
         if failures:
             raise failures[0]
         return paths
-
-
-def _ask(request: ApprovalRequest) -> bool | Awaitable[bool]:
-    return _ASKER.get()(request)

@@ -3,17 +3,18 @@
 import contextlib
 import json
 import secrets
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 from mcp import types
 
-from fumehood.policy import Policy
+from fumehood.privacy import withholding
 from fumehood.privacy.redaction import Redactor
+from fumehood.tools.context import CallContext
 from fumehood.utils import aio
 from fumehood_sandbox.errors import FileError, FumehoodError
 from fumehood_sandbox.result import head_and_tail
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.hooks import ToolFailure
 
 from .host import Figures, Held, Host
@@ -27,10 +28,10 @@ _PIECE = 2**20
 
 
 class Visit:
-    def __init__(self, host: Host) -> None:
-        self.host, self.policy = host, host.policy
+    def __init__(self, host: Host, context: CallContext) -> None:
+        self.host, self.policy, self.context = host, host.policy, context
         self.redactor = Redactor(host.policy)
-        self.withholds = host.policy.privacy.share == "schema"
+        self.withholds = withholding.withholds_values(host.policy)
         self.max_chars = min(host.policy.agent.max_output_chars, _MAX_CHARS)
         self.holding = contextlib.AsyncExitStack()
         self.held: Held | None = None
@@ -54,7 +55,7 @@ class Visit:
 
     async def keep(self, held: Held, kind: str, contents: Sequence[tuple[str, bytes]]) -> None:
         """Makes outputs of what the model is not sent, so that the user can get it. Each has a suffix."""
-        stem, cancelled = f"{kind}-{secrets.token_hex(3)}", threading.Event()
+        stem, cancel = f"{kind}-{secrets.token_hex(3)}", CancellationToken()
 
         def write() -> None:
             for number, (suffix, content) in enumerate(contents, 1):
@@ -63,10 +64,10 @@ class Visit:
                     # In Latin-1, each byte is one character.
                     piece, mode = content[start : start + _PIECE].decode("latin-1"), "a" if start else "x"
                     task = {"name": name, "text": piece, "encoding": "latin-1", "mode": mode}
-                    held.box._runner.perform("write_file", task, cancelled)
+                    held.session.runner.perform("write_file", task, cancel)
 
         try:
-            await aio.call(write, cancelled.set)
+            await aio.call(write, cancel.set)
         except ToolFailure:
             self.lines.append(f"[note] The {kind} could not be kept. The sandbox's disk may be full.")
             return
@@ -114,11 +115,6 @@ def text_block(text: str) -> types.TextContent:
 
 def size_on_wire(content: Any) -> int:
     return len(json.dumps(content))
-
-
-def shows_pictures(policy: Policy) -> bool:
-    """Patterns cannot reach into a picture. With `model.vision`, the operator has accepted that."""
-    return policy.privacy.share != "schema" and (not policy.privacy.redact or policy.model.vision)
 
 
 class Refused(FumehoodError):

@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, quote_plus
 
 from fumehood.policy.sections.gate import compile_pattern
-from fumehood_sandbox.result import MODEL_BUDGET, CellError, Result
-
-from .withholding import cell_for_model
+from fumehood_sandbox.result import CellError, Result
 
 if TYPE_CHECKING:
     from fumehood.policy import Policy
@@ -29,7 +27,6 @@ class Redactor:
         self.secrets = sorted({form for secret in secrets for form in _forms(secret)})
         self._patterns = [compile_pattern(pattern) for pattern in policy.privacy.redact]
         self.has_patterns = bool(self._patterns)
-        self._withholds = policy.privacy.share == "schema"
         self.active = bool(self.secrets or self._patterns)
 
     def text(self, text: str) -> str:
@@ -63,13 +60,8 @@ class Redactor:
             hidden[f"{name} {len(hidden) + 1}" if name in hidden else name] = self.value(item)
         return hidden
 
-    def cell(self, result: Result, code: bytes, number: int) -> Result:
-        """The same result, whose `for_model` obeys `[privacy]`. Its fields stay whole, for the caller."""
-        if self._withholds:
-            told = Result(status="ok", text=cell_for_model(result, code.decode(), number))
-            return _Shielded(**vars(result), _hidden=told)
-        if not self.active:
-            return result
+    def result(self, result: Result) -> Result:
+        """Return a cell's result with all that a model reads of it redacted."""
         error = result.error
         hidden = {
             "stdout": self.text(result.stdout),
@@ -85,9 +77,7 @@ class Redactor:
                 for each in result.displays
             ],
         }
-        if all(getattr(result, name) == value for name, value in hidden.items()):
-            return result
-        return _Shielded(**vars(result), _hidden=replace(result, **hidden))
+        return replace(result, **hidden)
 
     def _spans(self, text: str) -> Iterator[tuple[int, int]]:
         for secret in self.secrets:
@@ -98,17 +88,6 @@ class Redactor:
             # Sandboxed code chooses the text, and an everyday pattern such as \S+@\S+ is quadratic.
             seconds = _SECONDS_PER_PATTERN + len(text) / _CHARS_PER_SECOND
             yield from (match.span() for match in pattern.finditer(text, timeout=seconds) if match[0])
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Shielded(Result):
-    _hidden: Result = field(repr=False)
-
-    def for_model(self, *, max_chars: int = MODEL_BUDGET) -> str:
-        return self._hidden.for_model(max_chars=max_chars)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in super().to_dict().items() if name != "_hidden"}
 
 
 def _forms(secret: str) -> set[str]:

@@ -1,17 +1,24 @@
-"""`privacy.share = "schema"`: what a model may read of a result.
+"""Decides what a model may read of results, under the policy's `[privacy]`. No other module does.
 
-Code chooses every word of its result, even an exception's name. So nothing is copied from there: each part
-is taken from a fixed list, or from what the model itself wrote.
+With `share = "schema"`, values are withheld. Code chooses every word of its result, even an exception's name.
+So nothing is copied from there: each part is taken from a fixed list, or from what the model itself wrote.
 """
 
 import builtins
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
+from fumehood.policy import Policy
+from fumehood.policy.sections.gate import SCHEMA_TOOLS
 from fumehood.utils.markdown import block
-from fumehood_sandbox.result import Result
+from fumehood_sandbox.result import MODEL_BUDGET, Result
+
+from .redaction import Redactor
 
 if TYPE_CHECKING:
+    from fumehood.tools.definition import Definition
     from fumehood.tools.result import ToolResult
 
 _LIBRARY_ERRORS = (
@@ -30,7 +37,87 @@ _STATES = {
 }
 
 
-def cell_for_model(result: Result, code: str, number: int) -> str:
+def withholds_values(policy: Policy) -> bool:
+    """Return whether a model may see only the schema of the data, and no value, output or chart."""
+    return policy.privacy.share == "schema"
+
+
+def may_send_pictures(policy: Policy) -> bool:
+    """Return whether a model may be sent pictures.
+
+    Redaction cannot reach into a picture. By setting `model.vision`, the operator has accepted that.
+    """
+    return not withholds_values(policy) and (not policy.privacy.redact or policy.model.vision)
+
+
+def withholds_results_of(policy: Policy, tool: "Definition") -> bool:
+    """Return whether the results of this tool go to the user alone."""
+    return withholds_values(policy) and not tool.traits.only_echoes and not _is_schema_tool(tool)
+
+
+def arguments_for(policy: Policy, tool: "Definition | None", arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments of a model's call, changed where needed to keep values out of its result."""
+    if tool and withholds_values(policy) and _is_schema_tool(tool):
+        return {**arguments, **SCHEMA_TOOLS[tool.name]}
+    return dict(arguments)
+
+
+def replacement_for(policy: Policy, tool: "Definition | None", result: "ToolResult") -> str | None:
+    """Return what a model reads in place of its call's result, or None if it may read the result."""
+    if not withholds_values(policy) or (tool and _is_schema_tool(tool) and result.ok):
+        return None
+    # These can only repeat what the model itself wrote.
+    if tool is None or tool.traits.only_echoes or (tool.is_builtin and result.outcome == "invalid"):
+        return None
+    if result.ok:
+        return "[ok] The result went to the user, and is hidden from you."
+    return f"[error] The call ended as: {result.outcome}. Its message is hidden from you."
+
+
+def protect(policy: Policy, redactor: Redactor, result: Result, code: str, number: int) -> Result:
+    """Return a cell's result with a `for_model` that obeys the policy.
+
+    Its fields stay whole, for the caller.
+    """
+    if withholds_values(policy):
+        shared = Result(status="ok", text=_describe_cell(result, code, number))
+    elif not redactor.active or (shared := redactor.result(result)) == result:
+        return result
+    return _ProtectedResult(**vars(result), _shared=shared)
+
+
+def shown_to_user(result: Result) -> str:
+    """Return what a cell printed and showed, as text."""
+    displays = (
+        each.get("text/plain") for each in result.displays if not any("image/" in kind for kind in each)
+    )
+    parts = [result.stdout, *(shown for shown in displays if shown != result.text), result.text]
+    return "\n".join(str(part).rstrip() for part in parts if part)
+
+
+def with_results(answer: str, results: list[str]) -> str:
+    """Return the answer, followed by the outputs that the model could not read, each as a code block."""
+    return "\n\n".join(filter(None, [answer, *map(block, filter(str.strip, results))]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ProtectedResult(Result):
+    """A result of which a model reads another version."""
+
+    _shared: Result = field(repr=False)
+
+    def for_model(self, *, max_chars: int = MODEL_BUDGET) -> str:
+        return self._shared.for_model(max_chars=max_chars)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_dict().items() if name != "_shared"}
+
+
+def _is_schema_tool(tool: "Definition") -> bool:
+    return tool.is_builtin and tool.name in SCHEMA_TOOLS
+
+
+def _describe_cell(result: Result, code: str, number: int) -> str:
     lines = ["[ok] Any output went to the user, and is hidden from you."]
     if result.error:
         name = result.error.name if result.error.name in _ERRORS else "An exception"
@@ -42,23 +129,3 @@ def cell_for_model(result: Result, code: str, number: int) -> str:
         others = ["others"] if len(named) < len(result.files) else []
         lines.append(f"[files written] {', '.join(named + others)}")
     return "\n".join(filter(None, [*lines, _STATES.get(result.state)]))
-
-
-def call_for_model(outcome: "ToolResult") -> str:
-    if outcome.ok:
-        return "[ok] The result went to the user, and is hidden from you."
-    return f"[error] The call ended as: {outcome.outcome}. Its message is hidden from you."
-
-
-def shown_to_user(result: Result) -> str:
-    """What a cell printed and showed, as text."""
-    displays = (
-        each.get("text/plain") for each in result.displays if not any("image/" in kind for kind in each)
-    )
-    parts = [result.stdout, *(shown for shown in displays if shown != result.text), result.text]
-    return "\n".join(str(part).rstrip() for part in parts if part)
-
-
-def with_results(answer: str, results: list[str]) -> str:
-    """The model's words, then the outputs that it could not read, fenced so that they stay text."""
-    return "\n\n".join(filter(None, [answer, *map(block, filter(str.strip, results))]))

@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from . import conversations, heap, mcp_endpoint, page
 from .auth.middleware import Guard
 from .errors import DOCUMENTED, handle_problems
-from .metrics import CountReplies, new_registry
+from .metrics import CountReplies
 from .replies import Json
 from .routes import sandboxes, status, tools
 from .services import Services
@@ -34,7 +34,7 @@ async def running_app(services: Services, host: str) -> AsyncIterator[FastAPI]:
         default_response_class=Json,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.services, app.state.metrics = services, new_registry(services.pool)
+    app.state.services, app.state.metrics = services, services.metrics.registry
     handle_problems(app)
     for module in (sandboxes, tools, status):
         app.include_router(module.router, prefix="/v1")

@@ -19,7 +19,7 @@ _SHOWN_FAULTS = 10
 _TEXT = {"type": "string"}
 
 
-class Problem(FumehoodError):
+class ApiError(FumehoodError):
     """The message goes to the caller, and names the fix."""
 
     def __init__(self, status: int, code: str, message: str, *, retry_after: float | None = None) -> None:
@@ -48,44 +48,44 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 }
 
 
-def problem_of(error: FumehoodError) -> Problem:
+def api_error_of(error: FumehoodError) -> ApiError:
     match error:
-        case Problem():
+        case ApiError():
             return error
         case PoolTimeoutError():
-            return Problem(429, "busy", "No sandbox became free in time. Try again.", retry_after=5)
+            return ApiError(429, "busy", "No sandbox became free in time. Try again.", retry_after=5)
         case FileDeniedError():
-            return Problem(403, "denied", str(error))
+            return ApiError(403, "denied", str(error))
         case ModelError():
-            return Problem(502, "model", str(error))
+            return ApiError(502, "model", str(error))
         case UsageError() if not isinstance(error, AuditError | PolicyError):
-            return Problem(400, "invalid", str(error))
+            return ApiError(400, "invalid", str(error))
     # These are the operator's to mend, and their messages describe the host.
     notice(str(error))
-    return Problem(503, "unavailable", "The server cannot do this now. Its log tells the operator why.")
+    return ApiError(503, "unavailable", "The server cannot do this now. Its log tells the operator why.")
 
 
 def handle_problems(app: FastAPI) -> None:
     @app.exception_handler(FumehoodError)
     async def failed(_: Request, error: FumehoodError) -> Response:
-        return problem_of(error).response()
+        return api_error_of(error).response()
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:
-        return Problem(422, "invalid", "; ".join(map(_fault, error.errors()[:_SHOWN_FAULTS]))).response()
+        return ApiError(422, "invalid", "; ".join(map(_fault, error.errors()[:_SHOWN_FAULTS]))).response()
 
     @app.exception_handler(HTTPException)
     async def unrouted(_: Request, error: HTTPException) -> Response:
-        if isinstance(error.__cause__, Problem):  # FastAPI wraps what is raised while it reads a body.
+        if isinstance(error.__cause__, ApiError):  # FastAPI wraps what is raised while it reads a body.
             return error.__cause__.response()
         code = {404: "not_found", 405: "method"}.get(error.status_code, "invalid")
-        response = Problem(error.status_code, code, f"{error.detail}. See /v1/openapi.json.").response()
+        response = ApiError(error.status_code, code, f"{error.detail}. See /v1/openapi.json.").response()
         response.headers.update(error.headers or {})
         return response
 
     @app.exception_handler(ClientDisconnect)
     async def gone(*_: object) -> Response:
-        return Problem(400, "invalid", "The connection ended before the request did.").response()
+        return ApiError(400, "invalid", "The connection ended before the request did.").response()
 
 
 def _fault(fault: dict[str, Any]) -> str:

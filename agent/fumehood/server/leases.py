@@ -14,9 +14,10 @@ from fumehood.policy.caller import Caller
 from fumehood.tools.result import now
 from fumehood.utils import aio
 from fumehood_sandbox.log import logger
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from .auth.quotas import key_of, quotas_of
-from .errors import Problem
+from .errors import ApiError
 
 _MAX_USERS = 16
 
@@ -42,7 +43,7 @@ class Lease(Generic[_H]):
     is_ready: bool = False
     created: str = field(default_factory=now)
     users: int = 0
-    stops: set[Callable[[], None]] = field(default_factory=set)
+    stops: set[CancellationToken] = field(default_factory=set)
     """Each stops one piece of work, even before the sandbox has heard of it."""
     last_used: float = field(default_factory=time.monotonic)
 
@@ -51,7 +52,7 @@ class Lease(Generic[_H]):
         """Keeps it from expiring. Enter it on the event loop, with no `await` since it was found."""
         if self.users >= _MAX_USERS:
             message = f"{_MAX_USERS} requests are waiting for this sandbox. Let them finish, or interrupt it."
-            raise Problem(429, "busy", message, retry_after=1)
+            raise ApiError(429, "busy", message, retry_after=1)
         self.users += 1
         try:
             yield self.held
@@ -70,15 +71,20 @@ class Leases:
         self._bare_calls: collections.Counter[str] = collections.Counter()
         self._is_closed = False
 
+    async def reserve(self, owner: Caller, id: str | None = None, yields: Yields = "never") -> Lease[Any]:
+        """Take a place within the quotas for one more sandbox, or raise a 429. `close` gives it back."""
+        lease = Lease[Any](id or f"sb_{secrets.token_hex(12)}", owner, yields, users=1)
+        if lease.id in self._leases:
+            raise ApiError(409, "busy", "This is being opened by another request. Try again.", retry_after=1)
+        self._make_room(owner)
+        self._leases[lease.id] = lease
+        return lease
+
     async def open(
         self, owner: Caller, start: Callable[[], _H], *, id: str | None = None, yields: Yields = "never"
     ) -> Lease[_H]:
         """`start` runs on a thread. Past a quota it is a 429 at once."""
-        lease = Lease[_H](id or f"sb_{secrets.token_hex(12)}", owner, yields, users=1)
-        if lease.id in self._leases:
-            raise Problem(409, "busy", "This is being opened by another request. Try again.", retry_after=1)
-        self._make_room(owner)
-        self._leases[lease.id] = lease
+        lease: Lease[_H] = await self.reserve(owner, id, yields)
 
         def begin() -> None:
             lease.held = start()
@@ -88,7 +94,7 @@ class Leases:
             await self.ended(lease.id)
             await aio.call(begin)
             if self._is_closed:
-                raise Problem(503, "unavailable", "The server is stopping. Try again once it is back.")
+                raise ApiError(503, "unavailable", "The server is stopping. Try again once it is back.")
         except BaseException:
             self._end(lease)
             raise
@@ -112,7 +118,7 @@ class Leases:
     def bare_call(self, owner: Caller) -> Iterator[None]:
         """For a tool call with no sandbox. Each takes a thread, and the calculator's a process."""
         if self._bare_calls[owner.name] >= _MAX_USERS:
-            raise Problem(
+            raise ApiError(
                 429, "busy", f"{_MAX_USERS} of your calls are under way. Let them end.", retry_after=1
             )
         self._bare_calls[owner.name] += 1
@@ -151,11 +157,11 @@ class Leases:
         if len(own) >= quota and not self._evict(own, owner):
             key = key_of(self._policy, owner, "sandboxes")
             message = f"You have {len(own)} sandboxes, the most that {key} allows. Delete one first."
-            raise Problem(429, "sandboxes", message, retry_after=5)
+            raise ApiError(429, "sandboxes", message, retry_after=5)
         cap = self._policy.server.max_sandboxes
         if len(self._leases) >= cap and not self._evict(list(self._leases.values()), owner):
             message = f"All {cap} sandboxes of the server (server.max_sandboxes) are in use. Try again soon."
-            raise Problem(429, "busy", message, retry_after=5)
+            raise ApiError(429, "busy", message, retry_after=5)
 
     def _evict(self, leases: list[Lease[Any]], asker: Caller) -> bool:
         if idle := [lease for lease in leases if _is_idle(lease) and _yields_to(lease, asker)]:

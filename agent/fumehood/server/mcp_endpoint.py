@@ -17,16 +17,14 @@ from fumehood.mcp.protocol import Context, serving
 from fumehood.mcp.sessions import Sessions, refusal
 from fumehood.mcp.visit import Refused
 from fumehood.policy.caller import Caller
-from fumehood.session.sandbox import Sandbox
+from fumehood.session.session import Session
 from fumehood.tools.context import ToolError
-from fumehood.tools.gate import Approver, Gate
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import File
 
 from .auth.identity import SCOPE_KEY
-from .errors import Problem, problem_of
+from .errors import ApiError, api_error_of
 from .leases import Lease
-from .sandboxes import ASKER
 from .services import Services
 
 _HANG_UP = "fumehood.mcp.hang_up"
@@ -81,8 +79,8 @@ class _SharedHost:
         self._services, self.caller = services, caller
         self.policy = services.policy.for_role(caller.role)
 
-    def gate(self) -> contextlib.AbstractAsyncContextManager[Gate]:
-        return self._services.gate(self.caller)
+    def bare_session(self) -> contextlib.AbstractAsyncContextManager[Session]:
+        return self._services.sandboxes.bare_session(self.caller)
 
     @contextlib.asynccontextmanager
     async def sandbox(self, handle: str | None) -> AsyncIterator[Held]:
@@ -92,14 +90,11 @@ class _SharedHost:
             if handle
             else await self._services.sandboxes.open(self.caller, yields="to_owner")
         )
-        with lease.used() as box:
-            yield Held(lease.id, box, lease.stops)
+        with lease.used() as session:
+            yield Held(lease.id, session, lease.stops)
 
     async def close_sandbox(self, handle: str | None) -> None:
         await self._services.leases.close(self._find(handle or ""))
-
-    def ask_through(self, approver: Approver) -> None:
-        ASKER.set(approver)
 
     @contextlib.asynccontextmanager
     async def room_for(self, size: int) -> AsyncIterator[None]:
@@ -115,12 +110,12 @@ class _SharedHost:
         return f"With their key, the user can GET /v1/sandboxes/{handle}/files/NAME from this server."
 
     def explain(self, error: FumehoodError) -> str:
-        return str(error if isinstance(error, Refused | ToolError) else problem_of(error))
+        return str(error if isinstance(error, Refused | ToolError) else api_error_of(error))
 
-    def _find(self, handle: str) -> Lease[Sandbox]:
+    def _find(self, handle: str) -> Lease[Session]:
         try:
             return self._services.sandboxes.find(self.caller, handle)
-        except Problem:
+        except ApiError:
             raise Refused(
                 f"You have no sandbox {handle!r:.60}. It may have been closed, have expired, or have made "
                 "way for a newer one. A call without sandbox starts a new, empty one."

@@ -1,26 +1,54 @@
-"""The gate's counts, the pool's, and the replies', for Prometheus."""
+"""The server's Prometheus metrics: cells and tool calls, the pool, and HTTP replies."""
 
-import collections
-import itertools
-from collections.abc import Iterator
+import functools
 
-from prometheus_client import CollectorRegistry, Counter, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fumehood.session.pool import SandboxPool
-from fumehood.tools.gate import metrics
+from fumehood_sandbox.runtime.pool import Pool
 
 _DENIALS = ("denied", "rate_limited")
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0)
 
 
-def new_registry(pool: SandboxPool) -> CollectorRegistry:
-    registry = CollectorRegistry()
-    registry.register(_Counts(pool))
-    ProcessCollector(registry=registry)
-    return registry
+class ServerMetrics:
+    """Counts the calls that pass the gates of this server's sessions."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        labels = ["tool", "origin", "outcome"]
+        self._calls = Counter("fumehood_calls", "Cells and tool calls.", labels, registry=registry)
+        self._durations = Histogram(
+            "fumehood_call_duration_seconds",
+            "How long they took.",
+            labels,
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        self._failures, self._denials, self._cache_hits, self._retries = (
+            Counter(f"fumehood_{name}", meaning, ["tool"], registry=registry)
+            for name, meaning in [
+                ("failures", "Calls that neither succeeded, nor were denied or cancelled."),
+                ("denials", "Calls that the policy or a person refused."),
+                ("cache_hits", "Calls answered from the cache."),
+                ("retries", "Further tries of idempotent tools."),
+            ]
+        )
+        sandboxes = Gauge("fumehood_pool", "Sandboxes, and callers waiting.", ["state"], registry=registry)
+        for state in pool.counts():
+            sandboxes.labels(state).set_function(functools.partial(_count_of, pool, state))
+
+    def count(
+        self, tool: str, origin: str, outcome: str, seconds: float, *, cached: bool = False, retries: int = 0
+    ) -> None:
+        """Count a cell or a call that has ended."""
+        self._calls.labels(tool, origin, outcome).inc()
+        self._durations.labels(tool, origin, outcome).observe(seconds)
+        self._failures.labels(tool).inc(outcome not in ("ok", "cancelled", *_DENIALS))
+        self._denials.labels(tool).inc(outcome in _DENIALS)
+        self._cache_hits.labels(tool).inc(cached)
+        self._retries.labels(tool).inc(retries)
 
 
 class CountReplies:
@@ -41,46 +69,5 @@ class CountReplies:
             raise
 
 
-class _Counts(Collector):
-    def __init__(self, pool: SandboxPool) -> None:
-        self._pool = pool
-
-    def collect(self) -> Iterator[Metric]:
-        series = metrics.snapshot()
-        names = metrics.Labels._fields
-        calls = CounterMetricFamily("fumehood_calls", "Cells and tool calls.", labels=names)
-        durations = HistogramMetricFamily(
-            "fumehood_call_duration_seconds", "How long they took.", labels=names
-        )
-        for labels, each in series.items():
-            calls.add_metric(labels, each.calls)
-            buckets = zip(
-                map(floatToGoString, metrics.BUCKETS), itertools.accumulate(each.buckets), strict=True
-            )
-            durations.add_metric(labels, list(buckets), each.seconds)
-        yield from (calls, durations)
-        yield from _by_tool(series)
-        sandboxes = GaugeMetricFamily("fumehood_pool", "Sandboxes, and callers waiting.", labels=["state"])
-        for state, count in self._pool.counts().items():
-            sandboxes.add_metric([state], count)
-        yield sandboxes
-
-
-def _by_tool(series: dict[metrics.Labels, metrics.Series]) -> Iterator[Metric]:
-    meanings = {
-        "failures": "Calls that neither succeeded, nor were denied or cancelled.",
-        "denials": "Calls that the policy or a person refused.",
-        "cache_hits": "Calls answered from the cache.",
-        "retries": "Further tries of idempotent tools.",
-    }
-    sums: dict[str, collections.Counter[str]] = {name: collections.Counter() for name in meanings}
-    for (tool, _, outcome), each in series.items():
-        sums["failures"][tool] += each.calls * (outcome not in ("ok", "cancelled", *_DENIALS))
-        sums["denials"][tool] += each.calls * (outcome in _DENIALS)
-        sums["cache_hits"][tool] += each.cached
-        sums["retries"][tool] += each.retries
-    for name, meaning in meanings.items():
-        family = CounterMetricFamily(f"fumehood_{name}", meaning, labels=["tool"])
-        for tool, count in sums[name].items():
-            family.add_metric([tool], count)
-        yield family
+def _count_of(pool: Pool, state: str) -> int:
+    return pool.counts()[state]

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import math
+import functools
 import signal
 import socket
 from collections.abc import Callable, Iterator
@@ -11,7 +11,8 @@ import filelock
 import uvicorn
 
 from fumehood.policy import Policy
-from fumehood.session.pool import SandboxPool
+from fumehood.session.session import Session
+from fumehood.session.sources import PoolSource
 from fumehood_sandbox import paths
 from fumehood_sandbox.errors import PolicyError, UsageError
 from fumehood_sandbox.log import notice
@@ -22,6 +23,7 @@ from .auth.connection import BoundedConnection
 from .services import Services
 
 # Longer than proxies and clients keep an idle connection, so that none is closed just as it is reused.
+_YEAR = 365 * 86400
 _KEEP_ALIVE_SECONDS = 130
 
 
@@ -42,12 +44,14 @@ def serve(
         _sole_server(),
         _listener(host, port) as listener,
         # Warm sandboxes never lapse: the first question of the morning should be as quick as the rest.
-        SandboxPool(policy, size=warm, max_sandboxes=settings.max_sandboxes, idle_timeout=math.inf) as pool,
+        contextlib.closing(
+            PoolSource(policy, size=warm, max_sandboxes=settings.max_sandboxes, idle_timeout=_YEAR)
+        ) as source,
     ):
-        _check_protections(pool)
+        _check_protections(source)
         for role in policy.roles:
-            pool._pool.keep_warm(policy.for_role(role))
-        services = Services(pool, model=model, base_url=base_url)
+            source.pool.keep_warm(policy.for_role(role))
+        services = Services(source, model=model, base_url=base_url)
         asyncio.run(_serve(services, host, listener, lambda: on_ready(listener.getsockname()[1])))
 
 
@@ -78,10 +82,11 @@ def _listener(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _check_protections(pool: SandboxPool) -> None:
-    with pool.acquire(timeout=math.inf) as box:  # The first start may have to build the image.
-        partial = box.partial_limits
-    if refused := [name for name in partial if name not in pool.policy.server.accept_partial]:
+def _check_protections(source: PoolSource) -> None:
+    # The first start may have to build the image.
+    with Session(source.policy, source=functools.partial(source.acquire, timeout=_YEAR)) as session:
+        partial = session.runner.partial
+    if refused := [name for name in partial if name not in source.policy.server.accept_partial]:
         gaps = "".join(f"  {name}: {partial[name]}\n" for name in refused)
         names = ", ".join(f'"{name}"' for name in partial)
         raise PolicyError(

@@ -1,40 +1,76 @@
 """Sandboxes that callers open by themselves, over HTTP or MCP."""
 
+import asyncio
 import contextlib
-import contextvars
-import functools
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
 
+from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
-from fumehood.session.pool import SandboxPool
-from fumehood.session.sandbox import Sandbox
-from fumehood.tools.gate import Approver
-from fumehood.tools.gate.approval import ApprovalRequest
+from fumehood.session.session import Session
+from fumehood.session.sources import PoolSource
+from fumehood.tools.gate.gate import Metrics
+from fumehood.utils import aio
 from fumehood_sandbox.errors import UsageError
+from fumehood_sandbox.runtime.cancellation import CancellationToken
+from fumehood_sandbox.runtime.runner import Runner
 
-from .errors import Problem
+from .errors import ApiError
 from .leases import Lease, Leases, Yields
-
-ASKER = contextvars.ContextVar[Approver]("fumehood_asker")
-"""How to reach the person behind the current request. The gate passes the context on to a cell's calls."""
 
 
 class Sandboxes:
-    def __init__(self, pool: SandboxPool, leases: Leases) -> None:
-        self._pool, self._leases = pool, leases
+    """Opens the server's sessions. Each of their sandboxes comes from the pool, and counts as a lease."""
 
-    async def open(self, caller: Caller, *, yields: Yields = "never") -> Lease[Sandbox]:
-        acquire = functools.partial(self._pool.acquire, role=caller.role, caller=caller.name, approve=ask)
-        return await self._leases.open(caller, acquire, yields=yields)
+    def __init__(self, source: PoolSource, leases: Leases, metrics: Metrics) -> None:
+        self._source, self._leases, self._metrics = source, leases, metrics
 
-    def find(self, caller: Caller, id: str) -> Lease[Sandbox]:
-        if lease := self._leases.find(caller, id, Sandbox):
+    def session_options(self, caller: Caller) -> dict[str, Any]:
+        """Return the arguments that put a caller's `Session` under the server's pool, quotas and metrics."""
+        loop = asyncio.get_running_loop()
+
+        @contextlib.contextmanager
+        def temporary_source(policy: Policy, cancel: CancellationToken) -> Iterator[Runner]:
+            lease = asyncio.run_coroutine_threadsafe(self._leases.reserve(caller), loop).result()
+            try:
+                with self._source.acquire(policy, cancel) as runner:
+                    yield runner
+            finally:
+                asyncio.run_coroutine_threadsafe(self._leases.close(lease), loop)
+
+        return {
+            "caller": caller.name,
+            "source": self._source.acquire,
+            "temporary_source": temporary_source,
+            "metrics": self._metrics,
+        }
+
+    async def open(self, caller: Caller, *, yields: Yields = "never") -> Lease[Session]:
+        """Open a session with a sandbox, which outlasts the request."""
+        options = self.session_options(caller)
+
+        def start() -> Session:
+            (session := Session(self._source.policy, role=caller.role, **options)).start()
+            return session
+
+        return await self._leases.open(caller, start, yields=yields)
+
+    @contextlib.asynccontextmanager
+    async def bare_session(self, caller: Caller) -> AsyncIterator[Session]:
+        """Provide a session for calls that need no sandbox."""
+        with self._leases.bare_call(caller):
+            options = self.session_options(caller)
+            with await aio.call(lambda: Session(self._source.policy, role=caller.role, **options)) as session:
+                yield session
+
+    def find(self, caller: Caller, id: str) -> Lease[Session]:
+        if lease := self._leases.find(caller, id, Session):
             return lease
         message = f"You have no sandbox {id!r:.60}. It may have been deleted, or expired. Open a new one."
-        raise Problem(404, "not_found", message)
+        raise ApiError(404, "not_found", message)
 
     @contextlib.contextmanager
-    def using(self, caller: Caller, id: str) -> Iterator[Lease[Sandbox]]:
+    def using(self, caller: Caller, id: str) -> Iterator[Lease[Session]]:
         """Work that fails because the sandbox was deleted meanwhile is a 404 too."""
         lease = self.find(caller, id)
         with lease.used():
@@ -44,16 +80,13 @@ class Sandboxes:
                 self.find(caller, id)
                 raise
 
-    def of(self, caller: Caller) -> list[Lease[Sandbox]]:
-        found = (self._leases.find(caller, lease.id, Sandbox) for lease in self._leases.of(caller))
+    def of(self, caller: Caller) -> list[Lease[Session]]:
+        found = (self._leases.find(caller, lease.id, Session) for lease in self._leases.of(caller))
         return list(filter(None, found))
 
     async def stored_bytes(self, caller: Caller) -> int:
         return sum(
-            file.size for lease in self.of(caller) for file in (*lease.held.inputs, *lease.held.outputs)
+            file.size
+            for lease in self.of(caller)
+            for file in (*lease.held.runner.inputs, *lease.held.runner.outputs)
         )
-
-
-def ask(request: ApprovalRequest) -> bool:
-    """The approver of whatever outlives one request."""
-    return ASKER.get()(request)  # type: ignore[return-value]

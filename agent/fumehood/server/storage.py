@@ -14,7 +14,7 @@ from fumehood_sandbox.files.inputs import Received
 from fumehood_sandbox.units import format_size
 
 from .auth.quotas import key_of, quotas_of
-from .errors import Problem
+from .errors import ApiError
 
 _BATCH = 2**20
 
@@ -48,7 +48,7 @@ class Storage:
     async def received(self, caller: Caller, request: Request) -> AsyncIterator[Received]:
         """The request's body, in a file that lasts for this block."""
         if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            raise Problem(
+            raise ApiError(
                 415, "invalid", "Send the file itself as the body, as `curl -T FILE` does, not a form."
             )
         announced = int(request.headers.get("content-length", 0))
@@ -68,7 +68,7 @@ class Storage:
                         self._check_room(caller, used)
                         await asyncio.to_thread(file.write, batch)
             except OSError as error:
-                raise Problem(507, "disk", f"The server cannot store this: {error.strerror}.") from None
+                raise ApiError(507, "disk", f"The server cannot store this: {error.strerror}.") from None
             if not announced:  # No room was set aside, and other uploads may have ended meanwhile.
                 self._check_room(caller, await self.used(caller))
             yield Received(folder / "upload")
@@ -97,13 +97,13 @@ class Storage:
         )
         if size > limit:
             message = f"An upload may have {format_size(limit)} ({key}). Split or compress the file."
-            raise Problem(413, "upload", message)
+            raise ApiError(413, "upload", message)
 
     def _check_room(self, caller: Caller, used: int) -> None:
         quota = quotas_of(self._policy, caller).storage
         if used + self._arriving[caller.name] > quota:
             limit = f"{format_size(quota)} ({key_of(self._policy, caller, 'storage')})"
-            raise Problem(
+            raise ApiError(
                 413, "storage", f"Your data would pass {limit}. Delete a conversation or a sandbox."
             )
 

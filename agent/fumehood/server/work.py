@@ -14,7 +14,7 @@ from fumehood.tools.result import to_json
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import Finished
 
-from .errors import Problem, problem_of
+from .errors import ApiError, api_error_of
 
 _T = TypeVar("_T")
 # Proxies close a connection that stays silent for a minute.
@@ -34,7 +34,7 @@ async def attended(request: Request, work: Awaitable[_T]) -> _T:
         watcher.cancel()
         await _end(task)
     if task.cancelled():
-        raise Problem(400, "cancelled", "The connection ended before the work did.")
+        raise ApiError(400, "cancelled", "The connection ended before the work did.")
     return task.result()
 
 
@@ -73,12 +73,12 @@ class EventStream(Response):
         finally:
             watcher.cancel()
             await _end(task)
-        error = Problem(400, "cancelled", "The work was stopped.") if task.cancelled() else task.exception()
+        error = ApiError(400, "cancelled", "The work was stopped.") if task.cancelled() else task.exception()
         if not has_begun:
             raise error or AssertionError("A stream has at least one event.")
         if not isinstance(error, FumehoodError | None):
             raise error
-        last = _framed({"type": "error", **problem_of(error).to_dict()}) if error else b""
+        last = _framed({"type": "error", **api_error_of(error).to_dict()}) if error else b""
         await send({"type": "http.response.body", "body": last})
 
 

@@ -13,13 +13,15 @@ from fumehood_sandbox.result import File, Result, list_files
 from fumehood_sandbox.units import format_size
 
 from .figures import unsaved_figures
-from .sandbox import Sandbox
+from .session import Session
 
 
-class Deliverables:
-    def __init__(self, sandbox: Sandbox, capacity: int) -> None:
-        self._sandbox = sandbox
-        self._capacity = capacity
+class Artifacts:
+    """The files that the user receives from a session. It keeps the figures that no cell saved."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._capacity = session.policy.limits.writable
         self._folder = cleanup.new_scratch()
         cleanup.make_scratch(self._folder)
         self._numbers = itertools.count(1)
@@ -29,7 +31,7 @@ class Deliverables:
     @property
     def all(self) -> list[File]:
         figures = [File(name, size) for name, (_, size) in list(self._figures.items())]
-        return [*self._sandbox.outputs, *figures]
+        return [*self._session.runner.outputs, *figures]
 
     @property
     def recent(self) -> list[File]:
@@ -49,10 +51,10 @@ class Deliverables:
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
         """Around a tool that the model calls directly, which may write outputs too."""
-        before = self._sandbox._runner.output_versions
+        before = self._session.runner.output_versions
         yield
         self.make_way()
-        self._recent.update(name for name, _ in self._sandbox._runner.output_versions - before)
+        self._recent.update(name for name, _ in self._session.runner.output_versions - before)
 
     def make_way(self) -> None:
         """Rename each figure whose name a real file has since taken."""
@@ -66,7 +68,7 @@ class Deliverables:
         if name in self._figures:
             return self._figures[name][0].open("rb")
         try:
-            return self._sandbox.open_output(name)
+            return self._session.runner.open_output(name)
         except FileError:
             # The sandbox's own message does not know of the figures.
             known = list_files(self.all) or "none"
@@ -74,15 +76,19 @@ class Deliverables:
 
     def peek(self, name: str) -> BinaryIO:
         """For fumehood's own use, which the audit log does not count as a download."""
-        return self.open(name) if name in self._figures else self._sandbox._runner._outputs.open(name)
+        return (
+            self.open(name)
+            if name in self._figures
+            else self._session.runner.open_output(name, is_download=False)
+        )
 
     def close(self) -> None:
         cleanup.remove_scratch(self._folder)
 
     def _is_output(self, content: bytes) -> bool:
         """Whether the cell only showed a file that the user gets anyway."""
-        for file in self._sandbox.outputs:
-            if file.size == len(content) and self._sandbox.download(file.name) == content:
+        for file in self._session.runner.outputs:
+            if file.size == len(content) and self._session.runner.download(file.name) == content:
                 self._recent.add(file.name)
                 return True
         return False
@@ -103,5 +109,5 @@ class Deliverables:
 
     def _real_names(self) -> set[str]:
         # In lower case, since the user's disk may not tell the cases apart.
-        files = [*self._sandbox.inputs, *self._sandbox.outputs]
+        files = [*self._session.runner.inputs, *self._session.runner.outputs]
         return {file.name.partition("/")[0].lower() for file in files}

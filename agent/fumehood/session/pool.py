@@ -1,31 +1,33 @@
-"""The public pool."""
+"""The public `SandboxPool`."""
 
-import contextlib
+import functools
 import math
-import weakref
 from collections.abc import Iterable
 from typing import Self
 
 from fumehood.policy import Policy
-from fumehood.tools.gate import Approver, Gate
+from fumehood.tools.context import Approver
 from fumehood.utils import aio
-from fumehood_sandbox import backends
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.files.inputs import PathLike
-from fumehood_sandbox.runtime.pool import Pool, Ticket
-from fumehood_sandbox.runtime.runner import Runner
 
-from .sandbox import Sandbox, checked_policy
+from .sandbox import PooledSandbox, Sandbox, checked_policy
+from .sources import WAIT_SECONDS, PoolSource, SandboxSource
 
 _MAX_SECONDS = 365 * 86400
-_WAIT_SECONDS = 60
 
 
 class SandboxPool:
-    """Keeps `size` unused sandboxes warm, so that the first result takes milliseconds.
+    """Keeps unused sandboxes warm, so that the first result takes milliseconds.
 
-    At most `max_sandboxes` exist at once, warm and in use together. After `idle_timeout` seconds with no
-    `acquire` the warm ones are ended, until the next. Safe from threads and asyncio.
+    It is safe to use from several threads and from asyncio. Close it when done, or use `with`.
+
+    Args:
+        policy: The policy of all its sandboxes. By default, the locked-down `Policy()`.
+        size: How many unused sandboxes to keep ready.
+        max_sandboxes: How many may exist at once, warm and in use together. By default 32, or twice `size`
+            if that is more. The sandbox in which `knowledge_load` parses documents counts too.
+        idle_timeout: After this many seconds with no `acquire`, the warm ones are ended until the next.
     """
 
     def __init__(
@@ -36,7 +38,7 @@ class SandboxPool:
         max_sandboxes: int | None = None,
         idle_timeout: float = 1800,
     ) -> None:
-        self._policy = checked_policy(policy)
+        policy = checked_policy(policy)
         if type(size) is not int or size < 0:
             raise UsageError(f"size must be a whole number, 0 or more, not {size!r}.")
         cap = max(32, 2 * size) if max_sandboxes is None else max_sandboxes
@@ -45,57 +47,47 @@ class SandboxPool:
                 f"max_sandboxes must be a whole number, at least 1 and at least size, not {cap!r}."
             )
         idle_timeout = _seconds("idle_timeout", idle_timeout)
-        with contextlib.ExitStack() as cleanup:
-            backend = cleanup.enter_context(contextlib.closing(backends.connect_and_sweep(self._policy)))
-            self._pool = Pool(self._policy, backend, size=size, max_sandboxes=cap, idle_timeout=idle_timeout)
-            cleanup.callback(self._pool.close)
-            self._close = weakref.finalize(self, cleanup.pop_all().close)
+        self._source = PoolSource(policy, size=size, max_sandboxes=cap, idle_timeout=idle_timeout)
 
     @property
     def policy(self) -> Policy:
-        return self._policy
+        """The policy of the pool's sandboxes."""
+        return self._source.policy
 
     def counts(self) -> dict[str, int]:
-        """How many sandboxes are `warm`, `starting` and `in_use`, and how many callers are `waiting`."""
-        return self._pool.counts()
+        """Return how many sandboxes are `warm`, `starting` and `in_use`, and how many callers `waiting`."""
+        return self._source.pool.counts()
 
     def wait_ready(self, *, timeout: float | None = None) -> None:
-        """Wait until the pool is full. Raises if a sandbox cannot be started."""
-        self._pool.wait_ready(None if timeout is None else _seconds("timeout", timeout))
+        """Wait until the pool is full, for at most `timeout` seconds.
+
+        Raises if a sandbox cannot be started.
+        """
+        self._source.pool.wait_ready(None if timeout is None else _seconds("timeout", timeout))
 
     def acquire(
         self,
         *,
         files: Iterable[PathLike] = (),
-        timeout: float = _WAIT_SECONDS,
+        timeout: float = WAIT_SECONDS,
         tools: Iterable[object] = (),
         role: str | None = None,
         approve: Approver | None = None,
         caller: str | None = None,
     ) -> Sandbox:
-        """A sandbox that nobody has used. Closing it destroys it, and frees its place.
+        """Return a sandbox that nobody has used. Closing it destroys it, and frees its place.
 
-        Callers are served in order. Past `timeout` it raises a `SandboxError` that is also a `TimeoutError`.
-        The other arguments are those of `Sandbox`.
+        Callers are served in order. After waiting for `timeout` seconds, it raises a `SandboxError` that is
+        also a `TimeoutError`. The other arguments are those of `Sandbox`.
         """
-        timeout = _seconds("timeout", timeout)
-        gate = Gate.open(self._policy, tools=tools, role=role, approve=approve, caller=caller)
-        return self._acquire(gate, files, timeout)
-
-    def _acquire(self, gate: Gate, files: Iterable[PathLike], timeout: float = _WAIT_SECONDS) -> Sandbox:
-        ticket = Ticket(gate.policy)
-
-        def lease(cleanup: contextlib.ExitStack) -> Runner:
-            runner = self._pool.acquire(ticket, timeout)
-            # Through `self`, so that the pool lasts as long as its sandboxes.
-            cleanup.callback(lambda: self._pool.release(runner))
-            return runner
-
-        return Sandbox.__new__(Sandbox)._open(gate, files, lease, give_up=lambda: self._pool.withdraw(ticket))
+        source = functools.partial(self._source.acquire, timeout=_seconds("timeout", timeout))
+        return PooledSandbox(
+            self.policy, approve, source=source, files=files, tools=tools, role=role, caller=caller
+        )
 
     def close(self) -> None:
         """End every sandbox of the pool, those in use too."""
-        self._close()
+        self._source.close()
 
     def __enter__(self) -> Self:
         return self
@@ -108,6 +100,11 @@ class SandboxPool:
 
     async def __aexit__(self, *_: object) -> None:
         await aio.call(self.close)
+
+
+def source_of(pool: SandboxPool) -> SandboxSource:
+    """Return the pool as a session's source. This is no method, since every method of the pool is public."""
+    return pool._source.acquire  # noqa: SLF001
 
 
 def _seconds(name: str, value: float) -> float:

@@ -1,39 +1,37 @@
-"""The public sandbox."""
+"""The public `Sandbox`, a thin wrapper of a session."""
 
-import collections
 import contextlib
-import threading
-import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
-from typing import BinaryIO, Self
+from dataclasses import replace
+from typing import Any, BinaryIO, Self
 
 from fumehood.events import ToolUsed
 from fumehood.policy import Policy
-from fumehood.tools.gate import Approver, Gate
-from fumehood.tools.gate.call import Call
-from fumehood.tools.gate.cells import CellGate
-from fumehood.tools.listing import tools_for_code
+from fumehood.tools.context import Approver, CallContext
 from fumehood.utils import aio
-from fumehood_sandbox import backends
 from fumehood_sandbox.errors import UsageError
-from fumehood_sandbox.files.inputs import Inputs, PathLike
-from fumehood_sandbox.result import CellEvent, File, Finished, Result, head_and_tail
-from fumehood_sandbox.runtime import describe as briefing
-from fumehood_sandbox.runtime.cell import Cell
-from fumehood_sandbox.runtime.runner import Runner
+from fumehood_sandbox.files.inputs import PathLike
+from fumehood_sandbox.result import CellEvent, File, Result
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
-_SHOWN_CHARS = 500
+from .session import CellRequest, Session
 
 
 class Sandbox:
-    """A confined Python session that behaves like a notebook. Close it when done.
+    """A confined Python session that behaves like a notebook. Close it when done, or use `with`.
 
     It starts at once. On an event loop it starts in `async with` or on first use, so that the loop runs on.
-    A failure of the code is a `Result`. A failure of the sandbox itself is a `FumehoodError`.
+    A failure of the code is a `Result`. A failure of the sandbox itself raises a `FumehoodError`.
     Cells from several threads run one after another.
 
-    Code can call `tools`, and those that the policy allows. `approve` confirms the calls that need it.
-    `role` narrows the policy. `caller` is the name for the audit log and rate limits; by default, your own.
+    Args:
+        policy: The limits, and what is allowed. By default, the locked-down `Policy()`.
+        files: Files and folders to copy in as read-only inputs.
+        tools: Your own functions, which code can call as `tools.NAME(...)` besides those of the policy.
+        role: A role of the policy, which narrows it.
+        approve: A function that decides on a call which needs approval. It gets a request with `.tool` and
+            `.arguments`, returns True to allow it, and may be async. Without one, such calls are denied.
+        caller: The name for the audit log and for rate limits. By default, your user name.
     """
 
     def __init__(
@@ -46,192 +44,145 @@ class Sandbox:
         approve: Approver | None = None,
         caller: str | None = None,
     ) -> None:
-        gate = Gate.open(checked_policy(policy), tools=tools, role=role, approve=approve, caller=caller)
-        self._open_unpooled(gate, files)
-
-    def _open_unpooled(self, gate: Gate, files: Iterable[PathLike], cells: CellGate | None = None) -> Self:
-        policy = gate.policy
-
-        def start(cleanup: contextlib.ExitStack) -> Runner:
-            backend = cleanup.enter_context(contextlib.closing(backends.connect_and_sweep(policy)))
-            runner = cleanup.enter_context(contextlib.closing(Runner(policy)))
-            runner.start(backend)
-            return runner
-
-        return self._open(gate, files, start, cells=cells)
-
-    def _open(
-        self,
-        gate: Gate,
-        files: Iterable[PathLike],
-        obtain: Callable[[contextlib.ExitStack], Runner],
-        give_up: Callable[[], None] = lambda: None,
-        cells: CellGate | None = None,
-    ) -> Self:
-        self._gate, self._cells = gate, cells or CellGate(gate)
-        gate.serve(self)
-        # Checked first, so that a wrong path costs no sandbox.
-        self._inputs = Inputs(gate.policy, self._cells.observe)
-        self._selected = self._inputs.select(files)
-        self._obtain, self._give_up = obtain, give_up
-        self._started: Runner | None = None
-        self._starting = threading.Lock()
-        self._cleanup = contextlib.ExitStack()
-        self._cleanup.callback(gate.close)
-        self._close = weakref.finalize(self, self._cleanup.close)  # Also at exit, and when forgotten.
-        if not aio.on_event_loop():
-            self._start()
-        return self
-
-    def _start(self) -> Runner:
-        with self._starting, contextlib.ExitStack() as cleanup:
-            if not self._started:
-                if not self._close.alive:
-                    raise UsageError("This sandbox is closed. Open a new one.")
-                runner = self._obtain(cleanup)
-                runner.bind(self._inputs, self._cells.hooks())
-                runner.attach(self._selected)
-                self._started = runner
-                self._cleanup.push(cleanup.pop_all())
-            return self._started
-
-    async def _astart(self) -> Runner:
-        try:
-            return self._started or await aio.call(self._start, self._give_up)
-        except BaseException:
-            await aio.call(self.close)
-            raise
-
-    @property
-    def _runner(self) -> Runner:
-        return self._started or self._start()
+        self._open(checked_policy(policy), approve, files=files, tools=tools, role=role, caller=caller)
 
     @property
     def backend(self) -> str:
-        """`docker`, `bubblewrap` or `kubernetes`."""
-        return self._runner.backend
+        """Where the sandbox runs: `docker`, `bubblewrap` or `kubernetes`."""
+        return self._session.runner.backend
 
     @property
     def partial_limits(self) -> Mapping[str, str]:
         """The protections that this machine cannot enforce in full, and what holds instead."""
-        return dict(self._runner.partial)
+        return dict(self._session.runner.partial)
 
     @property
     def inputs(self) -> list[File]:
-        return self._runner.inputs
+        """The files that were attached or uploaded."""
+        return self._session.runner.inputs
 
     @property
     def outputs(self) -> list[File]:
-        """What the cells have left in the working folder."""
-        return self._runner.outputs
+        """The files that the cells have left in the working folder."""
+        return self._session.runner.outputs
 
     def describe(self) -> str:
-        """The files, libraries, limits and tools, as text for a model's prompt."""
-        return f"{self._describe_setting()}\n{briefing.describe_inputs(self.inputs)}"
-
-    def _describe_setting(self, *, brief: bool = False) -> str:
-        tools = tools_for_code(self._gate.for_code, self._gate.needs_approval, brief=brief)
-        return "\n".join(filter(None, [briefing.describe(self._runner, brief=brief), tools]))
+        """Return the files, libraries, limits and tools, as text for a model's prompt."""
+        return self._session.describe()
 
     def run(self, code: str, *, timeout: float | None = None, checkpoint: bool = True) -> Result:
-        """Run a cell. Ctrl-C stops the cell, then raises.
+        """Run a cell, and return its result. Ctrl-C stops the cell, then raises.
 
-        `timeout`, in seconds, can only lower the policy's. `checkpoint=False` gives the cell the memory that
-        its checkpoint would hold; if it then kills Python, the variables are lost.
+        Args:
+            code: Python, as in a notebook's cell. Its variables last until the sandbox closes.
+            timeout: Seconds for which it may run. This can only lower the policy's limit.
+            checkpoint: False gives the cell the memory that its checkpoint would hold. If the cell then
+                kills Python, the variables are lost.
         """
-        return self._run(self._new_cell(code, timeout, checkpoint))
+        return self._session.run(CellRequest(code, timeout, checkpoint), self._new_context())
 
     def stream(
         self, code: str, *, timeout: float | None = None, checkpoint: bool = True
     ) -> Generator[CellEvent | ToolUsed, None, None]:
-        """Run a cell, yielding its output as it comes and its result last. Closing the generator stops it."""
-        yield from self._stream(self._new_cell(code, timeout, checkpoint))
+        """Run a cell, yielding its output as it comes and its result last. Closing the generator stops it.
 
-    def _new_cell(self, code: str, timeout: float | None, checkpoint: bool) -> Cell:
-        cell = self._runner.new_cell(code, timeout, checkpoint=checkpoint)
-        cell.timeout = min(cell.timeout, self._cells.timeout)
-        return cell
-
-    def _run(self, cell: Cell) -> Result:
-        return self._gate.redactor.cell(self._runner.run(cell), cell.code, cell.number)
-
-    def _stream(self, cell: Cell) -> Generator[CellEvent | ToolUsed, None, None]:
-        used: collections.deque[ToolUsed] = collections.deque()
-        redactor = self._gate.redactor
-
-        def watch(number: int, call: Call) -> None:
-            if number == cell.number:
-                arguments = head_and_tail(call.spelt(redactor), _SHOWN_CHARS)
-                error = head_and_tail(call.error or "", _SHOWN_CHARS)
-                used.append(ToolUsed(call.tool, arguments, call.error is None, error, origin="code"))
-
-        with self._cells.watched(watch), contextlib.closing(self._runner.stream(cell)) as events:
-            for event in events:
-                while used:
-                    yield used.popleft()
-                if isinstance(event, Finished):
-                    event = Finished(redactor.cell(event.result, cell.code, cell.number))
-                yield event
+        The arguments are those of `run`.
+        """
+        yield from self._session.stream(CellRequest(code, timeout, checkpoint), self._new_context())
 
     def interrupt(self) -> None:
         """Stop the running cell, if any. Safe from another thread or a signal handler."""
-        if self._started:
-            self._started.interrupt()
+        self._session.interrupt()
 
     def upload(self, source: PathLike | bytes, *, name: str | None = None) -> list[File]:
-        """Add a file, a folder, or bytes under a `name`, as read-only inputs."""
-        return self._runner.upload(source, name)
+        """Add read-only inputs, and return them.
+
+        Args:
+            source: The path of a file or a folder, or a file's content.
+            name: Its name in the sandbox. Content needs one; a path keeps its own by default.
+        """
+        return self._session.runner.upload(source, name)
 
     def open_output(self, name: str) -> BinaryIO:
-        """An output as an open file, for one too large to hold in memory."""
-        return self._runner.open_output(name)
+        """Open the output called `name` for reading. Use this for one too large to hold in memory."""
+        return self._session.runner.open_output(name)
 
     def download(self, name: str) -> bytes:
-        with self.open_output(name) as file:
-            return file.read()
+        """Return the content of the output called `name`."""
+        return self._session.runner.download(name)
 
     def close(self) -> None:
         """End the sandbox, and delete the host's copies of its inputs and outputs."""
-        self._give_up()
-        with self._starting:
-            self._close()
+        self._session.close()
 
     async def arun(self, code: str, *, timeout: float | None = None, checkpoint: bool = True) -> Result:
-        await self._astart()
-        cell = self._new_cell(code, timeout, checkpoint)
-        return await aio.call(lambda: self._run(cell), cell.interrupt)
+        """Run a cell as `run` does, without blocking the event loop. Cancelling the task stops the cell."""
+        await self._session.astart()
+        request, context = CellRequest(code, timeout, checkpoint), self._new_context()
+        return await aio.call(lambda: self._session.run(request, context), context.cancel.set)
 
     async def astream(
         self, code: str, *, timeout: float | None = None, checkpoint: bool = True
     ) -> AsyncGenerator[CellEvent | ToolUsed, None]:
-        await self._astart()
-        cell = self._new_cell(code, timeout, checkpoint)
-        async with contextlib.aclosing(aio.iterate(self._stream(cell), cell.interrupt)) as events:
-            async for event in events:
+        """Run a cell as `stream` does, without blocking the event loop."""
+        await self._session.astart()
+        context = self._new_context()
+        events = self._session.stream(CellRequest(code, timeout, checkpoint), context)
+        async with contextlib.aclosing(aio.iterate(events, context.cancel.set)) as relayed:
+            async for event in relayed:
                 yield event
 
     async def aupload(self, source: PathLike | bytes, *, name: str | None = None) -> list[File]:
+        """Add inputs as `upload` does, without blocking the event loop."""
         return await aio.call(lambda: self.upload(source, name=name))
 
     async def adownload(self, name: str) -> bytes:
+        """Return an output as `download` does, without blocking the event loop."""
         return await aio.call(lambda: self.download(name))
 
     def __enter__(self) -> Self:
-        self._start()
+        self._session.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
-        await self._astart()
+        await self._session.astart()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await aio.call(self.close)
 
+    def _open(self, policy: Policy, approve: Approver | None, **options: Any) -> None:
+        self._context = CallContext("program", approve)
+        self._session = Session(policy, owner=self, **options)
+        if not aio.on_event_loop():
+            self._session.start()
+
+    def _new_context(self) -> CallContext:
+        return replace(self._context, cancel=CancellationToken())
+
+
+class PooledSandbox(Sandbox):
+    """A sandbox that comes from a pool. `options` are those of `Session`."""
+
+    def __init__(self, policy: Policy, approve: Approver | None, **options: Any) -> None:
+        self._open(policy, approve, **options)
+
+
+class BorrowedSandbox(Sandbox):
+    """The sandbox of an agent, a chain or the server, as a tool sees it. Cells run in the tool's context."""
+
+    def __init__(self, session: Session, current_context: Callable[[], CallContext]) -> None:
+        self._session, self._current_context = session, current_context
+
+    def _new_context(self) -> CallContext:
+        return replace(self._current_context(), cancel=CancellationToken())
+
 
 def checked_policy(policy: Policy | None) -> Policy:
+    """Return the policy that a caller gave, or the default one. Anything else is a `UsageError`."""
     if policy is not None and not isinstance(policy, Policy):
         raise UsageError(f"The policy must be a Policy, not {type(policy).__name__}. Use Policy.load(path).")
     return policy or Policy()

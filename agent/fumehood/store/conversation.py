@@ -9,14 +9,28 @@ from pydantic import StringConstraints
 
 from fumehood.events import Usage
 from fumehood.models.messages import Message
-from fumehood_sandbox.errors import FileError
+from fumehood_sandbox.errors import FileError, UsageError
 from fumehood_sandbox.result import CellError
 from fumehood_sandbox.runtime.hooks import ToolStub
 
-from .folders import CONTENTS
+VERSION = 1
+RECORD = "record.jsonl"
+CONTENTS = "contents"
 
 # It names a file, so it must never be a path.
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+class RecordError(UsageError):
+    """A conversation is missing, in use, damaged, or from a later release."""
+
+
+class InUseError(RecordError):
+    """Another agent or process holds the conversation."""
+
+
+class NotStoredError(RecordError):
+    """A change to a conversation could not be written to the disk."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,8 +135,8 @@ class Answer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Session:
-    """The settings of one `Agent`. Each resume adds a session."""
+class Setup:
+    """The model, sandbox and policy with which questions were asked. Each resume records them anew."""
 
     model: str = ""
     backend: str = ""
@@ -155,7 +169,7 @@ class Turn:
     usage: Usage = field(default_factory=Usage)
     profile: str = ""
     messages: tuple[Message, ...] = ()
-    session: Session = Session()
+    setup: Setup = Setup()
 
     @property
     def cells(self) -> list[Cell]:
@@ -175,7 +189,7 @@ class Conversation:
     updated: str
     folder: Path
     caller: str = ""
-    session: Session = Session()
+    setup: Setup = Setup()
     """The latest."""
     inputs: tuple[Input, ...] = ()
     """A name comes again if the file had changed by the time of a resume."""
@@ -185,19 +199,19 @@ class Conversation:
 
     @property
     def model(self) -> str:
-        return self.session.model
+        return self.setup.model
 
     @property
     def image(self) -> str | None:
-        return self.session.image
+        return self.setup.image
 
     @property
     def policy(self) -> str:
-        return self.session.policy
+        return self.setup.policy
 
     @property
     def role(self) -> str | None:
-        return self.session.role
+        return self.setup.role
 
     @property
     def cells(self) -> list[Cell]:

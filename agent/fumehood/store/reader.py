@@ -1,8 +1,10 @@
-"""Turns a record's lines into a `Conversation`. Kinds and fields that it does not know are passed over."""
+"""Reads a conversation's record. No other module does. Kinds and fields that it does not know are skipped."""
 
+import contextlib
 import functools
-import os
-from dataclasses import replace
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -11,63 +13,130 @@ from pydantic import TypeAdapter
 from fumehood.events import Usage
 from fumehood.models.messages import AssistantMessage, Message, ToolMessage, UserMessage
 
-from . import folders
 from .conversation import (
+    RECORD,
+    VERSION,
     Answer,
     Cell,
-    Claim,
     CodeCall,
     Conversation,
     DirectCall,
     Input,
-    Session,
+    RecordError,
+    Setup,
     Step,
     StoredFile,
     Turn,
     Words,
 )
 
-__all__ = [
-    "Answer",
-    "Cell",
-    "Claim",
-    "CodeCall",
-    "Conversation",
-    "DirectCall",
-    "Input",
-    "Step",
-    "StoredFile",
-    "Turn",
-    "Words",
-    "load",
-]
-
 SPEAKERS: dict[str, type[Message]] = {"user": UserMessage, "assistant": AssistantMessage, "tool": ToolMessage}
 _T = TypeVar("_T")
 _Entry = dict[str, Any]
 
 
-def load(which: str | os.PathLike[str] = folders.LAST) -> Conversation:
-    """By id, the start of one, `last`, or the path of a conversation's folder or of its record."""
-    folder = _folder_of(which)
+@dataclass
+class Summary:
+    """A conversation as a listing shows it."""
+
+    id: str
+    caller: str = ""
+    updated: str = ""
+    questions: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)
+    problem: str | None = None
+    """Why it cannot be read. It is listed all the same, so that it can be deleted."""
+
+
+def read_conversation(folder: Path) -> Conversation:
+    """Read the whole conversation in a folder."""
     reader, number = _Reader(folder), 0
     try:
-        for number, entry in enumerate(folders.entries(folder), 1):  # noqa: B007
+        for number, entry in enumerate(_entries(folder), 1):  # noqa: B007
             reader.take(entry)
         return reader.finish()
     except (ValueError, LookupError, TypeError):
-        raise folders.damage(folder, number) from None
+        raise _damage(folder, number) from None
 
 
-def _folder_of(which: str | os.PathLike[str]) -> Path:
-    path = Path(os.path.expanduser(which)).absolute()
-    folder = path.parent if path.name == folders.RECORD else path
+def read_summary(folder: Path) -> Summary:
+    """Read what a listing shows. A damaged record gives what comes before the damage, and the problem."""
+    summary = Summary(folder.name)
     try:
-        return folders.find(which) if isinstance(which, str) else folder
-    except folders.RecordError:
-        if which and os.path.isfile(folder / folders.RECORD):
-            return folder
-        raise
+        for entry in _entries(folder):
+            summary.updated = str(entry.get("time", summary.updated))
+            match entry.get("kind"):
+                case "conversation":
+                    summary.caller = str(entry.get("caller"))
+                case "question":
+                    summary.questions.append(str(entry.get("question")))
+                case "input":
+                    summary.inputs.append(str(entry.get("name")))
+    except RecordError as error:
+        summary.problem = str(error)
+    summary.inputs = list(dict.fromkeys(summary.inputs))
+    return summary
+
+
+def read_header(folder: Path) -> _Entry:
+    """Return the record's first line, whatever its version, or an empty dict if that cannot be read."""
+    with contextlib.suppress(OSError, ValueError, RecursionError), (folder / RECORD).open("rb") as file:
+        if isinstance(header := json.loads(file.readline()), dict):
+            return header
+    return {}
+
+
+def read_first_question(folder: Path) -> str:
+    """Return the first question without reading on, or an empty text if there is none."""
+    with contextlib.suppress(RecordError):
+        return next(
+            (str(each.get("question")) for each in _entries(folder) if each.get("kind") == "question"), ""
+        )
+    return ""
+
+
+def _entries(folder: Path) -> Iterator[dict[str, Any]]:
+    """Yield the record's lines, of which the first describes it.
+
+    A last line that a kill cut short is left out.
+    """
+    path, number = folder / RECORD, 0
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    entry = json.loads(line)
+                except (ValueError, RecursionError):
+                    if not line.endswith(b"\n") and number > 1:
+                        return
+                    entry = None
+                if number == 1:
+                    _check_version(path, entry)
+                if not isinstance(entry, dict):
+                    raise _damage(folder, number)
+                yield entry
+    except OSError as error:
+        raise RecordError(f"Cannot read {path}: {error.strerror}.") from None
+    if not number:
+        _check_version(path, None)
+
+
+def _damage(folder: Path, line: int) -> RecordError:
+    return RecordError(
+        f"Line {line} of {folder / RECORD} is damaged. Restore it, or delete the conversation."
+    )
+
+
+def _check_version(path: Path, first: object) -> None:
+    version = (
+        first.get("version") if isinstance(first, dict) and first.get("kind") == "conversation" else None
+    )
+    if type(version) is not int:
+        raise RecordError(f"{path} is not the record of a conversation. `fumehood history` lists those.")
+    if version > VERSION:
+        raise RecordError(
+            f"{path} has format version {version}, and this fumehood reads up to {VERSION}. Upgrade fumehood."
+        )
 
 
 _adapter = functools.cache(TypeAdapter)
@@ -89,7 +158,7 @@ class _Reader:
         self._folder = folder
         self._head: _Entry = {}
         self._updated = ""
-        self._session = Session()
+        self._setup = Setup()
         self._inputs: list[Input] = []
         self._latest_input: dict[str, int] = {}
         self._columns: dict[str, dict[str, str]] = {}
@@ -102,9 +171,9 @@ class _Reader:
         match entry["kind"]:
             case "conversation":
                 self._head = {name: _read(str, entry[name]) for name in ("id", "time", "caller")}
-                self._session = _read(Session, {"role": entry.get("role")})
+                self._setup = _read(Setup, {"role": entry.get("role")})
             case "session":
-                self._session = _read(Session, entry)
+                self._setup = _read(Setup, entry)
             case "input":
                 self._input(_read(Input, entry))
             case "removal":
@@ -116,7 +185,7 @@ class _Reader:
             case "columns":
                 self._columns |= _read(dict[str, dict[str, str]], entry["tables"])
             case "question":
-                self._turns.append(_OpenTurn(replace(_read(Turn, entry), session=self._session)))
+                self._turns.append(_OpenTurn(replace(_read(Turn, entry), setup=self._setup)))
             case "message":
                 self._message(_read(SPEAKERS[entry["from"]], entry), entry)
             case "cell":
@@ -140,7 +209,7 @@ class _Reader:
             updated=self._updated,
             folder=self._folder,
             caller=self._head["caller"],
-            session=self._session,
+            setup=self._setup,
             inputs=self._versions(),
             columns=self._columns,
             turns=tuple(map(self._closed, self._turns)),

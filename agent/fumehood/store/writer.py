@@ -11,13 +11,17 @@ import os
 import secrets
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+import filelock
+
 from fumehood.tools.result import now
 from fumehood_sandbox.log import notice
+from fumehood_sandbox.result import File
 
-from . import folders
+from .conversation import CONTENTS, RECORD, VERSION, InUseError, NotStoredError, RecordError
 
 PIECE = 2**20
 # What the record is read by. A password such as "postgres" must not alter these.
@@ -29,6 +33,22 @@ _STRUCTURE = frozenset(
 
 def sha256_of(content: BinaryIO) -> str:
     return hashlib.file_digest(cast(io.BufferedReader, content), "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other writers away from a conversation. The lock also ends if this process dies."""
+    lock = filelock.FileLock(folder / "lock", mode=0o600, thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise InUseError(f"The conversation {folder.name} is open elsewhere. Close it there first.") from None
+    except OSError as error:
+        raise RecordError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _private(path: str, flags: int) -> int:
@@ -66,12 +86,15 @@ class Content:
             self._path.unlink()
 
 
-class Journal:
-    """Safe from threads. If the disk fails it says so once and stops, and the conversation goes on."""
+class ConversationWriter:
+    """Appends to one conversation's record. It is safe to use from several threads.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.hide: Callable[[str], str] = str
+    If the disk fails, it says so once and stops writing, and the conversation goes on.
+    """
+
+    def __init__(self, folder: Path, hide: Callable[[str], str] = str) -> None:
+        self.id, self._folder = folder.name, folder
+        self.hide = hide
         """Takes the secrets out of a text."""
         self.is_broken = False
         self._file: BinaryIO | None = None
@@ -80,31 +103,28 @@ class Journal:
 
     @property
     def exists(self) -> bool:
-        return os.path.exists(self.folder / folders.RECORD)
+        return os.path.exists(self._folder / RECORD)
 
     def create(self, caller: str, role: str | None = None) -> None:
         """`role` holds until a session names one."""
-        head = {"kind": "conversation", "version": folders.VERSION, "id": self.folder.name, "caller": caller}
+        head = {"kind": "conversation", "version": VERSION, "id": self.id, "caller": caller}
         head |= {"role": role} if role else {}
         with self._guard():
-            for folder in (self.folder.parent.parent, self.folder.parent, self.folder):
+            for folder in (self._folder.parent.parent, self._folder.parent, self._folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.lock()
-            with open(begun := self.folder / "record.part", "wb", opener=_private) as file:
+            self._cleanup.enter_context(locked(self._folder))
+            with open(begun := self._folder / "record.part", "wb", opener=_private) as file:
                 file.write(self._line(head))
-            begun.replace(self.folder / folders.RECORD)
+            begun.replace(self._folder / RECORD)
             self.open()
-
-    def lock(self) -> None:
-        self._cleanup.callback(folders.lock(self.folder).release)
 
     def open(self) -> None:
         """Also clears away what a kill has left."""
         with self._guard():
-            (self.folder / folders.CONTENTS).mkdir(mode=0o700, exist_ok=True)
-            for leftover in (self.folder / folders.CONTENTS).glob("*.part"):
+            (self._folder / CONTENTS).mkdir(mode=0o700, exist_ok=True)
+            for leftover in (self._folder / CONTENTS).glob("*.part"):
                 leftover.unlink()
-            file = self._cleanup.enter_context(open(self.folder / folders.RECORD, "r+b"))  # noqa: SIM115
+            file = self._cleanup.enter_context(open(self._folder / RECORD, "r+b"))  # noqa: SIM115
             _mend(file)
             self._file = file
 
@@ -115,13 +135,24 @@ class Journal:
                 self._file.flush()
 
     def content(self) -> contextlib.closing[Content]:
-        return contextlib.closing(Content(self.folder / folders.CONTENTS, self._guard))
+        return contextlib.closing(Content(self._folder / CONTENTS, self._guard))
 
     def keep(self, source: BinaryIO) -> str:
         with self.content() as content:
             while piece := source.read(PIECE):
                 content.write(piece)
             return content.keep()
+
+    def add_upload(self, file: File, content: Path, turn: int) -> None:
+        """Store an uploaded file.
+
+        One line holds its name and hash, so a kill leaves the whole file or none.
+        """
+        with content.open("rb") as source:
+            sha256 = self.keep(source)
+        self.add("input", **asdict(file), sha256=sha256, path=None, turn=turn)
+        if self.is_broken:
+            raise NotStoredError(f"{file.name} could not be stored.")
 
     def close(self) -> None:
         with self._writing, self._guard():
@@ -132,11 +163,11 @@ class Journal:
     def _guard(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, RecursionError, folders.RecordError) as error:
+        except (OSError, ValueError, RecursionError, RecordError) as error:
             if not self.is_broken:
                 self.is_broken = True
                 why = str(getattr(error, "strerror", None) or error).rstrip(".")
-                notice(f"From here on the conversation is not stored in {self.folder.parent}: {why}.")
+                notice(f"From here on the conversation is not stored in {self._folder.parent}: {why}.")
 
     def _line(self, entry: dict[str, Any]) -> bytes:
         text = json.dumps(self._without_secrets(entry | {"time": now()}), ensure_ascii=False)

@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from fumehood.tools.context import BuiltinContext, ToolError
-from fumehood.tools.gate.cells import waiting_call
-from fumehood_sandbox import backends
 from fumehood_sandbox.runtime.hooks import ToolFailure
 from fumehood_sandbox.runtime.runner import Runner
 
@@ -21,23 +19,21 @@ _NAME_ONE = 'This tool works in a sandbox. Give the id of one as "sandbox".'
 def runner_of(context: BuiltinContext) -> Iterator[Runner]:
     """The caller's own. A caller that has none, such as `fumehood tools call`, gets one for this call."""
     if context.sandbox is not None:
-        yield context.sandbox._runner
+        yield context.session.runner
         return
-    if context.origin in _REMOTE:  # One made here would pass by the server's pool and quotas.
+    if context.origin in _REMOTE:
         raise ToolError(_NAME_ONE)
-    with (
-        contextlib.closing(backends.connect_and_sweep(context.policy)) as backend,
-        contextlib.closing(Runner(context.policy)) as runner,
-    ):
-        runner.start(backend)
+    with context.session.temporary_source(context.policy, context.cancelled) as runner:
         yield runner
 
 
 def perform(context: BuiltinContext, runner: Runner, answer: type[_T], task: str, **arguments: Any) -> _T:
     """Run a function of `guest/tasks.py`."""
-    call = context.sandbox and waiting_call(context.sandbox._cells)
+    waiting = context.session.waiting_call
     try:
-        return TypeAdapter(answer).validate_python(runner.perform(task, arguments, context.cancelled, call))
+        return TypeAdapter(answer).validate_python(
+            runner.perform(task, arguments, context.cancelled, waiting)
+        )
     except ToolFailure as failure:
         raise ToolError(str(failure)) from None
     except ValidationError:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError, is_for_model
 from fumehood.tools.decorator import tool
+from fumehood.tools.definition import Traits
 from fumehood_sandbox.runtime import command_rules
 from fumehood_sandbox.units import format_size
 
@@ -16,6 +17,7 @@ from .in_sandbox import perform, require_sandbox, runner_of
 # Escaped as JSON, both streams must fit in one frame.
 _MAX_KEPT = 2 * 2**20
 _TIME_TO_ANSWER = 0.5
+_IN_SANDBOX = Traits(runs_in_sandbox=True, is_local=True)
 
 
 class _Ran(BaseModel):
@@ -26,6 +28,7 @@ class _Ran(BaseModel):
     dropped: int = 0
 
 
+@_IN_SANDBOX
 @tool
 def run_command(
     command: Annotated[list[str], Field(min_length=1)] | Annotated[str, Field(min_length=1)],
@@ -76,6 +79,7 @@ def run_command(
     return result
 
 
+@_IN_SANDBOX
 @tool(idempotent=True)
 def system_info(context: BuiltinContext) -> dict[str, Any]:
     """The sandbox's system, Python, limits (in bytes and seconds), free disk and allowed programs."""
@@ -91,6 +95,7 @@ def system_info(context: BuiltinContext) -> dict[str, Any]:
     }
 
 
+@_IN_SANDBOX
 @tool(idempotent=True)
 def get_working_folder(context: BuiltinContext) -> str:
     """The sandbox's working folder."""
@@ -98,11 +103,12 @@ def get_working_folder(context: BuiltinContext) -> str:
         return perform(context, runner, str, "working_folder")
 
 
+@_IN_SANDBOX
 @tool
 def set_working_folder(path: Annotated[str, Field(min_length=1)], context: BuiltinContext) -> str:
     """Change the sandbox's working folder, for later commands and cells. Only /mnt/data holds outputs."""
     require_sandbox(context, "set_working_folder")
-    return perform(context, context.sandbox._runner, str, "working_folder", path=path)
+    return perform(context, context.session.runner, str, "working_folder", path=path)
 
 
 def _arguments(command: list[str] | str, shell: bool) -> list[str]:

@@ -16,5 +16,3 @@ TOOLKITS: dict[str, tuple[str, ...]] = {
     "fumehood.toolkits.clock": ("get_current_time",),
 }
 """The names of the tools in each module."""
-
-IN_SANDBOX = frozenset({"run_code", "write_file", *TOOLKITS["fumehood.toolkits.shell"]})

@@ -3,13 +3,17 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.runtime.hooks import ToolStub
 
 from .arguments import Arguments
 from .context import ToolContext, ToolError
+from .result import as_text
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_TRAITS = "__fumehood_traits__"
 
 
 class ToolDefinitionError(UsageError):
@@ -20,8 +24,34 @@ class ToolDefinitionError(UsageError):
         self.faults = faults
 
 
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What the front ends need to know about a built-in tool. Use it as a decorator, beside `@tool`."""
+
+    runs_in_sandbox: bool = False
+    """It does its work inside the caller's sandbox, where it may write files."""
+    reads_sandbox: bool = False
+    """It runs on the host, but sees the files or documents of the caller's sandbox, if there is one."""
+    is_local: bool = False
+    """It changes nothing outside the sandbox, so a replay calls it again."""
+    only_adds: bool = False
+    """It changes something, but destroys nothing."""
+    only_echoes: bool = False
+    """Its result follows from its arguments alone, so it reveals no private data."""
+    sections: tuple[str, ...] = ()
+    """The sections of the policy that decide what it may return."""
+    format: Callable[[Any], str] = as_text
+    """Writes its result for a model or a person."""
+
+    def __call__(self, function: _F) -> _F:
+        setattr(function, _TRAITS, self)
+        return function
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Definition:
+    """A tool's name, arguments, function and settings."""
+
     name: str
     description: str
     arguments: Arguments = field(repr=False)
@@ -41,6 +71,15 @@ class Definition:
     """Where it was found."""
     offered: bool = False
     """The program passed it as `tools=`."""
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.origin == "built-in"
+
+    @property
+    def traits(self) -> Traits:
+        """The traits of a built-in tool. Any other tool has the defaults."""
+        return getattr(self.function, _TRAITS, Traits()) if self.is_builtin else Traits()
 
     @property
     def parameters(self) -> dict[str, Any]:

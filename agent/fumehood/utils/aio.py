@@ -9,7 +9,6 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import TypeVar
 
 _T = TypeVar("_T")
-_REPEAT_SECONDS = 0.1
 
 CALLERS_LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("fumehood_loop", default=None)
 """Set in work that an async caller awaits, whose loop is therefore free to run their async tools."""
@@ -24,7 +23,7 @@ def on_event_loop() -> bool:
 
 
 async def call(function: Callable[[], _T], cancel: Callable[[], object] = lambda: None) -> _T:
-    """Run `function` on a thread. If the caller is cancelled, call `cancel` until the function has ended."""
+    """Run `function` on a thread. If the caller is cancelled, call `cancel` and wait for the function."""
     outcome: concurrent.futures.Future[_T] = concurrent.futures.Future()
 
     def work() -> None:
@@ -41,11 +40,10 @@ async def call(function: Callable[[], _T], cancel: Callable[[], object] = lambda
     try:
         await asyncio.wait([future])
     except asyncio.CancelledError:
-        # The first call may come before the work has begun.
+        cancel()
         while not future.done():
-            cancel()
             with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([future], timeout=_REPEAT_SECONDS)
+                await asyncio.wait([future])
         future.exception()
         raise
     return future.result()

@@ -5,55 +5,67 @@ import concurrent.futures
 import contextvars
 import functools
 import inspect
+import math
 import os
 import queue
 import threading
+import time
 from collections.abc import Awaitable, Callable, Generator
 from contextlib import closing
 from typing import Any, TypeVar
 
+from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT, CancellationToken
+
 from .aio import CALLERS_LOOP
 
 _T = TypeVar("_T")
-_POLL_SECONDS = 0.02
 _AHEAD = 2
 _END = object()
 
 
-def drawn(
-    items: Generator[_T, None, None], check: Callable[[], None], abandoned: threading.Event
+def iterate_in_thread(
+    items: Generator[_T, None, None], cancel: CancellationToken, deadline: float = math.inf
 ) -> Generator[_T, None, None]:
-    """`items`, made on a thread of their own, a little ahead of the reader.
+    """Yield `items`, which a thread of their own produces a little ahead of the reader.
 
-    `check` raises to give up. Then, or if the reader leaves early, `abandoned` is set and nobody waits.
-    One thread makes all and cleans up, since a cursor may belong to the thread that opened it.
+    Raises `CancelledError` once `cancel` is set, and `TimeoutError` at the deadline. Leaving early, for any
+    reason, sets `cancel` and does not wait for the thread. One thread both produces and cleans up, since a
+    database cursor may belong to the thread that opened it.
     """
-    made: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue()
+    produced = queue.SimpleQueue[tuple[Any, BaseException | None]]()
     room = threading.Semaphore(_AHEAD)
 
-    def make() -> None:
+    def produce() -> None:
         try:
             with closing(items):
                 for item in items:
-                    made.put((item, None))
+                    produced.put((item, None))
                     room.acquire()
-                    if abandoned.is_set():
+                    if cancel.is_set():
                         return
-            made.put((_END, None))
+            produced.put((_END, None))
         except BaseException as error:
-            made.put((None, error))
+            produced.put((None, error))
+
+    def check() -> None:
+        if cancel.is_set():
+            raise concurrent.futures.CancelledError
+        if time.monotonic() >= deadline:
+            raise TimeoutError
 
     item = None
     try:
         check()
-        _start(make)
-        while item is not _END:
-            try:
-                item, error = made.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                check()
-                continue
-            if item is not _END:
+        _start(produce)
+        with cancel.on_cancel(lambda: produced.put((None, None))):
+            while True:
+                try:
+                    item, error = produced.get(timeout=min(max(deadline - time.monotonic(), 0), LONGEST_WAIT))
+                except queue.Empty:
+                    check()
+                    continue
+                if item is _END:
+                    return
                 check()
                 if error:
                     raise error
@@ -61,21 +73,18 @@ def drawn(
                 yield item
     finally:
         if item is not _END:
-            abandoned.set()
+            cancel.set()
             room.release()
 
 
-def resolved(value: Any, abandoned: threading.Event) -> Any:
-    """`value`, or its result if it is awaitable. An async caller's own loop runs it."""
+def resolved(value: Any, cancel: CancellationToken) -> Any:
+    """Return `value`, or its result if it is awaitable. For an async caller, their own loop runs it."""
     if not inspect.isawaitable(value):
         return value
     loop = CALLERS_LOOP.get() or _spare_loop(os.getpid())
     future = asyncio.run_coroutine_threadsafe(_contained(value), loop)
-    while not concurrent.futures.wait([future], _POLL_SECONDS).done:
-        if abandoned.is_set():
-            future.cancel()
-            break
-    result, error = future.result()
+    with cancel.on_cancel(future.cancel):
+        result, error = future.result()
     if error:
         raise error
     return result

@@ -51,6 +51,19 @@ class CancellationToken(threading.Event):
         finally:
             self._callbacks.pop(key, None)
 
+    @contextlib.contextmanager
+    def with_timeout(self, seconds: float) -> Iterator["CancellationToken"]:
+        """Provide a second token, which is set when this one is, or after `seconds`."""
+        token = CancellationToken()
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), token.set)
+        timer.daemon = True
+        timer.start()
+        try:
+            with self.on_cancel(token.set):
+                yield token
+        finally:
+            timer.cancel()
+
     def _run(self, key: object) -> None:
         if callback := self._callbacks.pop(key, None):
             callback()

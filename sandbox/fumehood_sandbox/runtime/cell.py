@@ -1,4 +1,4 @@
-"""One cell, on the host. The link's thread drives it to its result, whether or not anyone is watching."""
+"""One cell, on the host. The connection's thread drives it to its result, even if nobody watches."""
 
 import queue
 import threading
@@ -12,8 +12,9 @@ from fumehood_sandbox.policy import SandboxPolicy
 from fumehood_sandbox.result import CellError, CellEvent, Finished, Result
 
 from . import verdict
-from .connection import Link
-from .hooks import ToolHandler
+from .cancellation import CancellationToken
+from .connection import Connection
+from .hooks import Admission, ToolHandler
 from .messages import Done, Named, Report
 from .tool_calls import ToolCalls
 from .transcript import Transcript
@@ -21,8 +22,8 @@ from .transcript import Transcript
 # The guest keeps the real deadline. The host's comes later, and is for a guest that no longer answers.
 GRACE_SECONDS = 15.0
 _MAX_NOTES = 30
-# Also lets Ctrl-C through on Windows, where a wait cannot be interrupted.
-_POLL_SECONDS = 0.25
+# How often that deadline is checked. It also lets Ctrl-C through on Windows, where a wait blocks it.
+_DEADLINE_CHECK_SECONDS = 0.25
 
 
 class Cell:
@@ -32,6 +33,7 @@ class Cell:
         self.code, self.timeout = code, timeout
         self.number = 0
         self.checkpoint = True
+        self.admit: Admission | None = None
         self.task: str | None = None
         """Set if `code` is a request for `guest/tasks.py`."""
         self.lost_before: str | None = None
@@ -40,26 +42,26 @@ class Cell:
         self.observer: Observer = ignore
         self._policy, self._outputs = policy, outputs
         self._transcript = Transcript(policy.limits.output)
-        self._link: Link | None = None
+        self._connection: Connection | None = None
         self._events: queue.Queue[CellEvent] = queue.Queue()
         self._ended = threading.Event()
         self._outcome: Result | Exception | None = None
-        self.cancelled = threading.Event()
+        self.cancelled = CancellationToken()
         self._written: dict[str, None] = {}
         self._notes: list[str] = []
         self._calls = ToolCalls(handler, self._reply)
         self._began = time.monotonic()
         self._give_up_at = self._last_chunk_at = 0.0
 
-    def start(self, link: Link) -> None:
+    def start(self, connection: Connection) -> None:
         self._began = time.monotonic()
         if self.cancelled.is_set():
             self._finish(Done(stopped_by="cancelled"), b"")
             return
-        self._link = link
-        link.listen(self)
+        self._connection = connection
+        connection.listen(self)
         how = {"timeout": self.timeout, "checkpoint": self.checkpoint, "is_task": bool(self.task)}
-        link.send_now(frame("run", self.code, number=self.number, **how))
+        connection.send_now(frame("run", self.code, number=self.number, **how))
         if self.cancelled.is_set():
             self.interrupt()
 
@@ -71,17 +73,20 @@ class Cell:
     def interrupt(self) -> None:
         """Safe from any thread and in a signal handler."""
         self.cancelled.set()
-        if self._link and not self._outcome:
+        if self._connection and not self._outcome:
             self._give_up_at = self._give_up_at or time.monotonic() + GRACE_SECONDS
-            self._link.send([frame("interrupt", number=self.number)])
+            self._connection.send([frame("interrupt", number=self.number)])
             self._calls.cancel()
 
-    def wait(self, abandoned: threading.Event | None = None) -> None:
+    def wait(self) -> None:
         """Until the cell has ended. At once if it never started."""
-        while self._link and not self._ended.wait(_POLL_SECONDS):
-            if abandoned and abandoned.is_set() and not self.cancelled.is_set():
-                self.interrupt()
+        while self._connection and not self._ended.wait(_DEADLINE_CHECK_SECONDS):
             self._enforce_deadline()
+
+    @property
+    def outcome(self) -> Result | None:
+        """The result, if the cell has ended with one."""
+        return self._outcome if isinstance(self._outcome, Result) else None
 
     def result(self) -> Result:
         self.wait()
@@ -92,7 +97,7 @@ class Cell:
     def events(self) -> Iterator[CellEvent]:
         while True:
             try:
-                event = self._events.get(timeout=_POLL_SECONDS)
+                event = self._events.get(timeout=_DEADLINE_CHECK_SECONDS)
             except queue.Empty:
                 self._enforce_deadline()
                 continue
@@ -101,7 +106,7 @@ class Cell:
                 return
             yield event
 
-    def hear(self, message: Frame) -> None:
+    def on_frame(self, message: Frame) -> None:
         if self._outcome:
             raise ProtocolError("a frame after its cell ended")
         match message.kind:
@@ -113,13 +118,13 @@ class Cell:
                 if display := self._transcript.add_display(message):
                     self._events.put(display)
             case "call":
-                self._calls.hear(message)
+                self._calls.on_frame(message)
             case "done":
                 self._finish(Done.read(message.fields), message.body)
             case _:
-                self._hear_of_file(message)
+                self._on_file_frame(message)
 
-    def lose(self, reason: str) -> bool:
+    def on_disconnect(self, reason: str) -> bool:
         if self._outcome:
             return False
         self._outputs.settle(complete=False)
@@ -130,7 +135,7 @@ class Cell:
         self._conclude(verdict.Verdict(status, "lost", error, [verdict.sandbox_lost(reason)]), None)
         return True
 
-    def _hear_of_file(self, message: Frame) -> None:
+    def _on_file_frame(self, message: Frame) -> None:
         match message.kind:
             case "file":
                 name = Named.read(message.fields).name
@@ -150,8 +155,8 @@ class Cell:
                 raise ProtocolError("a frame of an unknown kind")
 
     def _reply(self, reply: Frame) -> None:
-        if self._link and not self._outcome:
-            self._link.send([reply])
+        if self._connection and not self._outcome:
+            self._connection.send([reply])
 
     @property
     def _is_overdue(self) -> bool:
@@ -161,8 +166,8 @@ class Cell:
         return time.monotonic() > max(deadline, self._last_chunk_at + GRACE_SECONDS)
 
     def _enforce_deadline(self) -> None:
-        if self._link and self._is_overdue:
-            self._link.close("it stopped answering")
+        if self._connection and self._is_overdue:
+            self._connection.close("it stopped answering")
 
     def _finish(self, done: Done, body: bytes) -> None:
         report = Report.read(body) if body else Report()
@@ -189,7 +194,7 @@ class Cell:
             dropped=self._transcript.dropped,
             duration=time.monotonic() - self._began,
         )
-        self._calls.cancel()
+        self._calls.close()
         try:
             for denial in judged.denials:
                 self.observer("denial", denial)

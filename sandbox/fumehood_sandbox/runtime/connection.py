@@ -16,14 +16,14 @@ _ATOMIC_WRITE = 4096
 
 
 class Listener(Protocol):
-    def hear(self, message: Frame) -> None:
+    def on_frame(self, message: Frame) -> None:
         """Raises ProtocolError for a frame that is not valid here."""
 
-    def lose(self, reason: str) -> bool:
+    def on_disconnect(self, reason: str) -> bool:
         """The guest is gone. Returns whether a result will say so."""
 
 
-class Link:
+class Connection:
     def __init__(self, process: Process, payload: bytes) -> None:
         self.process = process
         self.ended: str | None = None
@@ -62,7 +62,7 @@ class Link:
         with self._lock:
             self._listener, ended = listener, self.ended
         if ended:
-            self.loss_reported = listener.lose(ended)
+            self.loss_reported = listener.on_disconnect(ended)
 
     def ask(self, frames: Iterable[Frame], answer: str) -> Frame:
         self._awaited.add(answer)
@@ -108,7 +108,7 @@ class Link:
                 self.ended, listener = self._closed_for or reason, self._listener
             self._answers.put(None)
             if listener:
-                self.loss_reported = listener.lose(self.ended)
+                self.loss_reported = listener.on_disconnect(self.ended)
 
     def _receive(self) -> bytes:
         try:
@@ -123,7 +123,7 @@ class Link:
             self._awaited.remove(message.kind)
             self._answers.put(message)
         elif self._listener:
-            self._listener.hear(message)
+            self._listener.on_frame(message)
         else:
             raise ProtocolError("a frame that nobody asked for")
 

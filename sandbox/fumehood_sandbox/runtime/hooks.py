@@ -1,11 +1,10 @@
-"""Where the gate and the audit log plug into a runner."""
+"""The callbacks through which the gate admits a cell and answers its tool calls."""
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fumehood_sandbox.log import Observer, ignore
+from .cancellation import CancellationToken
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class ToolCall:
 
     name: str
     arguments: dict[str, Any]
-    cancelled: threading.Event
+    cancelled: CancellationToken
     ask_worker: Callable[[bytes], bytes]
     """Has the waiting worker carry out a task. See `Runner.perform`."""
 
@@ -57,17 +56,10 @@ ToolHandler = Callable[[ToolCall], ToolReply]
 """Runs on a thread of its own, while the cell's clock stands still."""
 
 
+Admission = Callable[[CancellationToken], None]
+"""Runs before a cell, on the caller's thread, and raises `Denial` to refuse it. It gets the cell's token."""
+
+
 def refuse_all(call: ToolCall) -> ToolReply:
+    """Deny the call. This is the handler of a cell that has no tools."""
     raise Denial(f"There is no tool named {call.name!r} in this sandbox.")
-
-
-@dataclass(frozen=True)
-class Hooks:
-    tools: Sequence[ToolStub] = ()
-    on_tool_call: ToolHandler = refuse_all
-    admit_cell: Callable[[str, threading.Event], None] = lambda code, cancelled: None
-    """Asked before each cell, on the caller's thread. Raises `Denial` to refuse it."""
-    observer: Observer = ignore
-
-
-NO_HOOKS = Hooks()

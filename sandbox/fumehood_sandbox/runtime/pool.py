@@ -11,6 +11,7 @@ from fumehood_sandbox.backends.base import Backend
 from fumehood_sandbox.errors import SandboxError, UsageError
 from fumehood_sandbox.policy import SandboxPolicy
 
+from .cancellation import CancellationToken
 from .runner import Runner
 
 # A start takes a whole core for a second. It waits, so that the new user's first cell does not.
@@ -24,7 +25,7 @@ class PoolTimeoutError(SandboxError, TimeoutError):
 
 
 @dataclass(eq=False)
-class Ticket:
+class _Ticket:
     """A place in the queue."""
 
     policy: SandboxPolicy
@@ -40,7 +41,7 @@ class Pool:
         self._size, self._cap, self._idle_timeout = size, max_sandboxes, idle_timeout
         self._parallel_starts = os.cpu_count() or 1
         self._changed = threading.Condition()
-        self._queue: collections.deque[Ticket] = collections.deque()
+        self._queue: collections.deque[_Ticket] = collections.deque()
         self._warm: list[Runner] = []
         self._starting: list[Runner] = []
         self._leased: set[Runner] = set()
@@ -74,9 +75,13 @@ class Pool:
                 self._kinds.append(policy)
                 self._changed.notify_all()
 
-    def acquire(self, ticket: Ticket, timeout: float) -> Runner:
-        """First come, first served."""
-        with self._changed:
+    def acquire(self, policy: SandboxPolicy, timeout: float, cancel: CancellationToken) -> Runner:
+        """Wait for an unused sandbox that fits the policy.
+
+        Callers are served in the order of their arrival.
+        """
+        ticket = _Ticket(policy)
+        with cancel.on_cancel(lambda: self._withdraw(ticket)), self._changed:
             self._check_open()
             self._last_demand, self._retry_at = time.monotonic(), 0
             self._refill_at = max(self._refill_at, self._last_demand + _REFILL_DELAY * bool(self._warm))
@@ -102,11 +107,6 @@ class Pool:
                 f"No sandbox was free within {timeout:g} s: {len(self._leased)} of {self._cap} are in use. "
                 "Close some, wait longer, or raise max_sandboxes."
             )
-
-    def withdraw(self, ticket: Ticket) -> None:
-        with self._changed:
-            ticket.error = UsageError("The wait for a sandbox was cancelled.")
-            self._changed.notify_all()
 
     def release(self, runner: Runner) -> None:
         if os.getpid() != self._owner:
@@ -155,6 +155,11 @@ class Pool:
         with self._changed:
             self._changed.wait_for(lambda: not self._ending)
 
+    def _withdraw(self, ticket: _Ticket) -> None:
+        with self._changed:
+            ticket.error = UsageError("The wait for a sandbox was cancelled.")
+            self._changed.notify_all()
+
     def _manage(self) -> None:
         with self._changed:
             while not self._closed:
@@ -199,7 +204,7 @@ class Pool:
                 target=self._start, args=(runner, list(self._queue)), name="fumehood-start", daemon=True
             ).start()
 
-    def _start(self, runner: Runner, waiting: list[Ticket]) -> None:
+    def _start(self, runner: Runner, waiting: list[_Ticket]) -> None:
         error = None
         try:
             # Warming up takes most of a start, and with a backlog it would hold up everyone behind.

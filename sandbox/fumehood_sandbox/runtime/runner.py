@@ -8,26 +8,27 @@ import os
 import re
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from fumehood_sandbox.backends.base import Backend
+from fumehood_sandbox.backends.base import Backend, Process
 from fumehood_sandbox.backends.payload import payload
 from fumehood_sandbox.errors import FileError, SandboxError, UsageError
 from fumehood_sandbox.files import cleanup, staging
 from fumehood_sandbox.files.inputs import Input, Inputs, PathLike
 from fumehood_sandbox.files.outputs import Outputs
 from fumehood_sandbox.guest.frames import MAX_BODY, ProtocolError, frame, to_json
-from fumehood_sandbox.log import notice_once
+from fumehood_sandbox.log import Observer, ignore, notice_once
 from fumehood_sandbox.policy import SandboxPolicy
 from fumehood_sandbox.result import CellEvent, File, Result
 from fumehood_sandbox.units import format_size
 
 from . import verdict
+from .cancellation import CancellationToken
 from .cell import Cell
-from .connection import Link
-from .hooks import NO_HOOKS, Denial, Hooks, ToolCall, ToolFailure, refuse_all
+from .connection import Connection
+from .hooks import Admission, Denial, ToolCall, ToolFailure, ToolHandler, ToolStub, refuse_all
 from .messages import Hello, Performed
 
 MAX_CODE = 4 * 2**20
@@ -40,10 +41,14 @@ class Runner:
     partial: dict[str, str]
     """The protections that are not enforced in full, and what holds instead."""
     _backend: Backend
-    _link: Link
+    _connection: Connection
 
-    def __init__(self, policy: SandboxPolicy, hooks: Hooks = NO_HOOKS) -> None:
-        self.policy, self.hooks = policy, hooks
+    def __init__(self, policy: SandboxPolicy) -> None:
+        self.policy = policy
+        self.input_paths: dict[str, str | None] = {}
+        """The host's path of each input, or None if it came as bytes."""
+        self._tools: Sequence[ToolStub] = ()
+        self._observer: Observer = ignore
         self._inputs = Inputs(policy)
         self._scratch = cleanup.new_scratch()
         self._outputs = Outputs(self._scratch, policy.limits.writable)
@@ -62,13 +67,24 @@ class Runner:
         return self._backend.name
 
     @property
+    def image(self) -> str | None:
+        """The image that runs, or for bubblewrap the name of its folder of libraries."""
+        prepared = self._backend.prepare()
+        return os.path.basename(prepared) if self.backend == "bubblewrap" else prepared
+
+    @property
+    def process(self) -> Process:
+        """The backend's handle on the running sandbox."""
+        return self._connection.process
+
+    @property
     def has_ended(self) -> bool:
-        return not self._started or bool(self._link.ended)
+        return not self._started or bool(self._connection.ended)
 
     @property
     def is_alive(self) -> bool:
         """Whether it runs, and has enough of its life left to be handed out."""
-        return not self.has_ended and time.monotonic() < self._link.process.confinement.fresh_until
+        return not self.has_ended and time.monotonic() < self._connection.process.confinement.fresh_until
 
     @property
     def inputs(self) -> list[File]:
@@ -90,13 +106,13 @@ class Runner:
         with self._guest:
             self._launch(warm)
 
-    def bind(self, inputs: Inputs, hooks: Hooks) -> None:
-        """Take the caller's file rules and hooks, which were not known when a pooled sandbox started."""
-        self._inputs, self.hooks = inputs, hooks
-        if hooks.tools:
-            self._send_tools(link := self._living_link())
-            _show_inputs(link, [])  # The answer proves that the tools arrived ahead of any cell.
-        hooks.observer("start", {"backend": self.backend, "partial": self.partial})
+    def bind(self, inputs: Inputs, tools: Sequence[ToolStub], observer: Observer) -> None:
+        """Take the caller's file rules, tools and observer, which a pooled sandbox starts without."""
+        self._inputs, self._tools, self._observer = inputs, tools, observer
+        if tools:
+            self._send_tools(connection := self._live_connection())
+            _show_inputs(connection, [])  # The answer proves that the tools arrived ahead of any cell.
+        observer("start", {"backend": self.backend, "partial": self.partial})
 
     def upload(self, source: PathLike | bytes, name: str | None = None) -> list[File]:
         with self._guest:
@@ -109,24 +125,41 @@ class Runner:
         if not files:
             return []
         with self._guest, contextlib.ExitStack() as undo:
-            link = self._living_link()
+            connection = self._live_connection()
             for item in selected:
-                self.hooks.observer("input", {"name": item.name, "size": item.size, "source": item.path})
+                self._observer("input", {"name": item.name, "size": item.size, "source": item.path})
+                self.input_paths[item.name] = item.path
             staging.stage(selected, self._staged)
             undo.callback(staging.unstage, selected, self._staged)
-            _show_inputs(link, [file.name for file in files])
+            _show_inputs(connection, [file.name for file in files])
             undo.pop_all()
             self._inputs.attached.update({file.name: file for file in files})
         return files
 
-    def open_output(self, name: str) -> BinaryIO:
+    def open_output(self, name: str, *, is_download: bool = True) -> BinaryIO:
+        """Open an output or an input. The observer hears of an output only if this `is_download`."""
         self._check_open()
         if name in self._inputs.attached:
             return (self._staged / name).open("rb")
-        self.hooks.observer("download", {"name": name})
+        if is_download:
+            self._observer("download", {"name": name})
         return self._outputs.open(name)
 
-    def new_cell(self, code: str, timeout: float | None = None, *, checkpoint: bool = True) -> Cell:
+    def download(self, name: str) -> bytes:
+        """Return the content of an output or an input."""
+        with self.open_output(name) as file:
+            return file.read()
+
+    def new_cell(
+        self,
+        code: str,
+        timeout: float | None = None,
+        *,
+        checkpoint: bool = True,
+        admit: Admission | None = None,
+        on_tool_call: ToolHandler = refuse_all,
+    ) -> Cell:
+        """Check the code and the timeout, and return a cell for `run` or `stream`."""
         limits = self.policy.limits
         if not isinstance(code, str):
             raise UsageError(f"Code must be text, not {type(code).__name__}.")
@@ -137,12 +170,9 @@ class Runner:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise UsageError(f"The timeout must be a number of seconds above zero, not {timeout!r}.")
         cell = Cell(
-            encoded,
-            min(timeout or math.inf, limits.cell_timeout),
-            self.policy,
-            self._outputs,
-            self.hooks.on_tool_call,
+            encoded, min(timeout or math.inf, limits.cell_timeout), self.policy, self._outputs, on_tool_call
         )
+        cell.admit = admit
         cell.checkpoint = bool(checkpoint) and not _NO_CHECKPOINT.match(code)
         return cell
 
@@ -155,7 +185,7 @@ class Runner:
             yield from cell.events()
 
     def perform(
-        self, task: str, arguments: dict[str, Any], cancelled: threading.Event, during: ToolCall | None = None
+        self, task: str, arguments: dict[str, Any], cancel: CancellationToken, during: ToolCall | None = None
     ) -> Any:
         """Run a function of `guest/tasks.py` for a tool: as a cell, or within the cell that made the call."""
         if len(request := to_json([task, arguments])) > MAX_BODY:
@@ -165,8 +195,7 @@ class Runner:
         else:
             cell = Cell(request, self.policy.limits.cell_timeout, self.policy, self._outputs, refuse_all)
             cell.task = task
-            with self._running(cell):
-                cell.wait(cancelled)
+            with cancel.on_cancel(cell.interrupt), self._running(cell):
                 result = cell.result()
             if result.state != "kept":  # The next cell's result must still tell of that.
                 self._unheard = result
@@ -188,7 +217,7 @@ class Runner:
     def hang_up(self) -> None:
         """Tell the sandbox to end, without waiting. Many can then be closed in the time of one."""
         if self._started:
-            self._link.send([frame("exit")])
+            self._connection.send([frame("exit")])
 
     def close(self) -> None:
         # A forked child inherits this object, but not the sandbox.
@@ -198,10 +227,10 @@ class Runner:
         self.interrupt()
         with self._guest:
             if self._started:
-                self._link.close(verdict.CLOSED)
+                self._connection.close(verdict.CLOSED)
             cleanup.remove_scratch(self._scratch)
         if self._started:
-            self.hooks.observer("close", {})
+            self._observer("close", {})
 
     @property
     def _staged(self) -> Path:
@@ -220,10 +249,14 @@ class Runner:
 
     def _start_in_turn(self, cell: Cell) -> None:
         self._check_open()
+        admit, cell.admit = (
+            cell.admit,
+            None,
+        )  # The runner keeps its last cell, which must not keep the caller.
         try:
             self._admitting.add(cell)
-            if not cell.task:  # A task's tool has been admitted.
-                self.hooks.admit_cell(cell.code.decode(), cell.cancelled)
+            if admit:
+                admit(cell.cancelled)
         except Denial as denial:
             cell.refuse(str(denial))
             return
@@ -234,26 +267,26 @@ class Runner:
                 self._cell.wait()
             self._cell = cell
             with self._guest:
-                link = self._living_link()
+                connection = self._live_connection()
                 # Tasks count downward, so that the cells' numbers have no gaps.
                 cell.number = -next(self._tasks) if cell.task else next(self._cells)
-                cell.observer = self.hooks.observer
+                cell.observer = self._observer
                 if cell.task:
                     cell.observer("task", {"number": cell.number, "name": cell.task})
                 else:
                     cell.observer("cell", {"number": cell.number, "code": cell.code.decode()})
                     cell.task_before, self._unheard = self._unheard, None
                 cell.lost_before, self._lost = self._lost, None
-                cell.start(link)
+                cell.start(connection)
 
-    def _living_link(self) -> Link:
+    def _live_connection(self) -> Connection:
         self._check_open()
-        if self._link.ended:
-            self._link.close(self._link.ended)
-            if not self._link.loss_reported:
-                self._lost = self._link.ended
+        if self._connection.ended:
+            self._connection.close(self._connection.ended)
+            if not self._connection.loss_reported:
+                self._lost = self._connection.ended
             self._launch()
-        return self._link
+        return self._connection
 
     def _launch(self, warm: bool = False) -> None:
         limits = self.policy.limits
@@ -271,25 +304,25 @@ class Runner:
             "cores": process.confinement.cores,
             "in_pod": process.confinement.in_pod,
         }
-        link = Link(process, payload(settings))
+        connection = Connection(process, payload(settings))
         try:
-            self.hello = Hello.read(link.expect("hello").fields)
+            self.hello = Hello.read(connection.expect("hello").fields)
             if self.hello.commands_gap and self.policy.commands.required:
                 raise SandboxError(
                     f"The policy sets commands.required, but here programs are {self.hello.commands_gap}. "
                     "Use Linux 5.13 or later with Landlock on, or set commands.required = false."
                 )
-            link.expect("ready")
-            self._send_tools(link)
-            link.send(self._outputs.restoring())
-            if self._inputs.attached or self.outputs or self.hooks.tools:
-                _show_inputs(link, list(self._inputs.attached))
+            connection.expect("ready")
+            self._send_tools(connection)
+            connection.send(self._outputs.restoring())
+            if self._inputs.attached or self.outputs or self._tools:
+                _show_inputs(connection, list(self._inputs.attached))
         except BaseException as error:
-            link.close("it failed to start")
+            connection.close("it failed to start")
             if isinstance(error, ProtocolError):
                 raise SandboxError(f"The sandbox failed to start: it sent {error}.") from None
             raise
-        self._link, self._started = link, True
+        self._connection, self._started = connection, True
         gaps = {
             "system calls": None if self.hello.seccomp else "not filtered",
             "commands": self.hello.commands_gap,
@@ -300,9 +333,9 @@ class Runner:
             listed = "; ".join(f"{name}: {instead}" for name, instead in self.partial.items())
             notice_once(f"With {self.backend} here, some limits are only partial. {listed}.")
 
-    def _send_tools(self, link: Link) -> None:
-        if self.hooks.tools:
-            link.send([frame("tools", to_json(list(map(dataclasses.asdict, self.hooks.tools))))])
+    def _send_tools(self, connection: Connection) -> None:
+        if self._tools:
+            connection.send([frame("tools", to_json(list(map(dataclasses.asdict, self._tools))))])
 
     def _check_open(self) -> None:
         if self._closed:
@@ -313,7 +346,7 @@ class Runner:
             )
 
 
-def _show_inputs(link: Link, names: list[str]) -> None:
-    link.process.publish(names)
-    if problem := link.ask([frame("link", to_json(names))], "linked").fields.get("problem"):
+def _show_inputs(connection: Connection, names: list[str]) -> None:
+    connection.process.publish(names)
+    if problem := connection.ask([frame("link", to_json(names))], "linked").fields.get("problem"):
         raise FileError(f"The sandbox's working folder cannot take {problem!s:.300}. Use another name.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from fumehood_sandbox.guest.frames import Frame, ProtocolError, frame
 from fumehood_sandbox.log import logger
 
-from .hooks import Denial, ToolCall, ToolFailure, ToolHandler
+from .cancellation import CancellationToken
+from .hooks import Denial, ToolCall, ToolFailure, ToolHandler, refuse_all
 from .messages import Call
 
 _PIECE = 2**20
@@ -29,7 +31,8 @@ class _Open:
         self.request: int | None = request
         """The guest's request that awaits a reply."""
         self.asked_at = time.monotonic()
-        self.wanted = threading.Semaphore(0)
+        self.wanted = queue.SimpleQueue[bool]()
+        """Gets True when the guest asks for more, and False when the call is cancelled."""
 
 
 class ToolCalls:
@@ -45,7 +48,7 @@ class ToolCalls:
     def are_awaited(self) -> bool:
         return any(each.request is not None for each in list(self._open.values()))
 
-    def hear(self, message: Frame) -> None:
+    def on_frame(self, message: Frame) -> None:
         request, continued = message.fields.get("id"), message.fields.get("more_of")
         if type(request) is not int or type(continued) not in (int, type(None)):
             raise ProtocolError("a malformed tool call")
@@ -54,7 +57,7 @@ class ToolCalls:
         elif (unfinished := self._open.get(continued)) and unfinished.request is None:
             unfinished.request, unfinished.asked_at = request, time.monotonic()
             unfinished.answer = message.body
-            unfinished.wanted.release()
+            unfinished.wanted.put(True)
         else:
             self._send(frame("reply", id=request, error="The call was cancelled."))
 
@@ -62,6 +65,11 @@ class ToolCalls:
         self._cancelled = True
         for each in list(self._open.values()):
             each.call.cancelled.set()
+
+    def close(self) -> None:
+        """Cancel the open calls, and let go of the handler, which would keep its owner alive."""
+        self.cancel()
+        self._handler = refuse_all
 
     def _begin(self, request: int, asked: Call) -> None:
         self._count += 1
@@ -73,17 +81,17 @@ class ToolCalls:
             return
         opened = _Open(request)
         ask_worker = functools.partial(self._ask_worker, request, opened)
-        opened.call = ToolCall(asked.name, asked.arguments, threading.Event(), ask_worker)
+        opened.call = ToolCall(asked.name, asked.arguments, CancellationToken(), ask_worker)
         self._open[request] = opened
         if self._cancelled:
             opened.call.cancelled.set()
         threading.Thread(
-            target=self._answer, args=(request, opened), name="fumehood-tool", daemon=True
+            target=self._answer, args=(self._handler, request, opened), name="fumehood-tool", daemon=True
         ).start()
 
-    def _answer(self, number: int, opened: _Open) -> None:
+    def _answer(self, handler: ToolHandler, number: int, opened: _Open) -> None:
         try:
-            last = self._stream(number, opened)
+            last = self._stream(handler, number, opened)
         except ToolFailure as failure:
             last = frame("reply", error=str(failure)[:_MAX_MESSAGE], denied=isinstance(failure, Denial))
         except Exception:
@@ -92,9 +100,9 @@ class ToolCalls:
         del self._open[number]
         self._reply(opened, last)
 
-    def _stream(self, number: int, opened: _Open) -> Frame:
+    def _stream(self, handler: ToolHandler, number: int, opened: _Open) -> Frame:
         """Send all pieces but the last, and return that."""
-        reply = self._handler(opened.call)
+        reply = handler(opened.call)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(getattr(reply.chunks, "close", lambda: None))
             pieces = _pieces(reply.chunks)
@@ -109,8 +117,8 @@ class ToolCalls:
 
     def _exchange(self, opened: _Open, reply: Frame) -> bytes:
         self._reply(opened, reply)
-        while not opened.wanted.acquire(timeout=0.05):
-            if opened.call.cancelled.is_set():
+        with opened.call.cancelled.on_cancel(lambda: opened.wanted.put(False)):
+            if not opened.wanted.get():
                 raise ToolFailure("The call was cancelled.")
         return opened.answer
 

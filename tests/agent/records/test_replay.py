@@ -1,8 +1,6 @@
 import io
 import json
-import threading
 import zipfile
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +10,14 @@ from fumehood import Agent
 from fumehood.agent.replay import tool_calls
 from fumehood.agent.replay.comparison import Comparison
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood.store.reader import Cell, StoredFile, load
-from fumehood.store.writer import Journal
-from fumehood.tools.gate import Gate
+from fumehood.session.session import Session
+from fumehood.store.conversation import Cell, StoredFile
+from fumehood.store.writer import ConversationWriter
+from fumehood.tools.context import CallContext
 from fumehood.tools.gate.call import Call
 from fumehood.tools.gate.failures import Failure
 from fumehood_sandbox.result import File, Result
+from support import load
 
 POLICY = "[roles.analyst]\n[tools]\nallow = ['write_file', 'charge']\n"
 
@@ -89,9 +89,9 @@ def test_new_data_with_live_tools_and_a_reply_past_the_cap(replay, make_policy, 
     assert [each["origin"] for each in calls if each["kind"] == "call"] == ["code", "code"]
 
     cell = load().cells[1]
-    with closing(Gate.open(policy)) as gate, pytest.raises(Failure, match=r"not stored.*needs --live"):
-        playback = tool_calls.Playback(gate, load(), cell, lambda tool: None, str)
-        list(playback.carry(Call("get_current_time", {}, "code", threading.Event())))
+    with Session(policy) as session, pytest.raises(Failure, match=r"not stored.*needs --live"):
+        replayer = tool_calls.ToolCallReplayer(session.gate, load(), cell, lambda tool: None, str)
+        list(replayer.invoke(Call("get_current_time", {}, CallContext("code"), session), session.gate.invoke))
 
 
 def test_what_differs_between_any_two_runs_is_no_difference(held):
@@ -101,7 +101,9 @@ def test_what_differs_between_any_two_runs_is_no_difference(held):
             archive.writestr("xl/sheet1.xml", sheet)
         return io.BytesIO(content.getvalue())
 
-    stored = StoredFile(name="a.xlsx", size=1, sha256=Journal(held.folder).keep(workbook("Monday", "1")))
+    stored = StoredFile(
+        name="a.xlsx", size=1, sha256=ConversationWriter(held.folder).keep(workbook("Monday", "1"))
+    )
     cell = Cell(id="a", number=1, code="", status="ok", text="<Axes at 0x7f00aa11>", files=(stored,))
     result = Result(status="ok", text="<Axes at 0x7f00bb22>", files=[File("a.xlsx", 1)])
     assert Comparison(load(), lambda _: workbook("Friday", "1"), str).of(cell, result) == []

@@ -1,17 +1,16 @@
 import asyncio
 import json
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from fumehood import Agent, Policy, UsageError
-from fumehood.agent.replay.policy import Clearance, session_of
+from fumehood.agent.replay.policy import ReplayPolicy, setup_of
 from fumehood.models import traits
 from fumehood.models.scripted import Reply, ScriptedServer
 from fumehood.models.settings import Endpoint
-from fumehood.store.reader import load
-from fumehood.tools.gate import Gate
+from fumehood.session.session import Session
+from support import load
 
 NAMES = "print(sorted({'total', 'half', 'partly', 'region', 'receipt'} & set(dir())))"
 
@@ -108,15 +107,17 @@ def shop(url="postgresql://ann:first-password@db.invalid/shop", **settings):
     ],
 )
 def test_recorded_results_need_the_rules_that_they_passed(sections, objection):
-    with closing(Gate.open(Policy(**shop()))) as then, closing(Gate.open(Policy(**sections))) as now:
-        assert Clearance(now).objection(session_of(then), "sql_query") == objection
+    with Session(Policy(**shop())) as then, Session(Policy(**sections)) as now:
+        assert ReplayPolicy(now.gate).objection(setup_of(then.gate), "sql_query") == objection
 
 
 def test_a_turn_is_withheld_only_if_its_model_had_read_a_withheld_one(held, policy_with):
     conversation = load()
     charged = conversation.turns[1]
     quiet = replace(charged, steps=())
-    unaware = replace(quiet, session=replace(quiet.session, hidden=(0, 1), barred=(0, 1)))
-    with closing(Gate.open(policy_with())) as gate:
-        barred, hidden = Clearance(gate).sort(replace(conversation, turns=(charged, quiet, unaware)), ())
+    unaware = replace(quiet, setup=replace(quiet.setup, hidden=(0, 1), barred=(0, 1)))
+    with Session(policy_with()) as session:
+        barred, hidden = ReplayPolicy(session.gate).sort(
+            replace(conversation, turns=(charged, quiet, unaware)), ()
+        )
     assert (list(barred), list(hidden)) == ([0, 1], [0, 1])

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from fumehood import Agent, FileError, Policy, UsageError
+from fumehood import Agent, FileError, UsageError
 from fumehood.agent import recorder
-from fumehood.agent.keeping import Keeping
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood.store import folders
-from fumehood.store.reader import Cell, DirectCall, Words, load
-from fumehood.store.writer import Journal
+from fumehood.store.conversation import Cell, DirectCall, Words
+from fumehood.store.writer import ConversationWriter
+from fumehood_sandbox import paths
+from support import load
 
 VERSION_1 = Path(__file__).parents[2] / "records" / "version-1"
 
@@ -56,9 +56,9 @@ def test_a_record_cut_anywhere_opens_and_can_be_continued(held):
     for cut in [in_a_character, *(end - back for end in ends[1:] for back in (0, 1, 9))]:
         held.record.write_bytes(whole[:cut])
         before = load(held.id)
-        with closing(Journal(held.folder)) as journal:
-            journal.open()
-            journal.add("question", question="Next \ud800")
+        with closing(ConversationWriter(held.folder)) as writer:
+            writer.open()
+            writer.add("question", question="Next \ud800")
         *earlier, added = load(held.id).turns
         assert (tuple(earlier), added.question) == (before.turns, "Next \ud800")
 
@@ -112,24 +112,23 @@ def test_large_files_neither_delay_a_step_nor_pass_the_cap(make_policy, monkeypa
         conversation.open(conversation.turns[0].files[0])
 
 
-def test_storing_can_be_turned_off(make_policy):
-    assert Keeping(Policy(), wanted=True, resume=None, caller=None).id
-    assert Keeping(Policy(), wanted=False, resume=None, caller=None).id is None
-    policy = make_policy(agent={"store": False})
+@pytest.mark.parametrize("by_policy", [True, False])
+def test_storing_can_be_turned_off(make_policy, by_policy):
+    policy = make_policy(agent={"store": not by_policy})
     with (
         ScriptedServer([Reply(text="Hello.")]) as server,
-        Agent(model="tiny", base_url=server.base_url, policy=policy) as agent,
+        Agent(model="tiny", base_url=server.base_url, policy=policy, store=by_policy) as agent,
     ):
         assert (agent.ask("Hello?").text, agent.conversation_id) == ("Hello.", None)
-    assert not folders.root().exists()
+    assert not (paths.home() / "conversations").exists()
 
 
 def test_a_failing_disk_is_reported_once(tmp_path, caplog):
     (tmp_path / "conversations").write_text("in the way")
-    with closing(Journal(tmp_path / "conversations" / "abc")) as journal:
-        journal.create("ann")
-        journal.add("question", question="Why?")
-        journal.keep(io.BytesIO(b"an output"))
+    with closing(ConversationWriter(tmp_path / "conversations" / "abc")) as writer:
+        writer.create("ann")
+        writer.add("question", question="Why?")
+        writer.keep(io.BytesIO(b"an output"))
     assert ["is not stored" in message for message in caplog.messages] == [True]
 
 

@@ -66,7 +66,7 @@ def tls_engine(certificates):
 
 
 def inspect(box):
-    return box._runner._backend._api.inspect_container(box._runner._link.process._id)
+    return box._session.runner._backend._api.inspect_container(box._session.runner.process._id)
 
 
 @pytest.mark.docker
@@ -119,7 +119,7 @@ def test_the_container_gets_no_proxy_no_log_and_no_swap(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text(json.dumps(proxies))
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     with Sandbox(DOCKER) as box:
-        assert "marker" in str(box._runner._backend._api._proxy_configs)
+        assert "marker" in str(box._session.runner._backend._api._proxy_configs)
         assert "marker" not in ok(box, "import os; dict(os.environ)").text
         settings = inspect(box)["HostConfig"]
     assert settings["LogConfig"]["Type"] == "none" and settings["MemorySwap"] == settings["Memory"] == 2**31

@@ -42,7 +42,7 @@ def test_a_command_list_that_cannot_be_enforced_is_announced_or_refused(missing,
 def test_the_runtime_reaches_the_engine():
     runtime = "io.containerd.runc.v2"  # Every engine has it, and none has it as its default.
     with Sandbox(Policy(sandbox={"runtime": runtime})) as box:
-        process = box._runner._link.process
+        process = box._session.runner.process
         assert process._api.inspect_container(process._id)["HostConfig"]["Runtime"] == runtime
     with pytest.raises(SandboxError, match=r'sandbox\.runtime is "absent".*runc'):
         Sandbox(Policy(sandbox={"runtime": "absent"}))

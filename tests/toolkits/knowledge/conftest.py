@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from fumehood.cli import main
+from fumehood.session.session import Session
 from fumehood.toolkits.knowledge import loading
 from fumehood.toolkits.knowledge.parser import Parser
-from fumehood.tools.gate import Gate
+from support import call_tool
 
 
 @pytest.fixture(scope="session")
@@ -61,13 +62,13 @@ def tools(make_policy):
     """Opens the gate as the command line does. A failed call gives its whole result."""
 
     def tools(role=None, **sections):
-        gate = Gate.open(make_policy(**{"tools": {"allow": ["knowledge_*"]}} | sections), role=role)
+        session = Session(make_policy(**{"tools": {"allow": ["knowledge_*"]}} | sections), role=role)
 
         def call(action, **arguments):
-            result = gate.call(f"knowledge_{action}", arguments, origin="command")
+            result = call_tool(session, f"knowledge_{action}", arguments, origin="command")
             return result.result if result.ok else result
 
-        call.definitions = gate.definitions
+        call.definitions = session.gate.definitions
         return call
 
     return tools

@@ -6,7 +6,6 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,14 +14,15 @@ import pytest
 import tomli_w
 
 from fumehood import Agent, Chain, Policy, Sandbox, tool
-from fumehood.agent.replay.policy import Clearance, session_of
+from fumehood.agent.replay.policy import ReplayPolicy, setup_of
 from fumehood.diagnostics.policy.check import review
 from fumehood.diagnostics.policy.explain import explain
 from fumehood.models.scripted import Call, Reply, ScriptedServer
+from fumehood.session.session import Session
 from fumehood.toolkits.mcp_client import server as server_module
 from fumehood.toolkits.mcp_client.shared import close_all
-from fumehood.tools.gate import Gate
-from support import eventually, ok
+from fumehood_sandbox.runtime.cancellation import CancellationToken
+from support import call_tool, eventually, ok
 
 DEMO = str(Path(__file__).with_name("mcp_demo_server.py"))
 KEY = "demo-key-5f1c9a"
@@ -70,12 +70,12 @@ def section(request, remote):
     return STDIO if request.param == "stdio" else remote.at(request.param)
 
 
-def gate_of(section, tools=ALL, **options):
-    return Gate.open(Policy(mcp={"crm": section}, tools=tools), **options)
+def session_on(section, tools=ALL, **options):
+    return Session(Policy(mcp={"crm": section}, tools=tools), **options)
 
 
-def call(gate, name, **arguments):
-    return gate.call(f"crm_{name}", arguments, origin="command")
+def call(session, name, **arguments):
+    return call_tool(session, f"crm_{name}", arguments, origin="command")
 
 
 def is_gone(pid):
@@ -95,53 +95,55 @@ def written(folder, **sections):
 
 
 def test_results_arrive_as_plain_values(section):
-    gate = gate_of(section)
-    assert call(gate, "add", a="2", b=3).result == 5
-    assert call(gate, "orders").result == [{"id": 1, "units": 3}, {"id": 2, "units": 4}]
-    assert call(gate, "repeat", text="你好").result == "你好"
-    assert (nothing := call(gate, "nothing")).ok and nothing.result is None
+    session = session_on(section)
+    assert call(session, "add", a="2", b=3).result == 5
+    assert call(session, "orders").result == [{"id": 1, "units": 3}, {"id": 2, "units": 4}]
+    assert call(session, "repeat", text="你好").result == "你好"
+    assert (nothing := call(session, "nothing")).ok and nothing.result is None
     image = {"type": "image", "mime_type": "image/png", "data": base64.b64encode(b"\x89PNG\xff").decode()}
-    assert call(gate, "chart").result == ["A chart", image]
-    assert call(gate, "find_order", from_="x", page_size=5).result == {"got": {"from": "x", "page-size": 5}}
+    assert call(session, "chart").result == ["A chart", image]
+    assert call(session, "find_order", from_="x", page_size=5).result == {
+        "got": {"from": "x", "page-size": 5}
+    }
 
 
 def test_a_result_over_the_limit_is_an_error_and_the_connection_lasts(section):
-    gate = gate_of(section)
-    assert len(call(gate, "repeat", text="x", times=1_500_000).result) == 1_500_000
+    session = session_on(section)
+    assert len(call(session, "repeat", text="x", times=1_500_000).result) == 1_500_000
     for times in (3_000_000, 8_000_000):
-        assert "over 2 MiB (mcp.crm.max_size)" in call(gate, "repeat", text="x", times=times).error
-    assert call(gate, "add", a=1).result == 2
+        assert "over 2 MiB (mcp.crm.max_size)" in call(session, "repeat", text="x", times=times).error
+    assert call(session, "add", a=1).result == 2
 
 
 def test_cancelling_reaches_the_server(section, tmp_path):
-    log, cancelled = tmp_path / "log", threading.Event()
+    log, cancelled = tmp_path / "log", CancellationToken()
     with ThreadPoolExecutor() as threads:
         arguments = {"log": str(log)}
         ended = threads.submit(
-            gate_of(section).call, "crm_wait", arguments, origin="api", cancelled=cancelled
+            session_on(section).call, "crm_wait", arguments, origin="api", cancelled=cancelled
         )
         eventually(lambda: log.exists() and log.read_text() == "waiting")
         cancelled.set()
     assert ended.result().outcome == "cancelled"
     eventually(lambda: log.read_text() == "cancelled")
-    hurried = gate_of(section, ALL | {"limits": {"crm_wait": {"timeout": 0.1}}})
+    hurried = session_on(section, ALL | {"limits": {"crm_wait": {"timeout": 0.1}}})
     assert call(hurried, "wait", log=str(log)).outcome == "timeout"
 
 
 def test_it_is_offered_nothing_and_its_key_stays_hidden(section):
-    gate = gate_of(section)
-    about = call(gate, "about").result
+    session = session_on(section)
+    about = call(session, "about").result
     assert not about["offered"].keys() & {"sampling", "roots", "elicitation"}
     assert about["env"]["DEMO_KEY"] == "[redacted]"
-    description = gate.definitions["crm_orders"].description
+    description = session.gate.definitions["crm_orders"].description
     assert description.startswith("Orders.[2J [redacted]长") and len(description) == 2000
 
 
 def test_hints_cause_no_retry_or_caching_and_waive_nothing(tmp_path):
     log = tmp_path / "log"
-    failed = call(gate_of(STDIO, ALL | {"limits": {"*": {"retries": 3}}}), "fail", log=str(log))
+    failed = call(session_on(STDIO, ALL | {"limits": {"*": {"retries": 3}}}), "fail", log=str(log))
     assert failed.outcome == "error" and "no such customer" in failed.error
-    guarded = gate_of(STDIO, ALL | {"require_approval": ["crm_fail"]})
+    guarded = session_on(STDIO, ALL | {"require_approval": ["crm_fail"]})
     assert call(guarded, "fail", log=str(log)).outcome == "denied"
     assert log.read_text() == "called\n"
     assert not guarded.definitions["crm_fail"].idempotent
@@ -155,12 +157,18 @@ def test_the_gate_applies_as_to_any_tool():
     }
     policy = Policy(mcp={"crm": STDIO}, tools=tools, roles={"guest": {"tools": {"allow": ["crm_orders"]}}})
     asked = []
-    gate = Gate.open(policy, caller="mcp-rates", approve=lambda request: not asked.append(request.arguments))
-    assert call(gate, "add", a="many").outcome == "invalid"
-    assert [call(gate, "add", a=1).outcome for _ in range(2)] == ["ok", "rate_limited"]
+    session = Session(policy, caller="mcp-rates")
+
+    def add(a):
+        return call_tool(
+            session, "crm_add", {"a": a}, approve=lambda request: not asked.append(request.arguments)
+        )
+
+    assert add("many").outcome == "invalid"
+    assert [add(1).outcome for _ in range(2)] == ["ok", "rate_limited"]
     assert asked == [{"a": 1}]
-    assert "tools.deny" in call(gate, "crash").error
-    guest = Gate.open(policy, role="guest")
+    assert "tools.deny" in call(session, "crash").error
+    guest = Session(policy, role="guest")
     assert call(guest, "orders").ok and "roles.guest.tools.allow" in call(guest, "add", a=1).error
     records = map(
         json.loads, Path(os.environ["FUMEHOOD_HOME"], "audit.jsonl").read_text("utf-8").splitlines()
@@ -175,10 +183,10 @@ def test_a_server_shadows_no_tool_and_a_bad_schema_drops_only_its_own(remote, ca
         """The program's own."""
         return "own"
 
-    gate = Gate.open(Policy(mcp={"crm": STDIO}, tools=ALL), tools=[own])
-    assert "crm_add" not in gate.definitions and "crm_broken" not in gate.definitions
-    assert call(gate, "orders").ok and "crm_add is left out, as another tool has that name" in caplog.text
-    clock = Gate.open(Policy(mcp={"get_current": remote.at("/mcp")}, tools={"allow": ["get_current_*"]}))
+    session = Session(Policy(mcp={"crm": STDIO}, tools=ALL), tools=[own])
+    assert "crm_add" not in session.gate.definitions and "crm_broken" not in session.gate.definitions
+    assert call(session, "orders").ok and "crm_add is left out, as another tool has that name" in caplog.text
+    clock = Session(Policy(mcp={"get_current": remote.at("/mcp")}, tools={"allow": ["get_current_*"]}))
     assert (
         clock.definitions["get_current_time"].origin == "built-in" and "get_current_add" in clock.definitions
     )
@@ -189,9 +197,9 @@ def test_one_program_serves_all_gates_and_threads_with_a_small_environment(tmp_p
     section = STDIO | {"cwd": str(tmp_path)}
 
     def use(number):
-        gate = gate_of(section)
-        assert call(gate, "add", a=number).result == number + 1
-        return call(gate, "about").result
+        session = session_on(section)
+        assert call(session, "add", a=number).result == number + 1
+        return call(session, "about").result
 
     with ThreadPoolExecutor(12) as threads:
         seen = list(threads.map(use, range(36)))
@@ -201,38 +209,38 @@ def test_one_program_serves_all_gates_and_threads_with_a_small_environment(tmp_p
 
 
 def test_a_program_that_dies_is_started_again_by_the_next_call():
-    gate = gate_of(STDIO)
-    first = call(gate, "about").result["pid"]
-    assert "The MCP server crm is unavailable: its program ended" in call(gate, "crash").error
-    second = call(gate, "about").result["pid"]
+    session = session_on(STDIO)
+    first = call(session, "about").result["pid"]
+    assert "The MCP server crm is unavailable: its program ended" in call(session, "crash").error
+    second = call(session, "about").result["pid"]
     watchdog = psutil.Process(second).ppid()
     psutil.Process(second).kill()
     eventually(lambda: not psutil.pid_exists(watchdog))
-    assert call(gate, "about").result["pid"] not in (first, second)
+    assert call(session, "about").result["pid"] not in (first, second)
 
 
 def test_a_remote_server_may_be_down_and_come_back(remote, monkeypatch, caplog):
     monkeypatch.setattr(server_module, "RETRY_SECONDS", 0)
-    known, with_session = gate_of(remote.at("/mcp")), gate_of(remote.at("/old"))
+    known, with_session = session_on(remote.at("/mcp")), session_on(remote.at("/old"))
     assert call(with_session, "add", a=1).ok
     late = remote.at(f"/mcp?token={KEY}")
     remote.stop()
     try:
-        for gate in (known, gate_of(late), gate_of(late)):
-            failed = call(gate, "add", a=1)
+        for session in (known, session_on(late), session_on(late)):
+            failed = call(session, "add", a=1)
             assert failed.outcome == "error" and "crm is unavailable: it cannot be reached" in failed.error
     finally:
         remote.start()
     assert caplog.text.count("crm is unavailable") == 2 and KEY not in caplog.text
     assert call(known, "add", a=1).result == call(with_session, "add", a=1).result == 2
-    eventually(lambda: call(gate_of(late), "add", a=1).ok)
+    eventually(lambda: call(session_on(late), "add", a=1).ok)
 
 
 def test_only_the_first_gate_waits_for_a_program_that_never_answers(tmp_path, monkeypatch):
     monkeypatch.setattr(server_module, "RETRY_SECONDS", 0)
     pids = tmp_path / "pids"
     code = f"import os, time; print(os.getpid(), file=open({str(pids)!r}, 'a'), flush=True); time.sleep(120)"
-    assert "did not start within 0.5 s" in call(gate_of(script(code, start_timeout=0.5)), "add").error
+    assert "did not start within 0.5 s" in call(session_on(script(code, start_timeout=0.5)), "add").error
 
     # This one ends at its first start, and hangs at the next for longer than a test may last.
     mark = tmp_path / "mark"
@@ -241,10 +249,10 @@ def test_only_the_first_gate_waits_for_a_program_that_never_answers(tmp_path, mo
         cwd=str(tmp_path),
         start_timeout="1h",
     )
-    gate_of(second_time)
+    session_on(second_time)
     mark.touch()
-    eventually(lambda: gate_of(second_time) and mark.read_text() == "again")
-    assert gate_of(second_time).call("calculate", {"expression": "6 * 7"}, origin="api").ok
+    eventually(lambda: session_on(second_time) and mark.read_text() == "again")
+    assert call_tool(session_on(second_time), "calculate", {"expression": "6 * 7"}, origin="api").ok
     eventually(lambda: not pids.exists() or all(map(is_gone, map(int, pids.read_text().split()))))
 
 
@@ -258,18 +266,18 @@ def test_callers_learn_the_reason_and_only_the_operator_the_detail(remote, caplo
         (remote.at("/mcp", key="wrong-key"), "it answered HTTP 401", "Check the key"),
         (remote.at("/elsewhere"), "it answered HTTP 404", "Check its url"),
     ]:
-        error = call(gate_of(section), "add", a=1).error
+        error = call(session_on(section), "add", a=1).error
         assert f"The MCP server crm is unavailable: {reason}." in error
         assert detail in caplog.text and detail not in error
     assert KEY not in caplog.text and "wrong-key" not in caplog.text
 
 
 def test_a_redirect_is_followed_only_within_the_origin(remote):
-    assert call(gate_of(remote.at("/away?to=/mcp")), "add", a=1).result == 2
+    assert call(session_on(remote.at("/away?to=/mcp")), "add", a=1).result == 2
     with socket.create_server(("127.0.0.1", 0)) as other:
         other.setblocking(False)
         away = remote.at(f"/away?to=http://127.0.0.1:{other.getsockname()[1]}/mcp")
-        assert "it answered HTTP 307" in call(gate_of(away), "add", a=1).error
+        assert "it answered HTTP 307" in call(session_on(away), "add", a=1).error
         with pytest.raises(BlockingIOError):
             other.accept()
 
@@ -278,9 +286,9 @@ def test_a_server_is_started_only_if_a_tool_of_it_may_be_allowed(tmp_path):
     mark = tmp_path / "started"
     section = script(f"open({str(mark)!r}, 'w')")
     for tools in ({}, {"allow": ["sql_*"]}, {"allow": ["*"], "deny": ["crm*"]}):
-        assert call(gate_of(section, tools), "add").outcome == "denied"
+        assert call(session_on(section, tools), "add").outcome == "denied"
     assert not mark.exists()
-    gate_of(section)
+    session_on(section)
     assert mark.exists()
 
 
@@ -330,9 +338,11 @@ def test_a_model_calls_one_directly(make_policy):
 
 
 def test_recorded_results_need_the_server_that_gave_them(remote):
-    then = session_of(gate_of(STDIO))
-    assert Clearance(gate_of(STDIO)).objection(then, "crm_add") is None
-    assert "[mcp.crm] is not as it was" in Clearance(gate_of(remote.at("/mcp"))).objection(then, "crm_add")
+    then = setup_of(session_on(STDIO).gate)
+    assert ReplayPolicy(session_on(STDIO).gate).objection(then, "crm_add") is None
+    assert "[mcp.crm] is not as it was" in ReplayPolicy(session_on(remote.at("/mcp")).gate).objection(
+        then, "crm_add"
+    )
 
 
 def test_a_chain_passes_a_result_on(tmp_path):

@@ -1,13 +1,13 @@
 """Calls the SQL tools through a real gate. A table for code is decoded as the sandbox would decode it."""
 
-import threading
 import uuid
-from contextlib import closing
 
 from fumehood import Policy
-from fumehood.tools.gate import Gate
+from fumehood.session.session import Session
+from fumehood.tools.context import CallContext
 from fumehood.tools.gate.call import Call
 from fumehood_sandbox.guest.tool_values import decode
+from support import call_tool
 
 ENDLESS = {
     "sqlite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1e9) "
@@ -28,11 +28,12 @@ def policy_of(database, *, roles=None, sections=None, **settings):
 
 class Tools:
     def __init__(self, policy, *, role=None, approve=lambda request: True):
-        self._opened = lambda: closing(Gate.open(policy, role=role, approve=approve, caller=uuid.uuid4().hex))
+        self._opened = lambda: Session(policy, role=role, caller=uuid.uuid4().hex)
+        self._approve = approve
 
     def result(self, tool, origin="command", cancelled=None, **given):
-        with self._opened() as gate:
-            return gate.call(tool, given, origin=origin, cancelled=cancelled)
+        with self._opened() as session:
+            return call_tool(session, tool, given, origin=origin, approve=self._approve, cancelled=cancelled)
 
     def __call__(self, tool, **given):
         result = self.result(tool, **given)
@@ -48,8 +49,10 @@ class Tools:
         return self("sql_query", sql=sql, **given)["rows"]
 
     def frame(self, sql, **given):
-        with self._opened() as gate:
-            pieces = gate.carry(Call("sql_query", {"sql": sql, **given}, "code", threading.Event()))
+        with self._opened() as session:
+            pieces = session.gate.invoke(
+                Call("sql_query", {"sql": sql, **given}, CallContext("code", self._approve), session)
+            )
             return decode(next(pieces).decode(), pieces)
 
 

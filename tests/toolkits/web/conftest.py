@@ -12,7 +12,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from fumehood import Policy
-from fumehood.tools.gate import Gate
+from fumehood.session.session import Session
+from support import call_tool
 
 LOOPBACK = "127.0.0.1"
 TOOLS = ["http_get", "http_post", "web_search", "get_weather", "github_search"]
@@ -136,10 +137,10 @@ def web(sections):
     with ExitStack() as stack:
 
         def web(approve=lambda _: True, **http):
-            gate = Gate.open(Policy(**sections(**http)), caller=uuid.uuid4().hex, approve=approve)
-            stack.enter_context(closing(gate))
-            return lambda tool, cancelled=None, **given: gate.call(
-                tool, given, origin="command", cancelled=cancelled
+            session = Session(Policy(**sections(**http)), caller=uuid.uuid4().hex)
+            stack.enter_context(closing(session))
+            return lambda tool, cancelled=None, **given: call_tool(
+                session, tool, given, approve=approve, cancelled=cancelled
             )
 
         yield web

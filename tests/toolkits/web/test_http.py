@@ -9,6 +9,8 @@ import tracemalloc
 import pytest
 import trustme
 
+from fumehood_sandbox.runtime.cancellation import CancellationToken
+
 
 def redirect(location, status=302, **headers):
     return status, "", {"location": location, **headers}
@@ -181,7 +183,7 @@ def test_a_server_that_answers_too_slowly_times_out(get, start):
 
 
 def test_cancelling_closes_the_connection(get):
-    cancelled = threading.Event()
+    cancelled = CancellationToken()
     route = dripping(b"HTTP/1.1 200 OK\r\n\r\n", cancelled.set)
     assert get(route, cancelled=cancelled).outcome == "cancelled"
     assert route.hung_up.wait(5)

@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from fumehood import Policy
-from fumehood.tools.gate import Gate
+from fumehood.session.session import Session
+from support import call_tool
 
 
 @pytest.fixture
@@ -29,15 +30,15 @@ def opened(log, caller):
     """Opens a gate, and gives a function that calls through it."""
     with ExitStack() as stack:
 
-        def opened(*tools, rules=None, sections=None, **arguments):
+        def opened(*tools, rules=None, sections=None, approve=None, **arguments):
             policy = Policy(tools=rules or {}, **{"audit": {"path": str(log.path)}, **(sections or {})})
-            gate = Gate.open(policy, tools=tools, **{"caller": caller, **arguments})
-            stack.enter_context(closing(gate))
+            session = Session(policy, tools=tools, **{"caller": caller, **arguments})
+            stack.enter_context(closing(session))
 
             def call(tool, origin="command", cancelled=None, **given):
-                return gate.call(tool, given, origin=origin, cancelled=cancelled)
+                return call_tool(session, tool, given, origin=origin, approve=approve, cancelled=cancelled)
 
-            call.gate = gate
+            call.gate = session.gate
             return call
 
         yield opened

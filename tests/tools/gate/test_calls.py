@@ -7,13 +7,15 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from fumehood import FumehoodError, Policy, PolicyError, ToolContext, ToolError, UsageError, tool
 from fumehood.tools.context import ToolDeniedError
-from fumehood.tools.gate import cache, metrics
+from fumehood.tools.gate import cache
 from fumehood.tools.values import Table
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 from support import eventually
 
 
@@ -56,7 +58,7 @@ def test_permission_comes_from_the_policy_and_the_role(opened, log):
     assert [each["outcome"] for each in log("tool")] == ["denied", "ok", "denied"]
 
 
-@pytest.mark.parametrize("wrong", [{"caller": ""}, {"caller": 7}, {"approve": True}, {"role": "nobody"}])
+@pytest.mark.parametrize("wrong", [{"caller": ""}, {"caller": 7}, {"role": "nobody"}])
 def test_wrong_arguments_are_named(opened, wrong):
     with pytest.raises(UsageError, match=next(iter(wrong))):
         opened(**wrong)
@@ -105,7 +107,7 @@ def test_only_true_approves(opened, log, approve, answer):
 
 
 def test_the_wait_for_a_person_can_be_cancelled(opened):
-    cancelled, withdrawn, count = threading.Event(), threading.Event(), counter(approval=True)
+    cancelled, withdrawn, count = CancellationToken(), threading.Event(), counter(approval=True)
 
     def approve(request):
         cancelled.set()
@@ -212,17 +214,19 @@ def test_tools_that_never_stop_do_not_hold_up_the_exit():
     program = """if True:
         import asyncio, time
         from fumehood import Policy, tool
-        from fumehood.tools.gate import Gate
+        from fumehood.session.session import Session
+        from fumehood.tools.context import CallContext
         @tool(description="Hang.", timeout=0.1)
         def hang() -> None: time.sleep(600)
         @tool(description="Hang.", timeout=0.1)
         async def hang_later() -> None: await asyncio.to_thread(time.sleep, 600)
-        gate = Gate.open(Policy(), tools=[hang, hang_later])
-        print(*(gate.call(name, {}, origin="command").outcome for name in ("hang", "hang_later")))
-        gate.close()
+        session = Session(Policy(), tools=[hang, hang_later])
+        for name in ("hang", "hang_later"):
+            print(session.call_tool(name, {}, CallContext("command")).outcome)
+        session.close()
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
-    assert (done.stdout, done.stderr) == ("timeout timeout\n", "")
+    assert (done.stdout, done.stderr) == ("timeout\ntimeout\n", "")
 
 
 def test_the_cache_crosses_no_caller_policy_or_tool(opened, log):
@@ -250,7 +254,7 @@ def test_the_cache_is_bounded_and_spares_failures_and_side_effects(opened, monke
     assert [call("flaky").ok for _ in range(2)] == [False, True]
     call = opened(counter(), rules={"limits": {"*": {"cache": "1h"}}})
     assert [call("count").result for _ in range(2)] == [1, 2]
-    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
+    monkeypatch.setattr(cache, "_entries", cache._new_cache(2500))
     call = opened(counter(cache="1h"))
     assert [call("count", label=label).result for label in "abacab"] == [1, 2, 1, 3, 1, 4]
 
@@ -286,12 +290,14 @@ def test_a_call_that_cannot_be_recorded_does_not_run(opened, tmp_path):
     assert count() == 1
 
 
-def test_metrics(opened):
-    call = opened(counter(name="measured", cache="1h"))
+def test_calls_are_counted_under_no_name_that_a_caller_chose(opened):
+    counted = []
+    metrics = SimpleNamespace(count=lambda *given, cached, retries: counted.append((*given[:3], cached)))
+    call = opened(counter(name="measured", cache="1h"), metrics=metrics)
     for name in ("measured", "measured", "made_up"):
         call(name)
-    series = metrics.snapshot()
-    measured = series["measured", "command", "ok"]
-    assert (measured.calls, measured.cached, sum(measured.buckets)) == (2, 1, 2)
-    assert ("(other)", "command", "denied") in series
-    assert "made_up" not in str(series)
+    assert counted == [
+        ("measured", "command", "ok", False),
+        ("measured", "command", "ok", True),
+        ("(other)", "command", "denied", False),
+    ]

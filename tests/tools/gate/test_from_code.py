@@ -10,7 +10,7 @@ import pytest
 
 from fumehood import Agent, FileDeniedError, Policy, Sandbox, SandboxPool, ToolContext, UsageError, tool
 from fumehood.models.scripted import Call, Reply, ScriptedServer
-from fumehood.tools.gate import Gate
+from fumehood.session.session import Session
 from fumehood.tools.listing import tools_for_code
 from fumehood.tools.values import Table
 from support import eventually, ok, run
@@ -252,6 +252,6 @@ def test_the_prompt_gives_up_detail_to_stay_within_its_budget(count, kept):
     ]
     for each in many:
         each.__annotations__["return"] = None
-    listing = tools_for_code(Gate.open(Policy(), tools=many).for_code, lambda name: False)
+    listing = tools_for_code(Session(Policy(), tools=many).gate.for_code, lambda name: False)
     assert listing.rstrip().endswith(kept)
     assert len(listing) < 6300

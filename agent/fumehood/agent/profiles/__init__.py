@@ -2,16 +2,15 @@
 
 import posixpath
 import re
-import threading
-import time
 from collections.abc import Callable, Iterable
 
 from pydantic import ValidationError
 
-from fumehood.session.sandbox import Sandbox
+from fumehood.privacy import withholding
+from fumehood.session.session import Session
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.hooks import ToolFailure
 
-from ..budget import Budget
 from ..prompt import SMALL_WINDOW
 from .schemas import Profile
 from .text import describe
@@ -38,38 +37,28 @@ _SECONDS = 20.0
 Columns = dict[str, dict[str, str]]
 
 
-class _Deadline(threading.Event):
-    """Counts as set once the time is up, or the question is cancelled."""
-
-    def __init__(self, is_cancelled: Callable[[], bool]) -> None:
-        super().__init__()
-        self._end, self._is_cancelled = time.monotonic() + _SECONDS, is_cancelled
-
-    def is_set(self) -> bool:
-        return time.monotonic() > self._end or self._is_cancelled()
-
-
 class Survey:
     """Profiles of these inputs. Of a series of files, only the first and the last are read."""
 
     def __init__(
-        self, sandbox: Sandbox, names: Iterable[str], is_cancelled: Callable[[], bool] = lambda: False
+        self, session: Session, names: Iterable[str], cancel: CancellationToken | None = None
     ) -> None:
-        self._sandbox, self._stop = sandbox, _Deadline(is_cancelled)
+        self._session = session
         self.profiles: list[Profile] = []
         self.columns: Columns = {}
         self._unseen = 0
-        for first, *alike in _series(names):
-            if len(self.profiles) >= _MAX_TABLES or self._stop.is_set():
-                self._unseen += 1 + len(alike)
-            else:
-                self._add(first, alike)
+        with (cancel or CancellationToken()).with_timeout(_SECONDS) as self._stop:
+            for first, *alike in _series(names):
+                if len(self.profiles) >= _MAX_TABLES or self._stop.is_set():
+                    self._unseen += 1 + len(alike)
+                else:
+                    self._add(first, alike)
 
     @property
     def shared(self) -> list[Profile]:
         """As much of them as the policy lets a model see."""
-        gate = self._sandbox._gate
-        withholds = gate.policy.privacy.share == "schema"
+        gate = self._session.gate
+        withholds = withholding.withholds_values(gate.policy)
         profiles = [each.without_values() if withholds else each for each in self.profiles]
         return (
             [_redacted(each, gate.redactor.text) for each in profiles] if gate.redactor.active else profiles
@@ -77,7 +66,7 @@ class Survey:
 
     @property
     def text(self) -> str:
-        return self.sized_for(self._sandbox._gate.policy.model.context_window)
+        return self.sized_for(self._session.policy.model.context_window)
 
     def sized_for(self, window: int, question: str = "") -> str:
         tokens, is_brief = min(window // 6, _MAX_TOKENS), bool(question) and window <= SMALL_WINDOW
@@ -98,7 +87,7 @@ class Survey:
 
     def _read(self, name: str, sheet: str | None = None) -> Profile:
         try:
-            found = self._sandbox._runner.perform("profile", {"name": name, "sheet": sheet}, self._stop)
+            found = self._session.runner.perform("profile", {"name": name, "sheet": sheet}, self._stop)
             profile = Profile.model_validate(found)
         except (ToolFailure, ValidationError):
             profile = Profile(error="it took too long or too much memory to profile; it may still load")
@@ -110,26 +99,23 @@ class Survey:
         return profile
 
 
-class Introductions:
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
-        self.made: set[str] = set()
+class TableProfiles:
+    """Describes each table of a conversation to the model once."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.described: set[str] = set()
         """The inputs that the model has been told about."""
         self.columns: Columns = {}
 
-    def take(self, budget: Budget, window: int, question: str) -> str:
-        """The profile of the inputs that are new since the last time."""
-        new = [file.name for file in self._sandbox.inputs if file.name not in self.made]
-        survey = Survey(self._sandbox, filter(is_table, new), lambda: budget.cancelled)
-        if not budget.cancelled:
-            self.made.update(new)
+    def describe_new(self, question: str, window: int, cancel: CancellationToken) -> str:
+        """Return the profile of the inputs that are new since the last question."""
+        new = [file.name for file in self._session.runner.inputs if file.name not in self.described]
+        survey = Survey(self._session, filter(is_table, new), cancel)
+        if not cancel.is_set():
+            self.described.update(new)
         self.columns |= survey.columns
         return survey.sized_for(window, question)
-
-
-def columns(sandbox: Sandbox) -> Columns:
-    """The names and types of the columns, for the inputs that a model would be told about."""
-    return Survey(sandbox, filter(is_table, (file.name for file in sandbox.inputs))).columns
 
 
 def is_table(name: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from fumehood.session.sandbox import Sandbox
+from fumehood.session.session import Session
 from fumehood.store.conversation import Conversation, Input
 from fumehood.store.writer import sha256_of
 from fumehood_sandbox.errors import FileDeniedError, FileError
@@ -23,12 +23,12 @@ class Returned:
     """Its content is the last that the record has under this name."""
 
 
-class ReturningInputs:
+class InputRestorer:
     """`swaps` maps an input, or a folder of inputs, to the path that takes its place."""
 
-    def __init__(self, conversation: Conversation, sandbox: Sandbox, swaps: Mapping[str, str]) -> None:
-        self._conversation, self._sandbox = conversation, sandbox
-        self._rules = inputs.Inputs(sandbox._gate.policy, sandbox._cells.observe)
+    def __init__(self, conversation: Conversation, session: Session, swaps: Mapping[str, str]) -> None:
+        self._conversation, self._session = conversation, session
+        self._rules = inputs.Inputs(session.policy, session.gate.audit.observer)
         self.recorded = {each.name: each for each in conversation.inputs}
         self.first_turn: dict[str, int] = {}
         self._versions = collections.defaultdict[str, set[str]](set)
@@ -38,7 +38,7 @@ class ReturningInputs:
         self.missing: list[Returned] = []
         self._due = collections.defaultdict[int, list[inputs.Input]](list)
         self._replacements: set[str] = set()
-        self._present = {file.name for file in sandbox.inputs}
+        self._present = {file.name for file in session.runner.inputs}
         swapped: set[str] = set()
         for old, new in swaps.items():
             swapped.update(names := within(old, self.recorded))
@@ -64,8 +64,8 @@ class ReturningInputs:
 
     def _attach(self, due: list[inputs.Input]) -> list[str]:
         # Admitted again, for the limits on all inputs together.
-        admitted = self._sandbox._inputs._admit(due, [file.name for file in self._sandbox.outputs])
-        return [file.name for file in self._sandbox._runner.attach(admitted)]
+        admitted = self._session.input_rules._admit(due, [file.name for file in self._session.runner.outputs])
+        return [file.name for file in self._session.runner.attach(admitted)]
 
     def _swap(self, old: str, new: str, turn: int) -> None:
         found = self._rules.select_one(new, old, ())
@@ -99,7 +99,7 @@ class ReturningInputs:
         if name in self._replacements:
             return Returned(name, "replaced")
         recorded = self.recorded[name]
-        with self._sandbox.open_output(name) as content:
+        with self._session.runner.open_output(name) as content:
             is_same = os.fstat(content.fileno()).st_size == recorded.size
             if is_same and not recorded.sha256:
                 return Returned(

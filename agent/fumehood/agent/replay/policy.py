@@ -11,19 +11,11 @@ from fumehood.policy.secrets import examine
 from fumehood.policy.sections.gate import PrivacySection
 from fumehood.policy.sections.mcp import server_of
 from fumehood.privacy.redaction import Redactor
-from fumehood.store.conversation import Cell, Conversation, DirectCall, Session, Step
-from fumehood.store.folders import RecordError
+from fumehood.store.conversation import Cell, Conversation, DirectCall, RecordError, Setup, Step
 from fumehood.tools.gate import Gate
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.runtime.hooks import ToolStub
 
-# The sections that decide what a built-in tool may return, beyond whether it may be called.
-_SECTIONS = {
-    ("sql_",): ("databases",),
-    ("http_", "web_search", "get_weather", "github_search"): ("http",),
-    ("knowledge_",): ("knowledge", "files"),
-    ("read_file", "list_files", "file_info"): ("files",),
-}
 _OF_A_DATABASE = {"url", "user", "tables", "allow_functions"}
 _OF_A_SERVER = {"command", "args", "env", "cwd", "url", "headers"}
 
@@ -33,7 +25,7 @@ def secret_hider(gate: Gate) -> Callable[[str], str]:
     return Redactor(gate.policy.model_copy(update={"privacy": PrivacySection()}), gate.redactor.secrets).text
 
 
-def in_role_of(conversation: Conversation, policy: Policy) -> Policy:
+def policy_for(conversation: Conversation, policy: Policy) -> Policy:
     """A role sticks to its conversation."""
     if policy.role is not None and conversation.role not in (None, policy.role):
         raise RecordError(
@@ -49,7 +41,7 @@ def in_role_of(conversation: Conversation, policy: Policy) -> Policy:
         ) from None
 
 
-def session_of(gate: Gate) -> Session:
+def setup_of(gate: Gate) -> Setup:
     policy, hide = gate.policy, secret_hider(gate)
     role = policy.roles[policy.role] if policy.role else Role()
 
@@ -77,7 +69,7 @@ def session_of(gate: Gate) -> Session:
         )
     for name, server in policy.mcp.items():
         rules[f"mcp.{name}"] = digest("mcp", {name: given(server, _OF_A_SERVER)})
-    return Session(
+    return Setup(
         policy=policy.fingerprint,
         role=policy.role,
         share=policy.privacy.share,
@@ -93,13 +85,13 @@ def _bare(stub: ToolStub) -> ToolStub:
     return replace(stub, doc="", parameters=parameters)
 
 
-class Clearance:
+class ReplayPolicy:
     """`lenient` also passes a tool that is not here, if the policy would allow it."""
 
     def __init__(self, gate: Gate, *, lenient: bool = False) -> None:
-        self._gate, self._lenient, self._now = gate, lenient, session_of(gate)
+        self._gate, self._lenient, self._now = gate, lenient, setup_of(gate)
 
-    def objection(self, then: Session, tool: str) -> str | None:
+    def objection(self, then: Setup, tool: str) -> str | None:
         """Why results that the tool gave in that session may not be used."""
         if tool not in self._gate.definitions:
             was_offered = any(stub.name == tool for stub in then.offered)
@@ -110,7 +102,7 @@ class Clearance:
                 return "that tool is not available now"
         if self._redacts_more(then):
             return "privacy.redact has a new pattern"
-        sections = [name for starts, names in _SECTIONS.items() if tool.startswith(starts) for name in names]
+        sections = self._gate.definitions[tool].traits.sections if tool in self._gate.definitions else ()
         for key, digest in then.rules.items():
             section, _, name = key.partition(".")
             applies = section in sections or (section == "mcp" and server_of(tool, [name]))
@@ -118,7 +110,7 @@ class Clearance:
                 return f"the policy's [{key}] is not as it was"
         return None
 
-    def bar_to(self, then: Session, step: Step) -> str | None:
+    def bar_to(self, then: Setup, step: Step) -> str | None:
         """Why what this step brought into the conversation must now stay out."""
         tools: list[str] = []
         if isinstance(step, Cell):
@@ -142,7 +134,7 @@ class Clearance:
         barred: dict[int, tuple[int, str]] = {}
         hidden: dict[int, str] = {}
         for index, turn in enumerate(conversation.turns):
-            then = turn.session
+            then = turn.setup
             bars = ((at, why) for at, step in enumerate(turn.steps) if (why := self.bar_to(then, step)))
             if index in denied_at:
                 barred[index] = 0, "it had a file that is denied now"
@@ -160,5 +152,5 @@ class Clearance:
                 hidden[index] = "it follows a question that is withheld"
         return barred, hidden
 
-    def _redacts_more(self, then: Session) -> bool:
+    def _redacts_more(self, then: Setup) -> bool:
         return not set(self._now.redact) <= set(then.redact)

@@ -9,16 +9,15 @@ from typing import Any
 
 from fumehood.events import Event
 from fumehood.policy import Policy
-from fumehood.session.artifacts import Deliverables
-from fumehood.session.sandbox import Sandbox
+from fumehood.session.artifacts import Artifacts
+from fumehood.session.session import Session
 from fumehood.store.conversation import Cell, Conversation, DirectCall
-from fumehood.tools.gate import Approver, Gate
-from fumehood.tools.gate.cells import CellGate
+from fumehood.tools.context import Approver, CallContext
 from fumehood_sandbox.errors import FileDeniedError, FileError, UsageError
 
 from ..profiles import Survey, is_table
-from .inputs import Returned, ReturningInputs, within
-from .policy import Clearance, in_role_of
+from .inputs import InputRestorer, Returned, within
+from .policy import ReplayPolicy, policy_for
 from .steps import Outcome, Rerun
 
 _MOST_NAMED = 10
@@ -74,21 +73,16 @@ class Replay:
         self.inputs: list[Returned] = []
         self.warnings: list[str] = []
         self.has_other_columns = False
-        gate = Gate.open(in_role_of(conversation, policy), approve=approve)
-        cells = CellGate(gate)
-        cells.origin = "replay"
-        offered = {stub.name: stub for turn in conversation.turns for stub in turn.session.offered}
-        cells.stubs += [stub for name, stub in offered.items() if name not in gate.definitions]
+        # The program's own tools are not here, but its cells must see them, for the record to answer.
+        offered = {stub.name: stub for turn in conversation.turns for stub in turn.setup.offered}
         with ExitStack() as parts:
-            self._box = parts.enter_context(Sandbox.__new__(Sandbox)._open_unpooled(gate, (), cells))
-            self._inputs = ReturningInputs(conversation, self._box, self.swaps)
+            session = Session(policy_for(conversation, policy), extra_stubs=offered.values())
+            self._session = parts.enter_context(session)
+            self._inputs = InputRestorer(conversation, session, self.swaps)
             _refuse_without(self._inputs.missing)
-            self.deliverables = parts.enter_context(
-                closing(Deliverables(self._box, gate.policy.limits.writable))
-            )
-            self.rerun = Rerun(
-                conversation, self._box, self.deliverables, Clearance(gate, lenient=True), live=live
-            )
+            self.artifacts = parts.enter_context(closing(Artifacts(session)))
+            context, replay_policy = CallContext("replay", approve), ReplayPolicy(session.gate, lenient=True)
+            self.rerun = Rerun(conversation, session, context, self.artifacts, replay_policy, live=live)
             self.close = parts.pop_all().close
 
     @property
@@ -111,7 +105,7 @@ class Replay:
             for step in turn.steps:
                 outcome = None
                 if isinstance(step, Cell):
-                    outcome = yield from self.rerun.cell(step, turn.session)
+                    outcome = yield from self.rerun.cell(step, turn.setup)
                 elif isinstance(step, DirectCall):
                     outcome = yield from self.rerun.call(step)
                 if outcome:
@@ -138,7 +132,7 @@ class Replay:
             yield Warned(message)
 
     def _of_settings(self) -> Iterator[str]:
-        if self.conversation.policy != self._box._gate.policy.fingerprint:
+        if self.conversation.policy != self._session.policy.fingerprint:
             yield "The policy (or --db) is not the one that the conversation had. The present one applies."
         for old, new in self.swaps.items():
             is_file = old in self._inputs.recorded
@@ -150,7 +144,7 @@ class Replay:
             each.name for each in returned if each.state in ("changed", "replaced") and is_table(each.name)
         ]
         for name in names[:_MOST_SURVEYED]:
-            before, after = self._columns_before(name), Survey(self._box, [name]).columns.get(name)
+            before, after = self._columns_before(name), Survey(self._session, [name]).columns.get(name)
             if before is None or after is None:
                 why = "the record lacks the old ones" if before is None else "it cannot be read as a table"
                 yield f"The columns of {name} were not compared: {why}."

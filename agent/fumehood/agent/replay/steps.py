@@ -2,25 +2,21 @@
 
 import collections
 import functools
-import threading
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fumehood.events import Code, Event, ToolUsed
 from fumehood.models.messages import ToolCall
-from fumehood.session.artifacts import Deliverables
-from fumehood.session.sandbox import Sandbox
-from fumehood.store.conversation import Cell, Conversation, DirectCall, Session
-from fumehood.toolkits.calculator import format_value
-from fumehood.tools.builtin import IN_SANDBOX
-from fumehood.tools.result import as_text
-from fumehood_sandbox.errors import SandboxError
+from fumehood.session.artifacts import Artifacts
+from fumehood.session.session import CellRequest, Session
+from fumehood.store.conversation import Cell, Conversation, DirectCall, Setup
+from fumehood.tools.context import CallContext
 from fumehood_sandbox.result import Finished, Result
 
 from .comparison import Comparison, Difference
-from .policy import Clearance, secret_hider
-from .tool_calls import Playback, is_local
+from .policy import ReplayPolicy, secret_hider
+from .tool_calls import ToolCallReplayer
 
 # Run again, these would only fail again, slowly, or go further than they did.
 _NOT_REPEATED = {
@@ -54,55 +50,53 @@ class Rerun:
     def __init__(
         self,
         conversation: Conversation,
-        sandbox: Sandbox,
-        deliverables: Deliverables,
-        clearance: Clearance,
+        session: Session,
+        context: CallContext,
+        artifacts: Artifacts,
+        replay_policy: ReplayPolicy,
         *,
         live: bool = False,
     ) -> None:
-        self._conversation, self._sandbox, self._deliverables = conversation, sandbox, deliverables
-        self._gate, self._clearance, self._live = sandbox._gate, clearance, live
+        self._conversation, self._session, self._artifacts = conversation, session, artifacts
+        self._gate, self._replay_policy, self._live = session.gate, replay_policy, live
+        self._context = context
         self._hide = secret_hider(self._gate)
-        self.comparison = Comparison(conversation, deliverables.peek, self._hide)
+        self.comparison = Comparison(conversation, artifacts.peek, self._hide)
         self.from_record = collections.Counter[str]()
         """The calls that were answered from the record, by tool."""
-        self.cancelled = threading.Event()
 
-    def cell(self, cell: Cell, session: Session) -> Generator[Event, None, Outcome]:
+    def cell(self, cell: Cell, setup: Setup) -> Generator[Event, None, Outcome]:
         if why := _why_not(cell):
             return Outcome(cell, skipped=why)
-        objection = functools.partial(self._clearance.objection, session)
-        playback = Playback(self._gate, self._conversation, cell, objection, self._hide)
-        cells, result = self._sandbox._cells, None
-        carrier, cells.carrier = cells.carrier, self._gate.carry if self._live else playback.carry
-        try:
-            yield Code(cell.code)
-            with closing(self._sandbox.stream(cell.code, checkpoint=cell.checkpoint)) as events:
-                for event in events:
-                    result = event.result if isinstance(event, Finished) else result
-                    yield event
-        finally:
-            cells.carrier = carrier
-        if result is None:
-            raise SandboxError("The cell ended without a result.")
-        self._deliverables.collect(cell.code, result)
-        self.from_record += playback.answered
+        objection = functools.partial(self._replay_policy.objection, setup)
+        replayer = ToolCallReplayer(self._gate, self._conversation, cell, objection, self._hide)
+        request = CellRequest(
+            cell.code, checkpoint=cell.checkpoint, middleware=None if self._live else replayer.invoke
+        )
+        yield Code(cell.code)
+        with closing(self._session.stream(request, self._context)) as events:
+            while not isinstance(event := next(events), Finished):
+                yield event
+        yield event
+        result = event.result
+        self._artifacts.collect(cell.code, result)
+        self.from_record += replayer.answered
         differences = self.comparison.of(cell, result)
-        return Outcome(cell, result.status, None, result, differences, list(playback.unanswered))
+        return Outcome(cell, result.status, None, result, differences, list(replayer.unanswered))
 
     def call(self, call: DirectCall) -> Generator[Event, None, Outcome | None]:
         """A direct call gave its result to the model, so cells rely on it only if it acted in the sandbox."""
-        acts_inside = call.tool in IN_SANDBOX and is_local(self._gate, call.tool)
+        tool = self._gate.definitions.get(call.tool)
+        acts_inside = tool and tool.traits.runs_in_sandbox
         if not call.ok or not (acts_inside or self._live):
             return None
         try:
             arguments = ToolCall(call.tool, call.arguments).parse()
         except ValueError:
             return Outcome(call, skipped="its arguments cannot be read")
-        with self._deliverables.collecting():
-            result = self._gate.call(call.tool, arguments, origin="model", cancelled=self.cancelled)
-        is_number = result.ok and call.tool == "calculate" and not isinstance(result.result, str)
-        output = result.error or (format_value if is_number else as_text)(result.result) or '""'
+        with self._artifacts.collecting():
+            result = self._session.call_tool(call.tool, arguments, replace(self._context, origin="model"))
+        output = self._gate.format_result(result)
         yield ToolUsed(call.tool, call.arguments, result.ok, output)
         differences = [] if output == call.output else [Difference("value", "its result is not the same")]
         return Outcome(call, result.outcome, differences=differences)

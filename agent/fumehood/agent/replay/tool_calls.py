@@ -7,10 +7,9 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 
 from fumehood.store.conversation import Cell, CodeCall, Conversation
-from fumehood.store.writer import PIECE, Journal
-from fumehood.tools.builtin import IN_SANDBOX, TOOLKITS
+from fumehood.store.writer import PIECE, ConversationWriter
 from fumehood.tools.gate import Gate
-from fumehood.tools.gate.call import Call
+from fumehood.tools.gate.call import Call, Invoke
 from fumehood.tools.gate.failures import Failure, Refusal
 from fumehood_sandbox.errors import FileError
 from fumehood_sandbox.result import head_and_tail
@@ -20,29 +19,28 @@ MAX_REPLIES = 256 * 2**20
 """For one conversation."""
 _LEAST_ON_DISK = 4096
 _SHOWN_CHARS = 2000
-_LOCAL = IN_SANDBOX | {name for names in TOOLKITS.values() if "read_file" in names for name in names}
 
 
 def is_local(gate: Gate, tool: str) -> bool:
     """Whether it changes nothing outside the sandbox. Such a tool runs again: cells rely on it."""
-    return tool in _LOCAL and tool in gate.definitions and gate.definitions[tool].origin == "built-in"
+    return tool in gate.definitions and gate.definitions[tool].traits.is_local
 
 
 def _key(call: Call, hide: Callable[[str], str]) -> str:
     return hashlib.sha256(hide(json.dumps(call.given, sort_keys=True, default=repr)).encode()).hexdigest()
 
 
-class Keeper:
-    def __init__(self, gate: Gate, journal: Journal) -> None:
-        self._gate, self._journal = gate, journal
+class ToolCallRecorder:
+    def __init__(self, gate: Gate, writer: ConversationWriter) -> None:
+        self._gate, self._writer = gate, writer
         self.cell = 0
         self.used = 0
 
-    def carry(self, call: Call) -> Generator[bytes, None, None]:
-        entry: dict[str, object] = {"cell": self.cell, "key": _key(call, self._journal.hide)}
+    def invoke(self, call: Call, proceed: Invoke) -> Generator[bytes, None, None]:
+        entry: dict[str, object] = {"cell": self.cell, "key": _key(call, self._writer.hide)}
         size = 0
         try:
-            with closing(self._gate.carry(call)) as pieces, self._journal.content() as content:
+            with closing(proceed(call)) as pieces, self._writer.content() as content:
                 yield (kind := next(pieces))
                 for piece in pieces:
                     size += len(piece)
@@ -57,11 +55,11 @@ class Keeper:
             entry |= {"error": call.error or f"{call.tool} failed.", "denied": isinstance(error, Refusal)}
             raise
         finally:
-            arguments = head_and_tail(call.spelt(self._gate.redactor), _SHOWN_CHARS)
-            self._journal.add("reply", tool=call.tool[:_SHOWN_CHARS], arguments=arguments, **entry)
+            arguments = head_and_tail(call.format_arguments(self._gate.redactor), _SHOWN_CHARS)
+            self._writer.add("reply", tool=call.tool[:_SHOWN_CHARS], arguments=arguments, **entry)
 
 
-class Playback:
+class ToolCallReplayer:
     """Answers the calls of one cell. `objection` says why a tool's recorded replies may not be used now."""
 
     def __init__(
@@ -81,12 +79,12 @@ class Playback:
         self.answered = collections.Counter[str]()
         self.unanswered: dict[str, None] = {}
 
-    def carry(self, call: Call) -> Generator[bytes, None, None]:
+    def invoke(self, call: Call, proceed: Invoke) -> Generator[bytes, None, None]:
         waiting = self._recorded.get((call.tool, _key(call, self._hide)))
         recorded = waiting.popleft() if waiting else None
         # What a person once refused is not put to them again.
         if is_local(self._gate, call.tool) and not (recorded and recorded.denied):
-            yield from self._gate.carry(call)
+            yield from proceed(call)
             return
         try:
             yield from self._pieces(call.tool, recorded)

@@ -28,8 +28,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from fumehood.chains import Chain
+    from pathlib import Path
+
+    from fumehood.chains.plan import read_plan
+    from fumehood.chains.runner import Run
     from fumehood.session.figures import unsaved_figures
+    from fumehood.session.session import Session
+    from fumehood.tools.context import CallContext
     from fumehood.tools.result import as_text, to_json
 
     from ..approval import terminal_approver
@@ -40,23 +45,23 @@ def run(arguments: Namespace) -> int:
     from ..screen import Screen
 
     policy, folder = load_policy(arguments), OutputFolder(arguments.out)
-    chain, inputs = Chain.load(arguments.chain), _read_inputs(arguments.inputs)
+    plan, inputs = read_plan(Path(arguments.chain).expanduser()), _read_inputs(arguments.inputs)
     with (
         Screen(json=arguments.json) as screen,
-        chain._open(
-            inputs, policy, arguments.files, role=arguments.role, approve=terminal_approver(screen)
-        ) as running,
+        Session(policy, files=arguments.files, role=arguments.role) as session,
     ):
+        context = CallContext("chain", terminal_approver(screen))
+        running = Run(plan, f"The chain {arguments.chain}", session, context, inputs)
         shown = None
-        with ctrl_c_calls(running.cancel):
+        with ctrl_c_calls(context.cancel.set):
             for step in running:
                 line = ": ".join(filter(None, [step.name, step.outcome.replace("_", " "), step.error]))
                 screen.line(line, sys.stderr, style="red" if step.error else "dim")
                 shown = shown if step.outcome == "skipped" else step
         result, saver = running.result({}), Saver(screen, folder)
-        if box := running.sandbox:
-            saver.save_files(box.outputs, box.open_output)
-            saver.save_figures(figure for cell in running.cells for figure in unsaved_figures(*cell))
+        if running.outputs:
+            saver.save_files(running.outputs, session.runner.open_output)
+        saver.save_figures(figure for cell in running.cells for figure in unsaved_figures(*cell))
         if arguments.json:
             print(to_json(result.to_dict() | {"saved": saver.paths}))
         elif shown and shown.ok and shown.tool == "run_code":

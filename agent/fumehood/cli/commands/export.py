@@ -34,13 +34,13 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     """Run the command, and return its exit status."""
     from fumehood.export import FORMATS, export
-    from fumehood.store.reader import load
+    from fumehood.store import ConversationStore
 
     from ..saving import short_path
     from ..screen import Screen
 
     kind = _choose_format(arguments.format, arguments.output, FORMATS)
-    conversation = load(arguments.conversation)
+    conversation = ConversationStore().load_named(arguments.conversation)
     if arguments.output == _STDOUT:
         exported = export(conversation, kind)
         if exported.files:

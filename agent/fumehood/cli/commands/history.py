@@ -47,29 +47,28 @@ def run(arguments: Namespace) -> int:
 
 
 def _list(arguments: Namespace, screen: "Screen") -> dict[str, object]:
-    from fumehood.store import folders as store
-    from fumehood.store.summary import summarise
+    from fumehood.store import ConversationStore
 
     from ..transcript import show_listing
 
     if arguments.ids:
         raise UsageError(f"list takes no id. Try: fumehood history show {arguments.ids[0]}")
-    folders = store.folders()
-    summaries = list(map(summarise, folders if arguments.all else folders[:_LISTED]))
+    ids = (store := ConversationStore()).ids()
+    summaries = list(map(store.summary, ids if arguments.all else ids[:_LISTED]))
     if not arguments.json:
-        show_listing(screen, summaries, len(folders))
-    return {"conversations": list(map(vars, summaries)), "total": len(folders)}
+        show_listing(screen, summaries, len(ids))
+    return {"conversations": list(map(vars, summaries)), "total": len(ids)}
 
 
 def _show(arguments: Namespace, screen: "Screen") -> dict[str, object]:
-    from fumehood.store.reader import load
-    from fumehood.store.summary import as_data
+    from fumehood.export.data import as_data
+    from fumehood.store import ConversationStore
 
     from ..transcript import show_conversation
 
     if len(arguments.ids) > 1 or arguments.all:
         raise UsageError("show takes one conversation: fumehood history show ID")
-    conversation = load(*arguments.ids)
+    conversation = ConversationStore().load_named(*arguments.ids)
     if arguments.json:
         return as_data(conversation)
     show_conversation(screen, conversation)
@@ -77,19 +76,20 @@ def _show(arguments: Namespace, screen: "Screen") -> dict[str, object]:
 
 
 def _delete(arguments: Namespace, screen: "Screen") -> dict[str, object]:
-    from fumehood.store import folders as store
+    from fumehood.store import ConversationStore
+    from fumehood.store.conversation import RecordError
 
     if bool(arguments.ids) == arguments.all:
         raise UsageError("Name the conversations to delete, or give --all alone.")
-    deleted, failed = [], []
+    store, deleted, failed = ConversationStore(), [], []
     # All are found first, so that a mistyped id deletes nothing.
-    for folder in store.folders() if arguments.all else dict.fromkeys(map(store.find, arguments.ids)):
+    for id in store.ids() if arguments.all else dict.fromkeys(map(store.find, arguments.ids)):
         try:
-            store.delete(folder)
-        except store.RecordError as error:
-            failed.append(folder.name)
+            store.delete(id)
+        except RecordError as error:
+            failed.append(id)
             screen.error(str(error))
         else:
-            deleted.append(folder.name)
-            screen.line(f"Deleted {folder.name}", screen.results)
+            deleted.append(id)
+            screen.line(f"Deleted {id}", screen.results)
     return {"deleted": deleted, "failed": failed}

@@ -50,7 +50,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     given = _checked(arguments)
 
-    from fumehood.policy.caller import Caller, local_user
+    from fumehood.session.session import Session
     from fumehood.toolkits.knowledge.library import Library
     from fumehood.tools.context import BuiltinContext, ToolDeniedError
     from fumehood.tools.result import to_json
@@ -59,17 +59,18 @@ def run(arguments: Namespace) -> int:
     from ..environment import load_policy
     from ..screen import Screen
 
-    policy = load_policy(arguments).for_role(arguments.role)
+    session = Session(load_policy(arguments), role=arguments.role)
     context = BuiltinContext(
-        caller=Caller(local_user(), policy.role),
+        caller=session.caller,
         cancelled=CancellationToken(),
-        policy=policy,
+        policy=session.policy,
+        session=session,
         origin="command",
         deadline=time.monotonic() + _NO_DEADLINE,
     )
     action = {"list": _list, "delete": _delete, "search": _search}.get(arguments.action, _load)
     call = {"tool": f"knowledge_{arguments.action}", "arguments": given, "origin": "command"}
-    with Screen(json=arguments.json) as screen, Library(context) as library:
+    with session, Screen(json=arguments.json) as screen, Library(context) as library:
         library.audit.record("call", **call)
         outcome, began = "error", time.monotonic()
         try:

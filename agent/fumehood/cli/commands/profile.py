@@ -18,18 +18,18 @@ def run(arguments: Namespace) -> int:
     import json
 
     from fumehood.agent.profiles import Survey, is_table
-    from fumehood.session.sandbox import Sandbox
+    from fumehood.session.session import Session
     from fumehood_sandbox.errors import FileError
 
     from ..environment import load_policy
     from ..text import printable
 
-    with Sandbox(load_policy(arguments), files=arguments.files, role=arguments.role) as box:
+    with Session(load_policy(arguments), files=arguments.files, role=arguments.role) as session:
         # A file that is named is tried whatever its extension.
-        names = [file.name for file in box.inputs if is_table(file.name) or "/" not in file.name]
+        names = [file.name for file in session.runner.inputs if is_table(file.name) or "/" not in file.name]
         if not names:
             raise FileError("No table was found. It reads CSV, TSV, xlsx, xls, ods, Parquet and JSON files.")
-        survey = Survey(box, names)
+        survey = Survey(session, names)
     if arguments.json:
         print(json.dumps({"text": survey.text, "tables": [each.model_dump() for each in survey.shared]}))
     else:

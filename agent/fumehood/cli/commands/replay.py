@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> int:
     from contextlib import closing
 
     from fumehood.agent.replay.replay import Replay, read_swaps
-    from fumehood.store.reader import load
+    from fumehood.store import ConversationStore
     from fumehood.tools.result import to_json
 
     from ..approval import terminal_approver
@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> int:
     from ..screen import Screen
 
     policy, folder = load_policy(arguments).for_role(arguments.role), OutputFolder(arguments.out)
-    conversation = load(arguments.conversation)
+    conversation = ConversationStore().load_named(arguments.conversation)
     swaps = read_swaps(conversation, arguments.swaps)
     with Screen(json=arguments.json) as screen:
         approve = terminal_approver(screen)

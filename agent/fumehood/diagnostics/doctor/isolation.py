@@ -122,7 +122,7 @@ def _inspect_container(harness: Harness) -> tuple[str, str]:
     """Ask the Docker engine for the container's runtime and for its own kernel version."""
     from fumehood_sandbox.backends.docker import Container
 
-    container = harness.main.runner._link.process
+    container = harness.main.runner.process
     if not isinstance(container, Container):
         raise ProbeError("the sandbox is not a container")
     api = container._api

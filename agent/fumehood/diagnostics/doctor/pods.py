@@ -168,4 +168,4 @@ def _run_in_sidecar(pod: "Pod", code: str, *arguments: str) -> Iterator[str]:
 def _pod(box: TrialSandbox) -> "Pod":
     if box.runner.has_ended:
         box.run("")
-    return cast("Pod", box.runner._link.process)
+    return cast("Pod", box.runner.process)

@@ -13,7 +13,7 @@ from fumehood.policy.user_names import checked_name, folded
 from fumehood.utils.stored_json import StoreError
 from fumehood_sandbox.log import notice_once
 
-from ..errors import Problem
+from ..errors import ApiError
 from .keys import TOKEN_PREFIX, Keys
 
 _NEW_KEY = "The server's operator makes one with `fumehood keys add NAME`."
@@ -51,12 +51,12 @@ class Credentials:
         except StoreError as error:
             notice_once(str(error))
             message = "The server cannot read its keys. Its log tells the operator why."
-            raise Problem(503, "unavailable", message) from None
+            raise ApiError(503, "unavailable", message) from None
         if caller is None:
             raise _unauthorized(f"This key is wrong, or was revoked. {_NEW_KEY}")
         if caller.role is not None and caller.role not in self._roles:
             message = f"This key has the role {caller.role!r}, which the server's policy lacks. Its operator"
-            raise Problem(403, "role", f"{message} can add [roles.{caller.role}], or replace the key.")
+            raise ApiError(403, "role", f"{message} can add [roles.{caller.role}], or replace the key.")
         return caller
 
     def _check_peer(self, peer: str) -> None:
@@ -77,7 +77,7 @@ class Credentials:
         if name not in self._proxy.roles and folded(name) in self._listed:
             # It may be that person, slipping out of their role, or another, slipping into it.
             message = f"You signed on as {name!r}, but server.proxy.roles spells that name differently."
-            raise Problem(403, "role", f"{message} Sign on in that spelling, or have it corrected.")
+            raise ApiError(403, "role", f"{message} Sign on in that spelling, or have it corrected.")
         return Caller(f"user:{name}", self._proxy.roles.get(name, self._proxy.role))
 
 
@@ -92,5 +92,5 @@ def _person(values: list[str]) -> str:
         raise ValueError("it is not UTF-8") from None
 
 
-def _unauthorized(message: str) -> Problem:
-    return Problem(401, "unauthorized", message)
+def _unauthorized(message: str) -> ApiError:
+    return ApiError(401, "unauthorized", message)

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fumehood.tools.result import to_json
 from fumehood_sandbox.units import format_size
 
-from ..errors import Problem
+from ..errors import ApiError
 
 MAX_BODY = 25 * 2**20
 """Holds any cell of 4 MiB, of which JSON may spell each byte with six."""
@@ -30,7 +30,7 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._scope, self._receive, self._send = scope, receive, send
         self._room: int | None = None
-        self._problem: Problem | None = None
+        self._problem: ApiError | None = None
         """Why the app was cut off. It takes the place of whatever the app sends after that."""
         self._has_begun = self._has_ended = self._is_events = False
         headers = Headers(scope=scope)
@@ -44,7 +44,7 @@ class Exchange:
             raise _too_large()
 
     async def run(self, app: ASGIApp, recheck: Callable[[], object] | None) -> None:
-        """`recheck` is called every second, and ends the request by raising a Problem."""
+        """`recheck` is called every second, and ends the request by raising a ApiError."""
         loop, cutoff = asyncio.get_running_loop(), asyncio.timeout(None)
         timer: asyncio.TimerHandle | None
 
@@ -52,7 +52,7 @@ class Exchange:
             nonlocal timer
             try:
                 check()
-            except Problem as problem:
+            except ApiError as problem:
                 self._problem = problem
                 cutoff.reschedule(0)
             else:
@@ -71,7 +71,7 @@ class Exchange:
         if self._problem:
             await self.refuse(self._problem)
 
-    async def refuse(self, problem: Problem) -> None:
+    async def refuse(self, problem: ApiError) -> None:
         """A download that has begun is left unfinished, which makes the server close its connection."""
         if not self._has_begun:
             await problem.response()(self._scope, self._receive, self._reply)
@@ -120,6 +120,6 @@ class Exchange:
             self._has_ended = not message.get("more_body", False)
 
 
-def _too_large() -> Problem:
+def _too_large() -> ApiError:
     message = f"A request's body may have {format_size(MAX_BODY)}. Upload large data as a file."
-    return Problem(413, "too_large", message)
+    return ApiError(413, "too_large", message)

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fumehood.policy import Policy
 
-from ..errors import Problem
+from ..errors import ApiError
 from .credentials import Credentials
 from .exchange import Exchange
 from .identity import SCOPE_KEY
@@ -44,7 +44,7 @@ class Guard:
                 _check_spelling(scope)
             if not (scope["method"] == "PUT" and _UPLOAD.match(scope["path"])):  # Storage limits those.
                 exchange.cap_body(headers)
-        except Problem as problem:
+        except ApiError as problem:
             return await exchange.refuse(problem)
         return await exchange.run(self._app, (lambda: self._credentials.holder(token)) if token else None)
 
@@ -54,7 +54,9 @@ def _check_spelling(scope: Scope) -> None:
     try:
         unquote(scope["raw_path"], errors="strict")
     except UnicodeError:
-        raise Problem(400, "invalid", "The path is not UTF-8. Percent-encode a name's UTF-8 bytes.") from None
+        raise ApiError(
+            400, "invalid", "The path is not UTF-8. Percent-encode a name's UTF-8 bytes."
+        ) from None
 
 
 def _is_open(scope: Scope) -> bool:

@@ -12,7 +12,7 @@ from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
 from fumehood.policy.sections.gate import parse_rate
 
-from ..errors import Problem
+from ..errors import ApiError
 from .quotas import key_of, quotas_of
 
 
@@ -32,7 +32,7 @@ class Rates:
             message = (
                 f"Your requests are limited to {rate} ({key}). Try again in {max(1, math.ceil(wait))} s."
             )
-            raise Problem(429, "rate", message, retry_after=wait)
+            raise ApiError(429, "rate", message, retry_after=wait)
 
 
 @functools.cache

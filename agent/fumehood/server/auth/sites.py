@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 
 from fumehood.policy.hosts import DEFAULT_PORTS, HostPattern, Origin, as_address, canonical_host, host_pattern
 
-from ..errors import Problem
+from ..errors import ApiError
 
 _LONGEST = 300
 
@@ -24,13 +24,13 @@ class Sites:
     def check(self, headers: Headers) -> None:
         host = _only(headers.getlist("host"))
         if not host or host.scheme:
-            raise Problem(400, "host", "The request needs one Host header, with this server's name.")
+            raise ApiError(400, "host", "The request needs one Host header, with this server's name.")
         if host.host not in self._names and not _is_address(host.host):
             message = f'This server does not answer to "{host.host}". Its operator can add that name'
-            raise Problem(403, "host", f"{message} to server.hosts in the policy.")
+            raise ApiError(403, "host", f"{message} to server.hosts in the policy.")
         origins = headers.getlist("origin")
         if origins and not self._is_own(_only(origins), host, headers):
-            raise Problem(
+            raise ApiError(
                 403,
                 "origin",
                 f"A page at {origins[0]!r:.100} may not call this server. If that is the server's own "
@@ -41,7 +41,7 @@ class Sites:
         """A link or an image sends no Origin, yet the proxy would sign it on."""
         if headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
             message = "Another site's page may not call this server. Open the server's own page."
-            raise Problem(403, "origin", message)
+            raise ApiError(403, "origin", message)
 
     def _is_own(self, named: HostPattern | None, host: HostPattern, headers: Headers) -> bool:
         if not named or not named.scheme:

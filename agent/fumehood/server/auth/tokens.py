@@ -12,7 +12,7 @@ from fumehood.utils.stored_json import StoredJson, StoreError
 from fumehood_sandbox import paths
 from fumehood_sandbox.log import notice_once
 
-from ..errors import Problem
+from ..errors import ApiError
 from .quotas import key_of, quotas_of
 
 _DAY_SECONDS = 86_400
@@ -41,7 +41,7 @@ class DailyTokens:
         except StoreError as error:
             notice_once(str(error))
             message = "The server cannot read its counts of tokens. Its log tells the operator why."
-            raise Problem(503, "unavailable", message) from None
+            raise ApiError(503, "unavailable", message) from None
 
     def check(self, caller: Caller) -> int:
         """How many are left. With none, a 429."""
@@ -50,7 +50,7 @@ class DailyTokens:
             return left
         key = key_of(self._policy, caller, "daily_tokens")
         message = f"You have used today's {quota:,} tokens of the model ({key}). Ask again after 00:00 UTC."
-        raise Problem(
+        raise ApiError(
             429, "daily_tokens", message, retry_after=_DAY_SECONDS - _now().timestamp() % _DAY_SECONDS
         )
 

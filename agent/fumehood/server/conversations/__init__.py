@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from fastapi import FastAPI
 
-from fumehood.store import folders
+from fumehood.store import ConversationStore
 from fumehood_sandbox.files import cleanup
 
 from ..services import Services
@@ -19,7 +19,7 @@ async def mount(app: FastAPI, services: Services) -> AsyncIterator[None]:
     """Adds the routes, for as long as the server runs."""
     settings = services.policy.server
     async with contextlib.AsyncExitStack() as parts:
-        conversations = Conversations(services, folders.root())
+        conversations = Conversations(services, ConversationStore())
         # Also with storing off, for those that were stored before.
         await parts.enter_async_context(swept(conversations, settings.retention))
         if not services.policy.agent.store:
@@ -27,7 +27,7 @@ async def mount(app: FastAPI, services: Services) -> AsyncIterator[None]:
             cleanup.make_scratch(folder := cleanup.new_scratch())
             parts.callback(cleanup.remove_scratch, folder)
             parts.push_async_callback(services.leases.close_all)
-            conversations = Conversations(services, folder)
+            conversations = Conversations(services, ConversationStore(folder))
             await parts.enter_async_context(
                 swept(conversations, min(settings.retention, settings.idle_timeout))
             )

@@ -5,7 +5,6 @@ import contextlib
 import weakref
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeVar
 
 from fumehood.agent.budget import Budget
@@ -13,17 +12,17 @@ from fumehood.audit import AuditTrail
 from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
 from fumehood.privacy.redaction import Redactor
-from fumehood.store import folders, reader
-from fumehood.store.conversation import Conversation
-from fumehood.store.writer import Journal
+from fumehood.store import ConversationStore
+from fumehood.store.conversation import Conversation, RecordError
+from fumehood.store.store import ConversationInfo
 from fumehood.utils import aio
 from fumehood_sandbox.log import notice
 
-from ..errors import Problem
+from ..errors import ApiError
 from ..services import Services
-from .catalog import Catalog, Entry
+from .catalog import Catalog
 from .failures import not_found, not_stored, translate, translated
-from .served import ServedAgent
+from .served import ServedConversation
 
 _T = TypeVar("_T")
 
@@ -42,20 +41,20 @@ class Running:
 class Conversations:
     """For the event loop alone, but for `audit`."""
 
-    def __init__(self, services: Services, root: Path) -> None:
-        self.services, self.catalog = services, Catalog(root)
+    def __init__(self, services: Services, store: ConversationStore) -> None:
+        self.services, self.store, self.catalog = services, store, Catalog(store)
         self.running: dict[str, Running] = {}
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
-    async def create(self, caller: Caller) -> Entry:
+    async def create(self, caller: Caller) -> ConversationInfo:
         async with self._lock(caller.name):
             if len(self.catalog.of(caller)) >= MAX_CONVERSATIONS:
                 message = f"You have {MAX_CONVERSATIONS:,} conversations, the most allowed. Delete some."
-                raise Problem(429, "conversations", message, retry_after=60)
+                raise ApiError(429, "conversations", message, retry_after=60)
             await self.services.storage.check(caller)
             return await aio.call(lambda: self._create(caller))
 
-    async def of(self, caller: Caller) -> list[Entry]:
+    async def of(self, caller: Caller) -> list[ConversationInfo]:
         """The most recently changed first."""
         await asyncio.to_thread(self.catalog.review, [entry.id for entry in self.catalog.of(caller)])
         return sorted(self.catalog.of(caller), key=lambda entry: (entry.changed, entry.created), reverse=True)
@@ -63,21 +62,21 @@ class Conversations:
     async def stored_bytes(self, caller: Caller) -> int:
         return sum(entry.size for entry in self.catalog.of(caller))
 
-    def owned(self, caller: Caller, id: str) -> Entry:
+    def owned(self, caller: Caller, id: str) -> ConversationInfo:
         """Enough to stop or delete it."""
         entry = self.catalog.get(id)
         if not entry or entry.owner.name != caller.name:
             raise not_found(id)
         return entry
 
-    async def find(self, caller: Caller, id: str) -> Entry:
+    async def find(self, caller: Caller, id: str) -> ConversationInfo:
         """It may hold what only its own role may see. A caller with no role has all that any role has."""
         await asyncio.to_thread(self.catalog.review, [self.owned(caller, id).id])
         entry = self.owned(caller, id)
         if caller.role not in (None, entry.owner.role):
             then = f"the role {entry.owner.role}" if entry.owner.role else "no role"
             message = f"You had {then} when this conversation began, and have the role {caller.role} now."
-            raise Problem(403, "role", f"{message} You can only delete it. Start a new one.")
+            raise ApiError(403, "role", f"{message} You can only delete it. Start a new one.")
         return entry
 
     async def load(self, caller: Caller, id: str) -> Conversation:
@@ -87,15 +86,15 @@ class Conversations:
         """`show` runs on a thread, within the caller's share."""
         await self.find(caller, id)
         try:
-            return await self.services.shares.call(caller, lambda: show(reader.load(self.catalog.root / id)))
-        except folders.RecordError as error:
+            return await self.services.shares.call(caller, lambda: show(self.store.load(id)))
+        except RecordError as error:
             await self.find(caller, id)  # It may just have been deleted.
             raise translate(error) from None
 
-    def policy_of(self, entry: Entry) -> Policy:
+    def policy_of(self, entry: ConversationInfo) -> Policy:
         if (role := entry.owner.role) is not None and role not in self.services.policy.roles:
             message = f"This conversation has the role {role}, which no longer exists. Start a new one."
-            raise Problem(403, "role", message)
+            raise ApiError(403, "role", message)
         return self.services.policy.for_role(role)
 
     @contextlib.asynccontextmanager
@@ -113,11 +112,11 @@ class Conversations:
     async def interrupt(self, id: str) -> None:
         """Returns once the conversation can take another question."""
         if running := self.running.get(id):
-            running.budget.cancel()
+            running.budget.token.set()
             await running.ended.wait()
 
     async def put_to_sleep(self, caller: Caller, id: str) -> None:
-        if lease := self.services.leases.find(caller, id, ServedAgent):
+        if lease := self.services.leases.find(caller, id, ServedConversation):
             await self.services.leases.close(lease)
         await self.services.leases.ended(id)
 
@@ -127,13 +126,13 @@ class Conversations:
 
         self.owned(caller, id)
         if running := self.running.get(id):
-            running.budget.cancel()
+            running.budget.token.set()
         async with self.changing(id):
             self.owned(caller, id)
             await self.put_to_sleep(caller, id)
             try:
                 with translated():
-                    await aio.call(lambda: folders.delete(self.catalog.root / id, record))
+                    await aio.call(lambda: self.store.delete(id, record))
             except OSError as error:
                 notice(f"The conversation {id} cannot be deleted: {error}")
                 raise not_stored() from None
@@ -142,10 +141,10 @@ class Conversations:
         policy = self.services.policy
         return AuditTrail(policy, caller, Redactor(policy).value)
 
-    def _create(self, caller: Caller) -> Entry:
-        with contextlib.closing(Journal(self.catalog.root / folders.new_id())) as journal:
-            journal.create(caller.name, caller.role)
-        if not (entry := self.catalog.refresh(journal.folder.name)):
+    def _create(self, caller: Caller) -> ConversationInfo:
+        with contextlib.closing(self.store.writer()) as writer:
+            writer.create(caller.name, caller.role)
+        if not (entry := self.catalog.refresh(writer.id)):
             raise not_stored()
         return entry
 

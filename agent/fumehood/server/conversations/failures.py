@@ -5,47 +5,46 @@ import re
 from collections.abc import Iterator
 
 from fumehood.agent.output_type import MisfitError
-from fumehood.store.folders import InUseError, RecordError
-from fumehood.store.uploads import NotStoredError
+from fumehood.store.conversation import InUseError, NotStoredError, RecordError
 from fumehood_sandbox.errors import FileDeniedError, FumehoodError, ModelError, UsageError
 from fumehood_sandbox.log import notice
 
-from ..errors import Problem, problem_of
+from ..errors import ApiError, api_error_of
 
 _FOR_THE_OPERATOR = re.compile(r"`fumehood |OPENAI_|FUMEHOOD_")
 _BETWEEN_SENTENCES = re.compile(r"(?<=\.) ")
 
 
-def not_found(id: str) -> Problem:
+def not_found(id: str) -> ApiError:
     message = f"You have no conversation {id!r:.60}. It may have been deleted, or expired. Start a new one."
-    return Problem(404, "not_found", message)
+    return ApiError(404, "not_found", message)
 
 
-def not_stored() -> Problem:
-    return Problem(507, "disk", "The server cannot write to its disk. Its log tells the operator why.")
+def not_stored() -> ApiError:
+    return ApiError(507, "disk", "The server cannot write to its disk. Its log tells the operator why.")
 
 
-def translate(error: FumehoodError) -> Problem:
-    if isinstance(error, Problem | FileDeniedError) or not isinstance(error, UsageError | ModelError):
-        return problem_of(error)
+def translate(error: FumehoodError) -> ApiError:
+    if isinstance(error, ApiError | FileDeniedError) or not isinstance(error, UsageError | ModelError):
+        return api_error_of(error)
     if isinstance(error, MisfitError):
         # The caller can mend this, and its words may quote their data, so it stays out of the log.
-        return Problem(422, "output", str(error))
+        return ApiError(422, "output", str(error))
     notice(str(error))
     match error:
         case ModelError():
             sentences = _BETWEEN_SENTENCES.split(str(error))
             told = [each for each in sentences if not _FOR_THE_OPERATOR.search(each)]
             advice = [] if told == sentences else ["The server's operator can mend this."]
-            return Problem(502, "model", " ".join(told + advice))
+            return ApiError(502, "model", " ".join(told + advice))
         case NotStoredError():
             return not_stored()
         case InUseError():
-            return Problem(409, "busy", "Another process holds this conversation. Try again.", retry_after=5)
+            return ApiError(409, "busy", "Another process holds this conversation. Try again.", retry_after=5)
         case RecordError():
             message = "This conversation cannot be opened. Delete it, or ask the operator to restore it."
-            return Problem(409, "damaged", message)
-    return Problem(503, "unavailable", "The server cannot do this now. Its log tells the operator why.")
+            return ApiError(409, "damaged", message)
+    return ApiError(503, "unavailable", "The server cannot do this now. Its log tells the operator why.")
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from typing import BinaryIO
 from fumehood.store.conversation import Conversation, Input, StoredFile
 from fumehood_sandbox.errors import FileError
 
-from ..errors import Problem
+from ..errors import ApiError
 
 
 def inputs_of(conversation: Conversation) -> dict[str, Input]:
@@ -24,15 +24,15 @@ def known_as(conversation: Conversation, name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def no_file(name: str) -> Problem:
-    return Problem(404, "not_found", f"The conversation has no file {name!r:.200}. List its files.")
+def no_file(name: str) -> ApiError:
+    return ApiError(404, "not_found", f"The conversation has no file {name!r:.200}. List its files.")
 
 
 def open_file(conversation: Conversation, name: str, turn: int | None) -> BinaryIO:
     """As it was when the turn of that index ended. By default, the latest."""
     name, asked = known_as(conversation, name), len(conversation.turns)
     if turn is not None and turn >= asked:
-        raise Problem(404, "not_found", f"The conversation has {asked} turns, which count from 0.")
+        raise ApiError(404, "not_found", f"The conversation has {asked} turns, which count from 0.")
     latest: Input | StoredFile | None = None
     for index in range(asked + 1 if turn is None else turn + 1):
         versions: list[Input | StoredFile] = [each for each in conversation.inputs if each.turn == index]
@@ -46,4 +46,4 @@ def open_file(conversation: Conversation, name: str, turn: int | None) -> Binary
         return conversation.open_content(latest.sha256 or "", name)
     except FileError:
         why = "is no longer stored" if getattr(latest, "kept", True) else "was too large to store"
-        raise Problem(404, "not_found", f"{name} {why}.") from None
+        raise ApiError(404, "not_found", f"{name} {why}.") from None

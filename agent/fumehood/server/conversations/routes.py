@@ -13,7 +13,7 @@ from fumehood.store.conversation import Conversation
 from fumehood_sandbox.result import File
 
 from ..auth.identity import Calling
-from ..errors import Problem
+from ..errors import ApiError
 from ..replies import Json, download
 from ..routes.sandboxes import Files
 from ..routes.schemas import DOWNLOADED, STREAMED, UPLOADED
@@ -128,7 +128,7 @@ async def export_conversation(
 
     def exported(conversation: Conversation) -> Response:
         if not conversation.turns:
-            raise Problem(409, "empty", "This conversation has nothing to export yet. Ask a question first.")
+            raise ApiError(409, "empty", "This conversation has nothing to export yet. Ask a question first.")
         held.audit(caller).record("download", name=name, conversation=id)
         return download(io.BytesIO(export(conversation, format).content), name)
 

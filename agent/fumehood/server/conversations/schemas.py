@@ -8,11 +8,11 @@ from pydantic import AfterValidator, Field
 
 from fumehood.events import Usage
 from fumehood.store import conversation as records
+from fumehood.store.store import ConversationInfo
 from fumehood_sandbox.result import CellError, File
 
 from ..routes.schemas import Body
 from . import files
-from .catalog import Entry
 
 MAX_QUESTION = 50_000
 
@@ -107,11 +107,11 @@ class ConversationDetail(ConversationSummary):
     turns: list[Turn]
 
 
-def summary(entry: Entry) -> ConversationSummary:
+def summary(entry: ConversationInfo) -> ConversationSummary:
     return ConversationSummary(entry.id, entry.title, entry.created, entry.updated)
 
 
-def detail(entry: Entry, conversation: records.Conversation) -> ConversationDetail:
+def detail(entry: ConversationInfo, conversation: records.Conversation) -> ConversationDetail:
     turns = [
         Turn(
             each.question,

@@ -1,91 +1,70 @@
-"""The agent of a conversation that the server holds."""
+"""A conversation that has a sandbox on the server."""
 
 import contextlib
 import threading
 from collections.abc import Callable
-from pathlib import Path
 
-from fumehood.agent.agent import Agent
 from fumehood.agent.budget import Budget
-from fumehood.agent.dispatcher import _stoppable
-from fumehood.agent.keeping import Keeping
+from fumehood.agent.conversation import ActiveConversation
 from fumehood.agent.output_type import OutputType
 from fumehood.events import Answer, Answered, Event
-from fumehood.policy import Policy
-from fumehood.policy.caller import Caller
-from fumehood_sandbox.errors import FumehoodError
+from fumehood.tools.context import Approver, CallContext
 from fumehood_sandbox.files.inputs import Received
 from fumehood_sandbox.result import File
-
-from ..sandboxes import ask
-from ..services import Services
-from .failures import translate
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 STOPPED = Answer(text="", limit="cancelled")
 
 
-class ServedAgent(Agent):
-    """It always resumes a record. Its cells run again as part of its first question, so a stop ends that."""
+class ServedConversation:
+    """Has questions, uploads and closing take turns on a conversation that was resumed from its record.
 
-    _rebuilds_at_once = False
+    Its cells run again as part of its first question, so that stopping the question stops that too.
+    """
 
-    def __init__(self, services: Services, owner: Caller, folder: Path) -> None:
-        self._is_rebuilt = False
-        self._folder = folder
-        self._budget: Budget | None = None
-        self._working = threading.RLock()
-        super().__init__(
-            pool=services.pool,
-            model=services.model,
-            base_url=services.base_url,
-            caller=owner.name,
-            role=owner.role,
-            approve=ask,
-        )
+    def __init__(self, conversation: ActiveConversation) -> None:
+        self._conversation = conversation
+        self._is_restored = False
+        self._closing = CancellationToken()
+        self._working = threading.Lock()
 
     @property
     def follows_record(self) -> bool:
-        """False with only half of the variables, and once the disk has failed it."""
-        return self._is_rebuilt and not self._keeping.is_broken
+        """Whether the sandbox and the record agree: every cell has run again, and every write succeeded."""
+        return self._is_restored and not self._conversation.is_record_broken
 
     def answer(
-        self, question: str, output: OutputType | None, budget: Budget, on_event: Callable[[Event], None]
+        self,
+        question: str,
+        budget: Budget,
+        approver: Approver,
+        output: OutputType | None,
+        on_event: Callable[[Event], None],
     ) -> Answer:
-        """`on_event` gets all events but the last."""
-        with self._working:
-            self._budget = budget
-            if self._closed or not (self._is_rebuilt or self._wake(budget)):
+        """Answer a question. `on_event` gets every event but the last."""
+        with self._working, self._closing.on_cancel(budget.token.set):
+            if self._closing.is_set():
                 return STOPPED
-            with contextlib.closing(self._work(question, budget, output)) as events:
+            if not self._is_restored:
+                self._conversation.restore(CallContext("model", approver, budget.token))
+                if budget.cancelled:
+                    return STOPPED
+                self._is_restored = True
+            with contextlib.closing(self._conversation.ask(question, budget, approver, output)) as events:
                 while not isinstance(event := next(events), Answered):
                     on_event(event)
             return event.answer
 
     def receive(self, file: File, content: Received) -> None:
+        """Attach an uploaded file, and store it."""
         with self._working:
-            self.upload(content, name=file.name)
-            self._keeping.keep_upload(file, content.file)
+            self._conversation.upload_and_record(file, content)
 
     def close(self) -> None:
-        """A running question ends first, so that it is stored and its caller hears of it."""
-        self._closed = True
-        if self._budget:
-            self._budget.cancel()
+        """Destroy the sandbox.
+
+        A running question ends first, so that it is stored and its caller hears of it.
+        """
+        self._closing.set()
         with self._working:
-            super().close()
-
-    def _wake(self, budget: Budget) -> bool:
-        with _stoppable(budget, self._keeping.stop_rebuilding):
-            self._rebuild()
-        if (resumed := self._keeping.resumed) and (asked := len(resumed.conversation.turns)):
-            new = {each.name for each in resumed.conversation.inputs if each.turn == asked}
-            self._uploads += [file for file in self.inputs if file.name in new]
-        self._is_rebuilt = not budget.cancelled
-        return self._is_rebuilt
-
-    def _keeping_for(self, policy: Policy, store: bool, resume: str | None, caller: str | None) -> Keeping:
-        return Keeping(policy, held=self._folder)
-
-    @staticmethod
-    def _explain(error: FumehoodError) -> str:
-        return str(translate(error))
+            self._conversation.close()

@@ -5,7 +5,6 @@ import asyncio
 from starlette.requests import Request
 
 from fumehood.policy.caller import Caller
-from fumehood.store import uploads
 from fumehood.store.conversation import Conversation
 from fumehood.store.writer import sha256_of
 from fumehood.utils import aio
@@ -13,11 +12,11 @@ from fumehood_sandbox.errors import FileError
 from fumehood_sandbox.files.inputs import Inputs, Received
 from fumehood_sandbox.result import File
 
-from ..errors import Problem
+from ..errors import ApiError
 from . import files
 from .conversations import Conversations
 from .failures import translated
-from .served import ServedAgent
+from .served import ServedConversation
 
 
 async def upload(conversations: Conversations, caller: Caller, id: str, given: str, request: Request) -> File:
@@ -28,7 +27,7 @@ async def upload(conversations: Conversations, caller: Caller, id: str, given: s
         name = files.known_as(conversation, given)
         outputs = files.outputs_of(conversation).keys() - files.inputs_of(conversation).keys()
         if name in outputs:
-            raise Problem(409, "exists", f"The code has made a file {name}. Upload this under another name.")
+            raise ApiError(409, "exists", f"The code has made a file {name}. Upload this under another name.")
         rules = Inputs(policy, conversations.audit(caller).observer)
         rules.attached = {
             each.name: File(each.name, each.size) for each in conversation.inputs if each.name != name
@@ -60,11 +59,11 @@ async def remove(conversations: Conversations, caller: Caller, id: str, name: st
             raise files.no_file(name)
         if not turns or min(turns) < len(conversation.turns):
             message = f"{name} is part of an earlier question's work. To remove it, delete the conversation."
-            raise Problem(409, "used", message)
+            raise ApiError(409, "used", message)
 
         def take_back() -> None:
             conversations.audit(caller).record("deletion", conversation=id, name=name, reason="request")
-            uploads.remove(conversation, name)
+            conversations.store.remove_upload(conversation, name)
 
         await conversations.put_to_sleep(caller, id)  # A sandbox cannot give an input up.
         with translated():
@@ -73,7 +72,7 @@ async def remove(conversations: Conversations, caller: Caller, id: str, name: st
 
 def _check_idle(conversations: Conversations, id: str, advice: str) -> None:
     if id in conversations.running:
-        raise Problem(409, "busy", f"This conversation is working on a question. {advice}")
+        raise ApiError(409, "busy", f"This conversation is working on a question. {advice}")
 
 
 def _has_already(conversation: Conversation, file: File, content: Received) -> bool:
@@ -87,21 +86,21 @@ async def _store(
     conversations: Conversations, caller: Caller, conversation: Conversation, file: File, content: Received
 ) -> None:
     id, is_new = conversation.id, file.name not in files.inputs_of(conversation)
-    lease = conversations.services.leases.find(caller, id, ServedAgent)
+    lease = conversations.services.leases.find(caller, id, ServedConversation)
     if is_new and lease and lease.held.follows_record:
         try:
-            with lease.used() as agent:
-                await aio.call(lambda: agent.receive(file, content))
+            with lease.used() as served:
+                await aio.call(lambda: served.receive(file, content))
             return
         except FileError as error:
-            raise Problem(400, "invalid", str(error)) from None
+            raise ApiError(400, "invalid", str(error)) from None
         except BaseException:
             await conversations.put_to_sleep(caller, id)  # It may have a file that the record lacks.
             raise
 
     def add() -> None:
         conversations.audit(caller).record("input", name=file.name, size=file.size, conversation=id)
-        uploads.add(conversation, file, content.file)
+        conversations.store.add_upload(conversation, file, content.file)
 
     # Variables that were read from the old file must not outlive it.
     await conversations.put_to_sleep(caller, id)

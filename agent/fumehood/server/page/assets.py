@@ -6,7 +6,7 @@ from importlib import resources
 
 from fastapi import APIRouter, Request, Response
 
-from ..errors import Problem
+from ..errors import ApiError
 
 # A fixed list, since Windows lets any installed program redefine the type of `.js`.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -40,7 +40,7 @@ def router() -> APIRouter:
     @routes.api_route("/static/{name}", methods=["GET", "HEAD"])
     async def asset(request: Request, name: str) -> Response:
         if name not in contents:
-            raise Problem(404, "not_found", "The page has no such file. Reload it.")
+            raise ApiError(404, "not_found", "The page has no such file. Reload it.")
         headers = {**_HEADERS, "ETag": tags[name]}
         if tags[name] in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=headers)

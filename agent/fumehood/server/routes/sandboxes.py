@@ -1,22 +1,23 @@
 """/v1/sandboxes"""
 
 import contextlib
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from fumehood.session.sandbox import Sandbox
+from fumehood.events import Event
+from fumehood.session.session import CellRequest, Session
+from fumehood.tools.context import CallContext
 from fumehood.utils import aio
 from fumehood_sandbox.result import File, Result
-from fumehood_sandbox.runtime.cell import Cell
 
 from ..auth.identity import Calling
-from ..errors import Problem
+from ..errors import ApiError
 from ..leases import Lease
 from ..replies import Json, download
-from ..sandboxes import ASKER
 from ..services import Serving
 from ..work import Emit, EventStream, attended, described
 from .schemas import DOWNLOADED, STREAMED, UPLOADED, Body
@@ -87,19 +88,21 @@ async def run_code(id: str, run: Run, request: Request, caller: Calling, service
     """Run a cell. A failure of the code is a result, with status 200. Closing the connection stops it."""
 
     async def work(emit: Emit | None) -> Any:
-        ASKER.set(lambda asked: services.approvals.ask(asked, emit))
+        cell = CellRequest(run.code, run.timeout, run.checkpoint)
+        context = CallContext("api", services.approvals.approver(caller, emit))
         await services.storage.check(caller)
         with services.sandboxes.using(caller, id) as lease:
-            box = lease.held
-            cell = box._new_cell(run.code, run.timeout, run.checkpoint)
-            box._cells.origin = "api"
-            lease.stops.add(cell.interrupt)
+            session = lease.held
+            lease.stops.add(context.cancel)
             try:
                 return await aio.call(
-                    lambda: _relay(box, cell, emit) if emit else box._run(cell), cell.interrupt
+                    lambda: (
+                        _relay(session.stream(cell, context), emit) if emit else session.run(cell, context)
+                    ),
+                    context.cancel.set,
                 )
             finally:
-                lease.stops.remove(cell.interrupt)
+                lease.stops.remove(context.cancel)
 
     return EventStream(work) if run.stream else Json((await attended(request, work(None))).to_dict())
 
@@ -108,14 +111,15 @@ async def run_code(id: str, run: Run, request: Request, caller: Calling, service
 async def interrupt_sandbox(id: str, caller: Calling, services: Serving) -> None:
     """Stop the running cell, and those that wait for it. Their results have the status `cancelled`."""
     lease = services.sandboxes.find(caller, id)
-    for stop in (*lease.stops, lease.held.interrupt):
-        stop()
+    for cancel in list(lease.stops):
+        cancel.set()
+    lease.held.interrupt()
 
 
 @router.get("/{id}/files")
 async def list_files(id: str, caller: Calling, services: Serving) -> Files:
-    with services.sandboxes.find(caller, id).used() as box:
-        return Files(box.inputs, box.outputs)
+    with services.sandboxes.find(caller, id).used() as session:
+        return Files(session.runner.inputs, session.runner.outputs)
 
 
 @router.put("/{id}/files/{name:path}", status_code=201, openapi_extra=UPLOADED)
@@ -123,25 +127,27 @@ async def upload_file(id: str, name: str, request: Request, caller: Calling, ser
     """Attach the body as a read-only input."""
     with services.sandboxes.using(caller, id) as lease:
         async with services.storage.received(caller, request) as content:
-            return (await lease.held.aupload(content, name=name))[0]
+            return (await aio.call(lambda: lease.held.runner.upload(content, name)))[0]
 
 
 @router.get("/{id}/files/{name:path}", response_class=Response, responses=DOWNLOADED)
 async def download_file(id: str, name: str, caller: Calling, services: Serving) -> Response:
     with services.sandboxes.using(caller, id) as lease:
-        box = lease.held
-        if name not in {file.name for file in (*box.inputs, *box.outputs)}:
-            raise Problem(404, "not_found", f"The sandbox has no file {name!r:.200}. List its files.")
-        return download(await aio.call(lambda: box.open_output(name)), name)
+        runner = lease.held.runner
+        if name not in {file.name for file in (*runner.inputs, *runner.outputs)}:
+            raise ApiError(404, "not_found", f"The sandbox has no file {name!r:.200}. List its files.")
+        return download(await aio.call(lambda: runner.open_output(name)), name)
 
 
-def _relay(box: Sandbox, cell: Cell, emit: Emit) -> None:
+def _relay(events: Generator[Event, None, None], emit: Emit) -> None:
     emit({"type": "accepted"})
-    with contextlib.closing(box._stream(cell)) as events:
+    with contextlib.closing(events):
         for event in events:
             emit(described(event))
 
 
-def _summary(lease: Lease[Sandbox]) -> SandboxSummary:
-    box = lease.held
-    return SandboxSummary(lease.id, lease.created, box.backend, dict(box.partial_limits), box.describe())
+def _summary(lease: Lease[Session]) -> SandboxSummary:
+    runner = lease.held.runner
+    return SandboxSummary(
+        lease.id, lease.created, runner.backend, dict(runner.partial), lease.held.describe()
+    )

@@ -12,7 +12,7 @@ from fumehood_sandbox.log import notice_once
 
 from ..auth.identity import Calling
 from ..auth.quotas import quotas_of
-from ..errors import Problem
+from ..errors import ApiError
 from ..services import Serving
 
 router = APIRouter(tags=["status"])
@@ -41,9 +41,9 @@ class Me:
 @router.get("/health")
 async def health(services: Serving) -> Health:
     """Needs no key. 503 while sandboxes fail to start."""
-    if failure := services.pool._pool.failure:
+    if failure := services.source.pool.failure:
         notice_once(str(failure))
-        raise Problem(503, "unavailable", "Sandboxes fail to start. The server's log says why.")
+        raise ApiError(503, "unavailable", "Sandboxes fail to start. The server's log says why.")
     return Health("ok")
 
 

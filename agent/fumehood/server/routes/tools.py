@@ -1,19 +1,17 @@
 """/v1/tools and /v1/approvals"""
 
 import contextlib
-import threading
 from dataclasses import dataclass
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from fumehood.tools.builtin import IN_SANDBOX
+from fumehood.tools.context import CallContext
 from fumehood.tools.result import ToolResult
 from fumehood.utils import aio
 
 from ..auth.identity import Calling
 from ..replies import Json
-from ..sandboxes import ASKER
 from ..services import Serving
 from ..work import Emit, EventStream, attended
 from .schemas import STREAMED, Body
@@ -51,7 +49,8 @@ class Verdict(Body):
 @router.get("/tools")
 async def list_tools(caller: Calling, services: Serving) -> ToolList:
     """The tools that the policy allows this caller."""
-    async with services.gate(caller) as gate:
+    async with services.sandboxes.bare_session(caller) as session:
+        gate = session.gate
         return ToolList(
             [
                 Tool(
@@ -69,17 +68,16 @@ async def call_tool(
     """Call a tool through the gate. Its failure or denial is a result, with status 200."""
 
     async def work(emit: Emit | None) -> dict[str, Any]:
-        ASKER.set(lambda asked: services.approvals.ask(asked, emit))
-        cancelled = threading.Event()
+        context = CallContext("api", services.approvals.approver(caller, emit))
         async with contextlib.AsyncExitStack() as held:
             if call.sandbox is None:
-                gate = await held.enter_async_context(services.gate(caller))
+                session = await held.enter_async_context(services.sandboxes.bare_session(caller))
             else:
-                gate = held.enter_context(services.sandboxes.find(caller, call.sandbox).used())._gate
-                if name in IN_SANDBOX:
+                session = held.enter_context(services.sandboxes.find(caller, call.sandbox).used())
+                if (tool := session.gate.definitions.get(name)) and tool.traits.runs_in_sandbox:
                     await services.storage.check(caller)
             result = await aio.call(
-                lambda: gate.call(name, call.arguments, origin="api", cancelled=cancelled), cancelled.set
+                lambda: session.call_tool(name, call.arguments, context), context.cancel.set
             )
         return result.to_dict() | {"outcome": result.outcome}
 

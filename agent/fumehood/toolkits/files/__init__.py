@@ -10,6 +10,7 @@ from pydantic import Field
 
 from fumehood.tools.context import BuiltinContext, ToolError, is_for_model
 from fumehood.tools.decorator import tool
+from fumehood.tools.definition import Traits
 from fumehood.tools.tables import Table
 from fumehood_sandbox.guest.layout import WORK, is_safe_name
 
@@ -18,9 +19,11 @@ from .places import Places
 
 _MAX_PAGE = 4 * 2**20
 _MAX_TEXT = 4 * 2**20
+_READS = Traits(reads_sandbox=True, is_local=True, sections=("files",))
 _MODES = {"create": "x", "replace": "w", "append": "a"}
 
 
+@_READS
 @tool(idempotent=True)
 def read_file(
     path: str,
@@ -69,6 +72,7 @@ def read_file(
     return {"text": text, "size": size, "next_offset": following}
 
 
+@_READS
 @tool(idempotent=True)
 def list_files(
     context: BuiltinContext, folder: str = "", pattern: str = "*", recursive: bool = False
@@ -91,6 +95,7 @@ def list_files(
     return Table(["path", "kind", "size", "modified"], rows, ["text", "text", "int", "zoned"])
 
 
+@_READS
 @tool(idempotent=True)
 def file_info(path: str, context: BuiltinContext) -> dict[str, Any]:
     """A file's kind, size in bytes, time of change and media type."""
@@ -104,6 +109,7 @@ def file_info(path: str, context: BuiltinContext) -> dict[str, Any]:
     }
 
 
+@Traits(runs_in_sandbox=True, is_local=True)
 @tool
 def write_file(
     name: str,
@@ -122,7 +128,7 @@ def write_file(
     if not is_safe_name(name):
         raise ToolError(f"{name!r:.200} cannot name an output. Use a relative name, without '..'.")
     task = {"name": name, "text": text, "encoding": _text_encoding(encoding), "mode": _MODES[mode]}
-    return {"name": name, "size": perform(context, context.sandbox._runner, int, "write_file", **task)}
+    return {"name": name, "size": perform(context, context.session.runner, int, "write_file", **task)}
 
 
 def _text_encoding(name: str) -> str:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
-from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError
+from fumehood.tools.context import ToolContext, ToolDeniedError, ToolError
 from fumehood_sandbox.files.rules import FileRules
 from fumehood_sandbox.files.staging import open_checked
 from fumehood_sandbox.guest.layout import INPUTS, WORK, is_safe_name
@@ -28,7 +28,7 @@ class Entry:
 
 
 class Places:
-    def __init__(self, context: BuiltinContext) -> None:
+    def __init__(self, context: ToolContext) -> None:
         self._context, self._policy = context, context.policy
         self._rules = FileRules(self._policy)
         self._is_local_user = context.origin == "command"

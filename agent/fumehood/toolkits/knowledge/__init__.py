@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
@@ -10,6 +11,7 @@ from pydantic import Field
 from fumehood.policy import Policy
 from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError
 from fumehood.tools.decorator import tool
+from fumehood.tools.definition import Traits
 
 if TYPE_CHECKING:
     from .library import Library
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 _Sources = str | Annotated[list[str], Field(min_length=1, max_length=1000)]
 _Note = Annotated[str, Field(min_length=1, max_length=4000)]
 _NAMED_FAILURES = 20
+_DOCUMENTS = Traits(reads_sandbox=True, sections=("knowledge", "files"))
+_NOTES = replace(_DOCUMENTS, only_adds=True)
 
 
 @tool.factory
@@ -32,6 +36,7 @@ def knowledge(policy: Policy) -> list[Any]:
     ]
 
 
+@_DOCUMENTS
 def knowledge_load(
     sources: _Sources,
     extensions: list[str] | None = None,
@@ -69,6 +74,7 @@ def knowledge_load(
         return _outcome(loading)
 
 
+@_DOCUMENTS
 def knowledge_reload(sources: _Sources | None = None, *, context: BuiltinContext) -> dict[str, Any]:
     """Bring the documents that you loaded up to date with their files and URLs.
 
@@ -83,6 +89,7 @@ def knowledge_reload(sources: _Sources | None = None, *, context: BuiltinContext
         return _outcome(loading)
 
 
+@_DOCUMENTS
 def knowledge_search(
     query: str,
     limit: Annotated[int, Field(ge=1, le=100)] = 5,
@@ -105,6 +112,7 @@ def knowledge_search(
         return search(library, query, limit, threshold, keywords_only)
 
 
+@_DOCUMENTS
 @tool(idempotent=True)
 def knowledge_list(search: str = "", *, context: BuiltinContext) -> list[dict[str, Any]]:
     """The documents that knowledge_search looks in.
@@ -116,6 +124,7 @@ def knowledge_list(search: str = "", *, context: BuiltinContext) -> list[dict[st
         return library.listing(search)
 
 
+@_DOCUMENTS
 @tool
 def knowledge_delete(sources: _Sources, *, context: BuiltinContext) -> dict[str, Any]:
     """Take documents that you loaded out of the search. Their files stay.
@@ -127,12 +136,14 @@ def knowledge_delete(sources: _Sources, *, context: BuiltinContext) -> dict[str,
         return {"deleted": library.delete(_listed(sources))}
 
 
+@_NOTES
 @tool
 def knowledge_think(thought: _Note, *, context: BuiltinContext) -> list[str]:
     """Record your plan before a search: what to find, and by which words. Returns your latest notes."""
     return _noted(context, f"Plan: {thought}")
 
 
+@_NOTES
 @tool
 def knowledge_analyze(
     analysis: _Note, next_step: Literal["search", "answer"] | None = None, *, context: BuiltinContext
@@ -179,6 +190,6 @@ def _noted(context: BuiltinContext, note: str) -> list[str]:
         return [note]
     from . import conversations
 
-    notes = conversations.of(context.sandbox).notes
+    notes = conversations.of(context.session).notes
     notes.append(note)
     return list(notes)

@@ -3,7 +3,8 @@
 import collections
 import threading
 import weakref
-from typing import Any
+
+from fumehood.session.session import Session
 
 from .index import Index
 
@@ -19,13 +20,13 @@ class Conversation:
         """What its policy, which never changes, has said of shared files. Asking takes most of a search."""
 
 
-_BY_SANDBOX: weakref.WeakKeyDictionary[Any, Conversation] = weakref.WeakKeyDictionary()
+_BY_SESSION: weakref.WeakKeyDictionary[Session, Conversation] = weakref.WeakKeyDictionary()
 _CREATING = threading.Lock()
 
 
-def of(sandbox: Any) -> Conversation:
+def of(session: Session) -> Conversation:
     with _CREATING:
-        if sandbox not in _BY_SANDBOX:
-            _BY_SANDBOX[sandbox] = conversation = Conversation()
-            sandbox._cleanup.callback(conversation.index.close)
-        return _BY_SANDBOX[sandbox]
+        if session not in _BY_SESSION:
+            _BY_SESSION[session] = conversation = Conversation()
+            session.on_close(conversation.index.close)
+        return _BY_SESSION[session]

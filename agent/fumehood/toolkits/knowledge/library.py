@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from fumehood.audit import AuditTrail
 from fumehood.privacy.redaction import Redactor
 from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError
 from fumehood_sandbox import paths
@@ -32,7 +31,7 @@ class Library:
     """A conversation reads the shared collection and changes its own. The operator changes the shared."""
 
     def __init__(self, context: BuiltinContext) -> None:
-        self.context, self.policy = context, context.policy
+        self.context, self.policy, self.audit = context, context.policy, context.session.gate.audit
         self.is_operator = (
             context.sandbox is None and context.origin in ("command", "chain") and self.policy.role is None
         )
@@ -42,7 +41,7 @@ class Library:
             Index(paths.home() / "knowledge" / f"{self.policy.knowledge.collection}.db"), True
         )
         self._cleanup.callback(self._shared.index.close)
-        self._private = None if context.sandbox is None else conversations.of(context.sandbox)
+        self._private = None if context.sandbox is None else conversations.of(context.session)
         self.shelves = [*([Shelf(self._private.index, False)] if self._private else []), self._shared]
 
     def __enter__(self) -> Self:
@@ -50,13 +49,6 @@ class Library:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
-
-    @functools.cached_property
-    def audit(self) -> AuditTrail:
-        if self.context.sandbox is None:
-            return AuditTrail(self.policy, self.context.caller, Redactor(self.policy).value)
-        trail: AuditTrail = self.context.sandbox._gate.audit
-        return trail
 
     @functools.cached_property
     def embedder(self) -> Embedder | None:

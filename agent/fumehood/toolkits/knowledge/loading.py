@@ -116,7 +116,10 @@ class Loading:
             )
         if documents:
             self._model = self._served_model()
-        with contextlib.closing(Parser(self._policy)) as parser:
+        context = self._library.context
+        with contextlib.closing(
+            Parser(self._policy, context.session.temporary_source, context.cancelled)
+        ) as parser:
             for number, found in enumerate(documents, 1):
                 label = f"[{number}/{len(documents)}] {found.source}"
                 self._progress(label, False)
@@ -153,8 +156,7 @@ class Loading:
             self.report.unchanged += 1
             return _UNCHANGED
         self._admit(found, content)
-        encoding, cancelled = options.encoding or content.charset, self._library.context.cancelled
-        parsed = parser.parse(content.data, content.kind, encoding, cancelled)
+        parsed = parser.parse(content.data, content.kind, options.encoding or content.charset)
         if not (passages := list(cut(parsed.sections, options.chunk_size, options.overlap))):
             raise FileError("It has no text.")
         limit = self._policy.knowledge.max_characters

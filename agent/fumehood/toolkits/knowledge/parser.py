@@ -2,24 +2,23 @@
 
 import contextlib
 import itertools
-import threading
 from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
 from fumehood.policy import Policy
-from fumehood_sandbox import backends
+from fumehood.session.sources import SandboxSource
 from fumehood_sandbox.errors import FileError
 from fumehood_sandbox.files.inputs import Input
 from fumehood_sandbox.guest.documents import RESULT
 from fumehood_sandbox.policy import PythonRules
 from fumehood_sandbox.result import Result
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.runner import Runner
 from fumehood_sandbox.units import format_size
 
 from .passages import Section
 
-_POLL = 0.1
 # Room for a character in JSON, and for its share of the headings.
 _BYTES_PER_CHARACTER = 8
 _Remark = Annotated[str, Field(max_length=1000)]
@@ -38,7 +37,8 @@ class Parsed(BaseModel):
 class Parser:
     """The sandbox starts with the first document, so a load with nothing new costs none."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, source: SandboxSource, cancel: CancellationToken) -> None:
+        self._source, self._cancel = source, cancel
         # The code is ours, and keeps nothing between documents.
         sandbox = policy.sandbox.model_copy(update={"checkpoints": False})
         self._policy = policy.model_copy(update={"python": PythonRules(), "sandbox": sandbox})
@@ -49,13 +49,16 @@ class Parser:
     def close(self) -> None:
         self._cleanup.close()
 
-    def parse(self, content: bytes, kind: str, encoding: str | None, cancelled: threading.Event) -> Parsed:
+    def parse(self, content: bytes, kind: str, encoding: str | None) -> Parsed:
         """A `FileError` says why this document cannot be read. The next one still can."""
         runner, name = self._runner or self._start(), f"document-{next(self._numbers)}"
         limit = self._policy.knowledge.max_characters
         runner.attach([Input(name, len(content), content)])
         code = f"from _fumehood.documents import parse; parse{(name, kind, encoding, limit)!r}"
-        if not (result := _run(runner, code, cancelled)).ok:
+        cell = runner.new_cell(code)
+        with self._cancel.on_cancel(cell.interrupt):
+            result = runner.run(cell)
+        if not result.ok:
             raise FileError(self._why(result))
         too_long = FileError(f"Its text passes knowledge.max_characters ({limit:,}). Split it.")
         size = next((file.size for file in result.files if file.name == RESULT), None)
@@ -71,11 +74,8 @@ class Parser:
         return parsed
 
     def _start(self) -> Runner:
-        backend = self._cleanup.enter_context(contextlib.closing(backends.connect_and_sweep(self._policy)))
-        runner = self._cleanup.enter_context(contextlib.closing(Runner(self._policy)))
-        runner.start(backend)
-        self._runner = runner
-        return runner
+        self._runner = self._cleanup.enter_context(self._source(self._policy, self._cancel))
+        return self._runner
 
     def _why(self, result: Result) -> str:
         limits, key_of = self._policy.limits, self._policy.key_of
@@ -87,19 +87,3 @@ class Parser:
             return f"Reading it passed {passed[result.status]}. Split it, or raise the limit."
         cause = result.error.message[:200] if result.error else "it gave no text"
         return f"The parser failed on it ({cause}). Save it again, or in another format."
-
-
-def _run(runner: Runner, code: str, cancelled: threading.Event) -> Result:
-    cell, ended = runner.new_cell(code), threading.Event()
-
-    def watch() -> None:
-        while not ended.wait(_POLL):
-            if cancelled.is_set():
-                cell.interrupt()
-                return
-
-    threading.Thread(target=watch, name="fumehood-parser", daemon=True).start()
-    try:
-        return runner.run(cell)
-    finally:
-        ended.set()

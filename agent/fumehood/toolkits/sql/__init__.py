@@ -9,6 +9,7 @@ from pydantic import Field
 from fumehood.policy import Policy
 from fumehood.tools.context import BuiltinContext, is_for_model
 from fumehood.tools.decorator import tool
+from fumehood.tools.definition import Traits
 from fumehood.tools.values import Table
 
 from . import statements
@@ -118,10 +119,12 @@ def _product(policy: Policy, name: str) -> str:
 def _make_tools(listing: str, timeout: float) -> tuple[Callable[..., Any], ...]:
     """Wrap each function as a tool. The tools are cached, so that the registry reads each signature once."""
 
+    traits = Traits(sections=("databases",))
+
     def make_tool(function: Callable[..., Any]) -> Callable[..., Any]:
         summary = (function.__doc__ or "").partition("\n")[0].format(databases=listing)
         writes = function is sql_execute
         decorate = tool(description=summary, timeout=timeout, idempotent=not writes, approval=writes)
-        return decorate(functools.wraps(function)(lambda **arguments: function(**arguments)))
+        return traits(decorate(functools.wraps(function)(lambda **arguments: function(**arguments))))
 
     return tuple(map(make_tool, _FUNCTIONS))

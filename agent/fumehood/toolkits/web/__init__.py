@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue, StringConstraints
 
 from fumehood.tools.context import BuiltinContext
 from fumehood.tools.decorator import tool
+from fumehood.tools.definition import Traits
 from fumehood.tools.tables import Table
 
 _Scalar = str | int | float | bool | None
@@ -14,7 +15,10 @@ _Fields = dict[str, _Scalar | list[_Scalar]]
 _Format = Literal["text", "json", "base64"]
 _Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=800)]
 
+_WEB = Traits(sections=("http",))
 
+
+@_WEB
 @tool(idempotent=True, sends_data=True)
 def http_get(
     context: BuiltinContext,
@@ -37,6 +41,7 @@ def http_get(
     return decode_reply(fetch(url, context, params=params), format, encoding)
 
 
+@_WEB
 @tool(approval=True, sends_data=True)
 def http_post(
     context: BuiltinContext,
@@ -68,6 +73,7 @@ def http_post(
     return decode_reply(reply, format, encoding)
 
 
+@_WEB
 @tool(idempotent=True, sends_data=True)
 def web_search(
     context: BuiltinContext,
@@ -92,6 +98,7 @@ def web_search(
     return searxng.search(context, limit, params)
 
 
+@_WEB
 @tool(idempotent=True, sends_data=True, cache="10m")
 def get_weather(
     context: BuiltinContext,
@@ -113,6 +120,7 @@ def get_weather(
     return weather.report(context, city, days, start, end)
 
 
+@_WEB
 @tool(idempotent=True, sends_data=True)
 def github_search(
     context: BuiltinContext,

@@ -1,30 +1,13 @@
 """What a person is asked, before a call that needs their word."""
 
 import json
-import threading
-from collections.abc import Awaitable, Callable, Generator
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Generator
+from concurrent.futures import CancelledError
 
-from fumehood.policy.caller import Caller
-from fumehood.utils.threads import drawn, resolved
+from fumehood.utils.threads import iterate_in_thread, resolved
 
-from .failures import Refusal, words_of
-
-
-@dataclass(frozen=True, kw_only=True)
-class ApprovalRequest:
-    tool: str
-    arguments: dict[str, Any]
-    """Validated, as JSON data. It is a copy: changing it changes nothing."""
-    description: str
-    caller: Caller
-    origin: str
-    cancelled: threading.Event = field(default_factory=threading.Event, repr=False)
-    """Set once nobody waits for the answer."""
-
-
-Approver = Callable[[ApprovalRequest], bool | Awaitable[bool]]
+from ..context import ApprovalRequest, Approver
+from .failures import Refusal, cancellation, words_of
 
 
 class NotApproved(Refusal):
@@ -35,8 +18,8 @@ class NotApproved(Refusal):
         self.answer = answer
 
 
-def ask(approve: Approver | None, request: ApprovalRequest, check: Callable[[], None]) -> None:
-    """Returns only if the answer is True. `check` raises to stop waiting."""
+def ask(approve: Approver | None, request: ApprovalRequest) -> None:
+    """Ask for approval, and raise a `Failure` unless the answer is True."""
     if approve is None:
         reason = "and nobody is there to ask. That takes a terminal, or a program that passes approve="
         raise NotApproved(request.tool, "unanswered", reason)
@@ -49,7 +32,10 @@ def ask(approve: Approver | None, request: ApprovalRequest, check: Callable[[], 
             raise NotApproved(request.tool, "failed", reason) from None
         yield answer
 
-    (answer,) = drawn(answers(), check, request.cancelled)
+    try:
+        (answer,) = iterate_in_thread(answers(), request.cancelled)
+    except CancelledError:
+        raise cancellation(request.tool) from None
     # Not any true value: input() gives "no", which is one.
     if answer is not True:
         if answer is False or answer is None:

@@ -1,13 +1,13 @@
 """Recent results, in one bounded store for the whole process."""
 
-import collections
 import inspect
 import threading
-import time
 import weakref
 from collections.abc import Generator, Hashable
 from contextlib import closing
 from typing import Any, NamedTuple
+
+import cachetools
 
 from ..definition import Definition
 
@@ -32,46 +32,37 @@ def identity_of(tool: Definition) -> Hashable | None:
 class _Entry(NamedTuple):
     pieces: list[bytes]
     size: int
-    expiry: float
+    lifetime: float
 
 
-class Cache:
-    def __init__(self) -> None:
-        self._entries: collections.OrderedDict[Hashable, _Entry] = collections.OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable) -> list[bytes] | None:
-        with self._lock:
-            entry = self._entries.get(key)
-            if entry is None or entry.expiry <= time.monotonic():
-                self._drop(key)
-                return None
-            self._entries.move_to_end(key)
-            return entry.pieces
-
-    def keeping(
-        self, key: Hashable, lifetime: float, pieces: Generator[bytes, None, None]
-    ) -> Generator[bytes, None, None]:
-        """Pass `pieces` on, and keep them if they come to their end and are small enough."""
-        kept, size = [], _OVERHEAD
-        with closing(pieces):
-            for piece in pieces:
-                size += len(piece)
-                if size <= MAX_ENTRY_BYTES:
-                    kept.append(piece)
-                yield piece
-        if size <= MAX_ENTRY_BYTES:
-            with self._lock:
-                self._drop(key)
-                self._entries[key] = _Entry(kept, size, time.monotonic() + lifetime)
-                self._size += size
-                while self._size > MAX_BYTES:
-                    self._drop(next(iter(self._entries)))
-
-    def _drop(self, key: Hashable) -> None:
-        if entry := self._entries.pop(key, None):
-            self._size -= entry.size
+def _new_cache(max_bytes: int) -> cachetools.TLRUCache[Hashable, _Entry]:
+    return cachetools.TLRUCache(
+        max_bytes, ttu=lambda _, entry, now: now + entry.lifetime, getsizeof=lambda entry: entry.size
+    )
 
 
-CACHE = Cache()
+_entries = _new_cache(MAX_BYTES)
+_lock = threading.Lock()
+
+
+def get(key: Hashable) -> list[bytes] | None:
+    """Return the pieces of a cached result, or None."""
+    with _lock:
+        entry = _entries.get(key)
+    return entry.pieces if entry else None
+
+
+def keeping(
+    key: Hashable, lifetime: float, pieces: Generator[bytes, None, None]
+) -> Generator[bytes, None, None]:
+    """Pass `pieces` on, and cache them if they come to their end and are small enough."""
+    kept, size = [], _OVERHEAD
+    with closing(pieces):
+        for piece in pieces:
+            size += len(piece)
+            if size <= MAX_ENTRY_BYTES:
+                kept.append(piece)
+            yield piece
+    if size <= MAX_ENTRY_BYTES:
+        with _lock:
+            _entries[key] = _Entry(kept, size, lifetime)

@@ -6,24 +6,24 @@ import hashlib
 import random
 import time
 import traceback
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Generator, Hashable
+from concurrent.futures import CancelledError
 from typing import Any
 
 from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
 from fumehood.privacy.redaction import Redactor
-from fumehood.utils.threads import drawn, resolved
+from fumehood.utils.threads import iterate_in_thread, resolved
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.log import logger
-from fumehood_sandbox.runtime.cancellation import CancellationToken
 
-from ..context import BuiltinContext, ToolContext, ToolError
+from ..context import BuiltinContext, ToolError
 from ..definition import Definition
 from ..result import to_json
 from ..values import plain, reply
-from .cache import CACHE, identity_of
+from . import cache
 from .call import Call
-from .failures import Failure, failure_of
+from .failures import Failure, cancellation, failure_of
 from .limits import limits_of
 
 _FIRST_BACKOFF = 0.2
@@ -33,49 +33,46 @@ _LONGEST_BACKOFF = 10.0
 class Execution:
     def __init__(self, policy: Policy, caller: Caller, redactor: Redactor) -> None:
         self._policy, self._caller, self._redactor = policy, caller, redactor
-        self.sandbox: Callable[[], Any] = lambda: None
-        """A weak reference, since the sandbox's finalizer holds the gate."""
         self._token = object()
 
-    def pieces(
-        self, call: Call, tool: Definition, bound: dict[str, Any], check: Callable[[], None]
-    ) -> Generator[bytes, None, None]:
+    def pieces(self, call: Call, tool: Definition, bound: dict[str, Any]) -> Generator[bytes, None, None]:
         """For code, a `ToolReply`'s format and then its chunks. Otherwise the whole result as JSON."""
         limits = limits_of(self._policy, tool)
         key = self._key(call, tool) if limits.cache else None
-        if key and (kept := CACHE.get(key)) is not None:
+        if key and (kept := cache.get(key)) is not None:
             call.cached = True
             yield from kept
             return
         context = BuiltinContext(
             caller=self._caller,
-            cancelled=CancellationToken(),
+            cancelled=call.cancelled,
             policy=self._policy,
-            origin=call.origin,
+            origin=call.context.origin,
             deadline=time.monotonic() + limits.timeout,
-            sandbox=self.sandbox(),
+            sandbox=call.session.sandbox_for_tools(),
+            session=call.session,
         )
-
-        def check_clock() -> None:
-            check()
-            if time.monotonic() >= context.deadline:
-                raise Failure(
-                    "timeout",
-                    f"{tool.name} did not finish within {limits.timeout:g} s "
-                    f"(tools.limits.{tool.name}.timeout). It may still have had its effect.",
-                )
-
-        made = drawn(self._make(call, tool, bound, context, limits.retries), check_clock, context.cancelled)
-        yield from CACHE.keeping(key, limits.cache, made) if key else made
+        pieces = self._make(call, tool, bound, context, limits.retries)
+        pieces = iterate_in_thread(pieces, call.cancelled, context.deadline)
+        try:
+            yield from cache.keeping(key, limits.cache, pieces) if key else pieces
+        except CancelledError:
+            raise cancellation(tool.name) from None
+        except TimeoutError:
+            raise Failure(
+                "timeout",
+                f"{tool.name} did not finish within {limits.timeout:g} s "
+                f"(tools.limits.{tool.name}.timeout). It may still have had its effect.",
+            ) from None
 
     def _make(
-        self, call: Call, tool: Definition, bound: dict[str, Any], context: ToolContext, retries: int
+        self, call: Call, tool: Definition, bound: dict[str, Any], context: BuiltinContext, retries: int
     ) -> Generator[bytes, None, None]:
         """All that runs the tool's own code, which includes drawing a lazy result."""
         redact = self._redactor.text if self._redactor.active else None
         try:
             value = _first_success(call, tool, bound, context, retries)
-            if call.origin != "code":
+            if call.context.origin != "code":
                 yield to_json(plain(value, redact)).encode()
                 return
             answer = reply(value, redact)
@@ -93,8 +90,8 @@ class Execution:
         # Both, since defaults may differ from call to call, and a validated secret shows only as stars.
         spelt = to_json([call.validated, sorted(plain(call.given).items())])
         arguments = hashlib.sha256(spelt.encode()).digest()
-        identity = identity_of(tool) or self._token
-        return self._caller, self._settings, identity, tool.name, call.origin == "code", arguments
+        identity = cache.identity_of(tool) or self._token
+        return self._caller, self._settings, identity, tool.name, call.context.origin == "code", arguments
 
     @functools.cached_property
     def _settings(self) -> bytes:
@@ -104,7 +101,7 @@ class Execution:
 
 
 def _first_success(
-    call: Call, tool: Definition, bound: dict[str, Any], context: ToolContext, retries: int
+    call: Call, tool: Definition, bound: dict[str, Any], context: BuiltinContext, retries: int
 ) -> Any:
     while call.retries < retries:
         try:

@@ -1,80 +1,64 @@
-"""Permission, validation, approval and the rate limit; then the call; then its record."""
+"""Checks a call's permission, arguments, approval and rate, then runs it and records it."""
 
+import contextlib
 import copy
 import threading
 import time
-import weakref
-from collections.abc import Generator, Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Generator, Iterator
+from typing import Any, Protocol
 
 from fumehood.audit import AuditTrail
 from fumehood.policy import Policy
-from fumehood.policy.caller import Caller, local_user
+from fumehood.policy.caller import Caller
 from fumehood.policy.sections.tools import CORE_TOOLS
 from fumehood.privacy.redaction import Redactor
-from fumehood_sandbox.errors import UsageError
-from fumehood_sandbox.result import head_and_tail
+from fumehood_sandbox.result import Result, head_and_tail
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
+from ..context import ApprovalRequest
 from ..definition import Definition
 from ..registry import Registry
 from ..result import ToolResult, as_text, from_json, now
 from ..values import plain
-from . import approval, metrics
-from .approval import ApprovalRequest, Approver
+from . import approval
 from .call import Call
 from .execution import Execution
 from .failures import Failure, Refusal, cancellation, failure_of
-from .limits import RATES, rate_of
+from .limits import check_rate, rate_of
 
 _LONGEST_NAME = 100
+_UNKNOWN_TOOL = "(other)"
 _SECONDS_FOR_LAST_RECORDS = 2.0
 _RUNS_A_CELL = "Run this code in the sandbox."
 
 
-class Gate:
-    """Serves one caller under one policy, from any number of threads."""
+class Metrics(Protocol):
+    """Counts cells and tool calls. No argument holds a caller's or a model's words."""
 
-    @classmethod
-    def open(
-        cls,
-        policy: Policy,
-        *,
-        tools: Iterable[object] = (),
-        role: str | None = None,
-        approve: Approver | None = None,
-        caller: str | None = None,
-        secrets: Iterable[str] = (),
-    ) -> Self:
-        """`secrets` are hidden along with the policy's own."""
-        if caller is not None and not (isinstance(caller, str) and caller.strip()):
-            raise UsageError(f"caller must be a name, not {caller!r:.60}.")
-        if approve is not None and not callable(approve):
-            raise UsageError("approve must be a function that takes a request and returns True or False.")
-        policy = policy.for_role(role)
-        who = Caller(caller or local_user(), policy.role)
-        return cls(policy, Registry.load(policy, tools), who, approve, Redactor(policy, secrets))
+    def count(
+        self, tool: str, origin: str, outcome: str, seconds: float, *, cached: bool = False, retries: int = 0
+    ) -> None: ...
+
+
+class Gate:
+    """Applies one policy to the cells and tool calls of one caller, from any number of threads."""
 
     def __init__(
-        self,
-        policy: Policy,
-        registry: Registry,
-        caller: Caller,
-        approve: Approver | None,
-        redactor: Redactor,
+        self, policy: Policy, registry: Registry, caller: Caller, redactor: Redactor, metrics: Metrics | None
     ) -> None:
         self.policy, self.caller, self.redactor = policy, caller, redactor
         self.audit = AuditTrail(policy, caller, redactor.value)
-        self._registry, self._approve = registry, approve
+        self._registry, self._metrics = registry, metrics
         self._execution = Execution(policy, caller, redactor)
-        self._rulings = {name: policy.ruling_on_tool(name) for name in CORE_TOOLS} | {
+        self._decisions = {name: policy.ruling_on_tool(name) for name in CORE_TOOLS} | {
             name: policy.ruling_on_tool(name, offered=tool.offered, asks_approval=tool.approval)
             for name, tool in registry.items()
         }
-        self._rates = {name: rate_of(policy, name) for name in self._rulings}
-        self.definitions = {name: tool for name, tool in registry.items() if self._rulings[name].allowed}
+        self._rates = {name: rate_of(policy, name) for name in self._decisions}
+        self.definitions = {name: tool for name, tool in registry.items() if self._decisions[name].allowed}
         self._under_way: set[Call] = set()
         self._changed = threading.Condition()
-        self._closed = False
+        self._closed = CancellationToken()
 
     @property
     def for_code(self) -> list[Definition]:
@@ -83,43 +67,39 @@ class Gate:
     @property
     def for_model(self) -> list[str]:
         """The names of the tools that a model is shown as tools of their own."""
-        return [name for name, ruling in self._rulings.items() if ruling.allowed and ruling.direct]
+        return [name for name, decision in self._decisions.items() if decision.allowed and decision.direct]
 
     def needs_approval(self, name: str) -> bool:
-        return self._rulings[name].needs_approval
+        return self._decisions[name].needs_approval
+
+    def format_result(self, result: ToolResult) -> str:
+        """Return a call's result or error as text."""
+        if result.error:
+            return result.error
+        return self.definitions[result.tool].traits.format(result.result) or '""'
 
     def outage_of(self, name: str) -> str | None:
         """Why there is no such tool, if its MCP server could not be asked."""
         return self._registry.outage_of(name)
 
-    def serve(self, sandbox: object) -> None:
-        """Tools get it as `context.sandbox`."""
-        self._execution.sandbox = weakref.ref(sandbox)
+    def call(self, call: Call) -> ToolResult:
+        """Run a call that does not come from code, and return its result or failure.
 
-    def call(
-        self,
-        name: str,
-        arguments: Mapping[str, Any],
-        *,
-        origin: str,
-        cancelled: threading.Event | None = None,
-    ) -> ToolResult:
-        """Raises only if the audit log cannot be written. For a model, a long result becomes cut text."""
-        if origin == "code":
-            raise UsageError("Calls from code come through a sandbox.")
-        timestamp, call = now(), Call(name, arguments, origin, cancelled or threading.Event())
+        It raises only if the audit log cannot be written. For a model, a long result is cut.
+        """
+        timestamp = now()
         result = error = None
         try:
-            result = from_json(b"".join(self.carry(call)))
+            result = from_json(b"".join(self.invoke(call)))
         except Failure as failure:
             error = str(failure)
-        if origin == "model":
+        if call.context.origin == "model":
             limit = self.policy.agent.max_output_chars
             if len(text := as_text(result)) > limit:
                 result = head_and_tail(text, limit)
             error = error and head_and_tail(error, limit)
         return ToolResult(
-            tool=name,
+            tool=call.tool,
             ok=error is None,
             result=result,
             error=error,
@@ -128,17 +108,24 @@ class Gate:
             outcome=call.outcome,
         )
 
-    def carry(self, call: Call) -> Generator[bytes, None, None]:
-        """The result in pieces, or a `Failure`. The call lasts, and is recorded, until the last is drawn."""
+    def invoke(self, call: Call) -> Generator[bytes, None, None]:
+        """Run a call and yield its result in pieces, or raise a `Failure`.
+
+        The call ends with the last piece.
+        """
         self._under_way.add(call)
         try:
-            self._check(call)
-            tool = self._permitted(call)
-            bound = _validated(call, tool)
-            self._clear(call, tool.description)
-            # Ahead of the work, which thus never happens unrecorded, even if this process is killed.
-            self.audit.record("call", tool=call.tool, arguments=call.arguments, origin=call.origin)
-            yield from self._execution.pieces(call, tool, bound, lambda: self._check(call))
+            with self._cancellable(call):
+                if call.cancelled.is_set():
+                    raise cancellation(call.tool)
+                tool = self._permitted(call)
+                bound = _validated(call, tool)
+                self._clear(call, tool.description)
+                # Ahead of the work, which thus never happens unrecorded, even if this process is killed.
+                self.audit.record(
+                    "call", tool=call.tool, arguments=call.arguments, origin=call.context.origin
+                )
+                yield from self._execution.pieces(call, tool, bound)
         except Failure as failure:
             raise self._fail(call, failure) from None
         except BaseException as error:
@@ -148,48 +135,57 @@ class Gate:
         finally:
             self._conclude(call)
 
-    def admit_cell(self, code: str, cancelled: threading.Event, origin: str) -> None:
-        """Raises a `Failure` to refuse it. A cell that goes ahead is recorded by the sandbox's observer."""
-        ruling = self._rulings["run_code"]
-        if ruling.allowed and not ruling.needs_approval and not self._rates["run_code"]:
+    def admit_cell(self, call: Call) -> None:
+        """Raise a `Failure` if a cell may not run. One that runs is recorded by the sandbox's observer."""
+        decision = self._decisions["run_code"]
+        if decision.allowed and not decision.needs_approval and not self._rates["run_code"]:
             return
-        call = Call("run_code", {"code": code}, origin, cancelled)
         try:
-            if not ruling.allowed:
-                raise Refusal(f"run_code is denied: {ruling.rule}.", ruling.rule)
-            self._clear(call, _RUNS_A_CELL)
+            if not decision.allowed:
+                raise Refusal(f"run_code is denied: {decision.rule}.", decision.rule)
+            with self._cancellable(call):
+                self._clear(call, _RUNS_A_CELL)
         except Failure as failure:
             self._fail(call, failure)
             self._conclude(call)
             raise
 
+    def count_cell(self, origin: str, result: Result) -> None:
+        """Add a cell that has run to the metrics."""
+        if self._metrics:
+            self._metrics.count("run_code", origin, result.status, result.duration)
+
     def close(self) -> None:
         """Cancel the calls under way, and wait for their records, but never for a tool."""
-        self._closed = True
+        self._closed.set()
         with self._changed:
             self._changed.wait_for(lambda: not self._under_way, _SECONDS_FOR_LAST_RECORDS)
 
-    def _check(self, call: Call) -> None:
-        if self._closed or call.cancelled.is_set():
-            raise cancellation(call.tool)
+    @contextlib.contextmanager
+    def _cancellable(self, call: Call) -> Iterator[None]:
+        with call.context.cancel.on_cancel(call.cancelled.set), self._closed.on_cancel(call.cancelled.set):
+            yield
 
     def _permitted(self, call: Call) -> Definition:
         name = call.tool
-        ruling = self._rulings.get(name) or self.policy.ruling_on_tool(name[:_LONGEST_NAME])
-        if name not in self._rulings and ruling.allowed and (outage := self.outage_of(name)):
+        decision = self._decisions.get(name) or self.policy.ruling_on_tool(name[:_LONGEST_NAME])
+        if name not in self._decisions and decision.allowed and (outage := self.outage_of(name)):
             raise Failure("error", outage)
-        if name not in self._rulings and (ruling.allowed or name not in self._registry.names):
+        if name not in self._decisions and (decision.allowed or name not in self._registry.names):
             # What the policy does not allow may never have been looked for.
-            rule = "none by that name is installed" if ruling.allowed else ruling.rule
-            message = f"There is no tool {name[:_LONGEST_NAME]!r} here: {rule}. {self._choices(call.origin)}"
+            rule = "none by that name is installed" if decision.allowed else decision.rule
+            choices = self._choices(call.context.origin)
+            message = f"There is no tool {name[:_LONGEST_NAME]!r} here: {rule}. {choices}"
             raise Refusal(message, rule)
-        if not ruling.allowed:
-            raise Refusal(f"{name} is denied: {ruling.rule}. {self._choices(call.origin)}", ruling.rule)
-        if name in CORE_TOOLS and call.origin == "code":
+        if not decision.allowed:
+            raise Refusal(
+                f"{name} is denied: {decision.rule}. {self._choices(call.context.origin)}", decision.rule
+            )
+        if name in CORE_TOOLS and call.context.origin == "code":
             raise Refusal(f"{name} cannot be called from code. Write Python.", "it is not for code")
         if name == "run_code":
             raise Failure("invalid", "run_code needs a sandbox. Use `fumehood run`, or Sandbox.run.")
-        if call.origin == "model" and not ruling.direct:
+        if call.context.origin == "model" and not decision.direct:
             rule = "it matches nothing in tools.direct"
             raise Refusal(f"Call this from code, as tools.{name}(...): {rule}.", rule)
         return self._registry[name]
@@ -204,10 +200,10 @@ class Gate:
         rate = self._rates[call.tool]
         if self.needs_approval(call.tool):
             if rate:  # Nobody is asked about a call that would then be refused.
-                RATES.check(self.caller.name, call.tool, rate, count=False)
+                check_rate(self.caller.name, call.tool, rate, count=False)
             self._seek_approval(call, description)
         if rate:
-            RATES.check(self.caller.name, call.tool, rate, count=True)
+            check_rate(self.caller.name, call.tool, rate, count=True)
 
     def _seek_approval(self, call: Call, description: str) -> None:
         request = ApprovalRequest(
@@ -215,10 +211,11 @@ class Gate:
             arguments=copy.deepcopy(call.arguments),
             description=description,
             caller=self.caller,
-            origin=call.origin,
+            origin=call.context.origin,
+            cancelled=call.cancelled,
         )
         try:
-            approval.ask(self._approve, request, lambda: self._check(call))
+            approval.ask(call.context.approver, request)
         except (Failure, KeyboardInterrupt) as failure:
             self.audit.record("approval", tool=call.tool, outcome=approval.answer_of(failure))
             raise
@@ -232,9 +229,16 @@ class Gate:
 
     def _conclude(self, call: Call) -> None:
         call.duration = time.monotonic() - call.began
-        label = call.tool if call.tool in self._rulings else metrics.UNKNOWN_TOOL
-        labels = metrics.Labels(label, call.origin, call.outcome)
-        metrics.count(labels, call.duration, cached=call.cached, retries=call.retries)
+        if self._metrics:
+            tool = call.tool if call.tool in self._decisions else _UNKNOWN_TOOL
+            self._metrics.count(
+                tool,
+                call.context.origin,
+                call.outcome,
+                call.duration,
+                cached=call.cached,
+                retries=call.retries,
+            )
         try:
             if call.rule:
                 self.audit.record("denial", what="tool", subject=call.tool, rule=call.rule)
@@ -242,7 +246,7 @@ class Gate:
                 "tool",
                 tool=call.tool,
                 arguments=call.arguments,
-                origin=call.origin,
+                origin=call.context.origin,
                 outcome=call.outcome,
                 error=call.error,
                 duration=round(call.duration, 6),

@@ -1,11 +1,11 @@
 """The limits that hold for one tool, and the count of calls behind its rate."""
 
-import collections
+import functools
 import math
 import threading
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fumehood.policy import Policy
 from fumehood.policy.name_rules import first_match
@@ -14,8 +14,12 @@ from fumehood.policy.sections.gate import parse_rate
 from ..definition import Definition
 from .failures import Refusal
 
+if TYPE_CHECKING:
+    from limits.strategies import RateLimiter
+
 DEFAULT_TIMEOUT = 60.0
 DEFAULT_RETRIES = 2
+_rate_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -65,31 +69,24 @@ def _setting(policy: Policy, name: str, key: str) -> tuple[str, Any]:
     return "", None
 
 
-class _Windows:
-    """When each caller's recent calls of each tool will stop counting. Shared by the whole process."""
+def check_rate(caller: str, tool: str, rate: Rate, *, count: bool) -> None:
+    """Refuse the call if the caller has used up the tool's rate. Otherwise `count` it, if asked to."""
+    from limits import RateLimitItemPerSecond  # It is slow to import, and most policies set no rate.
 
-    def __init__(self) -> None:
-        self._expiries: dict[tuple[str, str, float], collections.deque[float]] = {}
-        self._sweep_at = 1024
-        self._lock = threading.Lock()
-
-    def check(self, caller: str, tool: str, rate: Rate, *, count: bool) -> None:
-        with self._lock:
-            now = time.monotonic()
-            if len(self._expiries) >= self._sweep_at:
-                self._expiries = {
-                    key: held for key, held in self._expiries.items() if held and held[-1] > now
-                }
-                self._sweep_at = 2 * len(self._expiries) + 1024
-            expiries = self._expiries.setdefault((caller, tool, rate.seconds), collections.deque())
-            while expiries and expiries[0] <= now:
-                expiries.popleft()
-            if len(expiries) >= rate.calls:
-                wait = math.ceil(expiries[-rate.calls] - now)
-                message = f"{tool} has reached the limit of {rate.rule}. Try again in {wait:,} s."
-                raise Refusal(message, rate.rule, "rate_limited")
-            if count:
-                expiries.append(now + rate.seconds)
+    window = RateLimitItemPerSecond(rate.calls)
+    window.multiples = rate.seconds  # type: ignore[assignment]  # The constructor would round it down.
+    with _rate_lock:
+        limiter = _limiter()
+        if not (limiter.hit if count else limiter.test)(window, caller, tool):
+            wait = math.ceil(limiter.get_window_stats(window, caller, tool).reset_time - time.time())
+            message = f"{tool} has reached the limit of {rate.rule}. Try again in {wait:,} s."
+            raise Refusal(message, rate.rule, "rate_limited")
 
 
-RATES = _Windows()
+@functools.cache
+def _limiter() -> "RateLimiter":
+    """Return the limiter that all gates of the process share."""
+    from limits.storage import MemoryStorage
+    from limits.strategies import MovingWindowRateLimiter
+
+    return MovingWindowRateLimiter(MemoryStorage())

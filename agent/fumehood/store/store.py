@@ -1,0 +1,201 @@
+"""The one interface to stored conversations. Each is a folder, named by its id."""
+
+import contextlib
+import itertools
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fumehood.policy.caller import Caller
+from fumehood_sandbox import paths
+from fumehood_sandbox.result import File
+
+from . import reader
+from .conversation import CONTENTS, RECORD, Conversation, NotStoredError, RecordError
+from .writer import ConversationWriter, locked
+
+LAST = "last"
+_ID = re.compile(r"[0-9a-f]{12}")
+_START_OF_ID = re.compile(r"[0-9a-f]{4,12}")
+_TITLE_CHARS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationInfo:
+    """What can be known of a conversation without reading all of it."""
+
+    id: str
+    owner: Caller
+    """Who began it, with the role that they had then."""
+    title: str
+    created: str
+    changed: float
+    """When the record was last written, in seconds since the epoch."""
+    record_size: int
+    size: int
+    """The bytes of the record and of its files together."""
+
+    @property
+    def updated(self) -> str:
+        """`changed` in ISO 8601. It is never before `created`, although a file's clock lags a little."""
+        return max(self.created, datetime.fromtimestamp(self.changed, UTC).isoformat(timespec="milliseconds"))
+
+
+class ConversationStore:
+    """Finds, reads, writes and deletes the conversations under one folder, by default in FUMEHOOD_HOME."""
+
+    def __init__(self, root: Path | None = None) -> None:
+        self._root = root or paths.home().absolute() / "conversations"
+
+    def ids(self) -> list[str]:
+        """Return the id of every conversation, the most recently written first."""
+        times = {}
+        for record in self._root.glob(f"*/{RECORD}"):
+            with contextlib.suppress(FileNotFoundError):
+                if _ID.fullmatch(record.parent.name):
+                    times[record.parent.name] = record.stat().st_mtime_ns
+        return sorted(times, key=times.__getitem__, reverse=True)
+
+    def find(self, name: str, *, caller: str | None = None) -> str:
+        """Return the id that `name` means: an id, the start of one, or `last`, but never a path.
+
+        With `caller`, only that caller's conversations are considered.
+        """
+        if not isinstance(name, str):
+            raise RecordError(f"A conversation's id is text, not {type(name).__name__}.")
+        wanted = name.strip().lower()
+        found: Iterable[str] = ()
+        if wanted == LAST:
+            found = self.ids()
+        elif _START_OF_ID.fullmatch(wanted):
+            pattern = wanted if _ID.fullmatch(wanted) else f"{wanted}*"
+            found = (record.parent.name for record in self._root.glob(f"{pattern}/{RECORD}"))
+        own = (
+            id
+            for id in found
+            if caller is None or reader.read_header(self._root / id).get("caller") == caller
+        )
+        matches = list(itertools.islice(own, 1 if wanted == LAST else 2))
+        if len(matches) > 1:
+            raise RecordError(f"Several conversations begin with {wanted}. Give more of the id.")
+        if not matches and wanted == LAST:
+            raise RecordError(
+                "No conversation is stored yet. `fumehood ask` and `fumehood chat` store theirs."
+            )
+        if not matches:
+            whose = "" if caller is None else f" of {caller}"
+            raise RecordError(
+                f"There is no conversation {name!r:.200}{whose}. `fumehood history` lists them."
+            )
+        return matches[0]
+
+    def load(self, id: str) -> Conversation:
+        """Read a whole conversation."""
+        return reader.read_conversation(self._root / id)
+
+    def load_named(self, name: str | os.PathLike[str] = LAST) -> Conversation:
+        """Read the conversation that a user names: as for `find`, or by the path of its folder or record."""
+        path = Path(os.path.expanduser(name)).absolute()
+        folder = path.parent if path.name == RECORD else path
+        try:
+            folder = self._root / self.find(name) if isinstance(name, str) else folder
+        except RecordError:
+            if not (name and os.path.isfile(folder / RECORD)):
+                raise
+        return reader.read_conversation(folder)
+
+    def summary(self, id: str) -> reader.Summary:
+        """Return a conversation's questions and inputs, also if it is damaged."""
+        return reader.read_summary(self._root / id)
+
+    def info(self, id: str, known: ConversationInfo | None = None) -> ConversationInfo | None:
+        """Describe a conversation, or return None if there is none. If it is unchanged, `known` is returned.
+
+        The record's first line is enough, so one that is damaged further on can be listed and deleted.
+        """
+        folder = self._root / id
+        try:
+            status = (folder / RECORD).stat()
+        except OSError:
+            return None
+        if known and (known.changed, known.record_size) == (status.st_mtime, status.st_size):
+            return known
+        match header := reader.read_header(folder):
+            case {"caller": str(name), "time": created} if isinstance(header.get("role"), str | None):
+                owner, size = Caller(name, header.get("role")), status.st_size + _size_of(folder / CONTENTS)
+                title = _title(reader.read_first_question(folder))
+                return ConversationInfo(id, owner, title, str(created), status.st_mtime, status.st_size, size)
+        return None
+
+    def writer(self, id: str | None = None, hide: Callable[[str], str] = str) -> ConversationWriter:
+        """Return a writer for a conversation that the caller has `locked`, or without an id for a new one.
+
+        Nothing is written until the writer's `open` or `create`. `hide` takes the secrets out of a text.
+        """
+        return ConversationWriter(self._root / (id or secrets.token_hex(6)), hide)
+
+    def locked(self, id: str) -> contextlib.AbstractContextManager[None]:
+        """Keep other writers away from a conversation. It raises `InUseError` if one is there already."""
+        return locked(self._root / id)
+
+    def add_upload(self, conversation: Conversation, file: File, content: Path) -> None:
+        """Add a file to a conversation that no agent holds. It replaces an input of the same name."""
+        with self._changing(conversation) as writer:
+            writer.add_upload(file, content, len(conversation.turns))
+
+    def remove_upload(self, conversation: Conversation, name: str) -> None:
+        """Remove a file that no question has used from a conversation that no agent holds."""
+        with self._changing(conversation) as writer:
+            writer.add("removal", name=name)
+            if writer.is_broken:
+                raise NotStoredError(f"{name} could not be removed.")
+
+    def delete(self, id: str, announce: Callable[[], None] = lambda: None) -> None:
+        """Delete a conversation. `announce` is called once it is locked, and can prevent that by raising."""
+        folder = self._root / id
+        with locked(folder):
+            announce()
+            # The record goes last, so that a deletion which is cut short can be seen, and repeated.
+            if (folder / CONTENTS).exists():
+                shutil.rmtree(folder / CONTENTS)
+            (folder / RECORD).unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def _changing(self, conversation: Conversation) -> Iterator[ConversationWriter]:
+        with (
+            locked(conversation.folder),
+            contextlib.closing(ConversationWriter(conversation.folder)) as writer,
+        ):
+            writer.open()
+            yield writer
+            if conversation.inputs:
+                _discard_unused(conversation, reader.read_conversation(conversation.folder))
+
+
+def _discard_unused(before: Conversation, after: Conversation) -> None:
+    """Delete the content of each upload that was replaced or removed before any question used it."""
+    needed = {each.sha256 for each in after.inputs}
+    needed |= {file.sha256 for turn in after.turns for file in turn.versions}
+    needed |= {call.reply for cell in after.cells for call in cell.calls}
+    for sha256 in filter(None, {each.sha256 for each in before.inputs} - needed):
+        (after.folder / CONTENTS / sha256).unlink(missing_ok=True)
+
+
+def _size_of(contents: Path) -> int:
+    total = 0
+    with contextlib.suppress(OSError), os.scandir(contents) as files:
+        for file in files:
+            with contextlib.suppress(FileNotFoundError):
+                total += file.stat().st_size
+    return total
+
+
+def _title(question: str) -> str:
+    line = " ".join(question.split()).encode(errors="replace").decode()
+    return line if len(line) <= _TITLE_CHARS else f"{line[: _TITLE_CHARS - 1]}…"
