@@ -1,4 +1,4 @@
-"""Sets the figures beside their targets, as Markdown and as a chart."""
+"""Formats the figures of `make bench` as Markdown tables and a chart."""
 
 import os
 import platform
@@ -7,20 +7,20 @@ from pathlib import Path
 
 from fumehood import Sandbox
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "figures.md"
 
-# The work, our figure, what it is compared with, that figure, and the largest ratio that meets the target.
-TARGETS = [
-    ("Acquire, attach a CSV, first pandas result", "first_result", "the faster peer, open", "peer", 1 / 20),
-    ("Trivial cell, 50 ms apart", "apart", "ipykernel", "kernel_apart", 1 / 4),
-    ("The same with 1 GB of arrays", "apart_1gb", "ipykernel", "kernel_apart_1gb", 1 / 4),
-    ("Trivial cells back to back", "back_to_back", "ipykernel", "kernel_back_to_back", 1),
-    ("What a tool call adds to a cell", "tool_call", "a trivial cell", "plain_cell", 2),
-    ("Cold `Sandbox()` to first pandas result", "cold", "`docker run`", "docker_run_pandas", 1.5),
-    ("Group-by on a 1 GB CSV", "group_by", "a plain container", "plain_group_by", 1.1),
-    ("Attaching that CSV", "attach", "`cp`", "cp", 1.2),
-    ("`close()`", "close", "`docker run true`", "docker_run_true", 1),
-    ("`fumehood --help`", "help", "`python -c pass`", "python", 8),
+# The work, our figure, what it is compared with, and that figure.
+COMPARISONS = [
+    ("Acquire, attach a CSV, first pandas result", "first_result", "the faster peer, open", "peer"),
+    ("Trivial cell, 50 ms apart", "apart", "ipykernel", "kernel_apart"),
+    ("The same with 1 GB of arrays", "apart_1gb", "ipykernel", "kernel_apart_1gb"),
+    ("Trivial cells back to back", "back_to_back", "ipykernel", "kernel_back_to_back"),
+    ("What a tool call adds to a cell", "tool_call", "a trivial cell", "plain_cell"),
+    ("Cold `Sandbox()` to first pandas result", "cold", "`docker run`", "docker_run_pandas"),
+    ("Group-by on a 1 GB CSV", "group_by", "a plain container", "plain_group_by"),
+    ("Attaching that CSV", "attach", "`cp`", "cp"),
+    ("`close()`", "close", "`docker run true`", "docker_run_true"),
+    ("`fumehood --help`", "help", "`python -c pass`", "python"),
 ]
 GROWTH = [
     ("Attach 100 files, or 1,000", "attach_100", "attach_1000"),
@@ -43,27 +43,23 @@ figure.savefig("chart.png", dpi=110)
 
 
 def tables(ours, theirs):
-    """`ours` has the figures of each backend; `theirs` the baselines."""
+    """Return the figures as Markdown. `ours` has those of each backend, and `theirs` the baselines."""
     theirs = theirs | {"peer": min(theirs["llm-sandbox"], theirs["AutoGen"])}
-    rows = [["Work", "Compared with", "Target", *ours]]
-    for work, key, other, other_key, target in TARGETS:
+    rows = [["Work", "Compared with", *ours]]
+    for work, key, other, other_key in COMPARISONS:
         cells = [
-            _verdict(
-                figures.get(key) or theirs[key],
-                theirs.get(other_key) or figures[other_key],
-                target,
-            )
+            _compare(figures.get(key) or theirs[key], theirs.get(other_key) or figures[other_key])
             for figures in ours.values()
         ]
         baseline = theirs.get(other_key) or ours["docker"][other_key]
-        rows.append([work, f"{other}: {_time(baseline)}", _ratio(target), *cells])
-    for work, target, word in [
-        ("Growth of host memory while attaching", "flat", lambda f: f"{f['attach_mib']:.1f} MiB"),
-        ("A crash and its rollback, with 1 GB and a million objects", "1 s", lambda f: _time(f["recovery"])),
-        ("100 sandboxes at once: idle memory of each", "120 MiB", lambda f: _memory(f["crowd_mib"], 120)),
-        ("Wrong results among their 1,000 cells", "0", lambda f: str(f["crowd_wrong"])),
+        rows.append([work, f"{other}: {_time(baseline)}", *cells])
+    for work, format_figure in [
+        ("Growth of host memory while attaching", lambda f: f"{f['attach_mib']:.1f} MiB"),
+        ("A crash and its rollback, with 1 GB and a million objects", lambda f: _time(f["recovery"])),
+        ("100 sandboxes at once: idle memory of each", lambda f: f"{f['crowd_mib']:.0f} MiB"),
+        ("Wrong results among their 1,000 cells", lambda f: str(f["crowd_wrong"])),
     ]:
-        rows.append([work, "", target, *map(word, ours.values())])
+        rows.append([work, "", *map(format_figure, ours.values())])
     scaling = [["Ten times the work", *ours]] + [
         [work, *(f"{_time(f[few])}, {_time(f[many])} ({f[many] / f[few]:.1f}×)" for f in ours.values())]
         for work, few, many in GROWTH
@@ -74,9 +70,10 @@ def tables(ours, theirs):
 
 
 def write(ours, theirs):
+    """Replace the speed tables and the chart on the page of figures."""
     text = PAGE.read_text("utf-8")
-    figures = f"<!-- figures -->\n{tables(ours, theirs)}\n<!-- end -->"
-    PAGE.write_text(re.sub(r"(?s)<!-- figures -->.*<!-- end -->", lambda _: figures, text), "utf-8")
+    figures = f"<!-- speed -->\n{tables(ours, theirs)}\n<!-- end -->"
+    PAGE.write_text(re.sub(r"(?s)<!-- speed -->.*?<!-- end -->", lambda _: figures, text), "utf-8")
     panels = {
         "Attach a CSV and get a pandas result": {
             f"fumehood, {name}": f["first_result"] for name, f in ours.items()
@@ -90,17 +87,9 @@ def write(ours, theirs):
         PAGE.with_suffix(".png").write_bytes(box.download("chart.png"))
 
 
-def _verdict(figure, baseline, target):
+def _compare(figure, baseline):
     ratio = figure / baseline
-    return f"{_time(figure)}, {_ratio(ratio)}" + ("" if ratio <= target else " (**missed**)")
-
-
-def _memory(mebibytes, target):
-    return f"{mebibytes:.0f} MiB" + ("" if mebibytes <= target else " (**missed**)")
-
-
-def _ratio(ratio):
-    return f"{1 / ratio:.3g}× faster" if ratio < 0.9 else f"{ratio:.3g}× the time"
+    return f"{_time(figure)}, " + (f"{1 / ratio:.3g}× faster" if ratio < 0.9 else f"{ratio:.3g}× the time")
 
 
 def _time(seconds):

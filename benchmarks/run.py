@@ -14,14 +14,16 @@ from fumehood_sandbox import backends, paths
 
 
 def step(function, *arguments):
+    """Take one measurement, and print its figures as progress."""
     figures = function(*arguments)
     print(function.__name__, {name: round(value, 5) for name, value in figures.items()}, file=sys.stderr)
     return figures
 
 
 def main():
+    """Measure everything, and print the tables."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--write", action="store_true", help="put the figures into docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the figures into docs/reference/figures.md")
     arguments = parser.parse_args()
     policies = {name: Policy(sandbox={"backend": name}) for name in ("docker", "bubblewrap")}
     image = backends.prepare(policies["docker"])

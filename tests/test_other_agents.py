@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -100,7 +101,7 @@ def test_control_without_the_switch_traces_would_leave(example, run, collector, 
     assert done.returncode == STRAYED and f"strayed to {collector}" in done.stderr
 
 
-def test_the_manual_shows_the_examples_as_they_are():
-    shown = re.findall(r"(?s)```python\n(.*?)```", (CHECKOUT / "docs/other-agents.md").read_text("utf-8"))
-    for code, example in zip(shown, EXAMPLES, strict=True):
-        assert code in (CHECKOUT / "examples" / example).read_text("utf-8")
+def test_the_manual_quotes_the_example_as_it_is():
+    page = (CHECKOUT / "docs/guide/python.md").read_text("utf-8")
+    shown = re.search(r"(?s)With LangChain:.*?```python\n(.*?)```", page)[1]
+    assert textwrap.indent(shown, " " * 8) in (CHECKOUT / "examples/with_langchain.py").read_text("utf-8")

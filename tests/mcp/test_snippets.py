@@ -10,7 +10,7 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 def snippet(heading):
-    page = (CHECKOUT / "docs/mcp.md").read_text("utf-8")
+    page = (CHECKOUT / "docs/guide/mcp.md").read_text("utf-8")
     return json.loads(re.search(rf"(?s)### {heading}\n.*?```json\n(.*?)```", page)[1])
 
 

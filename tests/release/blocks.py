@@ -1,4 +1,4 @@
-"""The fenced blocks of the manual. A comment on the line above a block says how it is tested.
+"""Finds the fenced blocks of the manual. A comment on the line above a block says how it is tested.
 
 `<!-- not tested: REASON -->` leaves it out. `<!-- cell -->` marks Python that runs inside a sandbox.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 CHECKOUT = Path(__file__).parents[2]
-PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("examples/**/*.md")])
+PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("examples/**/*.md")])
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Block:
         return f"{self.page}:{self.line}"
 
     def commands(self):
-        """The arguments of each `fumehood` command, and in a `console` block what it prints."""
+        """Return each `fumehood` command's arguments, with its output if this is a `console` block."""
         text = self.text.replace("\\\n", " ")
         if self.language == "console":
             entries = re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", text)

@@ -22,14 +22,24 @@ SHELL = written_in("sh", "console", "")
 TESTED = {"python", "toml", "json", "sh", "console", ""}
 NOT_OURS_TO_RUN = {"text", "sql", "yaml", "ini"}
 CHART = "import pandas as pd; pd.read_csv('{}').groupby('region').revenue.sum().plot.bar();"
-# Each is run in order, in one folder: the pages, and which of their commands.
+# A tour runs the named commands of some pages in order, in one folder.
 TOURS = {
-    "first steps": (["README.md"], {"ask"}),
-    "running": (["docs/cli.md", "examples/README.md"], {"run"}),
-    "records": (["docs/records.md", "docs/reports.md"], {"ask", "history", "replay", "export"}),
-    "operating": (["docs/policy.md", "docs/access.md"], {"policy", "keys"}),
-    "tools": (["docs/calculator.md", "docs/chains.md", "docs/knowledge.md"], {"calc", "chain", "knowledge"}),
+    "first steps": (["README.md", "docs/getting-started.md", "examples/README.md"], {"run"}),
+    "asking": (["README.md", "docs/guide/asking.md"], {"ask", "profile", "calc"}),
+    "data": (["docs/guide/data.md"], {"run", "knowledge"}),
+    "reports": (["docs/guide/reports.md"], {"ask", "history", "replay", "export"}),
+    "tools": (["docs/guide/tools.md"], {"tools", "chain"}),
+    "operating": (["docs/operations/policy.md", "docs/operations/server.md"], {"policy", "keys", "audit"}),
 }
+
+
+def first_block(page, language):
+    return next(block.text for block in BLOCKS if (block.page, block.language) == (page, language))
+
+
+def as_pattern(shown):
+    """Turn a command's shown output into a pattern, in which a line of `...` stands for any lines."""
+    return "".join(r"(?:.*\n)*" if line == "...\n" else re.escape(line) for line in shown.splitlines(True))
 
 
 def each(blocks):
@@ -38,16 +48,17 @@ def each(blocks):
 
 @pytest.fixture
 def desk(tmp_path, monkeypatch, make_policy):
-    """A reader's folder with the files that the manual names, and a model that charts the attached one."""
+    """Work in a folder with the files that the manual names, and a model that charts the attached file."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(CHECKOUT / "examples", "examples")
-    for folder in ("exports", "handbook", "data/public"):
+    for folder in ("exports", "handbook", "data/public", "data/hr"):
         Path(folder).mkdir(parents=True)
-    for name in ("sales.csv", "november.csv", "december.csv", "exports/2025.csv", "data/sales.csv"):
+    for name in ("sales.csv", "november.csv", "december.csv", "exports/2025.csv", "data/hr/pay.csv"):
         shutil.copy("examples/sales.csv", name)
-    Path("analysis.py").write_text("print(len(load_table('sales.csv')))")
-    Path("handbook/leave.md").write_text("# 年假\n\n员工每年有十五天年假。", "utf-8")
-    Path("order.toml").write_text(next(block.text for block in BLOCKS if block.page == "docs/chains.md"))
+    Path("report.csv").write_text(first_block("docs/guide/data.md", "text"))
+    Path("handbook/leave.md").write_text("# Leave\n\nEach employee has fifteen days of paid leave a year.\n")
+    Path("order.toml").write_text(next(block.text for block in BLOCKS if "[[steps]]" in block.text))
+    monkeypatch.syspath_prepend("examples")
 
     def replies():
         while True:
@@ -75,7 +86,6 @@ def test_python_runs_and_prints_what_its_comments_say(block, desk, capsys):
 
 
 def test_cells_run(desk, make_policy):
-    shutil.copy("sales.csv", "report.csv")
     book = openpyxl.Workbook()
     book.active.title = "Costs"
     for row in (["item", "cost"], ["rent", 900]):
@@ -84,7 +94,7 @@ def test_cells_run(desk, make_policy):
     with contextlib.closing(sqlite3.connect("shop.db")) as shop:
         shop.execute("CREATE TABLE orders AS SELECT '2024-05-01' AS placed, '华东' AS region")
     policy = make_policy(tools={"allow": ["sql_*"]}, databases={"shop": {"url": "shop.db"}})
-    with Sandbox(policy, files=["report.csv", "book.xlsx", "exports"]) as box:
+    with Sandbox(policy, files=["book.xlsx", "exports"]) as box:
         for block in written_in("python", mark="cell"):
             ok(box, block.text)
         assert ok(box, "len(orders), len(costs), len(year)").text == "(1, 1, 1846)"
@@ -115,12 +125,18 @@ def test_commands_parse(block):
 @pytest.mark.parametrize(("pages", "names"), TOURS.values(), ids=TOURS)
 def test_the_main_commands_run(pages, names, desk, capsys):
     commands = [each for page in pages for block in SHELL if block.page == page for each in block.commands()]
-    # A bare `run` reads the shell's pipe.
-    chosen = [(words, shown) for words, shown in commands if words[0] in names and words != ["run"]]
+    chosen = [(words, shown) for words, shown in commands if words[0] in names]
     assert {words[0] for words, _ in chosen} == names
     for words, shown in chosen:
-        status, printed = main(words), "".join(capsys.readouterr())
+        status, (out, err) = main(words), capsys.readouterr()
+        printed = err + out  # Progress comes before the result.
         if shown is None:
             assert status == 0, f"{words}\n{printed}"
         else:
-            assert printed == shown
+            assert re.fullmatch(as_pattern(shown), printed), printed
+
+
+def test_every_console_block_is_in_a_tour():
+    for block in written_in("console"):
+        toured = {name for pages, names in TOURS.values() if block.page in pages for name in names}
+        assert {words[0] for words, _ in block.commands()} <= toured, block

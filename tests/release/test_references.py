@@ -28,10 +28,11 @@ def test_links_lead_somewhere():
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {link}")
+                broken.append(f"{page.relative_to(CHECKOUT)}: {link}")
     assert not broken, "\n".join(broken)
 
 
 def test_the_readme_leads_to_every_page():
     readme = (CHECKOUT / "README.md").read_text("utf-8")
-    assert [page.name for page in CHECKOUT.glob("docs/*.md") if f"(docs/{page.name}" not in readme] == []
+    pages = [page.relative_to(CHECKOUT).as_posix() for page in CHECKOUT.glob("docs/**/*.md")]
+    assert [page for page in pages if f"({page}" not in readme] == []

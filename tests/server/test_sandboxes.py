@@ -291,7 +291,7 @@ def test_calls_under_way_are_bounded(stranger):
 
 def test_the_example_in_the_docs_runs(server, stranger):
     checkout = Path(__file__).parents[2]
-    script = re.findall(r"(?s)```sh\n(.*?)```", (checkout / "docs/api.md").read_text("utf-8"))[1]
+    script = re.findall(r"(?s)```sh\n(.*?)```", (checkout / "docs/guide/http.md").read_text("utf-8"))[0]
     variables = {"PATH": os.environ["PATH"], "KEY": stranger.token, "URL": server.url}
     printed = subprocess.check_output(["sh", "-ec", script], cwd=checkout, env=variables, text=True)
     assert '"text": "(1846, ' in printed
