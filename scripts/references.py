@@ -8,9 +8,8 @@ from policy_reference import policy_page
 
 from fumehood import Policy
 from fumehood.diagnostics.policy.schema import schema_text
-from fumehood.tools import builtin
 from fumehood.tools.definition import Definition
-from fumehood.tools.registry import Registry
+from fumehood.tools.registry import TOOLKITS, Registry
 
 CHECKOUT = Path(__file__).parents[1]
 # Each toolkit's heading, and the page that explains it.
@@ -70,7 +69,7 @@ def tools_page() -> str:
     parts = [INTRODUCTION]
     for toolkit, (title, page) in TOOLKITS.items():
         parts.append(f"## {title}\n\n[Guide]({page})\n")
-        parts += [_entry(registry[name]) for name in builtin.TOOLKITS[f"fumehood.toolkits.{toolkit}"]]
+        parts += [_entry(registry[name]) for name in TOOLKITS[f"fumehood.toolkits.{toolkit}"]]
     return "\n".join(parts)
 
 

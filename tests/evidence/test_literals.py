@@ -106,12 +106,12 @@ def test_a_literal_stays_typed_in_another_form():
 @pytest.mark.parametrize(
     ("source", "counts"),
     [
-        (Source.of_call("c", "calculate", '{"expression": "42"}', "42"), False),
-        (Source.of_call("c", "calculate", '{"expression": "round(42.0, 2)"}', "42.0"), False),
-        (Source.of_call("c", "calculate", '{"expression": "84 / 2"}', "42"), True),
-        (Source.of_call("c", "sql_query", '{"sql": "SELECT 42 AS n"}', '{"rows": [[42]]}'), False),
-        (Source.of_call("c", "sql_query", '{"sql": "SELECT count(*) FROM t LIMIT 42"}', "[[42]]"), True),
-        (Source.of_call("c", "run_shell", '{"command": "echo 42"}', "42"), False),
+        (Source.from_call("c", "calculate", '{"expression": "42"}', "42"), False),
+        (Source.from_call("c", "calculate", '{"expression": "round(42.0, 2)"}', "42.0"), False),
+        (Source.from_call("c", "calculate", '{"expression": "84 / 2"}', "42"), True),
+        (Source.from_call("c", "sql_query", '{"sql": "SELECT 42 AS n"}', '{"rows": [[42]]}'), False),
+        (Source.from_call("c", "sql_query", '{"sql": "SELECT count(*) FROM t LIMIT 42"}', "[[42]]"), True),
+        (Source.from_call("c", "run_shell", '{"command": "echo 42"}', "42"), False),
         (Source("c", "!echo 42", "42"), False),
         (Source("c", "%matplotlib inline\nlen(df.head(42))", "42"), True),
         (Source("c", "df.a.str.count('\\d').head(42).sum()", "42"), True),

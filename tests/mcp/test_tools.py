@@ -7,7 +7,7 @@ import random
 import pytest
 
 from fumehood.mcp.catalog import _OWN
-from fumehood.tools.builtin import TOOLKITS
+from fumehood.tools.registry import TOOLKITS
 from support import eventually
 
 NOISE = """

@@ -8,7 +8,7 @@ import pytest
 
 from fumehood import Policy, UsageError
 from fumehood.cli import main
-from fumehood.tools import builtin
+from fumehood.tools import registry
 from fumehood.tools.registry import Registry
 
 ACME = '''
@@ -123,7 +123,7 @@ def test_a_built_in_toolkit_loads_on_demand_and_yields_to_the_programs_own(insta
         """Mine."""
 
     install("toolkit", ACME, entry=False)
-    monkeypatch.setitem(builtin.TOOLKITS, "toolkit", ("shout", "greet"))
+    monkeypatch.setitem(registry.TOOLKITS, "toolkit", ("shout", "greet"))
     assert "shout" in load(allow=["other"]).names
     assert "toolkit" not in sys.modules
     assert load(allow=["shout"])["shout"].origin == "built-in"

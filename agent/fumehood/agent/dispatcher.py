@@ -8,7 +8,7 @@ from fumehood.events import Code, Event, Retrying, ToolUsed
 from fumehood.evidence import Source
 from fumehood.models.messages import Json, ToolCall, ToolDefinition, ToolMessage
 from fumehood.privacy import withholding
-from fumehood.session import vision
+from fumehood.session import figures
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.session import CellRequest, Session
 from fumehood.toolkits import calculator
@@ -98,7 +98,7 @@ class Dispatcher:
         except _Unusable as error:
             ok, output, instead = False, str(error), None
         if ok:
-            self._history.add_source(Source.of_call(call.id, call.name, call.arguments, output))
+            self._history.add_source(Source.from_call(call.id, call.name, call.arguments, output))
         yield ToolUsed(call.name, call.arguments, ok, output)
         text = instead or (output if ok else f"[error] {output}")
         return ToolMessage(call.id, head_and_tail(text, self._max_chars))
@@ -140,7 +140,7 @@ class Dispatcher:
     ) -> Generator[Event, None, ToolMessage]:
         yield Code(code)
         if budget.cancelled:
-            self._history.add_source(Source.of_cell(call_id, code, result := Result(status="cancelled")))
+            self._history.add_source(Source.from_cell(call_id, code, result := Result(status="cancelled")))
             yield Finished(result)
             return ToolMessage(call_id, _NOT_RUN)
         timeout = min(max(budget.time_left, _SHORTEST_CELL), self._policy.limits.cell_timeout)
@@ -152,13 +152,13 @@ class Dispatcher:
                 yield event
         result = event.result
         self._artifacts.collect(code, result)
-        self._history.add_source(Source.of_cell(call_id, code, result))
+        self._history.add_source(Source.from_cell(call_id, code, result))
         yield event
         self.repeats.add(code, result, used_tools=used_tools)
         if self._withholds and result.ok:
             self.withheld.append(withholding.shown_to_user(result))
         sees = self._policy.model.vision and withholding.may_send_pictures(self._policy)
-        charts = vision.charts_of(code, result, self._session.runner.download) if sees else ()
+        charts = figures.charts_of(code, result, self._session.runner.download) if sees else ()
         text = result.for_model(max_chars=self._max_chars)
         if not result.ok:
             text = _without_library_frames(text)

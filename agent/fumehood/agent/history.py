@@ -6,13 +6,7 @@ from dataclasses import replace
 from fumehood import evidence
 from fumehood.events import Answer
 from fumehood.evidence import Source
-from fumehood.models.messages import (
-    AssistantMessage,
-    Message,
-    ToolMessage,
-    UserMessage,
-    new_call_id,
-)
+from fumehood.models.messages import AssistantMessage, Message, ToolMessage, UserMessage, new_call_id
 
 
 class History:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 
 from fumehood.events import Answer, Answered, Event, Retrying, TextDelta
-from fumehood.evidence import guesses, second_chance
+from fumehood.evidence import guesses
 from fumehood.models.client import Model
 from fumehood.models.messages import AssistantMessage, Request, ToolMessage
 from fumehood.policy import Policy
@@ -67,7 +67,7 @@ class Loop:
         ):
             self._model.learn(guesses=True)
             yield Retrying("No code was run for this answer")
-            answer = yield from self._second_try(answer, second_chance.FOR_A_GUESS, computing, budget)
+            answer = yield from self._second_try(answer, prompt.FOR_GUESS, computing, budget)
             if len(self._history.sources) == len(known):
                 return (yield from self._typed(answer, request, budget, output))
 
@@ -75,8 +75,8 @@ class Loop:
         # Which of its numbers were found would tell a model about outputs that it may not read.
         may_be_told = not withholding.withholds_values(self._policy)
         if answer.unsupported and may_be_told and self._can_compute(answer, request, budget):
-            yield Retrying(f"No output holds {second_chance.listed(answer.unsupported)}")
-            again, note = replace(request, tool_choice="auto"), second_chance.request_for(answer.unsupported)
+            yield Retrying(f"No output holds {prompt.format_numbers(answer.unsupported)}")
+            again, note = replace(request, tool_choice="auto"), prompt.for_unsupported(answer.unsupported)
             answer = yield from self._second_try(answer, note, again, budget)
             answer = yield from self._typed(answer, request, budget, output)
         return answer

@@ -6,6 +6,12 @@ from datetime import date
 
 from fumehood_sandbox.result import File, head_and_tail, list_files
 
+_MAX_LISTED = 30
+_MAX_CHARS = 40
+FOR_GUESS = (
+    "[Automatic check] The user has not seen that answer, because you ran no code for it. Run code on the "
+    "attached data now, and print the result. Then answer from the output, with no word of this check."
+)
 NO_CODE = "Here the policy does not let you run code or read files. Use the tools that you are shown, if any."
 SMALL_WINDOW = 16_384
 """A model with no more than this gets the short prompt. It is likely to be small, and to read slowly."""
@@ -49,6 +55,24 @@ Here the data is private, which overrides the advice above: you see column names
 line of an error, but no value and no output. Whatever a cell prints or shows goes straight to the user, \
 below your answer. So write defensive code that prints only the final, labelled results. Then say what \
 you computed and how, and state no figure or finding. Never try to learn a value in any other way."""
+
+
+def format_numbers(numbers: Sequence[str]) -> str:
+    """Join numbers with semicolons, since they may hold commas, and shorten a long list."""
+    named = [n if len(n) <= _MAX_CHARS else f"{n[:_MAX_CHARS]}..." for n in numbers[:_MAX_LISTED]]
+    more = f" and {len(numbers) - _MAX_LISTED:,} more" if len(numbers) > _MAX_LISTED else ""
+    return "; ".join(named) + more
+
+
+def for_unsupported(numbers: Sequence[str]) -> str:
+    """Return the message that asks the model to compute these unsupported numbers."""
+    return (
+        f"[Automatic check] The user has not seen that answer, because no output holds these numbers: "
+        f"{format_numbers(numbers)}. Compute them now; "
+        "a number that you type into the code yourself does not count. "
+        "Correct any that were wrong, and drop any that cannot be computed or say what they rest on. Then "
+        "give the whole answer again, in the language and format of the question, with no word of this check."
+    )
 
 
 def system(environment: str, *instructions: str | None, withholds: bool = False, brief: bool = False) -> str:

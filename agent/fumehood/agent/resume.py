@@ -170,6 +170,6 @@ def _sources(turn: Turn) -> Iterator[Source]:
                 error=step.error,
                 displays=list(step.displays),
             )
-            yield Source.of_cell(step.id, step.code, result)
+            yield Source.from_cell(step.id, step.code, result)
         elif isinstance(step, DirectCall) and step.ok:
-            yield Source.of_call(step.id, step.tool, step.arguments, step.output)
+            yield Source.from_call(step.id, step.tool, step.arguments, step.output)

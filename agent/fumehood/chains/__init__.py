@@ -32,7 +32,7 @@ class Chain:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a TOML file. Faults of its steps are reported by `run`, along with those under the policy."""
+        """Read a chain from the TOML file at `path`. Mistakes in its steps are reported by `run`."""
         chain = cls([])
         chain._plan, chain._title = read_plan(Path(path).expanduser()), f"The chain {path}"  # noqa: SLF001
         return chain

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fumehood.tools.coercion import suggest
+from fumehood.tools.arguments import suggest
 from fumehood.tools.context import ToolError
 from fumehood.tools.gate import Gate
 from fumehood.tools.values import plain

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from fumehood.tools.coercion import suggest
+from fumehood.tools.arguments import suggest
 from fumehood.tools.result import as_text
 
 MAX_CHARS = 2000

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import TextIO, TypeVar
 
+from fumehood.agent.prompt import format_numbers
 from fumehood.events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed, Usage
-from fumehood.evidence.second_chance import listed
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import CellEvent, Display, Finished, Output, Result, head_and_tail
 
@@ -147,7 +147,7 @@ def _show_answer(screen: Screen, answer: Answer) -> None:
         screen.prose(_with_doubts(answer), screen.results)
     if answer.unsupported:
         # With the answer, so that a file or a pipe does not get the numbers without the warning.
-        warning = f"\n{DOUBT} Not found in any output: {listed(answer.unsupported)}"
+        warning = f"\n{DOUBT} Not found in any output: {format_numbers(answer.unsupported)}"
         screen.line(warning, screen.results, style="yellow")
     if answer.limit == "cancelled":
         screen.warn("cancelled")

@@ -1,20 +1,43 @@
 """Shows stored conversations."""
 
+import json
 import textwrap
 from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import datetime
+from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from fumehood.store.conversation import Cell, Conversation, DirectCall, Step, Turn
+from fumehood.store.conversation import Cell, Conversation, DirectCall, Step, Turn, Words
 from fumehood.store.reader import Summary
 from fumehood_sandbox.units import format_size
 
 from .render import describe_usage
 from .screen import Screen
 
+_KINDS: dict[type[Step], str] = {Words: "words", Cell: "cell", DirectCall: "call"}
 _QUESTION_WIDTH = 60
 _FILES_WIDTH = 30
+
+
+def as_data(conversation: Conversation) -> dict[str, Any]:
+    names = ("id", "created", "updated", "caller", "role", "model", "image", "policy", "columns")
+    turns = [
+        {
+            "question": turn.question,
+            "time": turn.time,
+            "steps": [{"type": _KINDS[type(step)], **asdict(step)} for step in turn.steps],
+            "answer": turn.answer and asdict(turn.answer),
+            "files": list(map(asdict, turn.files)),
+            "usage": asdict(turn.usage),
+        }
+        for turn in conversation.turns
+    ]
+    data = {name: getattr(conversation, name) for name in names}
+    data |= {"inputs": list(map(asdict, conversation.inputs)), "turns": turns}
+    # A display may hold NaN, which strict JSON lacks.
+    return dict(json.loads(json.dumps(data), parse_constant=lambda _: None))
 
 
 def show_listing(screen: Screen, summaries: Sequence[Summary], total: int) -> None:

@@ -46,7 +46,7 @@ class Source:
         return NumberIndex(self.output)
 
     @classmethod
-    def of_cell(cls, id: str, code: str, result: Result) -> Self:
+    def from_cell(cls, id: str, code: str, result: Result) -> Self:
         """Build a source from all the text that a cell printed, displayed or raised."""
         displays = [each for each in result.displays if not any(kind.startswith("image/") for kind in each)]
         texts = [str(each.get("text/markdown") or each.get("text/plain", "")) for each in displays]
@@ -57,7 +57,7 @@ class Source:
         return cls(id, code, "\n".join(filter(None, outputs)))
 
     @classmethod
-    def of_call(cls, id: str, tool: str, arguments: str, output: str) -> Self:
+    def from_call(cls, id: str, tool: str, arguments: str, output: str) -> Self:
         """Build a source from a direct tool call. Its arguments count as typed, as tools may echo them."""
         try:
             given = json.loads(arguments, strict=False)

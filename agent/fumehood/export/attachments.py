@@ -135,7 +135,7 @@ def as_file(attachment: Attachment) -> bytes:
     ).encode()
 
 
-def table_in(bundle: Mapping[str, Any]) -> str | None:
+def sanitized_table(bundle: Mapping[str, Any]) -> str | None:
     """Return a display's HTML table without styles, links or scripts, or None if it has no table."""
     html = bundle.get("text/html")
     if not isinstance(html, str) or len(html) > _MAX_TABLE_CHARS or "<table" not in html:

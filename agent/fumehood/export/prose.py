@@ -47,7 +47,7 @@ class Mark:
     step: int | None = None
 
 
-def marks_of(answer: Answer, steps: Mapping[str, int]) -> list[Mark]:
+def claim_marks(answer: Answer, steps: Mapping[str, int]) -> list[Mark]:
     """Return a mark for each of an answer's claims. `steps` maps a step's id to its number."""
     marks = []
     for claim in answer.claims:

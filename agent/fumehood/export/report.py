@@ -16,7 +16,7 @@ from fumehood_sandbox.errors import FileError
 from fumehood_sandbox.units import format_size
 
 from . import highlights, prose
-from .attachments import Attachment, Attachments, table_in
+from .attachments import Attachment, Attachments, sanitized_table
 from .labels import Labels, labels_for
 from .text import one_line, visible
 
@@ -131,7 +131,7 @@ def build_report(conversation: Conversation) -> AnalysisReport:
 def _add_answer(
     part: ReportPart, answer: Answer, steps: Mapping[str, int], attachments: Attachments, labels: Labels
 ) -> None:
-    marks = prose.marks_of(answer, steps)
+    marks = prose.claim_marks(answer, steps)
     tokens = prose.parse(answer.text, marks, attachments.find)
     part.answer = answer.text
     part.figures = highlights.key_figures(tokens)
@@ -182,7 +182,7 @@ def _problem(cell: Cell, labels: Labels) -> str:
 
 def _outputs(cell: Cell, labels: Labels) -> list[StepOutput]:
     shown = [
-        (str(bundle.get("text/markdown") or bundle.get("text/plain", "")), table_in(bundle))
+        (str(bundle.get("text/markdown") or bundle.get("text/plain", "")), sanitized_table(bundle))
         for bundle in cell.displays
         if not any(kind.startswith("image/") for kind in bundle)
     ]

@@ -5,11 +5,10 @@ import base64
 from mcp import types
 
 from fumehood.privacy import withholding
-from fumehood.session import vision
-from fumehood.session.figures import unsaved_figures
+from fumehood.session.figures import charts_of, unsaved_figures
 from fumehood.session.session import CellRequest
+from fumehood.tools.definition import tools_for_code
 from fumehood.tools.gate import Gate
-from fumehood.tools.listing import tools_for_code
 from fumehood.utils import aio
 from fumehood_sandbox.guest.layout import WORK
 from fumehood_sandbox.guest.restricted.imports import DEFAULT_IMPORTS
@@ -90,7 +89,7 @@ async def _add_charts(visit: Visit, held: Held, code: str, result: Result) -> No
     sent = set()
     if withholding.may_send_pictures(visit.policy):
         room = MAX_REPLY - size_on_wire(visit.lines)
-        charts = await aio.call(lambda: vision.charts_of(code, result, held.session.runner.download))
+        charts = await aio.call(lambda: charts_of(code, result, held.session.runner.download))
         for chart in charts:
             kind, _, data = chart.removeprefix("data:").partition(";base64,")
             if len(data) <= room:

@@ -2,15 +2,37 @@
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fumehood_sandbox.result import Result
 
+MAX_IMAGES = 4
+MAX_BYTES = 3 * 2**20
+_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 _SUFFIXES = {"image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "image/svg+xml": ".svg"}
 _CHART_FILES = (".png", ".jpg", ".jpeg", ".svg", ".pdf", ".webp")
 _PLOT_CALLS = re.compile(r"\b(savefig|show|close)\(")
 _COMMENT_LINES = re.compile(r"^\s*#.*", re.MULTILINE)
+
+
+def charts_of(code: str, result: Result, download: Callable[[str], bytes]) -> tuple[str, ...]:
+    """As data URLs: the pictures that the cell saved, then those that it only showed."""
+    saved = [
+        file.name
+        for file in result.files
+        if file.name.lower().endswith((".png", ".jpg", ".jpeg")) and file.size <= MAX_BYTES
+    ]
+    pictures = [
+        *map(download, saved[:MAX_IMAGES]),
+        *(content for _, content in unsaved_figures(code, result)),
+    ]
+    return tuple(
+        f"data:{kind};base64,{base64.b64encode(picture).decode()}"
+        for picture in dict.fromkeys(pictures)
+        for signature, kind in _SIGNATURES.items()
+        if picture.startswith(signature) and len(picture) <= MAX_BYTES
+    )[:MAX_IMAGES]
 
 
 def unsaved_figures(code: str, result: Result) -> list[tuple[str, bytes]]:

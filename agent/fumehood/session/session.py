@@ -17,11 +17,10 @@ from fumehood.policy.caller import Caller, local_user
 from fumehood.privacy import withholding
 from fumehood.privacy.redaction import Redactor
 from fumehood.tools.context import CallContext
-from fumehood.tools.gate.call import Call, ToolMiddleware
-from fumehood.tools.gate.failures import Failure
+from fumehood.tools.definition import tools_for_code
+from fumehood.tools.gate.call import Call, Failure, ToolMiddleware
 from fumehood.tools.gate.gate import Gate, Metrics
 from fumehood.tools.gate.limits import timeout_of_cells
-from fumehood.tools.listing import tools_for_code
 from fumehood.tools.registry import Registry
 from fumehood.tools.result import ToolResult
 from fumehood.utils import aio

@@ -22,7 +22,7 @@ from .context import BuiltinContext, ToolContext
 from .decorator import ToolMark, mark_of
 from .definition import Definition
 from .schemas import Schema, schema_of, type_text
-from .tables import is_table_type
+from .values import is_table_type
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _TABLE: Schema = {

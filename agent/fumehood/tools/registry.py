@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Self
@@ -10,13 +11,61 @@ from fumehood.policy import Policy, usable_mcp_servers
 from fumehood.policy.name_rules import first_match
 from fumehood.policy.sections.mcp import may_match, server_of
 from fumehood.policy.sections.tools import CORE_TOOLS
-from fumehood_sandbox.log import logger
+from fumehood_sandbox.log import logger, notice
 
-from . import builtin
 from .definition import Definition, ToolDefinitionError
 from .discovery import FROM_PROGRAM, LoadProblem, ToolFinder, installed_entry_points
 from .introspection import define_tool
-from .outage import Outage
+
+CALCULATOR = "fumehood.toolkits.calculator.tool"
+MCP_CLIENT = "fumehood.toolkits.mcp_client.clients"
+
+TOOLKITS: dict[str, tuple[str, ...]] = {
+    CALCULATOR: ("calculate",),
+    "fumehood.toolkits.sql": ("sql_tables", "sql_schema", "sql_check", "sql_query", "sql_execute"),
+    "fumehood.toolkits.knowledge": (
+        *("knowledge_load", "knowledge_list", "knowledge_reload", "knowledge_delete"),
+        *("knowledge_search", "knowledge_think", "knowledge_analyze"),
+    ),
+    "fumehood.toolkits.files": ("read_file", "list_files", "file_info", "write_file"),
+    "fumehood.toolkits.shell": ("run_command", "system_info", "get_working_folder", "set_working_folder"),
+    "fumehood.toolkits.web": ("http_get", "http_post", "web_search", "get_weather", "github_search"),
+    "fumehood.toolkits.clock": ("get_current_time",),
+}
+"""The names of the tools in each module."""
+
+
+class ServerUnusableError(Exception):
+    """An MCP server cannot be used. Any caller may read `reason`, but only the operator `detail`."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.detail = reason, detail
+
+
+@dataclass
+class Outage:
+    """The record of an MCP server that is unavailable."""
+
+    server: str
+    reason: str
+    detail: str = field(default="", compare=False)
+    """More about the cause, for the operator only, since it may name the host's paths and addresses."""
+    _is_announced: bool = field(default=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"The MCP server {self.server} is unavailable: {self.reason}."
+
+    @property
+    def in_full(self) -> str:
+        """The message with its detail."""
+        return f"{self} {self.detail}".rstrip()
+
+    def announce(self) -> None:
+        """Tell the operator about the outage, once."""
+        if not self._is_announced:
+            self._is_announced = True
+            notice(self.in_full)
 
 
 class Registry(Mapping[str, Definition]):
@@ -90,12 +139,12 @@ class Registry(Mapping[str, Definition]):
 
     def _add_builtin(self) -> None:
         # The operator's own tool keeps its name, even if a later release has one that is called the same.
-        for module, names in builtin.TOOLKITS.items():
+        for module, names in TOOLKITS.items():
             free = [name for name in names if name in CORE_TOOLS or name not in self.names]
             self.names.update(names)
             if not any(map(self._is_wanted, free)):
                 continue
-            if module == builtin.CALCULATOR:
+            if module == CALCULATOR:
                 self._definitions["calculate"] = _calculator()
                 continue
             finder = self._find("built-in", functools.partial(import_module, module))
@@ -132,7 +181,7 @@ class Registry(Mapping[str, Definition]):
         if not find_spec("mcp"):
             self.problems.append(f"mcp.{usable[0]}: it needs more packages. Run: pip install 'fumehood[mcp]'")
             return
-        listings = import_module(builtin.MCP_CLIENT).listings
+        listings = import_module(MCP_CLIENT).listings
         taken = {name.lower() for name in self.names}  # The policy's lists ignore letter case.
         for server, listing in listings(self._policy, usable).items():
             if isinstance(listing, Outage):
@@ -179,7 +228,7 @@ class Registry(Mapping[str, Definition]):
 @functools.cache
 def _calculator() -> Definition:
     """Return the calculator's definition. It is cached because every sandbox has it."""
-    definition = define_tool(import_module(builtin.CALCULATOR).calculate, origin="built-in", offered=False)
+    definition = define_tool(import_module(CALCULATOR).calculate, origin="built-in", offered=False)
     if not isinstance(definition, Definition):
         raise ToolDefinitionError(definition)
     return definition

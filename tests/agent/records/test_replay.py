@@ -14,8 +14,7 @@ from fumehood.session.session import Session
 from fumehood.store.conversation import Cell, StoredFile
 from fumehood.store.writer import ConversationWriter
 from fumehood.tools.context import CallContext
-from fumehood.tools.gate.call import Call
-from fumehood.tools.gate.failures import Failure
+from fumehood.tools.gate.call import Call, Failure
 from fumehood_sandbox.result import File, Result
 from support import load
 

@@ -76,7 +76,7 @@ def test_without_the_client_the_extra_is_named():
     code = f"""
 import sys
 sys.modules["kubernetes"] = None
-import fumehood, fumehood.doctor
+import fumehood, fumehood.diagnostics.doctor
 try: fumehood.Sandbox(fumehood.Policy(sandbox={SANDBOX}))
 except fumehood.SandboxError as error: print(error)
 """

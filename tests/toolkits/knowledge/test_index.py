@@ -16,8 +16,8 @@ PROBE_OF_VERSION_1 = "Which model turns this sentence into numbers?"
 WRITER = """
 import sys
 from pathlib import Path
-from fumehood.tools.builtin.knowledge.index import Document, Index
-from fumehood.tools.builtin.knowledge.passages import Passage
+from fumehood.toolkits.knowledge.index import Document, Index
+from fumehood.toolkits.knowledge.passages import Passage
 
 class Stalling(list):
     def __getitem__(self, at):

@@ -20,7 +20,7 @@ from fumehood.diagnostics.policy.explain import explain
 from fumehood.models.scripted import Call, Reply, ScriptedServer
 from fumehood.session.session import Session
 from fumehood.toolkits.mcp_client import server as server_module
-from fumehood.toolkits.mcp_client.shared import close_all
+from fumehood.toolkits.mcp_client.clients import close_all
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from support import call_tool, eventually, ok
 

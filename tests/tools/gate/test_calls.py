@@ -13,7 +13,7 @@ import pytest
 
 from fumehood import FumehoodError, Policy, PolicyError, ToolContext, ToolError, UsageError, tool
 from fumehood.tools.context import ToolDeniedError
-from fumehood.tools.gate import cache
+from fumehood.tools.gate import execution
 from fumehood.tools.values import Table
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from support import eventually
@@ -254,7 +254,7 @@ def test_the_cache_is_bounded_and_spares_failures_and_side_effects(opened, monke
     assert [call("flaky").ok for _ in range(2)] == [False, True]
     call = opened(counter(), rules={"limits": {"*": {"cache": "1h"}}})
     assert [call("count").result for _ in range(2)] == [1, 2]
-    monkeypatch.setattr(cache, "_entries", cache._new_cache(2500))
+    monkeypatch.setattr(execution, "_entries", execution._new_cache(2500))
     call = opened(counter(cache="1h"))
     assert [call("count", label=label).result for label in "abacab"] == [1, 2, 1, 3, 1, 4]
 

@@ -11,7 +11,7 @@ import pytest
 from fumehood import Agent, FileDeniedError, Policy, Sandbox, SandboxPool, ToolContext, UsageError, tool
 from fumehood.models.scripted import Call, Reply, ScriptedServer
 from fumehood.session.session import Session
-from fumehood.tools.listing import tools_for_code
+from fumehood.tools.definition import tools_for_code
 from fumehood.tools.values import Table
 from support import eventually, ok, run
 

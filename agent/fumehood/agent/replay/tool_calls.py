@@ -9,8 +9,7 @@ from contextlib import closing
 from fumehood.store.conversation import Cell, CodeCall, Conversation
 from fumehood.store.writer import PIECE, ConversationWriter
 from fumehood.tools.gate import Gate
-from fumehood.tools.gate.call import Call, Invoke
-from fumehood.tools.gate.failures import Failure, Refusal
+from fumehood.tools.gate.call import Call, Failure, Invoke, Refusal
 from fumehood_sandbox.errors import FileError
 from fumehood_sandbox.result import head_and_tail
 from fumehood_sandbox.units import format_size

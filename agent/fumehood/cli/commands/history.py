@@ -61,10 +61,9 @@ def _list(arguments: Namespace, screen: "Screen") -> dict[str, object]:
 
 
 def _show(arguments: Namespace, screen: "Screen") -> dict[str, object]:
-    from fumehood.export.data import as_data
     from fumehood.store import ConversationStore
 
-    from ..transcript import show_conversation
+    from ..transcript import as_data, show_conversation
 
     if len(arguments.ids) > 1 or arguments.all:
         raise UsageError("show takes one conversation: fumehood history show ID")

@@ -9,7 +9,7 @@ from pathlib import Path
 from fumehood.policy import Policy, base_policy
 from fumehood.policy.name_rules import Decision
 from fumehood.toolkits.sql.access import table_rules
-from fumehood.toolkits.sql.guard.tables import catalog_ruling
+from fumehood.toolkits.sql.guard.tables import decide_system_table
 from fumehood.tools.registry import Registry
 from fumehood_sandbox.errors import FileDeniedError, UsageError
 from fumehood_sandbox.files.inputs import Inputs
@@ -109,7 +109,7 @@ def _table(policy: Policy, subject: str) -> Decision:
     default = {"sqlite": "main", "postgres": "public", "mysql": address.name}[address.dialect]
     rules = table_rules(policy, name)
     schema, _, table = subject.rpartition(".")
-    on_catalog = catalog_ruling(schema or default, table, address.dialect, rules, writes=False)
+    on_catalog = decide_system_table(schema or default, table, address.dialect, rules, writes=False)
     decision = on_catalog or rules.ruling(schema or default, table, default_schema=default)
     if address.dialect == "postgres" and rules.restricts:
         return Decision(decision.allowed, f"{decision.rule}, taking {default} as the default schema")

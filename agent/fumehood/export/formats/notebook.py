@@ -7,7 +7,7 @@ from typing import Any
 
 from fumehood.store.conversation import Cell, Conversation
 
-from ..attachments import data_url, table_in
+from ..attachments import data_url, sanitized_table
 from ..report import AnalysisReport, ReportStep
 from ..text import visible
 from . import markdown
@@ -110,7 +110,7 @@ def _safe_bundle(bundle: Mapping[str, Any]) -> _Json:
     for kind in ("image/png", "image/jpeg", "image/gif"):
         if isinstance(picture := bundle.get(kind), str) and _BASE64.fullmatch(picture):
             data[kind] = picture
-    if table := table_in(bundle):
+    if table := sanitized_table(bundle):
         data["text/html"] = table
     elif isinstance(drawing := bundle.get("image/svg+xml"), str):
         data["text/html"] = f'<img src="{data_url(".svg", drawing.encode(errors="replace"))}">'

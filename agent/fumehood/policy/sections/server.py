@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field, model_validator
 from fumehood_sandbox.policy import Count, Section, Text
 from fumehood_sandbox.units import Duration, Size
 
+from ..caller import normalize_name
 from ..hosts import DEFAULT_PORTS, Origin, host_pattern
-from ..user_names import checked_name
 from .gate import RateText, parse_rate
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -52,7 +52,7 @@ def _check_header(name: str) -> str:
 
 
 def _normalize_users(roles: dict[str, str]) -> dict[str, str]:
-    return {checked_name(name): role for name, role in roles.items()}
+    return {normalize_name(name): role for name, role in roles.items()}
 
 
 class Quotas(Section):

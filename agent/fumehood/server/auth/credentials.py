@@ -7,9 +7,8 @@ from typing import Any
 from starlette.datastructures import Headers
 
 from fumehood.policy import Policy
-from fumehood.policy.caller import Caller
+from fumehood.policy.caller import Caller, folded, normalize_name
 from fumehood.policy.hosts import as_address
-from fumehood.policy.user_names import checked_name, folded
 from fumehood.utils.stored_json import StoreError
 from fumehood_sandbox.log import notice_once
 
@@ -87,7 +86,7 @@ def _person(values: list[str]) -> str:
     if values[0] == "(null)" or values[0].startswith("{"):  # Everyone would share that name.
         raise ValueError("it holds a placeholder that was not filled in")
     try:
-        return checked_name(values[0].encode("latin-1").decode())
+        return normalize_name(values[0].encode("latin-1").decode())
     except UnicodeError:
         raise ValueError("it is not UTF-8") from None
 

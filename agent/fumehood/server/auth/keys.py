@@ -10,8 +10,7 @@ from pydantic import BaseModel, Field
 
 from fumehood.audit import AuditError, AuditTrail
 from fumehood.policy import Policy
-from fumehood.policy.caller import Caller, local_user
-from fumehood.policy.user_names import checked_name, folded
+from fumehood.policy.caller import Caller, folded, local_user, normalize_name
 from fumehood.utils.stored_json import StoredJson
 from fumehood_sandbox import paths
 from fumehood_sandbox.errors import UsageError
@@ -123,7 +122,7 @@ def _name(text: str) -> str:
     try:
         if name.startswith(_CALLER_PREFIX):
             raise ValueError(f"a name cannot begin with {_CALLER_PREFIX}")
-        return checked_name(name)
+        return normalize_name(name)
     except ValueError as error:
         raise UsageError(f"{text!r:.60} cannot name a key: {error}.") from None
 

@@ -8,7 +8,7 @@ from markdown_it.token import Token
 from pygments import token as syntax
 from pygments.lexers.python import PythonLexer
 
-from fumehood.export.attachments import Attachment, table_in
+from fumehood.export.attachments import Attachment, sanitized_table
 from fumehood.export.text import visible
 
 Shape = dict[str, Any]
@@ -77,7 +77,7 @@ def code(text: str) -> list[tuple[str, str]]:
 def table(html: object) -> Shape | None:
     """The rows of a DataFrame's HTML, and the words around them, such as its size."""
     reader = _TableReader()
-    reader.feed(table_in({"text/html": html}) or "")
+    reader.feed(sanitized_table({"text/html": html}) or "")
     reader.close()
     rows = [row for row in reader.rows if row["cells"]]
     return {"rows": rows, "note": " ".join(reader.note.split())} if rows else None

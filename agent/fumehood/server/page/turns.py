@@ -79,7 +79,7 @@ class _Files:
 
 
 def _answer(answer: Answer, steps: Mapping[str, int], files: _Files) -> Shape:
-    marks = prose.marks_of(answer, steps)
+    marks = prose.claim_marks(answer, steps)
     return {
         "text": visible(answer.text),
         "prose": list(schemas.prose(prose.parse(answer.text, marks, files.by_name.get), files.describe)),

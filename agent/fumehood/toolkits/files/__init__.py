@@ -11,7 +11,7 @@ from pydantic import Field
 from fumehood.tools.context import BuiltinContext, ToolError, is_for_model
 from fumehood.tools.decorator import tool
 from fumehood.tools.definition import Traits
-from fumehood.tools.tables import Table
+from fumehood.tools.values import Table
 from fumehood_sandbox.guest.layout import WORK, is_safe_name
 
 from ..in_sandbox import perform, require_sandbox

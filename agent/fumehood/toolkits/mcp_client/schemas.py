@@ -8,8 +8,7 @@ from urllib.parse import unquote
 
 from referencing.exceptions import Unresolvable
 
-from fumehood.tools.arguments import Arguments, shortened, worded
-from fumehood.tools.coercion import Faults, coerce, suggest
+from fumehood.tools.arguments import Arguments, Problems, coerce, format_problems, shortened, suggest
 from fumehood.tools.context import ToolError
 from fumehood.tools.schemas import Schema
 from fumehood.tools.values import plain
@@ -161,7 +160,7 @@ class ServerArguments(Arguments):
             return {}, ["they must be given by name, as a JSON object"]
         try:
             data = plain(given)
-            faults: Faults = [
+            faults: Problems = [
                 ((name,), f"is unknown{suggest(name, self._server_names)}")
                 for name in itertools.islice(
                     (name for name in data if name not in self._server_names), _MAX_ERRORS
@@ -181,14 +180,14 @@ class ServerArguments(Arguments):
             return {}, ["they cannot be checked, as the server's schema has a $ref that leads outside it"]
         except TimeoutError:
             return {}, ["they cannot be checked, as a pattern in the server's schema takes too long on them"]
-        return ({}, worded(faults + found)) if faults or found else (converted, [])
+        return ({}, format_problems(faults + found)) if faults or found else (converted, [])
 
     def as_sent(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments under the server's own names."""
         return {self._server_names[name]: value for name, value in arguments.items()}
 
-    def _validate(self, data: dict[str, Any], later: Collection[str]) -> Faults:
-        faults: Faults = []
+    def _validate(self, data: dict[str, Any], later: Collection[str]) -> Problems:
+        faults: Problems = []
         for error in self._validator.errors(self.as_sent(data)):
             at = tuple(error.absolute_path)
             if error.validator == "required":

@@ -19,7 +19,7 @@ from fumehood.policy.sections.gate import PrivacySection
 from fumehood.policy.sections.mcp import McpServer
 from fumehood.privacy.redaction import Redactor
 from fumehood.tools.context import ToolError
-from fumehood.tools.outage import Outage, Unusable
+from fumehood.tools.registry import Outage, ServerUnusableError
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.units import format_size
 
@@ -40,11 +40,11 @@ class McpConnection:
     """
 
     def __init__(
-        self, section: McpServer, folder: Path, on_start: Callable[[list[Tool] | Unusable], None]
+        self, section: McpServer, folder: Path, on_start: Callable[[list[Tool] | ServerUnusableError], None]
     ) -> None:
         self._on_start, self._timeout = on_start, section.start_timeout
         self.started = asyncio.Event()
-        self.failure: Unusable | None = None
+        self.failure: ServerUnusableError | None = None
         self.retired = asyncio.Event()
         """Set once the connection takes no more calls. It closes when the running calls have ended."""
         retire = self.retired.set
@@ -65,7 +65,7 @@ class McpConnection:
 
     def close(self) -> None:
         """Close the connection at once, without waiting for running calls."""
-        self._finish_start(Unusable("fumehood is closing"))
+        self._finish_start(ServerUnusableError("fumehood is closing"))
         self.retired.set()
         self._scope.cancel()
 
@@ -83,7 +83,9 @@ class McpConnection:
                         await asyncio.wait(self._calls)
         except Exception as error:
             cause = _first_cause(error)
-            self._finish_start(cause if isinstance(cause, Unusable) else self.transport.explain(cause))
+            self._finish_start(
+                cause if isinstance(cause, ServerUnusableError) else self.transport.explain(cause)
+            )
         finally:
             timer.cancel()
             self.retired.set()
@@ -97,7 +99,7 @@ class McpConnection:
             page = await self._client.list_tools(cursor=cursor)
             tools += page.tools
             if len(tools) > MAX_TOOLS:
-                raise Unusable(f"it lists over {MAX_TOOLS:,} tools")
+                raise ServerUnusableError(f"it lists over {MAX_TOOLS:,} tools")
             if not (cursor := page.next_cursor):
                 return tools
 
@@ -105,14 +107,14 @@ class McpConnection:
         # The waiting ends now, though stopping the program may take seconds more.
         detail = self.transport.stderr_tail() if isinstance(self.transport, StdioTransport) else ""
         self._finish_start(
-            Unusable(f"it did not start within {self._timeout:g} s (its start_timeout)", detail)
+            ServerUnusableError(f"it did not start within {self._timeout:g} s (its start_timeout)", detail)
         )
         self.close()
 
-    def _finish_start(self, outcome: list[Tool] | Unusable) -> None:
+    def _finish_start(self, outcome: list[Tool] | ServerUnusableError) -> None:
         if not self.started.is_set():
             self._on_start(outcome)
-            if isinstance(outcome, Unusable):
+            if isinstance(outcome, ServerUnusableError):
                 self.failure = outcome
                 self.retired.set()
             self.started.set()
@@ -197,8 +199,8 @@ class McpClient:
             connection.task.add_done_callback(lambda _: self._open_connections.discard(connection))
         return connection
 
-    def _on_start(self, outcome: list[Tool] | Unusable) -> None:
-        if isinstance(outcome, Unusable):
+    def _on_start(self, outcome: list[Tool] | ServerUnusableError) -> None:
+        if isinstance(outcome, ServerUnusableError):
             self._record_outage(outcome)
             self._next_try = time.monotonic() + RETRY_SECONDS
         else:
@@ -206,7 +208,7 @@ class McpClient:
             self._outage = None
         self._has_tried.set()
 
-    def _record_outage(self, problem: Unusable) -> Outage:
+    def _record_outage(self, problem: ServerUnusableError) -> Outage:
         outage = Outage(self._name, problem.reason, sanitize(self._redact(problem.detail), _MAX_DETAIL_CHARS))
         if self._outage is None or self._outage != outage:  # Keep an equal one, so it is announced once.
             self._outage = outage

@@ -17,7 +17,7 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
 from fumehood.policy.sections.mcp import McpServer
-from fumehood.tools.outage import Unusable
+from fumehood.tools.registry import ServerUnusableError
 
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
 _TAIL_LINES = 5
@@ -53,23 +53,25 @@ class StdioTransport:
         tail = b"".join(self._stderr_lines.copy()).decode(errors="replace").strip()
         return tail and f"It last wrote: {tail}"
 
-    def explain(self, error: BaseException) -> Unusable:
+    def explain(self, error: BaseException) -> ServerUnusableError:
         """Return why the server cannot be used, given the error that ended the connection."""
         if isinstance(error, ConnectionClosedError):
-            return Unusable("its program ended", self.stderr_tail())
-        return Unusable("its program did not answer as an MCP server", f"({error}) {self.stderr_tail()}")
+            return ServerUnusableError("its program ended", self.stderr_tail())
+        return ServerUnusableError(
+            "its program did not answer as an MCP server", f"({error}) {self.stderr_tail()}"
+        )
 
     def _parameters(self) -> StdioServerParameters:
         section = self._section
         cwd = self._folder / os.path.expanduser(section.cwd or "")
         if not cwd.is_dir():
-            raise Unusable("its cwd is not a folder", f"Create {cwd}, or correct cwd.")
+            raise ServerUnusableError("its cwd is not a folder", f"Create {cwd}, or correct cwd.")
         command = os.path.expanduser(section.command or "")
         if os.path.dirname(command):
             command = str(self._folder / command)
         if not (program := shutil.which(command, path=section.env.get("PATH"))):
             advice = "Put its arguments in args." if " " in command else "Install it, or give its full path."
-            raise Unusable("its command was not found", f"There is no program {command}. {advice}")
+            raise ServerUnusableError("its command was not found", f"There is no program {command}. {advice}")
         argv = [os.path.abspath(program), *section.args]
         if sys.platform != "win32":  # There the SDK's job object does the watchdog's work.
             argv = [sys.executable, "-I", "-S", str(_WATCHDOG), str(os.getpid()), *argv]
@@ -122,19 +124,19 @@ class HttpTransport:
         async with client, transport as streams:
             yield streams
 
-    def explain(self, error: BaseException) -> Unusable:
+    def explain(self, error: BaseException) -> ServerUnusableError:
         """Return why the server cannot be used, given the error that ended the connection."""
         if isinstance(error, ConnectionClosedError):
             cause = error.__cause__ or error
             reason = (
                 "it cannot be reached" if isinstance(cause, httpx2.ConnectError) else "the connection broke"
             )
-            return Unusable(reason, f"({type(cause).__name__}: {cause})")
+            return ServerUnusableError(reason, f"({type(cause).__name__}: {cause})")
         if self._status in (401, 403):
-            return Unusable(f"it answered HTTP {self._status}", "Check the key in its headers.")
+            return ServerUnusableError(f"it answered HTTP {self._status}", "Check the key in its headers.")
         if self._status >= 300:
-            return Unusable(f"it answered HTTP {self._status}", f"Check its url. ({error})")
-        return Unusable("it did not answer as an MCP server", f"Check its url. ({error})")
+            return ServerUnusableError(f"it answered HTTP {self._status}", f"Check its url. ({error})")
+        return ServerUnusableError("it did not answer as an MCP server", f"Check its url. ({error})")
 
     async def _inspect(self, response: httpx2.Response) -> None:
         if response.headers.get("content-encoding", "identity") != "identity":

@@ -14,7 +14,7 @@ from fumehood.tools.values import plain
 
 from .access import DatabaseAccess
 from .drivers.base import DatabaseConnection, Row
-from .guard.tables import catalog_ruling
+from .guard.tables import decide_system_table
 
 _MAX_SAMPLE_CHARS = 200
 _QUOTES = str.maketrans("", "", '"`[]')
@@ -58,7 +58,7 @@ class DatabaseCatalog:
 
     def _is_visible(self, schema: str, name: str) -> bool:
         rules = self._access.rules
-        decision = catalog_ruling(schema, name, self._access.address.dialect, rules, writes=False)
+        decision = decide_system_table(schema, name, self._access.address.dialect, rules, writes=False)
         return (decision or rules.ruling(schema, name, default_schema=self._default_schema)).allowed
 
     def _find(self, name: str) -> _TableEntry:

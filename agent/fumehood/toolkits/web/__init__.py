@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, StringConstraints
 from fumehood.tools.context import BuiltinContext
 from fumehood.tools.decorator import tool
 from fumehood.tools.definition import Traits
-from fumehood.tools.tables import Table
+from fumehood.tools.values import Table
 
 _Scalar = str | int | float | bool | None
 _Fields = dict[str, _Scalar | list[_Scalar]]

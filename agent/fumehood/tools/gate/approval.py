@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 from fumehood.utils.threads import iterate_in_thread, resolved
 
 from ..context import ApprovalRequest, Approver
-from .failures import Refusal, cancellation, words_of
+from .call import Refusal, cancellation, words_of
 
 
 class NotApproved(Refusal):

@@ -3,12 +3,18 @@
 import copy
 import functools
 import hashlib
+import inspect
 import random
+import threading
 import time
 import traceback
+import weakref
 from collections.abc import Generator, Hashable
 from concurrent.futures import CancelledError
-from typing import Any
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import cachetools
 
 from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
@@ -21,13 +27,66 @@ from ..context import BuiltinContext, ToolError
 from ..definition import Definition
 from ..result import to_json
 from ..values import plain, reply
-from . import cache
-from .call import Call
-from .failures import Failure, cancellation, failure_of
+from .call import Call, Failure, cancellation, failure_of
 from .limits import limits_of
 
+MAX_BYTES = 64 * 2**20
+MAX_ENTRY_BYTES = 4 * 2**20
+_OVERHEAD = 1024
 _FIRST_BACKOFF = 0.2
 _LONGEST_BACKOFF = 10.0
+
+
+def identity_of(tool: Definition) -> Hashable | None:
+    """Equal only for the very same function, on the same object. None if its results cannot be shared."""
+    function = tool.function
+    if tool.context_parameter:
+        return None  # It may read the caller's sandbox.
+    if inspect.isfunction(function):
+        return weakref.ref(function)
+    owner: Any = type(function.__self__) if inspect.ismethod(function) else type(None)
+    if owner.__eq__ is object.__eq__ and hasattr(owner, "__weakref__"):
+        return weakref.WeakMethod(function)
+    return None
+
+
+class _Entry(NamedTuple):
+    pieces: list[bytes]
+    size: int
+    lifetime: float
+
+
+def _new_cache(max_bytes: int) -> cachetools.TLRUCache[Hashable, _Entry]:
+    return cachetools.TLRUCache(
+        max_bytes, ttu=lambda _, entry, now: now + entry.lifetime, getsizeof=lambda entry: entry.size
+    )
+
+
+_entries = _new_cache(MAX_BYTES)
+_lock = threading.Lock()
+
+
+def get(key: Hashable) -> list[bytes] | None:
+    """Return the pieces of a cached result, or None."""
+    with _lock:
+        entry = _entries.get(key)
+    return entry.pieces if entry else None
+
+
+def keeping(
+    key: Hashable, lifetime: float, pieces: Generator[bytes, None, None]
+) -> Generator[bytes, None, None]:
+    """Pass `pieces` on, and cache them if they come to their end and are small enough."""
+    kept, size = [], _OVERHEAD
+    with closing(pieces):
+        for piece in pieces:
+            size += len(piece)
+            if size <= MAX_ENTRY_BYTES:
+                kept.append(piece)
+            yield piece
+    if size <= MAX_ENTRY_BYTES:
+        with _lock:
+            _entries[key] = _Entry(kept, size, lifetime)
 
 
 class Execution:
@@ -39,7 +98,7 @@ class Execution:
         """For code, a `ToolReply`'s format and then its chunks. Otherwise the whole result as JSON."""
         limits = limits_of(self._policy, tool)
         key = self._key(call, tool) if limits.cache else None
-        if key and (kept := cache.get(key)) is not None:
+        if key and (kept := get(key)) is not None:
             call.cached = True
             yield from kept
             return
@@ -55,7 +114,7 @@ class Execution:
         pieces = self._make(call, tool, bound, context, limits.retries)
         pieces = iterate_in_thread(pieces, call.cancelled, context.deadline)
         try:
-            yield from cache.keeping(key, limits.cache, pieces) if key else pieces
+            yield from keeping(key, limits.cache, pieces) if key else pieces
         except CancelledError:
             raise cancellation(tool.name) from None
         except TimeoutError:
@@ -90,7 +149,7 @@ class Execution:
         # Both, since defaults may differ from call to call, and a validated secret shows only as stars.
         spelt = to_json([call.validated, sorted(plain(call.given).items())])
         arguments = hashlib.sha256(spelt.encode()).digest()
-        identity = cache.identity_of(tool) or self._token
+        identity = identity_of(tool) or self._token
         return self._caller, self._settings, identity, tool.name, call.context.origin == "code", arguments
 
     @functools.cached_property

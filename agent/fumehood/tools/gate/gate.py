@@ -21,9 +21,8 @@ from ..registry import Registry
 from ..result import ToolResult, as_text, from_json, now
 from ..values import plain
 from . import approval
-from .call import Call
+from .call import Call, Failure, Refusal, cancellation, failure_of
 from .execution import Execution
-from .failures import Failure, Refusal, cancellation, failure_of
 from .limits import check_rate, rate_of
 
 _LONGEST_NAME = 100

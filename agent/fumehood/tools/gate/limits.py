@@ -12,7 +12,7 @@ from fumehood.policy.name_rules import first_match
 from fumehood.policy.sections.gate import parse_rate
 
 from ..definition import Definition
-from .failures import Refusal
+from .call import Refusal
 
 if TYPE_CHECKING:
     from limits.strategies import RateLimiter

@@ -8,7 +8,7 @@ from fumehood.policy.name_rules import first_match
 
 from .from_clause import expand_short_forms
 from .lexer import Dialect, SqlToken, ascii_lower, refused, token_at, tokenize
-from .tables import TableRules, catalog_ruling
+from .tables import TableRules, decide_system_table
 from .vocabulary import HARMFUL, HARMLESS
 
 _READ_STARTS = ("select", "with", "values", "table", "(")
@@ -87,7 +87,7 @@ def check_statement(
             _check_not_harmful(name, dialect, functions, "If it is a column, write it without its table.")
     tables = tuple(dict.fromkeys(_resolve(schema, name, dialect, default_schema) for schema, name in named))
     for schema, name in tables:
-        decision = catalog_ruling(schema, name, dialect, rules, writes=writes)
+        decision = decide_system_table(schema, name, dialect, rules, writes=writes)
         decision = decision or rules.ruling(schema, name, default_schema=default_schema)
         if not decision.allowed:
             shown = name if schema == default_schema else f"{schema}.{name}"

@@ -74,7 +74,7 @@ def _fold(name: str) -> str:
     return name.translate(_LOOKALIKES).lower()
 
 
-def catalog_ruling(
+def decide_system_table(
     schema: str | None, table: str, dialect: Dialect, rules: TableRules, *, writes: bool
 ) -> Decision | None:
     """Decide on a table of the server's system catalogs, or return None for any other table."""

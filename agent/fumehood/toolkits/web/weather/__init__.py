@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fumehood.tools.context import BuiltinContext, ToolError
-from fumehood.tools.tables import Table
+from fumehood.tools.values import Table
 
 from .open_meteo import OpenMeteo
 from .provider import (

@@ -6,7 +6,7 @@ from fumehood.tools.context import BuiltinContext, ToolError
 from fumehood.tools.decorator import tool
 from fumehood.tools.definition import Traits
 
-from . import calculator
+from .. import calculator
 
 
 def _format(result: Any) -> str:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Hashable, Sequence
 
 from fumehood.policy import Policy
-from fumehood.tools.outage import Outage
+from fumehood.tools.registry import Outage
 from fumehood.utils.threads import background_loop
 
 from .listing import ToolListing
