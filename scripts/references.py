@@ -13,34 +13,14 @@ from fumehood.tools.registry import TOOLKITS, Registry
 
 CHECKOUT = Path(__file__).parents[1]
 # Each toolkit's heading, and the page that explains it.
-TOOLKITS = {
+GUIDES = {
     "sql": ("Databases", "../operations/data-sources.md#connect-a-database"),
     "knowledge": ("Knowledge", "../operations/data-sources.md#share-documents"),
     "files": ("Files", "../operations/data-sources.md#allow-the-file-and-shell-tools"),
     "shell": ("Shell", "../operations/data-sources.md#allow-the-file-and-shell-tools"),
     "web": ("Web", "../operations/data-sources.md#allow-web-requests"),
     "clock": ("Time", "../operations/policy.md#allow-tools"),
-    "calculate": ("Calculator", "../guide/asking.md#calculate-without-a-model"),
-}
-# The guide that explains each section of the policy.
-POLICY_GUIDES = {
-    "agent": "../guide/python.md#ask-a-question",
-    "audit": "../operations/server.md#read-the-audit-log",
-    "commands": "../operations/security.md#what-a-sandbox-guarantees",
-    "databases": "../operations/data-sources.md#connect-a-database",
-    "files": "../operations/policy.md#limit-resources-and-files",
-    "http": "../operations/data-sources.md#allow-web-requests",
-    "knowledge": "../operations/data-sources.md#share-documents",
-    "kubernetes": "../operations/kubernetes.md",
-    "limits": "../operations/policy.md#limit-resources-and-files",
-    "mcp": "../operations/data-sources.md#add-an-mcp-server",
-    "model": "../guide/models.md",
-    "privacy": "../operations/security.md#what-leaves-the-machine",
-    "python": "../operations/security.md#restrict-python",
-    "roles": "../operations/policy.md#give-people-roles",
-    "sandbox": "../operations/policy.md#choose-a-backend",
-    "server": "../operations/server.md",
-    "tools": "../operations/policy.md#allow-tools",
+    "calculator.tool": ("Calculator", "../guide/asking.md#calculate-without-a-model"),
 }
 INTRODUCTION = """\
 # Built-in tools
@@ -53,21 +33,13 @@ if `tools.direct` names it too. You can also [write your own](../guide/tools.md)
 """
 
 
-def policy_keys_page() -> str:
-    """Return the reference of policy keys, with each section linked to its guide."""
-    page = policy_page().replace("(policy.md)", "(../operations/policy.md)")
-    return re.sub(
-        r"\[More about `\[(\w+)\]`\]\(.*\)", lambda link: f"[Guide]({POLICY_GUIDES[link[1]]})", page
-    )
-
-
 def tools_page() -> str:
     """Return the reference of built-in tools, as Markdown."""
     # With two databases, so that the signatures show the argument that chooses one.
     databases = {name: {"url": f"sqlite:///{name}.db", "writable": True} for name in ("shop", "hr")}
     registry = Registry.load(Policy(databases=databases), everything=True)
     parts = [INTRODUCTION]
-    for toolkit, (title, page) in TOOLKITS.items():
+    for toolkit, (title, page) in GUIDES.items():
         parts.append(f"## {title}\n\n[Guide]({page})\n")
         parts += [_entry(registry[name]) for name in TOOLKITS[f"fumehood.toolkits.{toolkit}"]]
     return "\n".join(parts)
@@ -87,7 +59,7 @@ def _entry(tool: Definition) -> str:
 
 REFERENCES = {
     "docs/reference/commands.md": commands_page,
-    "docs/reference/policy-keys.md": policy_keys_page,
+    "docs/reference/policy-keys.md": policy_page,
     "docs/reference/tools.md": tools_page,
     "policies/policy.schema.json": schema_text,
 }
