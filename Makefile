@@ -1,19 +1,23 @@
 BIN := .venv/bin
 # Set-up writes only to stderr, so that a target's stdout is its own.
 .SILENT:
+.NOTPARALLEL:
 .DEFAULT_GOAL := help
-.PHONY: help setup sandbox demo lint test test-cluster test-model bench bench-accuracy bench-load pins references
+.PHONY: help install setup sandbox demo lint check test test-cluster test-model bench bench-accuracy bench-load pins references
 
 help: ## List these targets
 	awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
-setup: ## Install fumehood and the development tools into .venv
+install: ## Install fumehood alone into .venv
 	PYTHON="$(PYTHON)" sh scripts/setup.sh
 
-sandbox: setup ## Build the sandbox's image, or without Docker the libraries for bubblewrap
+setup: ## Install fumehood and the development tools into .venv
+	PYTHON="$(PYTHON)" sh scripts/setup.sh dev
+
+sandbox: install ## Build the sandbox's image, or without Docker the libraries for bubblewrap
 	$(BIN)/fumehood image build
 
-demo: setup ## Answer a question about a sample file, with a chart
+demo: install ## Answer a question about a sample file, with a chart
 	$(BIN)/python scripts/prepare.py backend
 	$(BIN)/python examples/demo.py
 
@@ -22,6 +26,11 @@ lint: setup ## Check style, formatting and types
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy agent sandbox images scripts deploy
+
+check: lint ## Lint, and run the quick tests; ARGS goes to pytest
+	$(BIN)/python scripts/prepare.py backend
+	$(BIN)/fumehood image build >/dev/null
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m quick $(ARGS)
 
 test: setup ## Run the tests on every backend that works here; ARGS goes to pytest
 	$(BIN)/python scripts/prepare.py tests

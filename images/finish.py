@@ -1,4 +1,4 @@
-"""The last step of a build, run by the sandbox's own Python: `finish.py pinned|extras FOLDER`.
+"""Finishes a build, when run by the sandbox's own Python as `finish.py pinned|extras FOLDER`.
 
 A sandbox's system is read-only, so whatever Python and matplotlib would cache is made here. FOLDER need not
 be in its final place yet: all that is written names the paths inside the sandbox.
@@ -18,6 +18,7 @@ FONT = "noto_cjk_sans_otc/NotoSansCJK-Regular.ttc"
 
 
 def precompile(folder: Path, final: Path) -> None:
+    """Compile every module in `folder` to bytecode that names its source as lying in `final`."""
     # Unchecked bytecode stays valid whatever a copy or an image layer does to timestamps. The result is
     # ignored, as pip does: wheels carry templates and samples that are not meant to compile.
     compileall.compile_dir(
@@ -32,6 +33,7 @@ def precompile(folder: Path, final: Path) -> None:
 
 
 def cache_fonts(root: Path, libraries: Path) -> None:
+    """Write matplotlib's font cache, with the font for Chinese, Japanese and Korean in it."""
     link = root / "fonts" / Path(FONT).name
     link.parent.mkdir()
     link.symlink_to(os.path.relpath(libraries / FONT, link.parent))
@@ -54,6 +56,7 @@ def cache_fonts(root: Path, libraries: Path) -> None:
 
 
 def finish_pinned(root: Path) -> None:
+    """Compile the libraries, make room for extra packages, and check that the main libraries import."""
     [libraries] = root.glob("venv/lib/python3*/site-packages")
     standard = Path(os.__file__).parent
     for folder in (standard, libraries):

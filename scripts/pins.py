@@ -8,8 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import uv
-
 from fumehood_sandbox.image.builds import recipe, run
 from fumehood_sandbox.image.package_index import PackageIndex
 
@@ -19,13 +17,14 @@ PLATFORMS = ("x86_64-manylinux_2_28", "aarch64-manylinux_2_28")
 
 
 def uv_pip(index: PackageIndex, *arguments: str | Path) -> None:
-    options = ["--no-config", "--system-certs", "--only-binary=:all:", "--python", sys.executable]
-    result = run([uv.find_uv_bin(), "pip", *arguments, *options, *index.options], env=index.variables)
+    """Run `uv pip` for wheels only, and exit with its message if it fails."""
+    result = run(index.uv_pip(*arguments, "--only-binary=:all:"), env=index.variables)
     if result.returncode:
         sys.exit(index.conceal(result.stderr))
 
 
 def main() -> None:
+    """Write the pins, and try them for every Python and platform."""
     index = PackageIndex(None)
     pins = recipe("requirements.txt")
     uv_pip(

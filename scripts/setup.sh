@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes .venv hold fumehood and the development tools. Silent and quick when it already does.
+# Installs fumehood into .venv; `setup.sh dev` adds the development tools. Silent and quick if they are there.
 set -eu
 cd "$(dirname "$0")/.."
 exec 1>&2
@@ -9,14 +9,14 @@ fail() {
     exit 1
 }
 
-recent() {
+is_recent() {
     "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 }
 
 # Prints the first Python 3.11+ that can import the module $1.
 find_python() {
     for python in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11 python}; do
-        if recent "$python" && "$python" -c "import $1" 2>/dev/null; then
+        if is_recent "$python" && "$python" -c "import $1" 2>/dev/null; then
             echo "$python"
             return
         fi
@@ -57,20 +57,33 @@ create_venv() {
         fi
     fi
     python=$(find_python ensurepip) || fail "fumehood needs Python 3.11 or newer. Name one: make setup PYTHON=..."
+    echo "Creating .venv with $python."
     quietly "Cannot create .venv" "$python" -m venv --clear .venv
 }
 
+# .venv/installed holds a checksum of the files that were last installed from.
+package_sum=$(cksum <pyproject.toml)
+dev_sum=$(cat pyproject.toml requirements-dev.txt | cksum)
+if [ "${1:-}" = dev ]; then
+    wanted=$dev_sum
+    what="fumehood and the development tools"
+    set -- --compile-bytecode -r requirements-dev.txt
+else
+    wanted=$package_sum
+    what=fumehood
+    set --
+fi
+
 # A virtual environment holds absolute paths, so a checkout that has moved needs a new one.
-here=$(pwd -P)
-wanted=$(cat pyproject.toml requirements-dev.txt | cksum)
-if ! recent .venv/bin/python || ! grep -qsF "$here/.venv/" .venv/bin/pip; then
+if ! is_recent .venv/bin/python || ! grep -qsF "$(pwd -P)/.venv/" .venv/bin/pip; then
     create_venv
-elif [ "$(cat .venv/installed 2>/dev/null)" = "$wanted" ]; then
+elif grep -qsxF -e "$wanted" -e "$dev_sum" .venv/installed; then
     exit 0
 fi
 
-# Wiped afterwards, so that the first line on the screen is the target's own.
-[ ! -t 2 ] || printf 'Installing fumehood into .venv ...\r'
-quietly "pip could not install fumehood" .venv/bin/python -m pip install -e . -r requirements-dev.txt
-[ ! -t 2 ] || printf '\033[K'
+echo "Installing $what into .venv."
+rm -f .venv/installed
+uv=$(grep -o 'uv>=[0-9.]*' pyproject.toml)
+quietly "pip could not install uv" .venv/bin/python -m pip install --disable-pip-version-check "$uv"
+PYTHONPATH=sandbox .venv/bin/python scripts/install.py -e . "$@" </dev/null || fail "uv could not install $what."
 echo "$wanted" >.venv/installed

@@ -1,23 +1,28 @@
-"""Where fumehood keeps things on the host."""
+"""Says where fumehood keeps things on the host.
+
+platformdirs is imported late, because scripts/install.py loads this module before it is installed.
+"""
 
 import os
 from pathlib import Path
 
-import platformdirs
-
 
 def home() -> Path:
-    """The user's stored data and settings. Never enters a sandbox."""
+    """Return the folder of the user's stored data and settings, which never enters a sandbox."""
+    import platformdirs
+
     return Path(os.environ.get("FUMEHOOD_HOME") or platformdirs.user_data_dir("fumehood")).expanduser()
 
 
 def cache() -> Path:
-    """What can be built again, such as the libraries of the bubblewrap backend."""
+    """Return the folder for what can be built again, such as the bubblewrap backend's libraries."""
+    import platformdirs
+
     return Path(os.environ.get("FUMEHOOD_CACHE") or platformdirs.user_cache_dir("fumehood")).expanduser()
 
 
 def shipped(folder: str) -> Path:
-    """`images` or `policies`: inside the package once installed, at the top of a checkout otherwise."""
+    """Return the folder `images` or `policies`: in the installed package, or at the top of a checkout."""
     package = Path(__file__).parent
     installed = package / "data" / folder
     return installed if installed.is_dir() else package.parent.parent / folder

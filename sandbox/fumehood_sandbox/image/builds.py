@@ -1,4 +1,4 @@
-"""What the builds of the image and of the bubblewrap environment share."""
+"""Names, locks and subprocesses for the builds of the Docker image and of the bubblewrap environment."""
 
 import hashlib
 import re
@@ -11,33 +11,37 @@ from pathlib import Path
 from fumehood_sandbox import paths
 from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.log import notice
-from fumehood_sandbox.policy import SandboxSection
 
-# Raise it when a change to the host's code changes what a build holds. The files in images/ count themselves.
-RECIPE_VERSION = "1"
-LOG_TAIL_LINES = 20
+# Raise this when a change to the code changes what a build holds. The files in images/ are hashed anyway.
+_RECIPE_VERSION = "1"
+_LOG_TAIL_LINES = 20
+
+ROOT = "/opt/fumehood"
+"""The folder that holds the libraries, as a sandbox sees it."""
 
 
 def recipe(name: str) -> Path:
+    """Return the path of a file in images/."""
     return paths.shipped("images") / name
 
 
 def content_key(*parts: str | Path) -> str:
-    """A short name for a build that is made of these texts and files."""
-    digest = hashlib.sha256(RECIPE_VERSION.encode())
+    """Return a short hash of the texts and files that a build is made from."""
+    digest = hashlib.sha256(_RECIPE_VERSION.encode())
     for part in parts:
         digest.update(hashlib.sha256(part.read_bytes() if isinstance(part, Path) else part.encode()).digest())
     return digest.hexdigest()[:16]
 
 
-def extras_key(pinned: str, settings: SandboxSection) -> str:
+def extras_key(pinned: str, packages: Sequence[str], mirror: str | None) -> str:
+    """Return the hash that names a set of extra packages on top of the build `pinned`."""
     # Two mirrors may mean different things by one name, but a new password changes nothing.
-    return content_key(pinned, redact(settings.package_index or ""), *sorted(set(settings.packages)))
+    return content_key(pinned, redact(mirror or ""), *sorted(set(packages)))
 
 
 @contextmanager
 def exclusive(name: str) -> Iterator[None]:
-    """Hold this user's lock on one build, against threads and processes alike."""
+    """Hold a lock, so that only one of this user's threads and processes runs the build `name`."""
     import filelock
     import requests
 
@@ -48,7 +52,7 @@ def exclusive(name: str) -> Iterator[None]:
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
-            notice("Waiting for the same build, which is already under way.")
+            notice("Waiting for another process that is running the same build.")
             lock.acquire()
         try:
             yield
@@ -65,7 +69,7 @@ def exclusive(name: str) -> Iterator[None]:
 
 @contextmanager
 def scratch_folder(name: str) -> Iterator[Path]:
-    """An empty folder for the holder of a build's lock. What a killed build left there is swept."""
+    """Provide an empty folder for a build, and remove it afterwards. Hold the build's lock meanwhile."""
     folder = paths.cache().resolve() / "building" / name.replace(":", "-")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -76,19 +80,20 @@ def scratch_folder(name: str) -> Iterator[Path]:
 
 
 def redact(text: str) -> str:
-    """The text without the user and password of any address in it."""
+    """Remove the user name and password from every URL in a text."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def failure(summary: str, log: str, advice: str = "") -> SandboxError:
+    """Return an error that shows a summary, the end of a program's log, and advice."""
     lines = [f"    {line.rstrip()}" for line in log.splitlines() if line.strip()]
-    return SandboxError(redact("\n".join([f"{summary}:", *lines[-LOG_TAIL_LINES:], advice]).rstrip()))
+    return SandboxError(redact("\n".join([f"{summary}:", *lines[-_LOG_TAIL_LINES:], advice]).rstrip()))
 
 
 def run(
     command: Sequence[str | Path], *, env: Mapping[str, str] | None = None, cwd: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """Run a program that must neither ask nor print: our own stdout may be a protocol or `--json`."""
+    """Run a program with no input, and capture its output, since our stdout may carry a protocol or JSON."""
     try:
         return subprocess.run(
             command,

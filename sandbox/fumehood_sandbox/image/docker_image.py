@@ -1,4 +1,4 @@
-"""The image that the Docker backend runs: found by its content, and built when it is missing."""
+"""Finds the Docker backend's image by the hash of its ingredients, and builds it if it is missing."""
 
 import time
 
@@ -10,16 +10,22 @@ from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.policy import SandboxSection
 
-from . import engine
-from .builds import content_key, exclusive, extras_key, failure, recipe, redact, scratch_folder
-from .engine import image_id, pull
+from .builds import ROOT, content_key, exclusive, extras_key, failure, recipe, redact, scratch_folder
+from .engine import add_layer, image_id, pull
 
-REPOSITORY = "fumehood"
+_REPOSITORY = "fumehood"
 OFFICIAL_BASE = "python:3.13-slim"
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# With --system-site-packages, the libraries of a custom base stay importable, behind the pinned ones.
+_FINISH_PINNED = (
+    f"python3 -m venv --without-pip --system-site-packages {ROOT}/venv"
+    f" && {ROOT}/venv/bin/python3 -I -B {ROOT}/finish.py pinned {ROOT}"
+)
+_FINISH_EXTRAS = f"python3 -I -B {ROOT}/finish.py extras {ROOT}/extras"
 
 
 def ensure_image(client: DockerClient, settings: SandboxSection, *, rebuild: bool = False) -> str:
-    """The tag to run. `rebuild` pulls and builds again, even if nothing has changed."""
+    """Return the tag of the image to run. `rebuild` pulls and builds again, even if nothing has changed."""
     try:
         if settings.image:
             _fetch(client, settings.image, "sandbox.image", refresh=rebuild)
@@ -34,20 +40,18 @@ def ensure_image(client: DockerClient, settings: SandboxSection, *, rebuild: boo
 
 
 def _ensure_own(client: DockerClient, settings: SandboxSection, rebuild: bool) -> str:
-    # The default base counts by name, so that finding the image never takes a registry.
+    # The default base is hashed by its name and not its id, so that finding the image needs no registry.
     base = OFFICIAL_BASE
     if settings.base_image:
         base = _fetch(client, settings.base_image, "sandbox.base_image", refresh=rebuild)
-    pinned = (
-        f"{REPOSITORY}:{content_key(base, *map(recipe, ('Dockerfile', 'finish.py', 'requirements.txt')))}"
-    )
-    tag = pinned
+    key = content_key(base, _FINISH_PINNED, recipe("finish.py"), recipe("requirements.txt"))
+    tag = pinned = f"{_REPOSITORY}:{key}"
     if settings.packages:
-        tag = f"{pinned}-{content_key(extras_key(pinned, settings), recipe('extras.Dockerfile'))}"
+        tag = f"{pinned}-{extras_key(pinned, settings.packages, settings.package_index)}"
     if not rebuild and image_id(client, tag):
         return tag
 
-    # Imported late, like all that only a build needs: this function is on the way to every first result.
+    # What only a build needs is imported late, because every start of a sandbox comes through here.
     from .libraries import check_packages
 
     check_packages(settings)
@@ -62,7 +66,7 @@ def _ensure_own(client: DockerClient, settings: SandboxSection, rebuild: bool) -
 
 
 def _fetch(client: DockerClient, name: str, key: str, *, refresh: bool) -> str:
-    """The id of an image that the policy names, pulled if need be."""
+    """Return the id of the image that the policy's `key` names, and pull the image if necessary."""
     try:
         found = image_id(client, name)
         if found and not refresh:
@@ -82,18 +86,25 @@ def _fetch(client: DockerClient, name: str, key: str, *, refresh: bool) -> str:
 
 
 def _build_pinned(client: DockerClient, settings: SandboxSection, tag: str, *, refresh: bool) -> None:
+    # The wheels are installed on the host, so the engine needs no network and sees no mirror's password.
     from . import base_image, libraries
 
     notice("Building the sandbox's image. This takes a few minutes, once.")
-    base = settings.base_image or base_image.default_base(client, OFFICIAL_BASE, refresh=refresh)
-    target = base_image.examine(client, base)
     with scratch_folder(tag) as scratch:
-        notice(f"Fetching the libraries for Python {target.version} on {target.platform}.")
-        libraries.install_pinned(scratch / "libraries", settings, target)
-        notice("Copying them into the image and compiling them.")
-        files = {name: recipe(name) for name in ("Dockerfile", "finish.py")}
-        arguments = {"BASE": base, "PYTHON_VERSION": target.version.rpartition(".")[0]}
-        engine.build(client, tag, files | {"libraries": scratch / "libraries"}, arguments, scratch)
+        with libraries.prefetching(scratch / "prefetched", settings) as prefetch:
+            base = settings.base_image or base_image.default_base(
+                client, OFFICIAL_BASE, refresh=refresh, prefetch=prefetch
+            )
+            target = base_image.examine(client, base)
+        notice(f"Installing the libraries for Python {target.version} on {target.platform}.")
+        site_packages = f"root/venv/lib/python{target.version.rpartition('.')[0]}/site-packages"
+        libraries.install_pinned(scratch / site_packages, settings, target)
+        files = {ROOT: scratch / "root", f"{ROOT}/finish.py": recipe("finish.py")}
+        inherited = dict(
+            entry.partition("=")[::2] for entry in client.images.get(base).attrs["Config"].get("Env") or ()
+        )
+        path = f"{ROOT}/venv/bin:{inherited.get('PATH') or _DEFAULT_PATH}"
+        add_layer(client, base, tag, files, _FINISH_PINNED, PATH=path, LANG="C.UTF-8")
 
 
 def _build_extras(client: DockerClient, settings: SandboxSection, tag: str, *, base: str) -> None:
@@ -101,6 +112,5 @@ def _build_extras(client: DockerClient, settings: SandboxSection, tag: str, *, b
 
     notice(f"Adding {redact(', '.join(settings.packages))} to the sandbox's image.")
     with scratch_folder(tag) as scratch:
-        libraries.install_extras(scratch / "libraries", settings, base_image.examine(client, base))
-        files = {"Dockerfile": recipe("extras.Dockerfile"), "libraries": scratch / "libraries"}
-        engine.build(client, tag, files, {"BASE": base}, scratch)
+        libraries.install_extras(scratch, settings, base_image.examine(client, base))
+        add_layer(client, base, tag, {f"{ROOT}/extras": scratch}, _FINISH_EXTRAS)

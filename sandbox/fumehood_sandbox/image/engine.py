@@ -1,33 +1,41 @@
-"""Inspect, pull and build, through the engine's API alone: no docker command, no buildx, no shared disk."""
+"""Inspects, pulls and builds images through the engine's API, with no docker command and no shared disk."""
 
-import re
+import contextlib
+import copy
+import os
 import tarfile
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from docker import DockerClient
 from docker.errors import APIError, NotFound
+from docker.models.containers import Container
+from docker.types import LogConfig
 
+from fumehood_sandbox.files import cleanup
 from fumehood_sandbox.log import notice
 
 from .builds import failure
 
-COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_BUILD_SUFFIX = "_build"
 
 
 def image_id(client: DockerClient, name: str) -> str | None:
+    """Return the id of an image, or None if the engine does not have it."""
     try:
         return client.images.get(name).id
     except NotFound:
         return None
 
 
-def pull(client: DockerClient, name: str) -> str | None:
-    """Returns what went wrong, if anything did."""
+def pull(client: DockerClient, name: str, on_start: Callable[[], None] = lambda: None) -> str | None:
+    """Pull an image, and return the reason if that fails. `on_start` is called once a registry answers."""
     notice(f"Pulling {name}.")
     try:
-        for event in client.api.pull(name, stream=True, decode=True):
+        events = client.api.pull(name, stream=True, decode=True)
+        on_start()
+        for event in events:
             if "errorDetail" in event:
                 return str(event["errorDetail"].get("message"))
     except APIError as error:
@@ -35,33 +43,87 @@ def pull(client: DockerClient, name: str) -> str | None:
     return None
 
 
-def build(
-    client: DockerClient, tag: str, files: Mapping[str, Path], arguments: dict[str, str], scratch: Path
+@contextlib.contextmanager
+def build_container(
+    client: DockerClient, image: str, command: list[str], *, as_root: bool = False, **variables: str
+) -> Iterator[Container]:
+    """Create a container with no network, and remove it afterwards. Also remove any left by killed builds."""
+    for old in client.api.containers(all=True, filters={"name": _BUILD_SUFFIX}):
+        if cleanup.is_abandoned(old["Names"][0].lstrip("/")):
+            with contextlib.suppress(APIError):
+                client.api.remove_container(old["Id"], force=True)
+    container = client.containers.create(
+        image,
+        command,
+        entrypoint=[""],  # Clears the image's own.
+        name=cleanup.new_name() + _BUILD_SUFFIX,
+        user="0" if as_root else None,
+        environment=variables,
+        healthcheck={"test": ["NONE"]},
+        network_mode="none",
+        log_config=LogConfig(type="json-file"),
+        use_config_proxy=False,  # Or the client's proxy addresses, passwords included, enter the image.
+    )
+    try:
+        yield container
+    finally:
+        container.remove(force=True)
+
+
+def add_layer(
+    client: DockerClient, base: str, tag: str, files: Mapping[str, Path], script: str, **variables: str
 ) -> None:
-    """Build from `files`, which maps the names in the context, Dockerfile among them, to the host's paths."""
-    log = []
-    with tempfile.TemporaryFile(dir=scratch) as context:
-        with tarfile.open(fileobj=context, mode="w", dereference=True) as archive:
-            for name, path in files.items():
-                archive.add(path, name, filter=_owned_by_root)
-        context.seek(0)
-        for event in client.api.build(
-            fileobj=context,
+    """Build the image `tag`: copy `files` into `base`, run a shell script as root, and commit the result.
+
+    `files` maps paths in the image to paths on the host. A Dockerfile would take twice as long with some
+    storage drivers, which read the whole image again for every instruction.
+    """
+    # The engine is silent while it commits, which may outlast the client's timeout.
+    api = copy.copy(client.api)
+    api.timeout = None  # type: ignore[assignment]
+    with build_container(client, base, ["/bin/sh", "-c", script], as_root=True, **variables) as container:
+        notice("Copying the libraries into the image.")
+        with _archive(files) as archive:
+            api.put_archive(container.short_id, "/", archive)
+        notice("Compiling them.")
+        container.start()
+        if container.wait()["StatusCode"]:
+            raise failure(f"The build of {tag} failed", container.logs().decode(errors="replace"))
+        notice("Saving the image.")
+        repository, _, version = tag.partition(":")
+        api.commit(container.short_id, repository, version, conf={"Cmd": ["python3"], "User": "65534:65534"})
+
+
+def build(
+    client: DockerClient, tag: str, files: Mapping[str, Path], arguments: dict[str, str], _scratch: Path
+) -> None:
+    """Build an image from a Dockerfile. `files` maps the names in the build context to paths on the host."""
+    with _archive(files) as context:
+        client.images.build(
+            fileobj=context,  # type: ignore[arg-type]
             custom_context=True,
             tag=tag,
             buildargs=arguments,
             network_mode="none",
-            nocache=True,
-            rm=True,
             forcerm=True,
-            decode=True,
-            # Else the client's proxy addresses, passwords included, become build arguments.
             use_config_proxy=False,
-        ):
-            log.append(event.get("stream", ""))
-            if "errorDetail" in event:
-                log.append(f"\n{event['errorDetail'].get('message')}")
-                raise failure(f"The build of {tag} failed", COLOUR.sub("", "".join(log)))
+        )
+
+
+@contextlib.contextmanager
+def _archive(files: Mapping[str, Path]) -> Iterator[Iterator[bytes]]:
+    """Provide a tar stream of the files, which a thread writes while the engine unpacks it."""
+    reading, writing = os.pipe()
+
+    def write() -> None:
+        with open(writing, "wb") as pipe, tarfile.open(fileobj=pipe, mode="w|", dereference=True) as archive:
+            for name, path in files.items():
+                archive.add(path, name, filter=_owned_by_root)
+
+    with ThreadPoolExecutor(1) as thread, open(reading, "rb") as pipe:
+        written = thread.submit(write)
+        yield iter(lambda: pipe.read(2**20), b"")
+    written.result()  # The engine may have accepted a stream that was cut short.
 
 
 def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -1,5 +1,7 @@
-"""The Python and the libraries of the bubblewrap backend: the image's /opt/fumehood, as a host folder."""
+"""Builds the bubblewrap backend's Python and libraries: the image's /opt/fumehood, as a host folder."""
 
+import os
+import re
 import shutil
 import site
 import sys
@@ -13,40 +15,49 @@ from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.policy import SandboxSection
 
-from . import interpreter
-from .builds import content_key, exclusive, extras_key, failure, recipe, redact, run, scratch_folder
+from .builds import ROOT, content_key, exclusive, extras_key, failure, recipe, redact, run, scratch_folder
 
-ROOT = "/opt/fumehood"
+# The real program, even from a virtual environment that holds a copy of it.
+_PYTHON = Path(getattr(sys, "_base_executable", sys.executable))
+_STANDARD_LIBRARY = Path(os.__file__).parent
+# Besides the interpreter's own, these are the only shared libraries that a sandbox sees.
+_SYSTEM_LIBRARIES = ("/usr/lib", "/lib")
+_NOT_COPIED = shutil.ignore_patterns(
+    *("site-packages", "dist-packages", "sitecustomize.py", "__pycache__", "config-3*"),
+    *("test", "idlelib", "turtledemo", "ensurepip"),
+)
 
 
 @dataclass(frozen=True)
 class Environment:
+    """What bubblewrap must mount and set to run the sandbox's Python."""
+
     python: str
     """The interpreter's path inside the sandbox."""
     mounts: tuple[tuple[Path, str], ...]
     """Host folders and their paths inside, to be bound read-only in this order."""
     hidden: tuple[str, ...]
-    """Folders inside to cover with an empty one: the host's own packages, where they lie in /usr/lib."""
+    """The host's own package folders under /usr/lib, each to be covered with an empty folder."""
     variables: dict[str, str]
-    """What the interpreter needs in its environment."""
+    """The environment variables that the interpreter needs."""
 
 
 def ensure_environment(settings: SandboxSection, *, rebuild: bool = False) -> Environment:
+    """Return the environment, and build it first if it is missing or `rebuild` is set."""
     if sys.platform != "linux":
         raise SandboxError("The bubblewrap backend needs Linux. Install Docker, or start it.")
     # The program's time stamp is part of the key, so that the copy follows the host's security updates.
-    program = interpreter.executable()
+    program = _PYTHON.resolve()
     identity = f"{program} {program.stat().st_mtime_ns} {sys.version}"
     pinned = paths.cache().resolve() / "environments"
     pinned /= content_key(identity, recipe("finish.py"), recipe("requirements.txt"))
     mounts = [(pinned, ROOT)]
     if settings.packages:
-        mounts.append(
-            (pinned.with_name(f"{pinned.name}-{extras_key(pinned.name, settings)}"), f"{ROOT}/extras")
-        )
+        key = extras_key(pinned.name, settings.packages, settings.package_index)
+        mounts.append((pinned.with_name(f"{pinned.name}-{key}"), f"{ROOT}/extras"))
 
     if rebuild or not all(folder.is_dir() for folder, _ in mounts):
-        # Imported late, like all that only a build needs: this function is on the way to every first result.
+        # What only a build needs is imported late, because every start of a sandbox comes through here.
         from .libraries import check_packages
 
         check_packages(settings)
@@ -69,7 +80,7 @@ def ensure_environment(settings: SandboxSection, *, rebuild: bool = False) -> En
 
 
 def _publish(final: Path, build: Callable[[Path], None]) -> None:
-    """Build aside and rename, so that a folder with the final name is always whole."""
+    """Build in a scratch folder and then rename it, so that the folder `final` is always complete."""
     with scratch_folder(final.name) as scratch:
         folder = scratch / "tree"
         folder.mkdir()
@@ -91,15 +102,33 @@ def _build_pinned(root: Path, settings: SandboxSection) -> None:
 
     notice("Fetching the sandbox's libraries. This takes a minute or two, once.")
     venv = root / "venv"
-    install_pinned(venv / "lib" / interpreter.standard_library().name / "site-packages", settings)
-    interpreter.copy_to(root / "python")
-    # By hand, because the venv module would write the paths of the host.
+    install_pinned(venv / "lib" / _STANDARD_LIBRARY.name / "site-packages", settings)
+    _copy_python(root / "python")
+    # The venv is made by hand, because the venv module would write the paths of the host.
     (venv / "pyvenv.cfg").write_text(f"home = {ROOT}/python/bin\ninclude-system-site-packages = false\n")
     (venv / "bin").mkdir()
     for name in ("python", "python3"):
         (venv / "bin" / name).symlink_to("../../python/bin/python3")
     notice("Compiling them.")
     _finish("pinned", root, root)
+
+
+def _copy_python(prefix: Path) -> None:
+    """Copy the running Python, without its packages, to `prefix/bin/python3` and `prefix/lib`.
+
+    A mount of the original would not do: it may be unreadable to others, lack bytecode, load libraries from
+    folders that the sandbox does not see, or share its prefix with the user's own files.
+    """
+    for folder in ("bin", "lib"):
+        (prefix / folder).mkdir(parents=True)
+    shutil.copy(_PYTHON, prefix / "bin" / "python3")
+    library = prefix / sys.platlibdir / _STANDARD_LIBRARY.name
+    shutil.copytree(_STANDARD_LIBRARY, library, ignore=_NOT_COPIED, ignore_dangling_symlinks=True)
+    for binary in (_PYTHON.resolve(), *_STANDARD_LIBRARY.glob("lib-dynload/*.so")):
+        for name, path in re.findall(r"^\s*(\S+) => (/.+) \(0x", run(["ldd", binary]).stdout, re.MULTILINE):
+            copy = prefix / "lib" / Path(name).name
+            if not os.path.realpath(path).startswith(_SYSTEM_LIBRARIES) and not copy.exists():
+                shutil.copy(path, copy)
 
 
 def _build_extras(folder: Path, settings: SandboxSection, root: Path) -> None:
@@ -111,14 +140,14 @@ def _build_extras(folder: Path, settings: SandboxSection, root: Path) -> None:
 
 
 def _finish(kind: str, folder: Path, root: Path) -> None:
-    # The copy does the work, which proves that it runs.
+    # The copied Python runs the script, which proves that the copy works.
     result = run(
         [root / "python/bin/python3", "-I", "-S", "-B", recipe("finish.py"), kind, folder],
         env={"LD_LIBRARY_PATH": str(root / "python/lib"), "HOME": str(folder.parent), "LANG": "C.UTF-8"},
     )
     if result.returncode:
         raise failure(
-            f"The sandbox's libraries do not work with {interpreter.executable()}",
+            f"The sandbox's libraries do not work with {_PYTHON.resolve()}",
             result.stderr,
             "Run fumehood with another Python, or use Docker.",
         )

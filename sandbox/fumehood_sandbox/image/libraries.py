@@ -4,38 +4,42 @@ uv does it, because it can resolve for another system and Python. Only wheels ar
 runs during installation.
 """
 
+import contextlib
 import re
 import shutil
-import sys
+import subprocess
 import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import uv
 from packaging.requirements import InvalidRequirement, Requirement
 
 from fumehood_sandbox import paths
 from fumehood_sandbox.errors import PolicyError
+from fumehood_sandbox.log import notice
 from fumehood_sandbox.policy import SandboxSection
 
 from .builds import failure, recipe, redact, run
 from .package_index import PackageIndex
 
-NAME = re.compile(r"^[a-z0-9][a-z0-9-]*", re.MULTILINE)
-# Their test suites are large, and nothing else imports from them.
-TRIMMED = ("matplotlib", "pandas", "pyarrow", "scipy", "sklearn", "statsmodels", "sympy")
+_INSTALL_PINNED = ("install", "--require-hashes", "--no-deps", "-r", recipe("requirements.txt"))
+_PINNED_NAME = re.compile(r"^[a-z0-9][a-z0-9-]*", re.MULTILINE)
+# The test suites in these wheels are large and nothing imports them, so they are removed.
+_LIBRARIES_WITH_TESTS = ("matplotlib", "pandas", "pyarrow", "scipy", "sklearn", "statsmodels", "sympy")
 
 
 @dataclass(frozen=True)
-class Target:
-    """A Python other than the one that is running."""
+class TargetPython:
+    """The Python of an image, for which wheels are chosen."""
 
     version: str
     platform: str
-    """As uv's `--python-platform` spells it."""
+    """The value for uv's `--python-platform`."""
 
 
 def check_packages(settings: SandboxSection) -> None:
+    """Raise PolicyError unless every entry of `sandbox.packages` is a pip requirement."""
     for package in settings.packages:
         try:
             Requirement(package)
@@ -49,21 +53,49 @@ def check_packages(settings: SandboxSection) -> None:
             )
 
 
-def install_pinned(folder: Path, settings: SandboxSection, target: Target | None = None) -> None:
+@contextlib.contextmanager
+def prefetching(folder: Path, settings: SandboxSection) -> Iterator[Callable[[TargetPython], None]]:
+    """Provide a function that starts to download the pinned libraries into uv's cache, in the background.
+
+    Leaving the block waits for the download, and an error stops it. If the download fails, or was for the
+    wrong Python, `install_pinned` fetches what is missing.
+    """
+    index = PackageIndex(settings.package_index)
+    downloads: list[subprocess.Popen[bytes]] = []
+
+    def start(target: TargetPython) -> None:
+        notice("Downloading the libraries meanwhile.")
+        # uv has no command that only downloads, but linking from its cache costs little.
+        command = _uv_command([*_INSTALL_PINNED, *_into(folder, target)], index, target)
+        null = subprocess.DEVNULL
+        downloads.append(subprocess.Popen(command, env=index.variables, stdin=null, stdout=null, stderr=null))
+
+    try:
+        yield start
+        for download in downloads:
+            download.wait()
+    finally:
+        for download in downloads:
+            download.kill()
+            download.wait()
+
+
+def install_pinned(folder: Path, settings: SandboxSection, target: TargetPython | None = None) -> None:
+    """Install images/requirements.txt into a folder, for `target` or else for the running Python."""
     _uv(
-        ["install", "--require-hashes", "-r", recipe("requirements.txt"), *_into(folder)],
+        [*_INSTALL_PINNED, *_into(folder, target)],
         PackageIndex(settings.package_index),
         target,
         summary="Cannot install the sandbox's libraries",
         advice="Check the network, or name a mirror as sandbox.package_index in the policy.",
     )
-    for library in TRIMMED:
+    for library in _LIBRARIES_WITH_TESTS:
         for tests in sorted((folder / library).rglob("tests"), reverse=True):
             shutil.rmtree(tests)
-    _tidy(folder)
+    _remove_host_traces(folder)
 
 
-def install_extras(folder: Path, settings: SandboxSection, target: Target | None = None) -> None:
+def install_extras(folder: Path, settings: SandboxSection, target: TargetPython | None = None) -> None:
     """Install `settings.packages`, and what they need beyond the pinned libraries."""
     index = PackageIndex(settings.package_index)
     pins = recipe("requirements.txt")
@@ -77,33 +109,50 @@ def install_extras(folder: Path, settings: SandboxSection, target: Target | None
         wanted = Path(scratch, "packages.txt")
         wanted.write_text("\n".join(settings.packages), encoding="utf-8")
         resolve: list[str | Path] = ["compile", wanted, "-c", pins.as_uri(), "--no-header", "--no-annotate"]
-        resolve += [f"--no-emit-package={name}" for name in NAME.findall(pins.read_text(encoding="utf-8"))]
+        resolve += [
+            f"--no-emit-package={name}" for name in _PINNED_NAME.findall(pins.read_text(encoding="utf-8"))
+        ]
         wanted.write_text(_uv(resolve, index, target, summary=summary, advice=advice), encoding="utf-8")
-        _uv(["install", "-r", wanted, *_into(folder)], index, target, summary=summary, advice=advice)
-    _tidy(folder)
+        _uv(
+            ["install", "--no-deps", "-r", wanted, *_into(folder, target)],
+            index,
+            target,
+            summary=summary,
+            advice=advice,
+        )
+    _remove_host_traces(folder)
 
 
-def _into(folder: Path) -> list[str | Path]:
-    # Copies, since a change of mode on a hard link would reach into the cache.
-    return ["--target", folder, "--no-deps", "--link-mode=copy"]
+def _into(folder: Path, target: TargetPython | None) -> list[str | Path]:
+    # An image only reads the files, so links into uv's cache will do. For bubblewrap their modes are changed.
+    return ["--target", folder, f"--link-mode={'hardlink' if target else 'copy'}"]
+
+
+def _uv_command(
+    arguments: list[str | Path], index: PackageIndex, target: TargetPython | None
+) -> list[str | Path]:
+    options = ["--only-binary=:all:", "--cache-dir", str(paths.cache() / "downloads")]
+    if target:
+        options += ["--python-version", target.version, "--python-platform", target.platform]
+    return index.uv_pip(*arguments, *options)
 
 
 def _uv(
-    arguments: list[str | Path], index: PackageIndex, target: Target | None, *, summary: str, advice: str
+    arguments: list[str | Path],
+    index: PackageIndex,
+    target: TargetPython | None,
+    *,
+    summary: str,
+    advice: str,
 ) -> str:
-    # Without --no-config, a uv.toml in a downloaded data folder would choose the index.
-    options = ["--no-config", "--system-certs", "--color=never", "--only-binary=:all:", *index.options]
-    options += ["--python", sys.executable, "--cache-dir", str(paths.cache() / "downloads")]
-    if target:
-        options += ["--python-version", target.version, "--python-platform", target.platform]
-    result = run([uv.find_uv_bin(), "pip", *arguments, *options], env=index.variables)
+    result = run(_uv_command(arguments, index, target), env=index.variables)
     if result.returncode:
         raise failure(summary, index.conceal(result.stderr), advice)
     return result.stdout
 
 
-def _tidy(folder: Path) -> None:
-    """Remove what names the host's interpreter or the address of a download."""
+def _remove_host_traces(folder: Path) -> None:
+    """Remove the files that name the host's interpreter or the URL of a download."""
     for launchers in ("bin", "Scripts"):
         shutil.rmtree(folder / launchers, ignore_errors=True)
     for leftover in [*folder.glob("*.dist-info/direct_url.json"), folder / ".lock"]:

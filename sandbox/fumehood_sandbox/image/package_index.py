@@ -1,4 +1,7 @@
-"""Where wheels come from: the policy's mirror, else pip's settings on this machine, translated for uv."""
+"""Translates pip's settings on this machine, or the policy's mirror, into uv's.
+
+scripts/install.py imports this module before fumehood's dependencies are installed, so it may need only uv.
+"""
 
 import ast
 import os
@@ -6,12 +9,14 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import uv
+
 from fumehood_sandbox.errors import PolicyError
 
 from .builds import failure, redact, run
 
-SECTIONS = ("global", "install", ":env:")  # Weakest first.
-UV_NAMES = {
+_PIP_SECTIONS = ("global", "install", ":env:")  # A later one overrides an earlier one.
+_UV_VARIABLES = {
     "index-url": "UV_DEFAULT_INDEX",
     "extra-index-url": "UV_INDEX",
     "trusted-host": "UV_INSECURE_HOST",
@@ -22,10 +27,12 @@ UV_NAMES = {
 
 
 class PackageIndex:
+    """The place that wheels come from: `mirror` if one is given, else wherever pip would look."""
+
     def __init__(self, mirror: str | None) -> None:
         settings = _pip_settings()
         if mirror:
-            _check(mirror)
+            _check_mirror(mirror)
             for other_source in ("extra-index-url", "find-links", "no-index"):
                 settings.pop(other_source, None)
             settings["index-url"] = mirror
@@ -35,10 +42,10 @@ class PackageIndex:
         self.variables = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
         self.variables |= {
             name: settings[key].replace("\n", " ").strip()
-            for key, name in UV_NAMES.items()
+            for key, name in _UV_VARIABLES.items()
             if key in settings
         }
-        # pip passes over a folder that is not there; uv would stop.
+        # pip ignores a folder that does not exist, whereas uv would fail.
         links = [
             link if "://" in link else str(Path(link).expanduser().absolute())
             for link in settings.get("find-links", "").split()
@@ -49,8 +56,21 @@ class PackageIndex:
         offline = settings.get("no-index", "").lower() in ("1", "true", "yes", "on")
         self.options = ["--no-index"] if offline else []
 
+    def uv_pip(self, *arguments: str | Path) -> list[str | Path]:
+        """Return a `uv pip` command for the running Python. Run it with `variables` as its environment."""
+        # Without --no-config, a uv.toml in a downloaded data folder would choose the index.
+        options = [
+            "--no-config",
+            "--system-certs",
+            "--color=never",
+            "--python",
+            sys.executable,
+            *self.options,
+        ]
+        return [uv.find_uv_bin(), "pip", *arguments, *options]
+
     def conceal(self, log: str) -> str:
-        """The log without the mirror's secrets, which some mirrors put in the path."""
+        """Remove the mirror's secrets from a log, including any in the path of its URL."""
         log = redact(log)
         for parts in map(urlsplit, self._addresses):
             if path := parts.path.rstrip("/"):
@@ -61,7 +81,7 @@ class PackageIndex:
         return log
 
 
-def _check(mirror: str) -> None:
+def _check_mirror(mirror: str) -> None:
     try:
         parts = urlsplit(mirror)
         valid = parts.scheme == "file" or (
@@ -82,7 +102,7 @@ def _pip_settings() -> dict[str, str]:
     if listing.returncode:
         raise failure("Cannot read pip's settings", listing.stdout + listing.stderr)
     settings = {}
-    for section in SECTIONS:
+    for section in _PIP_SECTIONS:
         for line in listing.stdout.splitlines():
             if line.startswith(f"{section}."):
                 key, _, value = line.removeprefix(f"{section}.").partition("=")

@@ -70,7 +70,7 @@ def test_extras_cannot_replace_a_pinned_library(tmp_path, mirror):
 def test_dependencies_follow_the_sandbox_not_the_host(tmp_path, mirror):
     needs = ["beta; platform_machine == 'aarch64' and python_version == '3.13'", "absent; os_name == 'nt'"]
     add_wheel(tmp_path, "portable", requires=needs)
-    target = libraries.Target("3.13.1", "aarch64-manylinux_2_28")
+    target = libraries.TargetPython("3.13.1", "aarch64-manylinux_2_28")
     assert install(tmp_path, "portable", index=mirror, target=target) == ["beta", "portable"]
 
 

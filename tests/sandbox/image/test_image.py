@@ -1,5 +1,7 @@
 import shutil
 import socket
+import subprocess
+import sys
 from contextlib import closing
 
 import docker
@@ -25,6 +27,7 @@ def test_the_image_is_plain_and_not_root(client):
     config = client.images.get(ensure_image(client, SandboxSection())).attrs["Config"]
     assert not config.get("Entrypoint") and not config.get("Volumes")
     assert (config["Cmd"], config["User"]) == (["python3"], "65534:65534")
+    assert "LANG=C.UTF-8" in config["Env"] and config["Healthcheck"]["Test"] == ["NONE"]
 
 
 @pytest.mark.docker
@@ -68,13 +71,30 @@ def test_without_a_registry_the_base_is_bootstrapped_and_that_is_said(
 
 
 @pytest.mark.docker
-def test_a_failed_build_shows_the_end_of_its_log(client, tmp_path):
-    (tmp_path / "Dockerfile").write_text(
-        f"FROM {ensure_image(client, SandboxSection())}\nRUN seq 1000 1100 && false\n"
-    )
+def test_a_failed_build_shows_the_end_of_its_log(client):
+    base = ensure_image(client, SandboxSection())
     with pytest.raises(SandboxError, match=r"(?s)build of fumehood-test:failed failed.*1100") as caught:
-        engine.build(client, "fumehood-test:failed", {"Dockerfile": tmp_path / "Dockerfile"}, {}, tmp_path)
+        engine.add_layer(client, base, "fumehood-test:failed", {}, "seq 1000 1100 && false")
     assert "1050" not in str(caught.value).split()
+    assert engine.image_id(client, "fumehood-test:failed") is None
+
+
+@pytest.mark.docker
+def test_a_build_removes_the_container_of_a_killed_build_but_not_of_a_running_one(client, empty_image):
+    image = empty_image()
+    killed = f"""
+import docker, os
+from fumehood_sandbox.image.engine import build_container
+with build_container(docker.from_env(), {image!r}, ["true"]):
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", killed], check=True)
+    with (
+        engine.build_container(client, image, ["true"]) as first,
+        engine.build_container(client, image, ["true"]) as second,
+    ):
+        found = client.api.containers(all=True, filters={"ancestor": image})
+        assert {each["Id"] for each in found} == {first.id, second.id}
 
 
 def test_an_engine_that_is_gone_is_one_clear_error(closed_port):
