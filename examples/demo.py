@@ -1,4 +1,4 @@
-"""`make demo`: one question about sales.csv, put to the configured model or replayed from a record."""
+"""Answers one question about sales.csv for `make demo`, with the configured model or from a record."""
 
 import os
 import sys
@@ -24,6 +24,7 @@ QUESTION = "Which region's revenue grew fastest from 2024 to 2025? Show it in a 
 
 
 def demo() -> int:
+    """Ask the model if one is configured, or else replay the stored conversation. Return the exit status."""
     policy = load_policy(Namespace(env_file=None, policy=None))
     try:
         endpoint = resolve_endpoint(policy)
@@ -36,6 +37,7 @@ def demo() -> int:
 
 
 def replay_stored(policy: Policy) -> int:
+    """Run the stored conversation's cells again, and then say how to connect a model."""
     print("No model is configured, so this demo replays a stored conversation: its cells run, for real.")
     print(f"They read {short_path(SALES)}, in the sandbox.", flush=True)
     with Screen() as screen, closing(Replay(ConversationStore().load_named(STORED), policy)) as replay:

@@ -20,7 +20,9 @@ CACHE = Path(__file__).resolve().parents[1] / ".cache" / "models"
 Q4, Q8 = gguf.GGMLQuantizationType.Q4_0, gguf.GGMLQuantizationType.Q8_0
 
 
-class Recipe(NamedTuple):
+class ModelRecipe(NamedTuple):
+    """How to convert one model, and which files it needs besides its configuration and tokenizer."""
+
     architecture: gguf.MODEL_ARCH
     pre_tokenizer: str
     precision: gguf.GGMLQuantizationType
@@ -28,8 +30,8 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "SmolLM2-135M-Instruct": Recipe(gguf.MODEL_ARCH.LLAMA, "smollm", Q8, ["model.safetensors"]),
-    "SmolLM3-3B": Recipe(
+    "SmolLM2-135M-Instruct": ModelRecipe(gguf.MODEL_ARCH.LLAMA, "smollm", Q8, ["model.safetensors"]),
+    "SmolLM3-3B": ModelRecipe(
         gguf.MODEL_ARCH.SMOLLM3,
         "smaug-bpe",
         Q4,
@@ -38,7 +40,8 @@ RECIPES = {
 }
 
 
-def describe(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+def add_dimensions(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    """Copy the model's dimensions from its config.json."""
     for add, key in [
         (writer.add_vocab_size, "vocab_size"),
         (writer.add_context_length, "max_position_embeddings"),
@@ -53,7 +56,8 @@ def describe(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
         add(config[key])
 
 
-def add_tokenizer(writer: gguf.GGUFWriter, folder: Path, recipe: Recipe) -> None:
+def add_tokenizer(writer: gguf.GGUFWriter, folder: Path, recipe: ModelRecipe) -> None:
+    """Copy the vocabulary, the merges and the special tokens."""
     tokens = [text for text, _, _ in gguf.BpeVocab(folder).all_tokens()]
     kinds = [gguf.TokenType.NORMAL] * len(tokens)
     for token in json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]:
@@ -65,7 +69,8 @@ def add_tokenizer(writer: gguf.GGUFWriter, folder: Path, recipe: Recipe) -> None
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
 
 
-def add_tensors(writer: gguf.GGUFWriter, shard: Path, recipe: Recipe, config: dict[str, Any]) -> None:
+def add_tensors(writer: gguf.GGUFWriter, shard: Path, recipe: ModelRecipe, config: dict[str, Any]) -> None:
+    """Quantize and add the tensors of one safetensors file."""
     names = gguf.get_tensor_name_map(recipe.architecture, config["num_hidden_layers"])
     half_head = config["hidden_size"] // config["num_attention_heads"] // 2
     with safe_open(shard, "numpy") as tensors:
@@ -83,6 +88,7 @@ def add_tensors(writer: gguf.GGUFWriter, shard: Path, recipe: Recipe, config: di
 
 
 def convert(name: str, target: Path) -> None:
+    """Download a model and write it to `target` as GGUF."""
     recipe = RECIPES[name]
     with tempfile.TemporaryDirectory(dir=CACHE) as work:
         folder = Path(work)
@@ -90,7 +96,7 @@ def convert(name: str, target: Path) -> None:
             hf_hub_download(f"HuggingFaceTB/{name}", file, local_dir=folder)
         config = json.loads((folder / "config.json").read_bytes())
         writer = gguf.GGUFWriter(folder / target.name, gguf.MODEL_ARCH_NAMES[recipe.architecture])
-        describe(writer, config)
+        add_dimensions(writer, config)
         add_tokenizer(writer, folder, recipe)
         for shard in sorted(folder.glob("*.safetensors")):
             add_tensors(writer, shard, recipe, config)
@@ -102,6 +108,7 @@ def convert(name: str, target: Path) -> None:
 
 
 def ensure(name: str = "SmolLM2-135M-Instruct") -> Path:
+    """Return the path of a model's GGUF file, and make the file if it is missing."""
     target = CACHE / f"{name}.gguf"
     CACHE.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{target}.lock"):

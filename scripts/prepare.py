@@ -1,4 +1,4 @@
-"""What the make targets need beyond .venv.
+"""Prepares what the make targets need beyond .venv.
 
 `prepare.py backend` installs bubblewrap if no Docker engine answers.
 `prepare.py tests` builds what each backend needs, the database servers and the server's image, so that no
@@ -22,13 +22,15 @@ TESTS = Path(__file__).parents[1] / "tests"
 
 
 def provide_backend() -> None:
-    # Where there is none to be had, the target itself says so, and names the command to run.
+    """Install bubblewrap if there is no other backend."""
+    # If this fails, the make target itself reports the missing backend and the command to run.
     if not shutil.which("bwrap"):
         with contextlib.suppress(SandboxError):
             backends.connect(SandboxPolicy(), install=True).close()
 
 
 def prepare_images() -> None:
+    """Build the images that the tests of the databases and of the deployment run."""
     sys.path.insert(0, str(TESTS))
     importlib.import_module("toolkits.sql.servers").ensure_image()
     try:
@@ -38,6 +40,7 @@ def prepare_images() -> None:
 
 
 def prepare_tests() -> None:
+    """Build and install all that the tests need, and skip what this machine cannot have."""
     for name in ("docker", "bubblewrap"):
         try:
             backend = backends.connect(SandboxPolicy(sandbox=SandboxSection(backend=name)), install=True)

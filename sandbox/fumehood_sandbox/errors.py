@@ -1,8 +1,8 @@
-"""The exception tree, sorted by who must act. A failure of user code is a result, never one of these."""
+"""The exceptions that fumehood raises. A failing cell raises none of them: it returns a `Result`."""
 
 
 class FumehoodError(Exception):
-    """Base of every error that fumehood raises. The message names the cause and the fix."""
+    """The base class of every error that fumehood raises. `str(error)` names the cause and the fix."""
 
 
 class UsageError(FumehoodError):
@@ -10,20 +10,20 @@ class UsageError(FumehoodError):
 
 
 class PolicyError(UsageError):
-    """The policy cannot be read or is not valid."""
+    """The policy cannot be read or is not valid. The message names the file or the key."""
 
 
 class FileError(UsageError):
-    """A file is missing, unreadable, or clashes with another."""
+    """An input or output file is missing or unreadable, or its name clashes with another file's."""
 
 
 class FileDeniedError(FileError):
-    """A rule of the policy refuses a file."""
+    """The policy does not allow a file into the sandbox. The message names the rule."""
 
 
 class SandboxError(FumehoodError):
-    """No sandbox can be built, started or reached."""
+    """The sandbox cannot be built, started or reached, for example because Docker is not running."""
 
 
 class ModelError(FumehoodError):
-    """No model can be reached, or it refuses the request."""
+    """No model is configured, or the model cannot be reached or refuses the request."""

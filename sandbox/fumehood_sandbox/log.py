@@ -1,4 +1,4 @@
-"""Things that the person running fumehood should see: a slow build, a weaker limit, a skipped file."""
+"""Notices for the person who runs fumehood, and the callback that observes a sandbox's events."""
 
 import functools
 import logging
@@ -9,24 +9,24 @@ logger = logging.getLogger("fumehood")
 
 
 def notice(text: str) -> None:
+    """Tell the user something on stderr, such as that a build is slow or that a file was skipped."""
     # At this level Python prints to stderr even in a program that never set logging up.
     logger.warning("%s", text)
 
 
 @functools.cache
 def notice_once(text: str) -> None:
-    """For what is true of every sandbox that this process starts."""
+    """Give a notice, unless this process has already given the same one."""
     notice(text)
 
 
 Observer = Callable[[str, Mapping[str, Any]], None]
-"""Gets an event's kind and details. If it raises before a cell or an input, that does not go ahead.
+"""A callback for an event's kind and details. It can stop a cell, a task or an input by raising.
 
-    start     backend, partial       input     name, size, source    cell    number, code
-    denial    kind, subject, rule    download  name                  result  number, result      close
-    task      number, name (in place of `cell`)
+The kinds are start(backend, partial), input(name, size, source), cell(number, code), task(number, name),
+result(number, result), denial(kind, subject, rule), download(name) and close().
 """
 
 
 def ignore(kind: str, details: Mapping[str, Any]) -> None:
-    """The observer of a runner that nobody watches."""
+    """Do nothing with an event. This is the default `Observer`."""

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, 
 
 from .units import Duration, Size, format_size
 
-MIN_MEMORY = 128 * 2**20
-MIN_DISK = 2**20
-MAX_ALTERNATIVES = 200
+_MIN_MEMORY = 128 * 2**20
+_MIN_DISK = 2**20
+_MAX_ALTERNATIVES = 200
 
 Count = Annotated[int, Field(gt=0, strict=True)]
 Flag = Annotated[bool, Field(strict=True)]
@@ -21,69 +21,75 @@ Cpus = Annotated[float, Field(ge=0.01, le=4096, strict=True)]
 Processes = Annotated[int, Field(ge=16, le=2**22, strict=True)]
 
 
-def _path(text: str) -> str:
+def _check_path(text: str) -> str:
     if any(character < " " for character in text):
         raise ValueError(r"holds a control character; write a Windows path in single quotes, as in 'C:\new'")
     return text
 
 
-def _pattern(text: str) -> str:
+def _check_pattern(text: str) -> str:
     if "{" in text:
         from wcmatch import glob
 
         try:
-            glob.translate(text, flags=glob.BRACE, limit=MAX_ALTERNATIVES)
+            glob.translate(text, flags=glob.BRACE, limit=_MAX_ALTERNATIVES)
         except Exception:  # The library keeps this error's class private.
-            raise ValueError(f"its braces make over {MAX_ALTERNATIVES} patterns; use * or [0-9]") from None
+            raise ValueError(f"its braces make over {_MAX_ALTERNATIVES} patterns; use * or [0-9]") from None
     return text
 
 
-def _namespace(text: str) -> str:
+def _check_namespace(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
         raise ValueError("is not the name of a namespace; use up to 63 small letters, digits and hyphens")
     return text
 
 
-def _taint(text: str) -> str:
+def _check_taint(text: str) -> str:
     if not re.fullmatch(r"[\w./-]+(=[\w.-]*)?(:(NoSchedule|PreferNoSchedule|NoExecute))?", text, re.ASCII):
         raise ValueError(f'{text!r} is not a taint; write one like "dedicated=sandboxes:NoSchedule"')
     return text
 
 
-PathText = Annotated[Text, AfterValidator(_path)]
-PathPattern = Annotated[PathText, AfterValidator(_pattern)]
+PathText = Annotated[Text, AfterValidator(_check_path)]
+PathPattern = Annotated[PathText, AfterValidator(_check_pattern)]
 
 
 class Section(BaseModel):
+    """The base class of a table in the policy. It is immutable and refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
 
 class SandboxSection(Section):
+    """Chooses the backend and the image that sandboxes run on."""
+
     backend: Literal["auto", "docker", "bubblewrap", "kubernetes"] = "auto"
-    """`auto` takes Docker if an engine answers, else bubblewrap, and says so. It never takes Kubernetes."""
+    """Where sandboxes run. `auto` uses Docker if an engine answers, else bubblewrap, and never Kubernetes."""
     checkpoints: Flag = True
-    """Keep a dormant copy of Python, from which the variables return if a cell kills it."""
+    """Keep a paused copy of the Python process, so that variables survive a cell that kills it."""
     runtime: Text | None = None
     """A runtime that the Docker engine knows, such as gVisor's `runsc`, or a Kubernetes RuntimeClass."""
     image: Text | None = None
     """A ready image with Python 3.11+ and IPython, used as it is. Unset: fumehood builds its own."""
     base_image: Text | None = None
-    """What fumehood's own image is built on. Unset: the official slim Python image."""
+    """The image that fumehood builds its own on. Unset: the official slim Python image."""
     packages: tuple[Text, ...] = ()
     """More pip requirements for the sandbox."""
     package_index: Text | None = Field(default=None, repr=False)
     """The address of a package mirror. Unset: pip's own settings on this machine."""
 
     @model_validator(mode="after")
-    def _has_image(self) -> Self:
+    def _check_image(self) -> Self:
         if self.backend == "kubernetes" and not self.image:
             raise ValueError('the backend "kubernetes" needs sandbox.image, an image that the nodes can pull')
         return self
 
 
 class KubernetesSection(Section):
-    namespace: Annotated[str, AfterValidator(_namespace)] | None = None
-    """Where the pods go. Unset: the context's namespace, or inside a cluster fumehood's own."""
+    """Configures the pods of the Kubernetes backend."""
+
+    namespace: Annotated[str, AfterValidator(_check_namespace)] | None = None
+    """The namespace of the pods. Unset: the context's namespace, or inside a cluster fumehood's own."""
     context: Text | None = None
     """A context of the kubeconfig. Unset: its current one, or inside a cluster the service account."""
     deadline: Duration = 4 * 3600.0
@@ -98,13 +104,15 @@ class KubernetesSection(Section):
     """The memory that the scheduler sets aside for a sandbox, up to `limits.memory`."""
     node_selector: dict[Text, str] = Field(default_factory=dict)
     """Labels that a pod's node must have."""
-    tolerations: tuple[Annotated[str, AfterValidator(_taint)], ...] = ()
+    tolerations: tuple[Annotated[str, AfterValidator(_check_taint)], ...] = ()
     """Taints that a pod's node may have, each as `key`, `key=value` or `key=value:NoSchedule`."""
     pull_secrets: tuple[Text, ...] = ()
     """Secrets in the namespace that hold the login to the image's registry."""
 
 
 class Limits(Section):
+    """Limits the resources of one sandbox."""
+
     cell_timeout: Duration = 60.0
     """How long one cell may run."""
     memory: Size = 2 * 2**30
@@ -112,21 +120,22 @@ class Limits(Section):
     cpus: Cpus = 2
     """Processor time, in cores. Thread pools follow it."""
     processes: Processes = 128
-    """Processes and threads together."""
+    """The maximum number of processes and threads together."""
     disk: Size | None = None
     """All writable space. It is held in memory and counts toward `memory`. Unset: half of `memory`."""
     output: Size = 2**20
-    """Printed text kept per cell, as head and tail."""
+    """How much printed text is kept for each cell. Longer text loses its middle."""
 
     @property
     def writable(self) -> int:
+        """The bytes of writable space: `disk`, or half of `memory` if that is unset."""
         return self.disk or self.memory // 2
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
-        if self.memory < MIN_MEMORY:
+    def _check_sizes(self) -> Self:
+        if self.memory < _MIN_MEMORY:
             raise ValueError(f'memory is {format_size(self.memory)}; Python needs at least "128MiB"')
-        if not MIN_DISK <= self.writable < self.memory:
+        if not _MIN_DISK <= self.writable < self.memory:
             raise ValueError(
                 f"disk is {format_size(self.writable)}; it is held in memory, so it must be at least 1 MiB "
                 f"and less than memory ({format_size(self.memory)})"
@@ -135,7 +144,7 @@ class Limits(Section):
 
 
 class PathLists(Protocol):
-    """One layer of rules on paths: the base's, or a role's."""
+    """One layer of rules on paths: those of `[files]`, or those of a role."""
 
     @property
     def roots(self) -> tuple[str, ...] | None: ...
@@ -147,7 +156,9 @@ class PathLists(Protocol):
     def deny(self) -> tuple[str, ...]: ...
 
 
-class FileRules(Section):
+class FilesSection(Section):
+    """Decides which of the host's files may enter a sandbox."""
+
     roots: tuple[PathText, ...] | None = None
     """Folders that files must lie in. Unset: only the files and folders that the caller names."""
     allow: tuple[PathPattern, ...] | None = None
@@ -155,21 +166,25 @@ class FileRules(Section):
     deny: tuple[PathPattern, ...] = ()
     """Patterns that refuse a file or folder, on top of the built-in list of secrets."""
     max_size: Size = 2 * 2**30
-    """The largest single input."""
+    """The maximum size of one input."""
     max_total_size: Size = 10 * 2**30
-    """All inputs of one sandbox together."""
+    """The total size of one sandbox's inputs."""
     max_count: Count = 10_000
     """How many inputs one sandbox takes."""
 
 
 class Commands(Section):
+    """Decides which programs a cell may start."""
+
     allow: tuple[Text, ...] = ("cat", "cut", "grep", "head", "ls", "sort", "tail", "tr", "uniq", "wc")
     """Programs that code may start besides Python and /bin/sh, by name or absolute path. `"*"` is any."""
     required: Flag = False
-    """Refuse to start where the kernel cannot enforce the list. Otherwise that is only announced."""
+    """Refuse to start where the kernel cannot enforce the list. Otherwise there is only a warning."""
 
 
 class PythonRules(Section):
+    """Restricts the Python that a cell may use."""
+
     restricted: Flag = False
     """Compile cells with RestrictedPython, still inside the sandbox."""
     imports: tuple[Text, ...] | None = None
@@ -177,10 +192,12 @@ class PythonRules(Section):
 
 
 class SandboxPolicy(Section):
+    """The part of the policy that the sandbox enforces. `fumehood.Policy` adds the other sections."""
+
     sandbox: SandboxSection = SandboxSection()
     kubernetes: KubernetesSection = KubernetesSection()
     limits: Limits = Limits()
-    files: FileRules = FileRules()
+    files: FilesSection = FilesSection()
     commands: Commands = Commands()
     python: PythonRules = PythonRules()
 
@@ -188,23 +205,23 @@ class SandboxPolicy(Section):
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     def confinement(self) -> tuple[Section, ...]:
-        """The sections that are fixed when a sandbox starts."""
+        """Return the sections that cannot change once a sandbox has started."""
         return self.sandbox, self.kubernetes, self.limits, self.commands, self.python
 
     def path_layers(self) -> Sequence[tuple[str, PathLists]]:
-        """The lists that a file must pass, each with its key. `files` alone lacks a role's."""
+        """Return each layer of rules that a file must pass, with its key. `Policy` adds the role's layer."""
         return [("files", self.files)]
 
     def folders(self, roots: Sequence[str] | None) -> list[Path]:
-        """The real paths of a `roots` list."""
+        """Resolve a `roots` list to real, absolute paths."""
         return [Path(os.path.realpath(self.folder / os.path.expanduser(root))) for root in roots or ()]
 
     def own_files(self) -> dict[str, Path]:
-        """Files that never enter a sandbox, under any name, by what to call them."""
+        """Return fumehood's own files, which never enter a sandbox, keyed by a description for messages."""
         return {"the policy file": self._source} if self._source else {}
 
     def key_of(self, section: str, name: str) -> str:
-        """The key that a setting comes from, for messages: a role's, where that overrides the base's."""
+        """Return a setting's key for use in messages. `Policy` returns the role's if that overrides it."""
         return f"{section}.{name}"
 
     @property
@@ -214,5 +231,5 @@ class SandboxPolicy(Section):
 
     @property
     def folder(self) -> Path:
-        """Where relative paths start."""
+        """The folder that relative paths in the policy start from."""
         return self._folder

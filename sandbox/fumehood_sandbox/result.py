@@ -1,4 +1,4 @@
-"""What a cell gives back: events while it runs, then one result."""
+"""The result of a cell, and the events that a cell emits while it runs."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -7,54 +7,72 @@ from typing import Any, Literal
 from .units import format_size
 
 MODEL_BUDGET = 8000
-_NAMED_FILES = 30
+_MAX_LISTED_FILES = 30
 
 
 @dataclass(frozen=True)
 class CellError:
+    """The reason why a cell failed."""
+
     name: str
+    """The exception's class, such as `ValueError`, or the name of the limit or rule that stopped the cell."""
     message: str
     traceback: str = ""
+    """The traceback as text. It is empty if there is none."""
 
 
 @dataclass(frozen=True)
 class File:
-    """An input or an output, named by its path below the working folder."""
+    """An input or output file of a sandbox."""
 
     name: str
+    """The path relative to the sandbox's working folder. `Sandbox.download` takes this name."""
     size: int
+    """The size in bytes."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The outcome of one cell. A cell that fails raises nothing, so check `ok` or `status`."""
+
     status: str
-    """`ok`, `error`, `timeout`, `out_of_memory`, `crashed`, `denied` or `cancelled`."""
+    """How the cell ended: `ok`, `error`, `timeout`, `out_of_memory`, `crashed`, `denied` or `cancelled`."""
     state: str = "kept"
-    """What became of the variables: `kept`, `rolled_back` or `lost`."""
+    """What became of the variables: `kept`, `rolled_back` to the last checkpoint, or `lost`."""
     stdout: str = ""
+    """What the cell printed to standard output."""
     stderr: str = ""
+    """What the cell printed to standard error, such as warnings."""
     text: str | None = None
-    """The last expression as plain text."""
+    """The value of the cell's last expression as plain text, or None if it has no value."""
     error: CellError | None = None
+    """Why the cell failed, or None if it did not."""
     displays: list[Mapping[str, Any]] = field(default_factory=list)
-    """Rich output in order, each from MIME type to content. Binary content is base64, as in Jupyter."""
+    """Rich outputs such as charts. As in Jupyter, each maps MIME types to content, and binary is base64."""
     files: list[File] = field(default_factory=list)
-    """The outputs that this cell made or changed."""
+    """The files that this cell created or changed."""
     notes: list[str] = field(default_factory=list)
-    """What else the reader should know, such as lost variables or an output that was left behind."""
+    """Remarks for the reader, such as that variables were lost or that a file could not be copied out."""
     dropped: int = 0
-    """Bytes of printed text cut from between head and tail."""
+    """How many bytes were cut from the middle of the printed text, to stay within `limits.output`."""
     duration: float = 0.0
+    """How long the cell ran, in seconds."""
 
     @property
     def ok(self) -> bool:
+        """Whether the cell ran to its end without an error."""
         return self.status == "ok"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields and `ok` as a dict that can be written as JSON."""
         return {"ok": self.ok, **asdict(self)}
 
     def for_model(self, *, max_chars: int = MODEL_BUDGET) -> str:
-        """The result as text of at most `max_chars` characters, with no binary content."""
+        """Return the result as text for a language model, with no binary content.
+
+        Args:
+            max_chars: The maximum length of the text. Long parts lose their middle.
+        """
         shown = "\n".join(filter(None, map(self._describe_display, self.displays)))
         error = self.error and (self.error.traceback or f"{self.error.name}: {self.error.message}")
         parts = [
@@ -67,7 +85,10 @@ class Result:
             ("[note] ", " ".join(self.notes)),
         ]
         texts = [label + text.rstrip() for label, text in parts if text and text.strip()]
-        return "\n".join(filter(None, _share(texts, max_chars - len(texts)))) or "[ok, no output]"[:max_chars]
+        return (
+            "\n".join(filter(None, _shorten_all(texts, max_chars - len(texts))))
+            or "[ok, no output]"[:max_chars]
+        )
 
     def _describe_display(self, bundle: Mapping[str, Any]) -> str:
         if any(kind.startswith("image/") for kind in bundle):
@@ -79,40 +100,44 @@ class Result:
 
 @dataclass(frozen=True)
 class Output:
-    """Text that the running cell printed."""
+    """The event for text that the running cell printed."""
 
     type: Literal["stdout", "stderr"]
     text: str
+    """The next piece of text, which need not be a whole line."""
 
 
 @dataclass(frozen=True)
 class Display:
-    """Rich output of the running cell."""
+    """The event for rich output of the running cell, such as a chart or a table."""
 
     data: Mapping[str, Any]
+    """The content by MIME type, as in `Result.displays`."""
     is_result: bool = False
-    """This is the cell's last expression, whose plain text is also the result's `text`."""
+    """Whether this is the value of the last expression, whose plain text is also `Result.text`."""
     type: Literal["display"] = "display"
 
 
 @dataclass(frozen=True)
 class Finished:
-    """The last event of every cell."""
+    """The last event of every cell, which carries its `Result`."""
 
     result: Result
     type: Literal["result"] = "result"
 
 
 CellEvent = Output | Display | Finished
+"""Any event of a running cell. Tell them apart by their class or by `type`."""
 
 
 def list_files(files: list[File]) -> str:
-    named = ", ".join(f"{file.name} ({format_size(file.size)})" for file in files[:_NAMED_FILES])
-    return named + (f" and {len(files) - _NAMED_FILES} more" if len(files) > _NAMED_FILES else "")
+    """Format the names and sizes of files on one line. A long list ends with a count of the rest."""
+    named = ", ".join(f"{file.name} ({format_size(file.size)})" for file in files[:_MAX_LISTED_FILES])
+    return named + (f" and {len(files) - _MAX_LISTED_FILES} more" if len(files) > _MAX_LISTED_FILES else "")
 
 
 def head_and_tail(text: str, limit: int) -> str:
-    """`text` in at most `limit` characters, saying how much was cut from its middle."""
+    """Shorten a text to `limit` characters by replacing its middle with a note of how much was cut."""
     if len(text) <= limit:
         return text
     marker = "\n[... {:,} characters cut ...]\n"
@@ -122,8 +147,8 @@ def head_and_tail(text: str, limit: int) -> str:
     return text[: kept - kept // 2] + marker.format(len(text) - kept) + text[-(kept // 2) :]
 
 
-def _share(texts: list[str], budget: int) -> list[str]:
-    """Short parts stay whole and long ones split the rest, so a flood of prints cannot hide the error."""
+def _shorten_all(texts: list[str], budget: int) -> list[str]:
+    """Fit texts into a budget by cutting only the long ones, so that prints cannot crowd out the error."""
     cut = list(texts)
     for done, index in enumerate(sorted(range(len(texts)), key=lambda i: len(texts[i]))):
         cut[index] = head_and_tail(texts[index], budget // (len(texts) - done))

@@ -1,7 +1,7 @@
-"""Sizes and durations, as people write them in a policy and read them in a message."""
+"""Parses and formats sizes and durations, as people write them in a policy."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
@@ -15,7 +15,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 8
 _QUANTITY = re.compile(r"\s*(\d{1,18}(?:\.\d+)?)\s*([a-z]*)\s*")
 
 
-def _quantity(value: object, units: dict[str, int] | dict[str, float], example: str) -> float:
+def _parse_quantity(value: object, units: Mapping[str, float], example: str) -> float:
     match = _QUANTITY.fullmatch(str(value).lower())
     if not match or (match[2] and match[2] not in units):
         raise ValueError(f"{value!r} is not {example}")
@@ -23,14 +23,16 @@ def _quantity(value: object, units: dict[str, int] | dict[str, float], example: 
 
 
 def parse_size(value: object) -> int:
-    return int(_quantity(value, _BYTES, 'a size; write one like "512MiB" or "2GB"'))
+    """Return the bytes in a size such as "512MiB", "2GB" or 1024."""
+    return int(_parse_quantity(value, _BYTES, 'a size; write one like "512MiB" or "2GB"'))
 
 
 def parse_duration(value: object) -> float:
-    return _quantity(value, _SECONDS, 'a duration; write one like "30s" or "5m"')
+    """Return the seconds in a duration such as "30s", "5m" or 1.5."""
+    return _parse_quantity(value, _SECONDS, 'a duration; write one like "30s" or "5m"')
 
 
-def _as_written(units: Iterable[str], *examples: str) -> WithJsonSchema:
+def _json_schema(units: Iterable[str], *examples: str) -> WithJsonSchema:
     # JSON Schema has no flag for ignoring letter case.
     names = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in unit) for unit in units)
     pattern = rf"^\s*\d+(\.\d+)?\s*({names})?\s*$|\$\{{\w+\}}"
@@ -38,13 +40,14 @@ def _as_written(units: Iterable[str], *examples: str) -> WithJsonSchema:
     return WithJsonSchema({**forms, "examples": list(examples)})
 
 
-Size = Annotated[int, Field(gt=0), BeforeValidator(parse_size), _as_written(_BYTES, "512MiB", "2GB")]
+Size = Annotated[int, Field(gt=0), BeforeValidator(parse_size), _json_schema(_BYTES, "512MiB", "2GB")]
 Duration = Annotated[
-    float, Field(gt=0, le=365 * 86400), BeforeValidator(parse_duration), _as_written(_SECONDS, "30s", "5m")
+    float, Field(gt=0, le=365 * 86400), BeforeValidator(parse_duration), _json_schema(_SECONDS, "30s", "5m")
 ]
 
 
 def format_size(size: float) -> str:
+    """Format a number of bytes in binary units, as in "1.5 MiB"."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if size < 1024:
             return f"{round(size, 1):g} {unit}"

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lock
 OWNER = """
 import os, sys
 from fumehood_sandbox.files import cleanup
-machine, boot, namespace = cleanup._place()
+machine, boot, namespace = cleanup._pid_scope()
 {disguise}
 cleanup.make_scratch(folder := cleanup.new_scratch())
 print(folder.name, flush=True)
@@ -24,12 +24,14 @@ sys.stdin.read()
 @pytest.mark.parametrize(
     ("disguise", "is_swept"),
     [
-        pytest.param("cleanup._place = lambda: ('0' * 8, boot, '0' * 8)", True, id="another container"),
+        pytest.param("cleanup._pid_scope = lambda: ('0' * 8, boot, '0' * 8)", True, id="another container"),
         pytest.param("os.getpid = os.getppid", True, id="its PID is in use again"),
         # A network file system may not show one machine the locks of another.
-        pytest.param("cleanup._place = lambda: ('0' * 8,) * 3", False, id="another machine"),
+        pytest.param("cleanup._pid_scope = lambda: ('0' * 8,) * 3", False, id="another machine"),
         pytest.param(
-            "os.getpid = os.getppid; cleanup._LOCKED = ''", False, id="an earlier release, with no lock"
+            "os.getpid = os.getppid; cleanup._LOCKED_SUFFIX = ''",
+            False,
+            id="an earlier release, with no lock",
         ),
     ],
 )

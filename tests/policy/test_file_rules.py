@@ -81,12 +81,12 @@ def test_the_policy_file_and_fumehoods_data_are_always_denied(top):
 
 
 @pytest.mark.parametrize("rule", ["max_size = 3", "max_total_size = 7", "max_count = 1"])
-def test_sizes(top, rule):
+def test_size_and_count_limits_refuse_files(top, rule):
     with pytest.raises(FileDeniedError, match=f"files.{rule.split()[0]}"):
         select(rule, "data/sales.csv", "outside/other.csv")
 
 
-def test_clashing_names(top):
+def test_clashing_names_are_refused(top):
     assert select("", "data/sales.csv", "./data/sales.csv") == ["sales.csv"]
     with pytest.raises(FileError, match=r"sales\.csv clashes"):
         select("", "data/sales.csv", "outside/sales.csv")
@@ -110,7 +110,7 @@ def test_bytes_and_new_names_pass_the_same_rules(top):
 @pytest.mark.parametrize(
     ("path", "message"), [("none.csv", "No such file"), ("", "not the path"), (1, "not the")]
 )
-def test_what_is_no_file(top, path, message):
+def test_a_path_that_is_not_a_file_is_explained(top, path, message):
     with pytest.raises(UsageError, match=message):
         select("", path)
 

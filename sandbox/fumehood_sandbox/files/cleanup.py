@@ -1,4 +1,4 @@
-"""Marks what a process leaves on the machine, so that a later one can sweep it once the owner is dead."""
+"""Names containers and scratch folders after their process, so that they can be removed once it has died."""
 
 import contextlib
 import functools
@@ -19,24 +19,24 @@ from fumehood_sandbox import paths
 from fumehood_sandbox.errors import SandboxError
 
 _NAME = re.compile(r"fumehood-(\w{8})-(\w{8})-(\w{8})-(\d+)-\w+")
-# Ends the name of a scratch folder that its owner keeps locked. Those of earlier releases have no lock.
-_LOCKED = "_l"
+# This suffix marks a scratch folder that its owner keeps locked. Earlier releases took no lock.
+_LOCKED_SUFFIX = "_l"
 _locks: dict[Path, int] = {}
 
 
 def new_name() -> str:
-    """A unique name that says which process, on which machine, owns the thing."""
-    return "-".join(["fumehood", *_place(), str(os.getpid()), secrets.token_hex(6)])
+    """Return a unique name that identifies this process and this machine as the owner."""
+    return "-".join(["fumehood", *_pid_scope(), str(os.getpid()), secrets.token_hex(6)])
 
 
 def is_abandoned(name: str) -> bool:
-    """Whether the owner is provably dead. One on another machine never is."""
+    """Return whether the owner of a name is certainly dead. An owner on another machine counts as alive."""
     if not (match := _NAME.fullmatch(name)):
         return False
-    machine, boot, namespace = _place()
-    # A PID says nothing across containers, and comes round again in a restarted one. A lock ends with its
-    # holder, in whichever container of this kernel.
-    if match[2] == boot and name.endswith(_LOCKED) and _is_unlocked(_scratch_root() / name):
+    machine, boot, namespace = _pid_scope()
+    # A PID means nothing in another container, and is reused in a restarted one. A lock is released when its
+    # holder dies, in whichever container on this kernel that was.
+    if match[2] == boot and name.endswith(_LOCKED_SUFFIX) and _is_unlocked(_scratch_root() / name):
         return True
     if match[1] != machine or match[2] != boot:
         return match[1] == machine
@@ -47,11 +47,12 @@ def is_abandoned(name: str) -> bool:
 
 
 def new_scratch() -> Path:
-    """The place of a private folder on disk for one sandbox's inputs and outputs."""
-    return _scratch_root() / (new_name() + _LOCKED)
+    """Return a new path for a private scratch folder, which `make_scratch` then creates."""
+    return _scratch_root() / (new_name() + _LOCKED_SUFFIX)
 
 
 def make_scratch(folder: Path) -> None:
+    """Create a scratch folder, and keep it locked until it is removed or this process ends."""
     try:
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         _make_locked(folder)
@@ -62,6 +63,8 @@ def make_scratch(folder: Path) -> None:
 
 
 def remove_scratch(folder: Path) -> None:
+    """Remove a scratch folder with all that it holds, and release its lock."""
+
     def retry_writable(function: Callable[[str], object], path: str, _error: object) -> None:
         # Windows does not delete a read-only file.
         with contextlib.suppress(OSError, TypeError):
@@ -74,17 +77,19 @@ def remove_scratch(folder: Path) -> None:
 
 
 def sweep_scratch() -> None:
+    """Remove the scratch folders of processes that have died."""
     for folder in _scratch_root().glob("fumehood-*"):
         if is_abandoned(folder.name):
             remove_scratch(folder)
 
 
 def _make_locked(folder: Path) -> None:
+    # filelock does not serve here: it has no shared flock, which lets several sweeps test a folder at once.
     if sys.platform == "linux":
         import fcntl
 
-        # Under another name until it is locked, or a sweep could take it meanwhile.
-        draft = folder.with_name(folder.name.removesuffix(_LOCKED))
+        # The folder has another name until it is locked, or a sweep could remove it meanwhile.
+        draft = folder.with_name(folder.name.removesuffix(_LOCKED_SUFFIX))
         draft.mkdir(mode=0o700)
         _locks[folder] = os.open(draft, os.O_RDONLY)
         with contextlib.suppress(OSError):  # Where there are no locks, a sweep cannot get one either.
@@ -110,8 +115,8 @@ def _scratch_root() -> Path:
 
 
 @functools.cache
-def _place() -> tuple[str, str, str]:
-    """The machine, its boot and the PID namespace. A PID means something only within all three."""
+def _pid_scope() -> tuple[str, str, str]:
+    """Return hashes of the machine, its boot and the PID namespace, within which a PID is unique."""
 
     def read(path: str, reader: Callable[[Path], object] = Path.read_bytes) -> str:
         try:

@@ -1,4 +1,4 @@
-"""Turns what the caller names into checked inputs."""
+"""Expands the files, folders and bytes that a caller attaches, and checks them against the policy."""
 
 import os
 import stat
@@ -16,26 +16,29 @@ from fumehood_sandbox.units import format_size
 from .rules import FileRules
 
 PathLike = str | os.PathLike[str]
-_NAMED_SKIPS = 10
+_MAX_LISTED_SKIPS = 10
 
 
 @dataclass(frozen=True)
 class Input:
+    """A file that has passed the policy's rules and may be copied into the sandbox."""
+
     name: str
     size: int
     source: Path | bytes
     checked: os.stat_result | None = None
+    """The file's status when the rules were checked, to detect a swap before it is copied."""
     is_received: bool = False
 
     @property
     def path(self) -> str | None:
-        """Where the caller keeps it. None for content that was sent."""
+        """The file's path on the host, or None if the caller sent its content."""
         return None if self.is_received or isinstance(self.source, bytes) else str(self.source)
 
 
 @dataclass(frozen=True)
 class Received:
-    """Content that a caller sent, held in a file of ours. It is judged as bytes are, by name and size."""
+    """An upload that fumehood holds in a temporary file. Like bytes, it is checked only by name and size."""
 
     file: Path
 
@@ -44,7 +47,7 @@ class Received:
 
 
 class Inputs:
-    """The inputs of one sandbox."""
+    """Selects the inputs of one sandbox, and tracks those attached so far for the limits on their total."""
 
     def __init__(self, policy: SandboxPolicy, observer: Observer = ignore) -> None:
         self._observer = observer
@@ -53,11 +56,12 @@ class Inputs:
         self.attached: dict[str, File] = {}
 
     def select(self, paths: Iterable[PathLike] | PathLike, taken: Iterable[str] = ()) -> list[Input]:
-        """Check files and folders against the policy, without reading them."""
+        """Check files and folders against the policy, without reading them. `taken` lists names in use."""
         paths = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
         return self._admit((found for path in paths for found in self._expand(path, None)), taken)
 
     def select_one(self, source: PathLike | bytes, name: str | None, taken: Iterable[str]) -> list[Input]:
+        """Check one file, folder or piece of content, which gets `name` in the sandbox if that is given."""
         if not isinstance(source, bytes | bytearray | memoryview | Received):
             return self._admit(self._expand(source, name), taken)
         if name is None:
@@ -67,24 +71,26 @@ class Inputs:
             sent = Input(name, status.st_size, source.file, status, is_received=True)
         else:
             sent = Input(name, len(content := bytes(source)), content)
-        if rule := self._rules.refusal_of_content(_safe(name), sent.size):
-            raise self._denial(name, rule)
+        if rule := self._rules.refusal_of_content(_check_name(name), sent.size):
+            raise self._deny(name, rule)
         return self._admit([sent], taken)
 
-    def _denial(self, subject: PathLike, rule: str) -> FileDeniedError:
+    def _deny(self, subject: PathLike, rule: str) -> FileDeniedError:
+        """Report a denial to the observer, and return the error to raise."""
         self._observer("denial", {"kind": "file", "subject": os.fspath(subject), "rule": rule})
         return FileDeniedError(f"{subject} is denied: {rule}.")
 
-    def _excess(self, name: str, setting: str, limit: str) -> FileDeniedError:
-        return self._denial(name, f"with it the inputs pass {self._key_of('files', setting)} ({limit})")
+    def _deny_over_limit(self, name: str, setting: str, limit: str) -> FileDeniedError:
+        return self._deny(name, f"with it the inputs pass {self._key_of('files', setting)} ({limit})")
 
     def _admit(self, candidates: Iterable[Input], taken: Iterable[str]) -> list[Input]:
+        """Drop duplicates, and check for clashing names and for the limits on total size and count."""
         files = {*self.attached, *taken}
         folders = {folder for name in files for folder in _folders_of(name)}
         total = sum(file.size for file in self.attached.values())
         admitted: dict[str, Input] = {}
         for candidate in candidates:
-            name = _safe(candidate.name)
+            name = _check_name(candidate.name)
             if admitted.get(name) == candidate:
                 continue
             if name in files or name in folders or not files.isdisjoint(_folders_of(name)):
@@ -97,9 +103,9 @@ class Inputs:
             admitted[name] = candidate
             total += candidate.size
             if total > self._limits.max_total_size:
-                raise self._excess(name, "max_total_size", format_size(self._limits.max_total_size))
+                raise self._deny_over_limit(name, "max_total_size", format_size(self._limits.max_total_size))
             if len(self.attached) + len(admitted) > self._limits.max_count:
-                raise self._excess(name, "max_count", f"{self._limits.max_count:,}")
+                raise self._deny_over_limit(name, "max_count", f"{self._limits.max_count:,}")
         return list(admitted.values())
 
     def _expand(self, path: PathLike, name: str | None) -> Iterator[Input]:
@@ -113,7 +119,7 @@ class Inputs:
             raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
         is_folder = stat.S_ISDIR(status.st_mode)
         if rule := self._rules.refusal(named, real, None if is_folder else status):
-            raise self._denial(path, rule)
+            raise self._deny(path, rule)
         if stat.S_ISREG(status.st_mode):
             yield Input(name or named.name, status.st_size, real, status)
         elif is_folder:
@@ -127,8 +133,8 @@ class Inputs:
         for found_input in self._walk(named, real, name, skipped):
             found = True
             yield found_input
-        more = [f"and {len(skipped) - _NAMED_SKIPS} more"] if len(skipped) > _NAMED_SKIPS else []
-        reasons = "".join(f"\n  {line}" for line in [*skipped[:_NAMED_SKIPS], *more])
+        more = [f"and {len(skipped) - _MAX_LISTED_SKIPS} more"] if len(skipped) > _MAX_LISTED_SKIPS else []
+        reasons = "".join(f"\n  {line}" for line in [*skipped[:_MAX_LISTED_SKIPS], *more])
         if not found and skipped:
             raise FileDeniedError(f"No file in {named} may enter the sandbox:{reasons}")
         if not found:
@@ -157,8 +163,8 @@ class Inputs:
                     continue
                 is_folder = stat.S_ISDIR(status.st_mode)
                 if rule := self._rules.refusal(named_top / relative, real, None if is_folder else status):
-                    self._denial(named_top / relative, rule)
-                if reason := rule or self._oddity(name, real, status, top):
+                    self._deny(named_top / relative, rule)
+                if reason := rule or self._reason_to_skip(name, real, status, top):
                     skipped.append(f"{relative.as_posix()!r}: {reason}")
                 elif not is_folder:
                     yield Input(name, status.st_size, real, status)
@@ -168,7 +174,7 @@ class Inputs:
                     entered.add(real)
                     pending.append((relative, real))
 
-    def _oddity(self, name: str, real: Path, status: os.stat_result, top: Path) -> str | None:
+    def _reason_to_skip(self, name: str, real: Path, status: os.stat_result, top: Path) -> str | None:
         if self._limits.roots is None and not real.is_relative_to(top):
             return "it links to outside the folder; name its target, or set files.roots"
         if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
@@ -176,7 +182,7 @@ class Inputs:
         return None if is_safe_name(name) else "its name is not plain UTF-8 text, or is too long"
 
 
-def _safe(name: str) -> str:
+def _check_name(name: str) -> str:
     if not isinstance(name, str) or not is_safe_name(name):
         raise FileError(
             f"{name!r:.200} cannot name a file in the sandbox. Use a relative name in UTF-8, "

@@ -1,4 +1,4 @@
-"""The host's copy of a sandbox's outputs. Stored by number: no name from the guest becomes a path."""
+"""Keeps the host's copy of a sandbox's output files."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -12,12 +12,14 @@ from fumehood_sandbox.result import File, list_files
 
 
 class Outputs:
+    """The output files of one sandbox. They are stored by number, so no guest's name becomes a host path."""
+
     def __init__(self, folder: Path, capacity: int) -> None:
         self._folder = folder
-        self._room = capacity
+        self._free_bytes = capacity
         self._numbers = itertools.count()
         self._stored: dict[str, tuple[Path, int]] = {}
-        self._arriving: str | None = None
+        self._receiving: str | None = None
 
     @property
     def files(self) -> list[File]:
@@ -25,13 +27,15 @@ class Outputs:
 
     @property
     def versions(self) -> set[tuple[str, Path]]:
-        """An output that is written again gets a new path."""
+        """The name and stored path of each output. An output that is written again gets a new path."""
         return {(name, path) for name, (path, _) in self._stored.items()}
 
     def among(self, names: Iterable[str]) -> list[File]:
+        """Return the outputs that have one of these names."""
         return [File(name, self._stored[name][1]) for name in names if name in self._stored]
 
     def open(self, name: str) -> BinaryIO:
+        """Open an output for reading, by its relative name or its path in the sandbox."""
         stored = self._stored.get(name.removeprefix(f"{WORK}/").removeprefix("./"))
         if stored is None:
             raise FileError(
@@ -40,35 +44,38 @@ class Outputs:
         return stored[0].open("rb")
 
     def begin(self, name: str) -> None:
+        """Start to receive a file, which replaces any output of the same name."""
         self.remove(name)
         if not is_safe_name(name) or len(self._stored) >= MAX_OUTPUTS:
             raise ProtocolError("an output with an unsafe name, or one too many")
         path = self._folder / f"output-{next(self._numbers)}"
         path.touch()
-        self._stored[name], self._arriving = (path, 0), name
+        self._stored[name], self._receiving = (path, 0), name
 
     def append(self, data: bytes) -> None:
-        if self._arriving not in self._stored or len(data) > self._room:
+        """Add data to the file that is being received."""
+        if self._receiving not in self._stored or len(data) > self._free_bytes:
             raise ProtocolError("more output than the sandbox's disk holds")
-        path, size = self._stored[self._arriving]
+        path, size = self._stored[self._receiving]
         with path.open("ab") as file:
             file.write(data)
-        self._stored[self._arriving] = path, size + len(data)
-        self._room -= len(data)
+        self._stored[self._receiving] = path, size + len(data)
+        self._free_bytes -= len(data)
 
     def remove(self, name: str) -> None:
+        """Delete an output, if it exists."""
         if stored := self._stored.pop(name, None):
             stored[0].unlink()
-            self._room += stored[1]
+            self._free_bytes += stored[1]
 
     def settle(self, *, complete: bool) -> None:
-        """The transfer has ended. If it broke off, the last file may be cut short and is dropped."""
-        if self._arriving and not complete:
-            self.remove(self._arriving)
-        self._arriving = None
+        """End the transfer. If it is not complete, drop the last file, which may be cut short."""
+        if self._receiving and not complete:
+            self.remove(self._receiving)
+        self._receiving = None
 
     def restoring(self) -> Iterator[Frame]:
-        """Frames that put every output back into a new sandbox."""
+        """Yield the frames that put every output back into a new sandbox."""
         for name, (path, size) in list(self._stored.items()):
             with path.open("rb") as file:
                 for _ in range(0, size or 1, CHUNK):

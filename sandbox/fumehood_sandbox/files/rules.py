@@ -8,42 +8,23 @@ from pathlib import Path
 
 from wcmatch import glob
 
-from fumehood_sandbox import paths as locations
+from fumehood_sandbox.paths import home
 from fumehood_sandbox.policy import PathLists, SandboxPolicy
 from fumehood_sandbox.units import format_size
 
-SECRETS = (
+_SECRETS = (
     *(".env", ".env.*", "*.env", ".envrc", ".netrc", "_netrc", ".pgpass", ".my.cnf", ".pypirc", ".npmrc"),
-    *(
-        ".git",
-        ".git-credentials",
-        ".ssh",
-        ".gnupg",
-        ".aws",
-        ".azure",
-        ".kube",
-        ".docker",
-        "**/.config/gcloud",
-    ),
-    *(
-        "id_rsa*",
-        "id_dsa*",
-        "id_ecdsa*",
-        "id_ed25519*",
-        "*.pem",
-        "*.key",
-        "*.p12",
-        "*.pfx",
-        "*.jks",
-        "*.kdbx",
-    ),
+    *(".git", ".git-credentials", ".ssh", ".gnupg"),
+    *(".aws", ".azure", ".kube", ".docker", "**/.config/gcloud"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
+    *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.kdbx"),
     *("/etc/shadow", "/etc/gshadow", "/proc", "/sys"),
 )
 _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.IGNORECASE | glob.FORCEUNIX
 
 
 class _Patterns:
-    """Patterns as in .gitignore: one that matches a folder matches all that it holds."""
+    """A list of patterns as in .gitignore: one that matches a folder also matches everything in it."""
 
     def __init__(self, patterns: Iterable[str], bases: list[Path]) -> None:
         self._matchers = {
@@ -53,6 +34,7 @@ class _Patterns:
         }
 
     def first_match(self, *paths: Path) -> str | None:
+        """Return the first pattern that matches any of the paths."""
         if not self._matchers:
             return None
         texts = {_comparable(path.as_posix()) for path in paths}
@@ -61,7 +43,9 @@ class _Patterns:
         )
 
 
-class _Layer:
+class _RuleLayer:
+    """The compiled `roots`, `allow` and `deny` lists of `[files]` or of a role."""
+
     def __init__(self, key: str, lists: PathLists, policy: SandboxPolicy, earlier_roots: list[Path]) -> None:
         self.key, self.lists = key, lists
         self.roots = policy.folders(lists.roots)
@@ -69,41 +53,46 @@ class _Layer:
         self.denied, self.allowed = _Patterns(lists.deny, bases), _Patterns(lists.allow or (), bases)
 
     def root_of(self, real: Path) -> Path | None:
+        """Return the root that contains a path, if any does."""
         return next(filter(real.is_relative_to, self.roots), None)
 
 
 class FileRules:
-    """A file must pass every layer: the base's rules, then those of the caller's role."""
+    """Checks paths against the policy. A file must pass the rules of `[files]` and those of the role."""
 
     def __init__(self, policy: SandboxPolicy) -> None:
         self._policy = policy
-        self._home = locations.home().resolve()
+        self._home = home().resolve()
         self._own_files, self._folder = policy.own_files(), policy.folder
-        self._layers: list[_Layer] = []
+        self._layers: list[_RuleLayer] = []
         for key, lists in policy.path_layers():
             earlier_roots = [root for layer in self._layers for root in layer.roots]
-            self._layers.append(_Layer(key, lists, policy, earlier_roots))
+            self._layers.append(_RuleLayer(key, lists, policy, earlier_roots))
 
     def refusal(self, named: Path, real: Path, status: os.stat_result | None) -> str | None:
-        """The rule that refuses a file, or with no `status` a folder. `real` has its links resolved."""
+        """Return the reason why a file is refused, or None if it is allowed.
+
+        `named` is the path as given, and `real` has its links resolved. For a folder, `status` is None.
+        """
         if real.is_relative_to(self._home):
             return "fumehood's own data (FUMEHOOD_HOME) is always denied"
         for what, path in self._own_files.items():
             if status and _is_same_file(status, path):
                 return f"{what} is always denied"
-        if denial := self._denial(named, real):
+        if denial := self._check_deny_lists(named, real):
             return denial
         for layer in self._layers:
             if layer.lists.roots is not None and not layer.root_of(real):
                 return f"it is outside {layer.key}.roots ({', '.join(map(str, layer.roots)) or 'empty'})"
-        return status and self._misfit(real, status.st_size)
+        return status and self._check_allow_lists_and_size(real, status.st_size)
 
     def refusal_of_content(self, name: str, size: int) -> str | None:
-        """The rule that refuses bytes, judged as a file in the policy's folder. No root applies."""
-        return self._denial(self._folder / name) or self._misfit(self._folder / name, size)
+        """Return why bytes are refused. They count as a file beside the policy; no root applies."""
+        path = self._folder / name
+        return self._check_deny_lists(path) or self._check_allow_lists_and_size(path, size)
 
     def grounds(self, real: Path) -> list[str]:
-        """The rules that let in a path with no refusal."""
+        """Return the rules that allow a path, given that none refuses it."""
         found = []
         for layer in self._layers:
             if root := layer.root_of(real):
@@ -112,7 +101,7 @@ class FileRules:
                 found.append(f'it matches "{pattern}" in {layer.key}.allow')
         return found
 
-    def _denial(self, *paths: Path) -> str | None:
+    def _check_deny_lists(self, *paths: Path) -> str | None:
         if pattern := _secrets().first_match(*paths):
             return f'it matches "{pattern}" in the built-in list of secrets'
         for layer in self._layers:
@@ -120,7 +109,7 @@ class FileRules:
                 return f'it matches "{pattern}" in {layer.key}.deny'
         return None
 
-    def _misfit(self, path: Path, size: int) -> str | None:
+    def _check_allow_lists_and_size(self, path: Path, size: int) -> str | None:
         for layer in self._layers:
             if (allow := layer.lists.allow) is not None and not layer.allowed.first_match(path):
                 return f"it matches nothing in {layer.key}.allow ({', '.join(allow) or 'empty'})"
@@ -139,11 +128,11 @@ def _is_same_file(status: os.stat_result, path: Path) -> bool:
 
 @functools.cache
 def _secrets() -> _Patterns:
-    return _Patterns(SECRETS, [])
+    return _Patterns(_SECRETS, [])
 
 
 def _anchored(pattern: str, bases: list[Path]) -> list[str]:
-    """The pattern as absolute ones. A bare name matches anywhere; a relative path starts at each base."""
+    """Expand a pattern to absolute ones. A bare name matches anywhere; a relative path starts at a base."""
     pattern = os.path.expanduser(pattern).replace("\\", "/").rstrip("/") or "/"
     if "/" not in pattern and pattern not in (".", ".."):
         pattern = f"**/{pattern}"
@@ -162,5 +151,5 @@ def _anchored(pattern: str, bases: list[Path]) -> list[str]:
 
 
 def _comparable(path: str) -> str:
-    # macOS spells accented names in decomposed form.
+    # macOS stores accented names in decomposed form.
     return unicodedata.normalize("NFC", path).lstrip("/")

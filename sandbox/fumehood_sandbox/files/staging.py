@@ -1,7 +1,7 @@
 """Copies checked inputs to a folder on disk that the sandbox can read.
 
-A copy, not a link: the sandbox's user can read it whatever the original's mode, and later changes to the
-original do not reach the sandbox unchecked.
+Inputs are copied and not linked, so that the sandbox's user can read them whatever the original's mode, and
+so that later changes to the original do not reach the sandbox unchecked.
 """
 
 import os
@@ -16,7 +16,7 @@ from .inputs import Input
 
 
 def make_readable_folder(folder: Path) -> None:
-    """Readable to the sandbox's user whatever the umask. The scratch folder above keeps others out."""
+    """Create a folder that the sandbox's user can read. The scratch folder above it keeps others out."""
     if not folder.is_dir():
         make_readable_folder(folder.parent)
         folder.mkdir()
@@ -24,7 +24,7 @@ def make_readable_folder(folder: Path) -> None:
 
 
 def stage(inputs: list[Input], folder: Path) -> None:
-    """Copy all of them or none."""
+    """Copy all the inputs into a folder, or none of them if one fails."""
     for count, item in enumerate(inputs):
         try:
             _copy(item, folder / item.name)
@@ -37,6 +37,7 @@ def stage(inputs: list[Input], folder: Path) -> None:
 
 
 def unstage(inputs: list[Input], folder: Path) -> None:
+    """Delete the copies of these inputs from a folder."""
     for item in inputs:
         if (folder / item.name).is_file():
             (folder / item.name).chmod(0o600)  # Windows does not delete a read-only file.
@@ -55,7 +56,7 @@ def _copy(item: Input, target: Path) -> None:
 
 
 def open_checked(path: Path, checked: os.stat_result | None) -> BinaryIO:
-    """The very file that the rules have judged, and not one that has since taken its place."""
+    """Open a file, and raise FileError if it was replaced or resized since the rules were `checked`."""
     file = open(path, "rb", opener=_open_without_waiting)  # noqa: SIM115
     status = os.fstat(file.fileno())
     if not checked or not os.path.samestat(status, checked) or status.st_size != checked.st_size:
