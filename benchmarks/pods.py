@@ -26,7 +26,7 @@ from serving import ANY_PARTIAL, Server
 from support import eventually, sandbox_on
 from work import FIRST_RESULT, TRIVIAL, median
 
-CROWD, CELLS = 20, 400
+SANDBOX_COUNT, CELLS = 20, 400
 # The streams' heartbeat comes once in this time.
 IDLE_SECONDS = 20
 CGROUPS = Path("/sys/fs/cgroup")
@@ -38,8 +38,8 @@ _PARTS = {
 }
 
 
-class Meter:
-    """Reads each part by itself, so that other work on the machine is not counted."""
+class ResourceMeter:
+    """Measures the server, the cluster and the pods separately, so that other work is not counted."""
 
     def __init__(self, server):
         self._server, self._folder = (
@@ -64,7 +64,7 @@ class Meter:
 
     @contextlib.contextmanager
     def change(self, count):
-        """Yields figures that afterwards hold the change for each of `count`."""
+        """Yield a dict that, after the block, holds the change in each figure divided by `count`."""
         before, change = self.read(), {}
         yield change
         change.update({name: (value - before[name]) / count for name, value in self.read().items()})
@@ -77,7 +77,7 @@ class Meter:
                     yield _PARTS.get(process.name()[:15], "node"), process
 
     def _pods(self):
-        """Memory is the working set, by which the kubelet evicts. It includes the kernel's."""
+        """Return the pods' CPU time and working set (with kernel memory), by which the kubelet evicts."""
         group = f"{self._folder.name}/kubepods"
         if (CGROUPS / group).exists():
             used = _number(f"{group}/memory.current") - _number(f"{group}/memory.stat", "inactive_file ")
@@ -115,9 +115,9 @@ def speed(backend):
 
 
 def costs(server):
-    """Of each further sandbox on a real server, with pandas and matplotlib loaded."""
-    notice(f"Opening {CROWD} sandboxes on a server.")
-    client, meter, figures = server.client("bench"), Meter(server), {}
+    """Measure what each further sandbox costs a real server, with pandas and matplotlib loaded."""
+    notice(f"Opening {SANDBOX_COUNT} sandboxes on a server.")
+    client, meter, figures = server.client("bench"), ResourceMeter(server), {}
 
     def run(path, code):
         result = client.post(f"{path}/run", json={"code": code}).json()
@@ -139,9 +139,9 @@ def costs(server):
     with meter.change(IDLE_SECONDS / 2) as figures["quiet"]:
         time.sleep(IDLE_SECONDS / 2)
     # As many at once as the pool starts at once.
-    with meter.change(CROWD) as figures["life"], ThreadPoolExecutor(os.cpu_count()) as threads:
-        with meter.change(CROWD) as figures["start"]:
-            paths = list(threads.map(open_one, range(CROWD)))
+    with meter.change(SANDBOX_COUNT) as figures["life"], ThreadPoolExecutor(os.cpu_count()) as threads:
+        with meter.change(SANDBOX_COUNT) as figures["start"]:
+            paths = list(threads.map(open_one, range(SANDBOX_COUNT)))
         with meter.change(IDLE_SECONDS) as figures["idle"]:
             time.sleep(IDLE_SECONDS)
         for path in paths:
@@ -163,12 +163,12 @@ def main():
         settings = {
             "warm_sandboxes": 0,
             "accept_partial": [*ANY_PARTIAL, "noexec", "rollback"],
-            "quotas": {"sandboxes": CROWD + 1},
+            "quotas": {"sandboxes": SANDBOX_COUNT + 1},
         }
         with Server(folder, "kubernetes", sandbox=sandbox_on("kubernetes"), server=settings) as server:
             figures = costs(server)
     version = read("nodes")["items"][0]["status"]["nodeInfo"]["kubeletVersion"]
-    print(pods_report.write(pod, container, figures, crowd=CROWD, version=version, load=load))
+    print(pods_report.write(pod, container, figures, opened=SANDBOX_COUNT, version=version, load=load))
 
 
 if __name__ == "__main__":

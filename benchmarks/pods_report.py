@@ -1,4 +1,4 @@
-"""Writes what pods.py measured, and the sizes that follow from it, into the page."""
+"""Writes the figures from pods.py, and the sizes that follow from them, into the docs."""
 
 import math
 import os
@@ -22,16 +22,16 @@ PARTS = {
 }
 
 
-def write(pod, container, costs, *, crowd, version, load):
+def write(pod, container, costs, *, opened, version, load):
     machine = (
         f"Measured on {os.cpu_count()} cores, {platform.machine()}, which ran the server and the whole "
         f"cluster, Kubernetes {version}.\nThe load average at the start was {load:.1f}."
     )
     blocks = {
         "figures": "\n\n".join(
-            [_speed(pod, container), _costs(costs, crowd), _counts(costs, crowd), machine]
+            [_speed(pod, container), _costs(costs, opened), _counts(costs, opened), machine]
         ),
-        "sizes": _sizes(costs, crowd),
+        "sizes": _sizes(costs, opened),
     }
     text = PAGE.read_text("utf-8")
     for name, block in blocks.items():
@@ -55,21 +55,21 @@ def _speed(pod, container):
     return _table(rows)
 
 
-def _idle(costs, crowd, part):
-    """Cores for each sandbox."""
-    return max(costs["idle"][f"{part}_cpu"] - costs["quiet"][f"{part}_cpu"], 0) / crowd
+def _idle(costs, opened, part):
+    """Return the cores that one idle sandbox costs this part."""
+    return max(costs["idle"][f"{part}_cpu"] - costs["quiet"][f"{part}_cpu"], 0) / opened
 
 
-def _costs(costs, crowd):
+def _costs(costs, opened):
     rows = [["Each sandbox costs", "Memory", "CPU to start", "CPU while idle", "CPU for a trivial cell"]]
     for part, name in PARTS.items():
         memory = f"{max(costs['start'][f'{part}_mib'], 0):.1f} MiB"
         start, cell = (_time(max(costs[step][f"{part}_cpu"], 0)) for step in ("start", "cell"))
-        rows.append([name, memory, start, f"{_idle(costs, crowd, part) * 1000:.2f} ms/s", cell])
+        rows.append([name, memory, start, f"{_idle(costs, opened, part) * 1000:.2f} ms/s", cell])
     return _table(rows)
 
 
-def _counts(costs, crowd):
+def _counts(costs, opened):
     start, life = costs["start"], costs["life"]
     return _table(
         [
@@ -80,17 +80,20 @@ def _counts(costs, crowd):
             ["API calls from a sandbox's start to its end, by the server", f"{life['own_calls']:.0f}"],
             ["The same, with the cluster's own on pods, events and quotas", f"{life['all_calls']:.0f}"],
             ["API calls by the server for a cell", f"{costs['cell']['own_calls']:.0f}"],
-            [f"Starts a minute, opening {crowd}, {os.cpu_count()} at a time", f"{60 / start['seconds']:.0f}"],
+            [
+                f"Starts a minute, opening {opened}, {os.cpu_count()} at a time",
+                f"{60 / start['seconds']:.0f}",
+            ],
         ]
     )
 
 
-def _sizes(costs, crowd):
+def _sizes(costs, opened):
     start = costs["start"]
 
     def cores(count, *parts):
         each = sum(
-            _idle(costs, crowd, part)
+            _idle(costs, opened, part)
             + start[f"{part}_cpu"] / LIFE_SECONDS
             + costs["cell"][f"{part}_cpu"] / CELL_SECONDS
             for part in parts
@@ -103,7 +106,7 @@ def _sizes(costs, crowd):
     def column(count):
         held = min(count, PER_SERVER)
         return {
-            "Concurrent sandboxes": f"{count:,}" + (" (extrapolated)" if count > crowd else ""),
+            "Concurrent sandboxes": f"{count:,}" + (" (extrapolated)" if count > opened else ""),
             "Nodes, at least": f"{math.ceil(count / PER_NODE):,}",
             "Memory on the nodes, before any data": gib(count * (start["pods_mib"] + start["node_mib"])),
             "Cores on the nodes, before any analysis": cores(count, "pods", "node"),

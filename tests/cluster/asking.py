@@ -1,4 +1,4 @@
-"""kubectl, for tests that run inside the cluster's network."""
+"""Runs kubectl for tests that are inside the cluster's network."""
 
 import json
 import os
@@ -11,22 +11,24 @@ SANDBOXES = "fumehood-sandboxes"
 
 
 def kubectl(*arguments, given=None):
-    """As the shipped ServiceAccount. `given` is a manifest."""
+    """Run kubectl as the shipped ServiceAccount, with the manifest `given` on its stdin."""
     command = ["kubectl", *map(str, arguments)]
     return subprocess.run(command, input=json.dumps(given), capture_output=True, text=True, timeout=240)
 
 
 def admin(*arguments, given=None):
+    """Run kubectl as the administrator, check that it succeeds, and return its output."""
     done = kubectl(f"--kubeconfig={os.environ['FUMEHOOD_TEST_ADMIN_KUBECONFIG']}", *arguments, given=given)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
 def read(*arguments):
+    """Return the JSON of `kubectl get`, as the administrator sees it."""
     return json.loads(admin("get", "--output=json", *arguments))
 
 
 def pods(namespace=SANDBOXES):
-    """The names of those that nobody has deleted yet."""
+    """Return the names of the pods that have not been deleted."""
     found = read("pods", "-n", namespace)["items"]
     return {pod["metadata"]["name"] for pod in found if "deletionTimestamp" not in pod["metadata"]}

@@ -1,6 +1,6 @@
 """Starts a single-node cluster, and removes it.
 
-It has no link to the machine's network. What uses it runs in its network namespace, through `enter`.
+The cluster has no link to the machine's network. Its clients join its network namespace through `enter`.
 """
 
 import contextlib
@@ -21,10 +21,12 @@ from fumehood_sandbox.log import notice
 
 PREFIX = "fumehood-cluster-"
 CGROUPS = Path("/sys/fs/cgroup")
-STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Cluster:
+    """A running test cluster, whose files are in `folder`."""
+
     def __init__(self, folder, node):
         self.folder, self._node = folder, node
         self.enter = ["nsenter", f"--net=/proc/{node.pid}/ns/net"]
@@ -48,7 +50,7 @@ class Cluster:
 
 @contextlib.contextmanager
 def running(image):
-    """Yields a cluster with a ready node, which has this image of the Docker engine's."""
+    """Yield a cluster whose node is ready, and has `image` copied from the Docker engine."""
     _sweep()
     with _folder() as folder:
         notice(f"Starting a cluster in {folder}.")
@@ -73,7 +75,7 @@ def _folder():
         try:
             yield folder
         finally:
-            with _undisturbed():
+            with _ignoring_signals():
                 _remove(folder)
                 notice("The cluster is removed.")
 
@@ -95,14 +97,14 @@ def _node(folder):
     try:
         yield node
     finally:
-        with _undisturbed():
+        with _ignoring_signals():
             node.communicate()
 
 
 @contextlib.contextmanager
-def _undisturbed():
-    """A second Ctrl-C must not cut the removal short."""
-    before = {stop: signal.signal(stop, signal.SIG_IGN) for stop in STOPS}
+def _ignoring_signals():
+    """Ignore Ctrl-C in this block, so that a second one cannot cut the removal short."""
+    before = {stop: signal.signal(stop, signal.SIG_IGN) for stop in STOP_SIGNALS}
     try:
         yield
     finally:
@@ -129,7 +131,7 @@ def _remove(folder):
 
 
 def _sweep():
-    """A run that was killed took its processes along, but left its folder and its empty cgroups."""
+    """Remove the folders and empty cgroups that killed runs left behind."""
     for path in Path(tempfile.gettempdir()).glob(f"{PREFIX}*/node.log"):
         with contextlib.suppress(OSError), open(path.with_name("lock")) as lock:
             if path.parent.lstat().st_uid == os.geteuid():

@@ -17,12 +17,13 @@ from fumehood_sandbox.image import builds
 
 
 def from_engine(folder, tag):
+    """Copy an image from the Docker engine to the node."""
     with contextlib.closing(docker.from_env(timeout=900)) as engine:
         _load(folder, engine.api.get_image(tag))
 
 
 def pause(folder):
-    """What holds a pod's namespaces open: here this machine's `sleep`, with its libraries."""
+    """Build and load the pause image, which holds a pod's namespaces open, from this machine's `sleep`."""
     sleep, layer = shutil.which("sleep"), io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w", dereference=True) as files:
         for path in (sleep, *re.findall(r"(/\S+) \(0x", run("ldd", sleep))):

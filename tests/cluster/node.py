@@ -47,7 +47,7 @@ def make_network():
 
 
 def commands():
-    """Paths are relative to the cluster's folder."""
+    """Return each program's arguments, in which paths are relative to the cluster's folder."""
     client = "--kubeconfig=admin.kubeconfig"
     alone = f"{client} --leader-elect=false --secure-port=0"
     return {

@@ -1,4 +1,4 @@
-"""Finds or installs what the test cluster is made of. Nothing is installed outside the checkout."""
+"""Finds or installs the test cluster's programs. Nothing is installed outside the checkout."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ PACKAGES = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "cni-plu
 PREFIX = CHECKOUT / ".cache" / "cluster" / builds.content_key(*PACKAGES)
 BIN = PREFIX / "bin"
 # Docker brings the first three. They are never installed from here: that would start or restart services.
-_OF_THE_SYSTEM = {
+_SYSTEM_PACKAGES = {
     "containerd": "containerd",
     "ctr": "containerd",
     "runc": "runc",
@@ -29,7 +29,7 @@ _OF_THE_SYSTEM = {
 
 
 def require():
-    """Names everything that is missing at once."""
+    """Install Kubernetes if needed. Raise one error that names every missing prerequisite."""
     if missing := list(_missing()):
         raise SandboxError("\n  ".join(["The test cluster cannot start here.", *missing]))
     with builds.exclusive("test-cluster"):
@@ -66,7 +66,7 @@ def _missing():
             engine.ping()
     except (docker.errors.DockerException, OSError):
         yield "It needs a Docker engine, to build the images. Check `docker info`."
-    for program, package in _OF_THE_SYSTEM.items():
+    for program, package in _SYSTEM_PACKAGES.items():
         try:
             system_packages.require(program, package=package)
         except SandboxError as error:

@@ -24,7 +24,7 @@ from fumehood_sandbox.log import notice
 
 
 def install(cluster, image):
-    """Applies all but the server, which its own tests add. Returns the variables that tests read."""
+    """Apply every manifest except the server's, and return the environment variables that tests read."""
     names = "namespaces.yaml", "account.yaml", "sandboxes.yaml"
     cluster.kubectl("apply", *(f"--filename={MANIFESTS / name}" for name in names))
     for needed in (
@@ -55,7 +55,7 @@ def hold(cluster, inside):
     signal.pause()
 
 
-def work(command):
+def run_in_own_group(command):
     with subprocess.Popen(command, cwd=programs.CHECKOUT, start_new_session=True) as process:
         try:
             return process.wait()
@@ -71,7 +71,7 @@ def work(command):
 def main(arguments):
     if {"-h", "--help"} & set(arguments):
         return print(__doc__)
-    for stop in lifetime.STOPS:
+    for stop in lifetime.STOP_SIGNALS:
         signal.signal(stop, signal.default_int_handler)
     programs.require()
     image = backends.prepare(Policy(sandbox={"backend": "docker"}))
@@ -86,9 +86,11 @@ def main(arguments):
         if "--hold" in arguments:
             return hold(cluster, inside)
         if "--bench" in arguments:
-            return work([*inside, sys.executable, "benchmarks/pods.py"])
+            return run_in_own_group([*inside, sys.executable, "benchmarks/pods.py"])
         paths = "--override-ini=testpaths=tests/conformance tests/cluster"
-        return work([*inside, sys.executable, "-m", "pytest", paths, "-m", "kubernetes", *arguments])
+        return run_in_own_group(
+            [*inside, sys.executable, "-m", "pytest", paths, "-m", "kubernetes", *arguments]
+        )
 
 
 if __name__ == "__main__":

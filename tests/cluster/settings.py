@@ -50,7 +50,7 @@ def write(folder):
 
 
 def write_kubeconfig(path, token, namespace):
-    """It names loopback, so that outside the cluster's network it leads to no other machine."""
+    """Write a kubeconfig that names loopback, so that it can never lead to another machine."""
     server = {"server": "https://127.0.0.1:443", "certificate-authority": str(path.with_name("ca.pem"))}
     config = {
         "apiVersion": "v1",

@@ -145,7 +145,7 @@ NEEDED_FOR = {
 
 @contextlib.contextmanager
 def account_with(granted, monkeypatch):
-    """Yields a namespace of its own, which KUBECONFIG then names."""
+    """Yield a new namespace with the `granted` rights, and point KUBECONFIG at it."""
     namespace = f"rights-{secrets.token_hex(4)}"
     rules = [{"apiGroups": [group], "resources": [kind], "verbs": [verb]} for group, kind, verb in granted]
     config = Path(os.environ["FUMEHOOD_TEST_CLUSTER"], f"{namespace}.kubeconfig")

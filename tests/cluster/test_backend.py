@@ -1,4 +1,4 @@
-"""What only a pod can get wrong. tests/conformance has the rest."""
+"""Tests what only a pod can get wrong. tests/conformance covers the rest."""
 
 import contextlib
 import json
@@ -65,7 +65,7 @@ def box():
 
 @pytest.fixture
 def namespace():
-    """Makes one in which the account has these rights."""
+    """Return a function that creates a namespace in which the account has the given rights."""
     name = f"backend-{secrets.token_hex(4)}"
 
     def make(*rights):
@@ -172,7 +172,7 @@ def test_code_has_no_network_although_its_pod_has(box):
         assert child.stdout == "" and "Address family not supported" in child.stderr
 
 
-def test_a_cell_finds_no_way_to_the_stream_or_the_porter(box):
+def test_a_cell_finds_no_way_to_the_stream_or_the_sidecar(box):
     probe = """
         import os, socket
         try: socket.socket(socket.AF_UNIX).connect("\\0fumehood")
@@ -245,9 +245,8 @@ def test_a_pod_that_never_gets_its_stream_ends_itself():
     brief = policy(start_timeout="3s")
     with contextlib.closing(backends.connect(brief)) as backend:
         cluster = backend._cluster
-        name = cluster.call("POST", cluster.pods, describe_pod(brief, brief.limits, "none"))["metadata"][
-            "name"
-        ]
+        created = cluster.call("POST", cluster.pods, describe_pod(brief, brief.limits, "none"))
+        name = created["metadata"]["name"]
         eventually(lambda: cluster.call("GET", f"{cluster.pods}/{name}")["status"]["phase"] == "Failed", 90)
         remove(cluster, name)
 
@@ -268,22 +267,22 @@ def test_heartbeats_and_an_interrupted_upload_leave_the_streams_sound(monkeypatc
     monkeypatch.setattr(f"{POD}._HEARTBEAT_SECONDS", 0.001)
     content = os.urandom(3 * 2**20)
     with Sandbox(policy()) as box:
-        delivery = pod_of(box)._delivery
-        batches = delivery._batches
+        sender = pod_of(box)._inputs
+        batches = sender._batches
 
-        def cut_short(names):
+        def interrupted(names):
             yield next(batches(names))
             raise KeyboardInterrupt
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(delivery, "_batches", cut_short)
+            patch.setattr(sender, "_batches", interrupted)
             box.upload(content, name="a.bin")
         box.upload(content, name="a.bin")
         assert ok(box, "open('b.bin', 'wb').write(open('a.bin', 'rb').read())").state == "kept"
         assert box.download("b.bin") == content
 
 
-def test_inputs_cannot_fill_the_porters_memory(box, tmp_path):
+def test_inputs_cannot_fill_the_sidecars_memory(box, tmp_path):
     for number in range(150):
         (tmp_path / f"{number}.bin").write_bytes(bytes(2**20))
     box.upload(tmp_path, name="many")

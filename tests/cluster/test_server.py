@@ -40,7 +40,7 @@ def load_image(cluster):
 
 
 def provide_volume(folder):
-    """A cluster's storage class would. Like a new disk, it belongs to root."""
+    """Create the server's volume, as a storage class would. Like a new disk, it belongs to root."""
     on_node = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]}
     spec = {
         "capacity": {"storage": "1Ti"},
@@ -103,7 +103,7 @@ def key(manifests):
 
 
 def connect(key):
-    """To where the Service leads. This cluster has no kube-proxy to follow it."""
+    """Return a client of the address behind the Service, since this cluster has no kube-proxy."""
 
     def ready_address():
         for each in read("endpointslices", "-nfumehood", "-lkubernetes.io/service-name=fumehood")["items"]:

@@ -1,4 +1,4 @@
-"""`commands.allow`. Each way to start a program is also tried where any program is allowed."""
+"""Tests `commands.allow`. As a control, each way to start a program is also tried with no list."""
 
 import os
 
@@ -49,7 +49,7 @@ WAYS = {
 }
 
 
-def furnished(backend, **commands):
+def open_with_programs(backend, **commands):
     with Sandbox(Policy(sandbox=sandbox_on(backend), commands=commands)) as box:
         if (gap := box.partial_limits.get("commands")) and not os.environ.get("CI"):
             pytest.skip(f"on this machine programs are {gap}")
@@ -60,12 +60,12 @@ def furnished(backend, **commands):
 
 @pytest.fixture(scope="module")
 def listed(backend):
-    yield from furnished(backend, allow=["cat", "/usr/bin/wc", "no-such-program"])
+    yield from open_with_programs(backend, allow=["cat", "/usr/bin/wc", "no-such-program"])
 
 
 @pytest.fixture(scope="module")
 def unlimited(backend):
-    yield from furnished(backend, allow=["*"])
+    yield from open_with_programs(backend, allow=["*"])
 
 
 def test_no_way_starts_an_unlisted_program(listed, unlimited):

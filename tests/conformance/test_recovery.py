@@ -207,7 +207,7 @@ def test_a_checkpoint_changes_nothing_that_a_cell_can_see(open_box):
     assert ok(box, "thread.is_alive()").text == "True"
 
 
-def test_two_hundred_faults_among_five_hundred_cells_leak_nothing(open_box):
+def test_two_hundred_failures_among_five_hundred_cells_leak_nothing(open_box):
     box = open_box(limits={"memory": "128MiB"})
     quick = [
         SEGFAULT,

@@ -1,4 +1,7 @@
-"""Chooses where sandboxes run. With no backend it refuses: code never runs unconfined."""
+"""The backends, which start a confined Python process: Docker, bubblewrap and Kubernetes.
+
+A new backend implements `base.Backend` and `base.Process`, and is chosen in `connect`.
+"""
 
 import contextlib
 import sys
@@ -12,11 +15,14 @@ from .base import Backend
 
 
 def connect(policy: SandboxPolicy, *, install: bool = False) -> Backend:
-    """`install` permits installing bubblewrap through the system's package manager."""
+    """Return the backend that the policy chooses. If none works, raise: code never runs unconfined.
+
+    With `install`, a missing bubblewrap may be installed through the system's package manager.
+    """
     if policy.sandbox.backend == "bubblewrap":
-        return _bubblewrap(policy, install)
+        return _connect_bubblewrap(policy, install)
     if policy.sandbox.backend == "kubernetes":
-        return _kubernetes(policy)
+        return _connect_kubernetes(policy)
     from .docker import Docker
 
     try:
@@ -27,7 +33,7 @@ def connect(policy: SandboxPolicy, *, install: bool = False) -> Backend:
         if chosen.backend == "docker" or chosen.image or chosen.runtime or sys.platform != "linux":
             raise
         try:
-            backend = _bubblewrap(policy, install)
+            backend = _connect_bubblewrap(policy, install)
         except SandboxError as no_bubblewrap:
             raise SandboxError(
                 f"No sandbox is available, so no code can run.\n{no_docker}\n{no_bubblewrap}"
@@ -37,7 +43,7 @@ def connect(policy: SandboxPolicy, *, install: bool = False) -> Backend:
 
 
 def connect_and_sweep(policy: SandboxPolicy) -> Backend:
-    """Also removes what processes that have died left behind."""
+    """Return the policy's backend, after removing what dead fumehood processes left behind."""
     backend = connect(policy)
     try:
         backend.sweep()
@@ -54,9 +60,9 @@ def prepare(policy: SandboxPolicy, *, rebuild: bool = False) -> str:
         return backend.prepare(rebuild=rebuild)
 
 
-def _kubernetes(policy: SandboxPolicy) -> Backend:
+def _connect_kubernetes(policy: SandboxPolicy) -> Backend:
     try:
-        from .kubernetes.backend import Kubernetes
+        from .kubernetes.pod import Kubernetes
     except ImportError as error:
         raise SandboxError(
             f"The kubernetes backend needs its client ({error}). Run: pip install 'fumehood[kubernetes]'"
@@ -64,7 +70,7 @@ def _kubernetes(policy: SandboxPolicy) -> Backend:
     return Kubernetes(policy)
 
 
-def _bubblewrap(policy: SandboxPolicy, install: bool) -> Backend:
+def _connect_bubblewrap(policy: SandboxPolicy, install: bool) -> Backend:
     if sys.platform != "linux":
         raise SandboxError('bubblewrap needs Linux. Install Docker, and set sandbox.backend to "docker".')
     if policy.sandbox.runtime:

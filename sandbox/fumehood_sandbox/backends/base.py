@@ -1,4 +1,4 @@
-"""What a backend provides: a confined Python process, and a byte stream to it."""
+"""The interface of a backend, and the helpers that the backends share."""
 
 import math
 import os
@@ -10,72 +10,86 @@ from typing import Protocol
 
 from fumehood_sandbox.policy import Limits
 
+NOBODY = 65534
+CPU_PERIOD = 100_000
+STDERR_TAIL = 4000
+
 
 @dataclass(frozen=True)
 class Confinement:
-    """What a backend could not enforce in full, and what the guest must do in its place."""
+    """The limits that a backend could not enforce in full, and what the guest must do instead."""
 
     partial: dict[str, str] = field(default_factory=dict)
-    """From a protection's name to what holds instead."""
+    """The protections that are only partial, each with a description of what holds."""
     rlimits: dict[str, int] = field(default_factory=dict)
     cores: list[int] = field(default_factory=list)
     in_pod: bool = False
-    """The guest must close the network off, and find out which of the other limits hold."""
+    """Whether the guest must block the network itself, and find out which other limits hold."""
     fresh_until: float = math.inf
-    """After this `time.monotonic()`, too little of its life is left to hand it out."""
+    """The `time.monotonic()` after which the sandbox is too near its deadline for a pool to hand out."""
 
 
 class Lost(Exception):
-    """The process has ended, and the backend knows why."""
+    """The sandbox's process has ended, and the message says why."""
 
 
 class Process(Protocol):
-    """Python, started with `payload.PYTHON_ARGUMENTS`. It ends when its stream closes."""
+    """A confined Python, started with `payload.PYTHON_ARGUMENTS`. It ends when its stream closes."""
 
     confinement: Confinement
 
     def send(self, data: bytes) -> None:
-        """Write to its stdin. Raises OSError once it has ended."""
+        """Write to the process's stdin. Raise OSError if it has ended."""
 
     def receive(self) -> bytes:
-        """Wait for more of its stdout. Once it has ended this is empty, or raises `Lost`."""
+        """Wait for more of the process's stdout. Once it has ended, return b"" or raise `Lost`."""
 
     def publish(self, names: list[str]) -> None:
         """Make these staged files appear in the inputs folder."""
 
     def last_words(self) -> str:
-        """The end of its stderr."""
+        """Return the end of the process's stderr."""
 
     def close(self) -> None:
-        """End it and all that it started, and wake `send` and `receive`."""
+        """End the process and all that it started, and wake any waiting `send` or `receive`."""
 
 
 class Backend(Protocol):
+    """Starts sandboxes in one way, such as in containers or in pods."""
+
     name: str
 
     def prepare(self, *, rebuild: bool = False) -> str:
-        """Build what is missing, and return its name."""
+        """Build the image or environment if it is missing, and return its name."""
 
     def start(self, inputs: Path, limits: Limits) -> Process:
         """Start a sandbox whose inputs are staged in this folder."""
 
     def sweep(self) -> None:
-        """Remove what dead owners left."""
+        """Remove the sandboxes whose owners have died."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the connection to the engine or cluster."""
 
 
 def writable_mounts(disk: int) -> dict[str, int]:
-    """The disk limit, shared out. Each tmpfs has a size of its own, and together they must not pass it."""
+    """Divide the disk limit between the writable folders, each of which is a tmpfs of its own size."""
     sixteenth = disk // 16 // 4096 * 4096
     return {"/mnt/data": 12 * sixteenth, "/tmp": 3 * sixteenth, "/dev/shm": sixteenth}
 
 
-_streams: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+def root_cause(error: BaseException) -> BaseException:
+    """Return the first exception in the chain that led to `error`."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return error
 
 
-def keep_from_forks(stream: socket.socket) -> None:
-    """A forked child that held the stream open would keep the sandbox alive after its owner's death."""
+_streams: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def close_in_forks(stream: socket.socket) -> None:
+    """Close the stream in every forked child, which would keep the sandbox alive after its owner died."""
     _streams.add(stream)
 
 

@@ -18,15 +18,14 @@ from fumehood_sandbox.image.system_packages import require
 from fumehood_sandbox.policy import Limits, SandboxPolicy
 
 from . import cgroups
-from .base import Confinement, keep_from_forks, writable_mounts
+from .base import NOBODY, STDERR_TAIL, Confinement, close_in_forks, writable_mounts
 from .payload import PYTHON_ARGUMENTS
 
 # Programs and libraries only: the rest of /usr and /etc may hold the user's own things.
-_SYSTEM = (
+_SYSTEM_PATHS = (
     *("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share/zoneinfo"),
     *("/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"),
 )
-_NOBODY = 65534
 # Above the ranges that systemd and the default /etc/subuid hand out.
 _SPARE_IDS = range(0x7800_0000, 0x7FFE_0000)
 _PARTIAL = {
@@ -38,33 +37,37 @@ _PARTIAL = {
 
 
 class Bubblewrap:
+    """The backend that uses bubblewrap, with cgroups where this user may create them."""
+
     name = "bubblewrap"
 
     def __init__(self, policy: SandboxPolicy, *, install: bool = False) -> None:
         self._policy = policy
         self._program = require("bwrap", package="bubblewrap", install=install)
-        _check(self._program)
+        _check_works(self._program)
 
     def prepare(self, *, rebuild: bool = False) -> str:
         return str(ensure_environment(self._policy.sandbox, rebuild=rebuild).mounts[-1][0])
 
-    def start(self, inputs: Path, limits: Limits) -> "Namespaces":
+    def start(self, inputs: Path, limits: Limits) -> "BubblewrapProcess":
         environment = ensure_environment(self._policy.sandbox)
-        user, isolation, become_user = _identity()
+        user, isolation, become_user = _choose_user()
         group = cgroups.create(limits)
-        command = [*group.prefix, self._program, *isolation, *_system_view()]
-        command += _view(environment, inputs, _write_etc(inputs.parent, user), group, limits)
+        command = [*group.prefix, self._program, *isolation, *_system_mounts()]
+        command += _sandbox_mounts(environment, inputs, _write_etc(inputs.parent, user), group, limits)
         command += ["--", *become_user, environment.python, *PYTHON_ARGUMENTS]
-        return Namespaces(command, group, _confinement(group, limits), inputs.parent / "stderr")
+        return BubblewrapProcess(command, group, _confinement(group, limits), inputs.parent / "stderr")
 
     def sweep(self) -> None:
         cgroups.sweep()
 
     def close(self) -> None:
-        """There is no connection to give up."""
+        """Do nothing, since there is no connection."""
 
 
-class Namespaces:
+class BubblewrapProcess:
+    """A sandbox that runs as a child process, with a socket for its stdin and stdout."""
+
     def __init__(
         self, command: list[str], group: cgroups.Cgroup, confinement: Confinement, log: Path
     ) -> None:
@@ -72,7 +75,7 @@ class Namespaces:
         self._group, self._log = group, log
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
-        keep_from_forks(self._socket)
+        close_in_forks(self._socket)
         try:
             with theirs, log.open("wb") as stderr:
                 # In its own session it has no terminal, and the user's Ctrl-C does not reach it.
@@ -92,10 +95,10 @@ class Namespaces:
         return self._socket.recv(CHUNK)
 
     def publish(self, names: list[str]) -> None:
-        """The staging folder is mounted."""
+        """Do nothing, since the staging folder is mounted in the sandbox."""
 
     def last_words(self) -> str:
-        return self._log.read_text(errors="replace")[-4000:]
+        return self._log.read_text(errors="replace")[-STDERR_TAIL:]
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -109,15 +112,15 @@ class Namespaces:
         self._group.remove()
 
 
-def _identity() -> tuple[int, list[str], list[str]]:
-    """The sandbox's user, bubblewrap's isolation flags, and the command that becomes that user."""
+def _choose_user() -> tuple[int, list[str], list[str]]:
+    """Return the sandbox's user id, bubblewrap's isolation flags, and the command that becomes the user."""
     flags = [f"--unshare-{kind}" for kind in ("net", "pid", "ipc", "uts", "cgroup-try")]
     flags += ["--as-pid-1", "--hostname", "sandbox", "--clearenv", "--cap-drop", "ALL"]
     if os.geteuid() != 0:
-        return _NOBODY, [*flags, "--unshare-user", "--uid", str(_NOBODY), "--gid", str(_NOBODY)], []
+        return NOBODY, [*flags, "--unshare-user", "--uid", str(NOBODY), "--gid", str(NOBODY)], []
     # Root in a user namespace is still root to the host's files. So root only makes the mounts, and the
     # sandbox runs as a user of its own, which also gives it a process count of its own.
-    user = secrets.choice(_SPARE_IDS) if _all_ids_exist() else _NOBODY
+    user = secrets.choice(_SPARE_IDS) if _all_ids_exist() else NOBODY
     for capability in ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"):
         flags += ["--cap-add", capability]
     drop = [f"--reuid={user}", f"--regid={user}", "--clear-groups", "--inh-caps=-all", "--bounding-set=-all"]
@@ -128,15 +131,15 @@ def _all_ids_exist() -> bool:
     return Path("/proc/self/uid_map").read_text().split() == ["0", "0", "4294967295"]
 
 
-def _system_view() -> list[str]:
+def _system_mounts() -> list[str]:
     flags = ["--dir", "/usr", "--dir", "/usr/share", "--dir", "/etc"]
-    for path in filter(os.path.exists, _SYSTEM):
-        is_alias = os.path.islink(path) and os.path.realpath(path) in _SYSTEM
+    for path in filter(os.path.exists, _SYSTEM_PATHS):
+        is_alias = os.path.islink(path) and os.path.realpath(path) in _SYSTEM_PATHS
         flags += ["--symlink", os.path.realpath(path), path] if is_alias else ["--ro-bind", path, path]
     return [*flags, "--proc", "/proc", "--dev", "/dev"]
 
 
-def _view(
+def _sandbox_mounts(
     environment: Environment, inputs: Path, etc: Path, group: cgroups.Cgroup, limits: Limits
 ) -> list[str]:
     flags = []
@@ -175,16 +178,25 @@ def _confinement(group: cgroups.Cgroup, limits: Limits) -> Confinement:
     if "processes" in partial:
         rlimits["RLIMIT_NPROC"] = limits.processes
     cores = sorted(os.sched_getaffinity(0)) if "cpus" in partial else []
-    return Confinement(
-        partial, rlimits, secrets.SystemRandom().sample(cores, min(math.ceil(limits.cpus), len(cores)))
-    )
+    chosen = secrets.SystemRandom().sample(cores, min(math.ceil(limits.cpus), len(cores)))
+    return Confinement(partial, rlimits, chosen)
 
 
 @functools.cache
-def _check(program: str) -> None:
-    """Find out before anything is built whether this machine lets bubblewrap work."""
-    _, isolation, become_user = _identity()
-    command = [program, *isolation, *_system_view(), "--size", "4096", "--tmpfs", "/tmp", "--", *become_user]
+def _check_works(program: str) -> None:
+    """Raise SandboxError if bubblewrap cannot work on this machine, before anything is built."""
+    _, isolation, become_user = _choose_user()
+    command = [
+        program,
+        *isolation,
+        *_system_mounts(),
+        "--size",
+        "4096",
+        "--tmpfs",
+        "/tmp",
+        "--",
+        *become_user,
+    ]
     trial = subprocess.run([*command, "/bin/true"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if "Unknown option" in trial.stderr:
         raise SandboxError("This bubblewrap cannot limit disk space. Install 0.7 or later, or Docker.")

@@ -1,4 +1,4 @@
-"""Puts a bubblewrap sandbox into control groups, where this user may. A limit counts only once it is set."""
+"""Puts a bubblewrap sandbox into cgroups, as far as this user is allowed to."""
 
 import contextlib
 import functools
@@ -12,25 +12,29 @@ from pathlib import Path
 from fumehood_sandbox.files import cleanup
 from fumehood_sandbox.policy import Limits
 
+from .base import CPU_PERIOD
+
 _ROOT = Path("/sys/fs/cgroup")
-_CPU_PERIOD = 100_000
 _V1_LIMITS = {"memory": "memory", "pids": "processes", "cpu": "cpus"}
 _V2_LIMITS = {"memory.max": "memory", "memory.swap.max": "swap", "pids.max": "processes", "cpu.max": "cpus"}
-_JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1/tasks" || exit; shift; done; shift; exec "$@"'
-_SHOW = 'cd "/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)" && pwd && grep -H . "$@"'
+_JOIN_SCRIPT = 'while [ "$1" != -- ]; do echo 0 > "$1/tasks" || exit; shift; done; shift; exec "$@"'
+_SHOW_SCRIPT = 'cd "/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)" && pwd && grep -H . "$@"'
 
 
 @dataclass
 class Cgroup:
+    """The cgroups of one sandbox. `enforces` names only the limits that were really set."""
+
     enforces: set[str] = field(default_factory=set)
     prefix: list[str] = field(default_factory=list)
-    """Runs the command that follows it inside the group."""
+    """The start of a command line, which runs the rest inside the group."""
     views: dict[str, Path] = field(default_factory=dict)
-    """Folders to show inside, where the guest and its libraries read the limits."""
-    made: list[Path] = field(default_factory=list)
+    """The folders to mount, by their path in the sandbox, where the guest and libraries read limits."""
+    created: list[Path] = field(default_factory=list)
 
     def remove(self) -> None:
-        for folder in self.made:
+        """Remove the groups that were created for the sandbox."""
+        for folder in self.created:
             # The kernel lets go of a group a moment after its last process ends.
             for _ in range(200):
                 with contextlib.suppress(OSError):
@@ -41,10 +45,12 @@ class Cgroup:
 
 
 def create(limits: Limits) -> Cgroup:
-    return _scope(limits) if (_ROOT / "cgroup.controllers").exists() else _hierarchies(limits)
+    """Create the cgroups that enforce as many of the limits as possible."""
+    return _create_v2(limits) if (_ROOT / "cgroup.controllers").exists() else _create_v1(limits)
 
 
 def sweep() -> None:
+    """Remove the v1 groups whose owners have died."""
     for parent in _own_groups().values():
         for folder in parent.glob("fumehood-*"):
             if cleanup.is_abandoned(folder.name):
@@ -52,12 +58,12 @@ def sweep() -> None:
                     folder.rmdir()
 
 
-def _hierarchies(limits: Limits) -> Cgroup:
-    """cgroup v1: a group below this process's own for each controller, so that outer limits still hold."""
+def _create_v1(limits: Limits) -> Cgroup:
+    """Create a group for each controller below this process's own, so that outer limits still hold."""
     settings = {
         "memory": {"memory.limit_in_bytes": limits.memory, "memory.swappiness": 0},
         "pids": {"pids.max": limits.processes},
-        "cpu": {"cpu.cfs_period_us": _CPU_PERIOD, "cpu.cfs_quota_us": round(limits.cpus * _CPU_PERIOD)},
+        "cpu": {"cpu.cfs_period_us": CPU_PERIOD, "cpu.cfs_quota_us": round(limits.cpus * CPU_PERIOD)},
     }
     group, name = Cgroup(), cleanup.new_name()
     for controller, parent in _own_groups().items():
@@ -65,7 +71,7 @@ def _hierarchies(limits: Limits) -> Cgroup:
         with contextlib.suppress(OSError):
             folder.mkdir(exist_ok=True)
             folder.chmod(0o755)
-            group.made.append(folder)
+            group.created.append(folder)
             for setting, value in settings[controller].items():
                 (folder / setting).write_text(str(value))
             group.enforces.add(_V1_LIMITS[controller])
@@ -73,7 +79,7 @@ def _hierarchies(limits: Limits) -> Cgroup:
             if controller == "memory":
                 (folder / "memory.memsw.limit_in_bytes").write_text(str(limits.memory))
                 group.enforces.add("swap")
-    group.prefix = ["/bin/sh", "-c", _JOIN, "sh", *map(str, group.views.values()), "--"]
+    group.prefix = ["/bin/sh", "-c", _JOIN_SCRIPT, "sh", *map(str, group.views.values()), "--"]
     return group
 
 
@@ -89,8 +95,8 @@ def _own_groups() -> dict[str, Path]:
     return groups
 
 
-def _scope(limits: Limits) -> Cgroup:
-    """cgroup v2, whose tree belongs to systemd: ask it for a scope."""
+def _create_v2(limits: Limits) -> Cgroup:
+    """Ask systemd for a scope, since the tree of cgroup v2 belongs to it."""
     properties = (
         f"MemoryMax={limits.memory}",
         "MemorySwapMax=0",
@@ -102,15 +108,14 @@ def _scope(limits: Limits) -> Cgroup:
         if tried := _try_scope(attempt):
             name = cleanup.new_name()
             command, parent, enforced = tried
-            return Cgroup(
-                set(enforced), [*command, f"--unit={name}", "--"], {str(_ROOT): parent / f"{name}.scope"}
-            )
+            views = {str(_ROOT): parent / f"{name}.scope"}
+            return Cgroup(set(enforced), [*command, f"--unit={name}", "--"], views)
     return Cgroup()
 
 
 @functools.cache
 def _try_scope(properties: tuple[str, ...]) -> tuple[list[str], Path, list[str]] | None:
-    """The command, where its scopes appear, and the limits that a trial scope really had."""
+    """Start a trial scope. Return the command, the folder of its scopes, and the limits that it got."""
     if not (program := shutil.which("systemd-run")):
         return None
     command = [program, "--scope", "--quiet", "--collect", "--no-ask-password"]
@@ -118,7 +123,11 @@ def _try_scope(properties: tuple[str, ...]) -> tuple[list[str], Path, list[str]]
     try:
         # On stdin, because systemd-run may expand variables in its arguments.
         trial = subprocess.run(
-            [*command, "/bin/sh", "-s", *_V2_LIMITS], input=_SHOW, capture_output=True, text=True, timeout=20
+            [*command, "/bin/sh", "-s", *_V2_LIMITS],
+            input=_SHOW_SCRIPT,
+            capture_output=True,
+            text=True,
+            timeout=20,
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
@@ -126,8 +135,5 @@ def _try_scope(properties: tuple[str, ...]) -> tuple[list[str], Path, list[str]]
         return None
     folder, *lines = trial.stdout.splitlines()
     values = dict(line.split(":", 1) for line in lines)
-    return (
-        command,
-        Path(folder).parent,
-        [_V2_LIMITS[name] for name, value in values.items() if value[0].isdigit()],
-    )
+    enforced = [_V2_LIMITS[name] for name, value in values.items() if value[0].isdigit()]
+    return command, Path(folder).parent, enforced

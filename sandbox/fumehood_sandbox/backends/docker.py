@@ -1,9 +1,13 @@
-"""Runs each sandbox as a container, on a local or a remote engine."""
+"""Runs each sandbox as a container, on a local or a remote Docker engine."""
 
 import contextlib
 import functools
 import os
+import socket
+import ssl
+import struct
 import sys
+import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,20 +18,19 @@ from docker.types import LogConfig, Mount
 
 from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.files import cleanup
+from fumehood_sandbox.guest.frames import CHUNK
 from fumehood_sandbox.guest.layout import INPUTS, WORK
 from fumehood_sandbox.image.docker_image import ensure_image
 from fumehood_sandbox.policy import Limits, SandboxPolicy
 
-from .base import Confinement, writable_mounts
-from .docker_stream import AttachStream, archive
+from .base import CPU_PERIOD, NOBODY, STDERR_TAIL, Confinement, close_in_forks, root_cause, writable_mounts
 from .payload import PYTHON_ARGUMENTS
+from .shared_socket import SharedSocket
 
 LABEL = "fumehood.sandbox"
 SCRATCH_LABEL = "fumehood.scratch"
-_NOBODY = 65534
-_CPU_PERIOD = 100_000
-_ANSWER_SECONDS = 10
-_WORK_SECONDS = 120
+_QUICK_TIMEOUT = 10
+_SLOW_TIMEOUT = 120
 # An engine accepts a limit that its kernel cannot enforce, and only says so in its own description.
 _ENGINE_FEATURES = {
     "MemoryLimit": "memory",
@@ -37,31 +40,35 @@ _ENGINE_FEATURES = {
 }
 # `requests` raises subclasses of OSError.
 _ENGINE_ERRORS = (docker.errors.DockerException, OSError)
+_PACKET_HEADER = struct.Struct("!BxxxI")
+_STDERR = 2
 
 
 class Docker:
+    """The backend that uses the Docker engine named by DOCKER_HOST or the current context."""
+
     name = "docker"
 
     def __init__(self, policy: SandboxPolicy) -> None:
         self._policy = policy
         try:
-            self._client = docker.from_env(timeout=_ANSWER_SECONDS, max_pool_size=64)
+            self._client = docker.from_env(timeout=_QUICK_TIMEOUT, max_pool_size=64)
         except Exception as error:  # The SDK lets its transports' own errors through.
-            raise SandboxError(_unreachable(error)) from None
+            raise SandboxError(_unreachable_message(error)) from None
         self._api = self._client.api
-        self._api.timeout = _WORK_SECONDS
+        self._api.timeout = _SLOW_TIMEOUT
 
     def prepare(self, *, rebuild: bool = False) -> str:
-        with _translated("build the image"):
+        with _as_sandbox_error("build the image"):
             return ensure_image(self._client, self._policy.sandbox, rebuild=rebuild)
 
     def start(self, inputs: Path, limits: Limits) -> "Container":
-        with _translated("start a sandbox"):
+        with _as_sandbox_error("start a sandbox"):
             self._check_runtime()
             image = self.prepare()
             confinement = self._confinement()
             create, container = functools.partial(self._create, image, limits, inputs.parent.name), None
-            if self._may_share_files():
+            if self._may_bind_mount():
                 # This fails when the engine has its own file system, as when fumehood runs in a container.
                 with contextlib.suppress(docker.errors.APIError):
                     container = create(Mount(INPUTS, str(inputs), type="bind", read_only=True))
@@ -98,7 +105,7 @@ class Docker:
         missing = [limit for feature, limit in _ENGINE_FEATURES.items() if not self._engine.get(feature)]
         return Confinement(dict.fromkeys(missing, "not limited, as the engine's kernel has no cgroup for it"))
 
-    def _may_share_files(self) -> bool:
+    def _may_bind_mount(self) -> bool:
         return (
             sys.platform == "linux"
             and self._api.base_url == "http+docker://localhost"
@@ -112,7 +119,7 @@ class Docker:
         # An image's own volumes would be writable space on the engine's disk, with no limit.
         volumes = (self._client.images.get(image).attrs.get("Config") or {}).get("Volumes") or {}
         tmpfs = {path: "ro" for path in volumes if path != INPUTS} | {
-            path: f"rw,noexec,nosuid,nodev,uid={_NOBODY},gid={_NOBODY},size={size}"
+            path: f"rw,noexec,nosuid,nodev,uid={NOBODY},gid={NOBODY},size={size}"
             for path, size in writable_mounts(limits.writable).items()
         }
         host_config = self._api.create_host_config(
@@ -124,8 +131,8 @@ class Docker:
             init=False,
             mem_limit=limits.memory,
             memswap_limit=limits.memory,
-            cpu_period=_CPU_PERIOD,
-            cpu_quota=round(limits.cpus * _CPU_PERIOD),
+            cpu_period=CPU_PERIOD,
+            cpu_quota=round(limits.cpus * CPU_PERIOD),
             pids_limit=limits.processes,
             tmpfs=tmpfs,
             mounts=[inputs],
@@ -139,7 +146,7 @@ class Docker:
             labels={LABEL: name, SCRATCH_LABEL: scratch},
             entrypoint=["python3"],
             command=list(PYTHON_ARGUMENTS),
-            user=f"{_NOBODY}:{_NOBODY}",
+            user=f"{NOBODY}:{NOBODY}",
             hostname="sandbox",
             working_dir=WORK,
             healthcheck={"test": ["NONE"]},
@@ -153,33 +160,85 @@ class Docker:
 
 
 class Container:
+    """A sandbox's container. Its inputs are bind-mounted, or else uploaded from `streamed_from`."""
+
     def __init__(
         self, api: docker.APIClient, container: str, confinement: Confinement, streamed_from: Path | None
     ) -> None:
         self.confinement = confinement
         self._api, self._id, self._streamed_from = api, container, streamed_from
+        self._buffer, self._stderr = bytearray(), b""
         with contextlib.ExitStack() as undo:
             undo.callback(_remove, api, container)
             # Attach first, or early output is lost.
             streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-            self._stream = AttachStream(api.attach_socket(container, params=streams))
-            undo.callback(self._stream.close)
+            self._attach(api.attach_socket(container, params=streams))
+            undo.callback(self._detach)
             api.start(container)
             undo.pop_all()
-        self.send, self.receive, self.last_words = (
-            self._stream.send,
-            self._stream.receive,
-            self._stream.last_words,
-        )
+
+    def send(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._channel.send(bytes(rest[:CHUNK])) :]
+
+    def receive(self) -> bytes:
+        # The engine wraps stdout and stderr in packets, which are not message boundaries.
+        stdout = bytearray()
+        while not stdout:
+            if not (data := self._channel.recv(CHUNK)):
+                break
+            self._buffer += data
+            while len(self._buffer) >= _PACKET_HEADER.size:
+                stream, size = _PACKET_HEADER.unpack_from(self._buffer)
+                end = _PACKET_HEADER.size + size
+                if len(self._buffer) < end:
+                    break
+                if stream == _STDERR:
+                    self._stderr = (self._stderr + self._buffer[_PACKET_HEADER.size : end])[-STDERR_TAIL:]
+                else:
+                    stdout += self._buffer[_PACKET_HEADER.size : end]
+                del self._buffer[:end]
+        return bytes(stdout)
+
+    def last_words(self) -> str:
+        return self._stderr.decode(errors="replace")
+
+    def runtime_name(self) -> str:
+        """Ask the engine which runtime runs this container, such as runc or runsc."""
+        return str(self._api.inspect_container(self._id)["HostConfig"]["Runtime"])
+
+    def engine_kernel(self) -> str:
+        """Ask the engine for the kernel version of its host."""
+        return str(self._api.info()["KernelVersion"])
 
     def publish(self, names: list[str]) -> None:
         if self._streamed_from and names:
-            with _translated("take the inputs"):
-                self._api.put_archive(self._id, INPUTS, archive(self._streamed_from, names))
+            with _as_sandbox_error("take the inputs"):
+                self._api.put_archive(self._id, INPUTS, _tar_stream(self._streamed_from, names))
 
     def close(self) -> None:
-        self._stream.close()
+        self._detach()
         _remove(self._api, self._id)
+
+    def _attach(self, attached: Any) -> None:
+        # The SDK returns a file around the socket for unix and TCP, and a socket or its like for the rest.
+        self._attached = attached
+        self._socket = getattr(attached, "_sock", attached)
+        if isinstance(self._socket, socket.socket):
+            close_in_forks(self._socket)
+        self._socket.settimeout(None)
+        is_tls = isinstance(self._socket, ssl.SSLSocket)
+        self._channel = SharedSocket(self._socket) if is_tls else self._socket
+
+    def _detach(self) -> None:
+        if isinstance(self._socket, socket.socket):
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+        for part in (getattr(self._attached, "_response", None), self._attached, self._socket):
+            with contextlib.suppress(OSError, ValueError):
+                if part is not None:
+                    part.close()
 
 
 def _remove(api: docker.APIClient, container: str) -> None:
@@ -189,22 +248,21 @@ def _remove(api: docker.APIClient, container: str) -> None:
             api.remove_container(container, force=True, v=True)
         except docker.errors.APIError as error:
             if error.status_code == 409:  # The engine is removing it already.
-                api.wait(container, timeout=_ANSWER_SECONDS, condition="removed")
+                api.wait(container, timeout=_QUICK_TIMEOUT, condition="removed")
 
 
 @contextlib.contextmanager
-def _translated(action: str) -> Iterator[None]:
+def _as_sandbox_error(action: str) -> Iterator[None]:
     try:
         yield
     except docker.errors.APIError as error:
         raise SandboxError(f"Docker could not {action}: {error.explanation}") from None
     except _ENGINE_ERRORS as error:
-        raise SandboxError(_unreachable(error)) from None
+        raise SandboxError(_unreachable_message(error)) from None
 
 
-def _unreachable(error: BaseException) -> str:
-    while cause := error.__cause__ or error.__context__:
-        error = cause
+def _unreachable_message(error: BaseException) -> str:
+    error = root_cause(error)
     where = os.environ.get("DOCKER_HOST") or "the current Docker context"
     fix = "Start Docker, or install it"
     if isinstance(error, PermissionError):
@@ -212,3 +270,18 @@ def _unreachable(error: BaseException) -> str:
     elif isinstance(error, ImportError):
         fix = "An ssh:// engine needs: pip install 'fumehood[ssh]'"
     return f"No Docker engine answers at {where} ({getattr(error, 'strerror', None) or error}). {fix}."
+
+
+def _tar_stream(folder: Path, names: list[str]) -> Iterator[bytes]:
+    """Yield a tar archive of staged files. `tarfile` only writes to a file, and the SDK wants an iterator."""
+    for name in names:
+        status = (folder / name).stat()
+        member = tarfile.TarInfo(name)
+        member.size, member.mtime, member.mode = status.st_size, int(status.st_mtime), 0o444
+        yield member.tobuf(encoding="utf-8")
+        with open(folder / name, "rb") as file:
+            while data := file.read(CHUNK):
+                yield data
+        if padding := -member.size % tarfile.BLOCKSIZE:
+            yield bytes(padding)
+    yield bytes(2 * tarfile.BLOCKSIZE)

@@ -1,4 +1,4 @@
-"""The guest's code, which the host sends at start so that host and image cannot drift apart."""
+"""Packs the guest's code, which the host sends at start so that it always matches the host's version."""
 
 import functools
 import json
@@ -37,6 +37,7 @@ PYTHON_ARGUMENTS = ("-I", "-u", "-B", "-X", "utf8", "-c", _BOOTSTRAP)
 
 
 def payload(settings: dict[str, Any]) -> bytes:
+    """Return what the bootstrap reads from stdin: ten digits of length, then the settings and sources."""
     content = f"[{json.dumps(settings)},{_sources()}]".encode()
     return b"%010d" % len(content) + content
 

@@ -1,4 +1,4 @@
-"""A connection that one thread reads while another writes to it, which OpenSSL does not allow by itself."""
+"""Makes a TLS socket safe to use from two threads."""
 
 import selectors
 import socket
@@ -12,18 +12,31 @@ _T = TypeVar("_T")
 
 
 class SharedSocket:
+    """A socket that one thread reads while another writes, which OpenSSL alone does not allow."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.patience: float | None = None
-        """Seconds that a call may wait before it raises TimeoutError."""
+        """The seconds that a call may wait before it raises TimeoutError, or None for no limit."""
         self._connection = connection
         self._lock = threading.Lock()
         connection.setblocking(False)
 
     def recv(self, size: int) -> bytes:
+        """Wait for data, and return up to `size` bytes."""
         return self._when_ready(lambda: self._connection.recv(size), selectors.EVENT_READ)
 
     def send(self, data: bytes) -> int:
+        """Send some of the data, and return how many bytes were sent."""
         return self._when_ready(lambda: self._connection.send(data), selectors.EVENT_WRITE)
+
+    def gettimeout(self) -> float:
+        """Return 0, so that the websocket library leaves all waiting to this class."""
+        return 0
+
+    def close(self) -> None:
+        """Close the socket, once no other thread is using it."""
+        with self._lock:
+            self._connection.close()
 
     def _when_ready(self, operation: Callable[[], _T], event: int) -> _T:
         began = time.monotonic()

@@ -1,4 +1,4 @@
-"""The wire format, between host and supervisor and between supervisor and worker. See docs/protocol.md."""
+"""The wire format between the host, the supervisor and the worker. See docs/protocol.md."""
 
 import json
 import struct
@@ -12,7 +12,7 @@ MAX_BODY = 32 * 2**20
 CHUNK = 64 * 2**10
 
 _PREFIX = struct.Struct("!8sII")
-_STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+_STRICT_JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
 class ProtocolError(Exception):
@@ -20,33 +20,37 @@ class ProtocolError(Exception):
 
 
 class Frame(NamedTuple):
+    """One message: its kind, its JSON fields and a body of bytes."""
+
     kind: str
     fields: dict[str, Any]
     body: bytes = b""
 
     def encode(self, marker: bytes = HOST_MARKER) -> bytes:
+        """Return the frame as bytes, starting with `marker`."""
         header = json.dumps([self.kind, self.fields]).encode()
         return _PREFIX.pack(marker, len(header), len(self.body)) + header + self.body
 
 
 def frame(kind: str, body: bytes = b"", /, **fields: Any) -> Frame:
+    """Build a frame whose fields are the keyword arguments."""
     return Frame(kind, fields, body)
 
 
 def to_json(value: object) -> bytes:
-    """Strict JSON. Lone surrogates, which no reader accepts, become question marks."""
-    return _STRICT.encode(value).encode(errors="replace")
+    """Encode a value as strict JSON. Lone surrogates, which no reader accepts, become question marks."""
+    return _STRICT_JSON.encode(value).encode(errors="replace")
 
 
 class Decoder:
-    """Turns bytes, cut anywhere, into frames. Refuses an oversized frame before buffering it."""
+    """Splits a byte stream into frames. It refuses an oversized frame before buffering it."""
 
     def __init__(self, marker: bytes = HOST_MARKER) -> None:
         self._marker = marker
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> Iterator[Frame]:
-        """Whole frames come out before any damage that follows them raises."""
+        """Add bytes, and yield each complete frame. Bad bytes raise only after the frames before them."""
         self._buffer += data
         return self._drain(self._buffer)
 
@@ -59,9 +63,9 @@ class Decoder:
             end = body + body_size
             if len(buffer) < end:
                 break
-            whole = _parse(buffer[_PREFIX.size : body], bytes(buffer[body:end]))
+            parsed = _parse(buffer[_PREFIX.size : body], bytes(buffer[body:end]))
             del buffer[:end]
-            yield whole
+            yield parsed
 
 
 def _parse(header: bytearray, body: bytes) -> Frame:

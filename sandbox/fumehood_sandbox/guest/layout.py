@@ -1,4 +1,4 @@
-"""Paths, names and limits on which both sides agree."""
+"""The paths, names and limits on which the host and the guest agree."""
 
 import re
 
@@ -16,7 +16,7 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 
 def is_safe_name(name: str) -> bool:
-    """Whether `name` is a plain relative path that stays below its folder, and can be shown as it is."""
+    """Return whether `name` is a relative path that stays inside its folder and is safe to display."""
     return (
         not _UNSAFE.search(name)
         and len(name.encode()) <= MAX_NAME_BYTES

@@ -1,4 +1,4 @@
-"""Kernel features that the standard library does not wrap."""
+"""Wrappers for Linux features that the standard library lacks."""
 
 import ctypes
 import os
@@ -10,7 +10,7 @@ _MADV_COLLAPSE = 25
 _HUGE_PAGE = 2 * 2**20
 
 
-def checked(result: int) -> int:
+def _check_errno(result: int) -> int:
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
@@ -18,20 +18,22 @@ def checked(result: int) -> int:
 
 
 def prctl(*arguments: int) -> int:
-    return checked(libc.prctl(*map(ctypes.c_ulong, (*arguments, 0, 0, 0, 0)[:5])))
+    """Call prctl(2), and raise OSError if it fails."""
+    return _check_errno(libc.prctl(*map(ctypes.c_ulong, (*arguments, 0, 0, 0, 0)[:5])))
 
 
 def syscall(*arguments: int) -> int:
-    return checked(libc.syscall(*map(ctypes.c_long, arguments)))
+    """Make a system call by its number, and raise OSError if it fails."""
+    return _check_errno(libc.syscall(*map(ctypes.c_long, arguments)))
 
 
 def set_dumpable(dumpable: bool) -> None:
-    """A process that is not dumpable hides its memory and descriptors from others of the same user."""
+    """Set whether other processes of the same user can read this one's memory and descriptors."""
     prctl(_PR_SET_DUMPABLE, dumpable)
 
 
 def set_oom_score(score: int) -> None:
-    """When memory runs out, the kernel kills the process with the highest score first."""
+    """Set this process's OOM score. When memory runs out, the kernel kills the highest score first."""
     try:
         descriptor = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
         try:

@@ -1,4 +1,4 @@
-"""The first code of ours to run inside: finish the confinement, then supervise."""
+"""The guest's entry point, which finishes the confinement and then runs the supervisor."""
 
 import math
 import os
@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from .confinement import seccomp
-from .confinement.commands import Commands
+from .confinement.commands import CommandGuard
 from .frames import frame
 from .layout import HOME, WORK
 from .linux import set_dumpable
@@ -26,25 +26,26 @@ _THREAD_VARIABLES = (
 
 
 def main(settings: dict[str, Any]) -> None:
+    """Confine this process as `settings` asks, and serve the host until its stream closes."""
     # The supervisor signals every process that it can see, so those must be the sandbox's alone.
     if os.getpid() != 1 or os.getuid() == 0:
         sys.exit("The guest must be the first process of its own namespace, and not root.")
     set_dumpable(False)
-    filtered = seccomp.install(unix_only=settings["in_pod"])
-    _limit(settings)
-    _furnish(settings)
-    commands = Commands(settings["commands"])
+    has_seccomp = seccomp.install(unix_only=settings["in_pod"])
+    _apply_limits(settings)
+    _set_environment(settings)
+    commands = CommandGuard(settings["commands"])
     gaps = {}
     if settings["in_pod"]:
         from .confinement import pod
 
-        pod.insist(filtered)
-        gaps = pod.gaps(settings["disk"], commands.found is not None and not commands.gap)
+        pod.require_isolation(has_seccomp)
+        gaps = pod.find_gaps(settings["disk"], commands.found is not None and not commands.gap)
     hello = frame(
         "hello",
         python=sys.version.split()[0],
-        libraries=_libraries(),
-        seccomp=filtered,
+        libraries=_installed_libraries(),
+        seccomp=has_seccomp,
         commands=commands.found,
         commands_gap=commands.gap,
         gaps=gaps,
@@ -52,7 +53,7 @@ def main(settings: dict[str, Any]) -> None:
     Supervisor(settings, commands).serve(hello)
 
 
-def _limit(settings: dict[str, Any]) -> None:
+def _apply_limits(settings: dict[str, Any]) -> None:
     for name, value in {"RLIMIT_CORE": 0, **settings["rlimits"]}.items():
         _, ceiling = resource.getrlimit(getattr(resource, name))
         value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
@@ -61,7 +62,7 @@ def _limit(settings: dict[str, Any]) -> None:
         os.sched_setaffinity(0, settings["cores"])
 
 
-def _furnish(settings: dict[str, Any]) -> None:
+def _set_environment(settings: dict[str, Any]) -> None:
     threads = min(math.ceil(settings["cpus"]), len(os.sched_getaffinity(0)))
     os.environ.update(
         dict.fromkeys(_THREAD_VARIABLES, str(threads)),
@@ -73,14 +74,14 @@ def _furnish(settings: dict[str, Any]) -> None:
         MPLCONFIGDIR=f"{HOME}/.matplotlib",
         PYTHONDONTWRITEBYTECODE="1",
         PYTHONUNBUFFERED="1",
-        SLURM_MEM_PER_NODE=str(settings["memory"] // 10**6),  # DuckDB again.
+        SLURM_MEM_PER_NODE=str(settings["memory"] // 10**6),  # DuckDB reads its memory limit here.
     )
     os.makedirs(os.environ["MPLCONFIGDIR"], exist_ok=True)
     os.chdir(WORK)
 
 
-def _libraries() -> dict[str, str]:
-    """Installed names and versions. Folder names give them a hundred times faster than their metadata."""
+def _installed_libraries() -> dict[str, str]:
+    """Return each library's version by name. Folder names are 100 times faster to read than metadata."""
     found = {}
     for folder in filter(os.path.isdir, reversed(sys.path)):
         for entry in os.listdir(folder):

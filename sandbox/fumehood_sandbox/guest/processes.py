@@ -1,4 +1,4 @@
-"""Finds and ends the sandbox's processes. As PID 1, the supervisor sees those alone."""
+"""Lists, signals and reaps the sandbox's processes. As PID 1, the supervisor sees no others."""
 
 import contextlib
 import os
@@ -6,45 +6,48 @@ import signal
 import time
 from collections.abc import Iterable
 
-_DYING_SECONDS = 0.5
+_EXIT_SECONDS = 0.5
 
 
 def running() -> set[int]:
+    """Return the PIDs of all processes except the supervisor."""
     return {int(name) for name in os.listdir("/proc") if name.isdigit()} - {1}
 
 
-def send(pids: Iterable[int], number: int) -> None:
+def send_signal(pids: Iterable[int], number: int) -> None:
+    """Send a signal to each process, ignoring those that have ended."""
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)
 
 
 def kill_all_but(spared: set[int]) -> None:
+    """Kill every process except the supervisor and those in `spared`."""
     if not running() - spared:
         return
-    # Stop everything at one stroke first, or a fork bomb would replace each victim.
-    send([-1], signal.SIGSTOP)
+    # Stop everything with one call first, or a fork bomb would replace each victim.
+    send_signal([-1], signal.SIGSTOP)
     victims = running() - spared
-    send(victims, signal.SIGKILL)
-    send([-1], signal.SIGCONT)
-    _await_death(victims)
+    send_signal(victims, signal.SIGKILL)
+    send_signal([-1], signal.SIGCONT)
+    _wait_for_exit(victims)
 
 
 def kill(pids: Iterable[int]) -> None:
-    """Returns once their memory is free."""
+    """Kill the processes, and wait until their memory is free."""
     victims = set(pids)
-    send(victims, signal.SIGKILL)
-    _await_death(victims)
+    send_signal(victims, signal.SIGKILL)
+    _wait_for_exit(victims)
 
 
-def _await_death(victims: set[int]) -> None:
-    deadline = time.monotonic() + _DYING_SECONDS
+def _wait_for_exit(victims: set[int]) -> None:
+    deadline = time.monotonic() + _EXIT_SECONDS
     while (victims := set(filter(_is_alive, victims))) and time.monotonic() < deadline:
         time.sleep(0.001)
 
 
 def reap() -> dict[int, int]:
-    """The exit codes of children and orphans that have ended; negative for a signal."""
+    """Collect the processes that have ended, and return their exit codes by PID (negative for a signal)."""
     ended = {}
     with contextlib.suppress(ChildProcessError):
         while (child := os.waitpid(-1, os.WNOHANG))[0]:

@@ -1,4 +1,4 @@
-"""bubblewrap as an ordinary user has it: a user namespace, and often no cgroup."""
+"""Tests bubblewrap for an ordinary user, who has a user namespace and often no cgroup."""
 
 import json
 import os
@@ -40,7 +40,7 @@ with Sandbox(Policy(limits={"memory": "1GiB", "cpus": 1, "processes": 40}), file
 
 
 def as_ordinary_user(needed):
-    """A command prefix that leaves root, with a way through to folders that only root could reach."""
+    """Return a command prefix that drops root, but keeps the `needed` folders reachable."""
     if os.geteuid():
         return []
     closed = {

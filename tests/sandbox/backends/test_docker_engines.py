@@ -21,7 +21,7 @@ DOCKER = Policy(sandbox={"backend": "docker"})
 
 @contextlib.contextmanager
 def tls_engine(certificates):
-    """The local engine behind mutual TLS on loopback, which is how a remote one is reached."""
+    """Serve the local engine through mutual TLS on loopback, as if it were remote, and yield its address."""
     with contextlib.closing(docker.from_env()) as client:
         engine_socket = client.api._custom_adapter.socket_path
     authority = trustme.CA()
@@ -99,7 +99,7 @@ def test_a_remote_engine_through_a_docker_context(tmp_path, monkeypatch):
 @pytest.mark.docker
 @pytest.mark.bubblewrap
 def test_a_host_whose_files_the_engine_cannot_see(tmp_path):
-    """As when fumehood runs in a container with the engine's socket."""
+    # This is the case when fumehood runs in a container with the engine's socket.
     program = (
         "from fumehood import Policy, Sandbox\n"
         "with Sandbox(Policy(sandbox={'backend': 'docker'})) as box:\n"

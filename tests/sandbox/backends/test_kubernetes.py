@@ -19,7 +19,7 @@ SANDBOX = {"backend": "kubernetes", "image": "sandbox:1"}
 
 @pytest.fixture
 def kubeconfig(tmp_path, monkeypatch):
-    """Names a port of this test's own, on which nothing listens."""
+    """Write a kubeconfig that names a port of this test's own, on which nothing listens."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         content = {
@@ -44,7 +44,7 @@ def kubeconfig(tmp_path, monkeypatch):
         ({"kubernetes": {"tolerations": ["a:Never"]}}, r"kubernetes\.tolerations.*NoSchedule"),
     ],
 )
-def test_a_faulty_policy(sections, message):
+def test_an_invalid_policy_is_refused(sections, message):
     with pytest.raises(PolicyError, match=message):
         Policy(**sections)
 

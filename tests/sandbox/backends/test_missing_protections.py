@@ -1,4 +1,4 @@
-"""What is said, or refused, where the kernel or the engine lacks what the policy asks for."""
+"""Tests the warnings and refusals when the kernel or the engine lacks what the policy asks for."""
 
 import subprocess
 import sys
@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from fumehood import Policy, PolicyError, Sandbox, SandboxError
+from support import ok
 
 # bubblewrap inherits this process's filter, so to the sandbox the kernel really lacks these calls.
 WITHOUT = """
@@ -13,10 +14,10 @@ import errno, sys
 from fumehood import Policy, Sandbox, SandboxError
 from fumehood_sandbox.guest.confinement import seccomp as s
 
-missing = [444] if sys.argv[1] == "landlock" else [444, s._SECCOMP[s._column()]]
+missing = [444] if sys.argv[1] == "landlock" else [444, s._SECCOMP[s._machine_index()]]
 steps = [step for call in missing for step in s._when(s._IF_EQUAL, call, s._fail(errno.ENOSYS))]
 s.prctl(s._PR_SET_NO_NEW_PRIVS, 1)
-s._load([s._step(s._LOAD, s._NUMBER), *steps, s._step(s._RETURN, s._ALLOW)])
+s._load([s._instruction(s._LOAD, s._NUMBER), *steps, s._instruction(s._RETURN, s._ALLOW)])
 with Sandbox(Policy(sandbox={"backend": "bubblewrap"})) as box:
     print(box.partial_limits["commands"], box.run("!seq 7 7").stdout, sep="\\n")
 try:
@@ -42,8 +43,9 @@ def test_a_command_list_that_cannot_be_enforced_is_announced_or_refused(missing,
 def test_the_runtime_reaches_the_engine():
     runtime = "io.containerd.runc.v2"  # Every engine has it, and none has it as its default.
     with Sandbox(Policy(sandbox={"runtime": runtime})) as box:
-        process = box._session.runner.process
-        assert process._api.inspect_container(process._id)["HostConfig"]["Runtime"] == runtime
+        container = box._session.runner.process
+        assert container.runtime_name() == runtime
+        assert container.engine_kernel() == ok(box, "import os; print(os.uname().release)").stdout.strip()
     with pytest.raises(SandboxError, match=r'sandbox\.runtime is "absent".*runc'):
         Sandbox(Policy(sandbox={"runtime": "absent"}))
 

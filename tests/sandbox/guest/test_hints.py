@@ -1,4 +1,4 @@
-"""An error, or a result that missing values have spoilt, comes with what mends it."""
+"""Tests the hints that come with an error, or with a result that missing values turned into nan."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What a sandbox's pod looks like."""
+"""Builds the manifest of a sandbox's pod."""
 
 import math
 import secrets
@@ -14,8 +14,8 @@ from . import inside
 
 LABELS = {"app.kubernetes.io/name": "fumehood-sandbox"}
 SCRATCH = "fumehood/scratch"
-SANDBOX, PORTER = "sandbox", "porter"
-_PORTER_RESOURCES = {
+SANDBOX, SIDECAR = "sandbox", "porter"  # The containers' names, on which a cluster's rules may rely.
+_SIDECAR_RESOURCES = {
     "requests": {"cpu": "10m", "memory": "24Mi"},
     "limits": {"cpu": "500m", "memory": "96Mi"},
 }
@@ -25,16 +25,16 @@ Json = dict[str, Any]
 
 
 def describe_pod(policy: SandboxPolicy, limits: Limits, scratch: str) -> Json:
-    """The sandbox's container, and a porter for the host's streams, which runs nothing of the user's."""
+    """Return a pod with the sandbox's container, and a sidecar for the host's streams that runs no cell."""
     settings = policy.kubernetes
     # RLIMIT_NPROC counts a user's processes in all pods of a node.
     guest = _FIRST_USER + 2 * secrets.randbelow(_USERS)
-    porter = guest + 1
+    sidecar = guest + 1
     writable = {
         path.rpartition("/")[2]: (path, size) for path, size in writable_mounts(limits.writable).items()
     }
     sandbox_container = _container(SANDBOX, policy, guest) | {
-        "command": inside.command("entry", porter, math.ceil(settings.start_timeout), *PYTHON_ARGUMENTS),
+        "command": inside.command("entry", sidecar, math.ceil(settings.start_timeout), *PYTHON_ARGUMENTS),
         "workingDir": WORK,
         "resources": {
             "limits": _resources(limits.cpus, limits.memory),
@@ -50,10 +50,10 @@ def describe_pod(policy: SandboxPolicy, limits: Limits, scratch: str) -> Json:
         # pod's status. So it goes where the guest cannot enter, which the guest checks.
         "terminationMessagePath": f"/root/{scratch}",
     }
-    porter_container = _container(PORTER, policy, porter) | {
+    sidecar_container = _container(SIDECAR, policy, sidecar) | {
         "command": inside.command("watchdog", guest),
         "workingDir": "/",
-        "resources": _PORTER_RESOURCES,
+        "resources": _SIDECAR_RESOURCES,
         "volumeMounts": [{"name": "inputs", "mountPath": INPUTS}],
     }
     in_memory = [
@@ -65,7 +65,7 @@ def describe_pod(policy: SandboxPolicy, limits: Limits, scratch: str) -> Json:
         "kind": "Pod",
         "metadata": {"name": cleanup.new_name(), "labels": LABELS, "annotations": {SCRATCH: scratch}},
         "spec": {
-            "containers": [sandbox_container, porter_container],
+            "containers": [sandbox_container, sidecar_container],
             "volumes": [{"name": "inputs", "emptyDir": {}}, *in_memory],
             "restartPolicy": "Never",
             "activeDeadlineSeconds": math.ceil(settings.deadline),
@@ -85,6 +85,7 @@ def describe_pod(policy: SandboxPolicy, limits: Limits, scratch: str) -> Json:
 
 
 def guest_user(pod: Json) -> int:
+    """Return the user id of the sandbox's container."""
     return int(pod["spec"]["containers"][0]["securityContext"]["runAsUser"])
 
 

@@ -1,8 +1,8 @@
-"""Enforces `commands.allow`.
+"""Enforces `commands.allow`, the list of programs that a cell may start.
 
-Landlock refuses every other file. It has to let the dynamic loader run, which would then run any file that
-it is given. So the kernel also asks the supervisor before each start, and once more as the C library comes
-up in the new process, when no race can change which file that is.
+Landlock refuses to execute any other file. But it has to allow the dynamic loader, which will run any file
+that it is given. So seccomp also asks the supervisor before each exec, and again when the C library starts in
+the new process, at which point no race can change which file is running.
 """
 
 import contextlib
@@ -14,59 +14,67 @@ import shutil
 import signal
 import stat
 import struct
+from collections.abc import Iterable
 
 from .. import processes
-from ..linux import libc
-from . import landlock, seccomp
+from ..linux import libc, syscall
+from . import seccomp
 
 _MAX_REFUSALS = 10
-_RECEIVE, _ANSWER = 0xC0502100, 0xC0182101
-_QUESTION = struct.Struct("=QIIiIQ6Q")
-_CARRY_ON = 1
-_LOADER_ADDRESS = 7
+_NOTIF_RECV, _NOTIF_SEND = 0xC0502100, 0xC0182101
+_NOTIFICATION = struct.Struct("=QIIiIQ6Q")
+_FLAG_CONTINUE = 1
+_AT_BASE = 7
 _MULTI_CALL = ("busybox", "toybox", "coreutils")
 _MULTI_CALL_LINKS = 50
 
+_LANDLOCK_CREATE, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT = 444, 445, 446
+_GET_VERSION, _PATH_RULE = 1, 1
+_EXECUTE, _MOVE_BETWEEN_FOLDERS = 1 << 0, 1 << 13
 
-class Commands:
-    """Confines this process, and so all others in the sandbox."""
+
+class CommandGuard:
+    """Limits the programs that this process, and so every process in the sandbox, may start."""
 
     def __init__(self, allow: list[str]) -> None:
         self.found: list[str] | None = None
-        """The allowed programs that exist here. None if any may start."""
+        """The allowed programs that are installed, or None if every program is allowed."""
         self.gap: str | None = None
-        """What holds instead, if the list cannot be enforced in full."""
+        """A description of the weaker protection, if the list cannot be enforced in full."""
         self.listener: int | None = None
         self._refused: dict[str, str] = {}
         if "*" in allow:
             return
         paths = {name: path for name in allow if (path := shutil.which(name))}
         programs = list(filter(os.path.isfile, ["/proc/self/exe", "/bin/sh", *paths.values()]))
-        self.found, self._allowed = list(paths), {_identity(os.stat(path)) for path in programs}
-        has_landlock = landlock.execute_only([*programs, *_loader()])
+        self.found, self._allowed = list(paths), {_file_id(os.stat(path)) for path in programs}
+        has_landlock = _apply_landlock([*programs, *_dynamic_loader()])
         has_filter, self.listener = seccomp.watch_programs()
-        self.gap = _gap(has_landlock, has_filter, self.listener is not None, programs)
+        self.gap = _describe_gap(has_landlock, has_filter, self.listener is not None, programs)
 
     def answer(self) -> None:
-        """Let the process that is waiting on the listener go on, or refuse it."""
+        """Answer one seccomp notification: let the waiting process continue, or refuse it."""
         assert self.listener is not None
         with contextlib.suppress(OSError):  # It may have been killed since it asked.
-            question = fcntl.ioctl(self.listener, _RECEIVE, bytes(_QUESTION.size))
-            ticket, pid, _, call, _, _, address, *_ = _QUESTION.unpack(question)
-            refused = self._about_to_start(pid, address) if seccomp.is_exec(call) else self._started(pid)
+            notification = fcntl.ioctl(self.listener, _NOTIF_RECV, bytes(_NOTIFICATION.size))
+            request_id, pid, _, call, _, _, address, *_ = _NOTIFICATION.unpack(notification)
+            refused = (
+                self._check_exec(pid, address) if seccomp.is_exec(call) else self._check_new_process(pid)
+            )
             if refused and len(self._refused) < _MAX_REFUSALS:
                 # A search of PATH finds one program in several folders.
                 path = refused.encode(errors="replace").decode()[:200]
                 self._refused.setdefault(os.path.basename(path), path)
-            error, flags = (-errno.EACCES, 0) if refused else (0, _CARRY_ON)
-            fcntl.ioctl(self.listener, _ANSWER, struct.pack("=QqiI", ticket, 0, error, flags))
+            error, flags = (-errno.EACCES, 0) if refused else (0, _FLAG_CONTINUE)
+            fcntl.ioctl(self.listener, _NOTIF_SEND, struct.pack("=QqiI", request_id, 0, error, flags))
 
     def take_refused(self) -> list[str]:
+        """Return the paths that were refused since the last call."""
         refused, self._refused = list(self._refused.values()), {}
         return refused
 
-    def _about_to_start(self, pid: int, address: int) -> str | None:
-        """The path, if it is refused. In doubt the call goes on to Landlock."""
+    def _check_exec(self, pid: int, address: int) -> str | None:
+        """Return the path of an exec that must be refused. A doubtful one is left to Landlock."""
         try:
             with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
                 path = os.fsdecode(os.pread(memory.fileno(), 4096, address).partition(b"\0")[0])
@@ -76,32 +84,33 @@ class Commands:
             status = os.stat(os.path.join(f"/proc/{pid}/cwd", path))
         except (OSError, OverflowError):
             return None
-        return path if stat.S_ISREG(status.st_mode) and _identity(status) not in self._allowed else None
+        return path if stat.S_ISREG(status.st_mode) and _file_id(status) not in self._allowed else None
 
-    def _started(self, pid: int) -> str | None:
+    def _check_new_process(self, pid: int) -> str | None:
+        """Kill a new process that runs an unlisted program, and return that program's name."""
         name = "a program that hides its file"
         with contextlib.suppress(OSError):
-            if _identity(os.stat(f"/proc/{pid}/exe")) in self._allowed:
+            if _file_id(os.stat(f"/proc/{pid}/exe")) in self._allowed:
                 return None
             name = os.readlink(f"/proc/{pid}/exe")
-        processes.send([pid], signal.SIGKILL)
+        processes.send_signal([pid], signal.SIGKILL)
         return name
 
 
-def _identity(status: os.stat_result) -> tuple[int, int]:
+def _file_id(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _loader() -> list[str]:
+def _dynamic_loader() -> list[str]:
     libc.getauxval.restype = ctypes.c_ulong
-    start = libc.getauxval(_LOADER_ADDRESS)
+    start = libc.getauxval(_AT_BASE)
     with open("/proc/self/maps") as maps:
         return [
             line.split(maxsplit=5)[5].strip() for line in maps if int(line.partition("-")[0], 16) == start
         ]
 
 
-def _gap(has_landlock: bool, has_filter: bool, is_watched: bool, programs: list[str]) -> str | None:
+def _describe_gap(has_landlock: bool, has_filter: bool, is_watched: bool, programs: list[str]) -> str | None:
     if not has_landlock and not is_watched:
         return "not limited, as the kernel has no Landlock"
     if not has_landlock:
@@ -113,3 +122,28 @@ def _gap(has_landlock: bool, has_filter: bool, is_watched: bool, programs: list[
         if os.path.basename(path) in _MULTI_CALL or os.stat(path).st_nlink >= _MULTI_CALL_LINKS:
             return f"limited, but {path} holds many programs in one file, and all of them can start"
     return None
+
+
+def _apply_landlock(programs: Iterable[str]) -> bool:
+    """Let this process and its children execute only `programs`. Return False if there is no Landlock."""
+    try:
+        # Any ruleset forbids moves between folders unless it grants them, which version 1 cannot.
+        moves = _MOVE_BETWEEN_FOLDERS if syscall(_LANDLOCK_CREATE, 0, 0, _GET_VERSION) > 1 else 0
+        handled = ctypes.c_uint64(_EXECUTE | moves)
+        ruleset = syscall(_LANDLOCK_CREATE, ctypes.addressof(handled), ctypes.sizeof(handled), 0)
+    except OSError:
+        return False
+    for program in programs:
+        _add_landlock_rule(ruleset, program, _EXECUTE)
+    if moves:
+        _add_landlock_rule(ruleset, "/", moves)
+    syscall(_LANDLOCK_RESTRICT, ruleset, 0)
+    os.close(ruleset)
+    return True
+
+
+def _add_landlock_rule(ruleset: int, path: str, access: int) -> None:
+    target = os.open(path, os.O_PATH)
+    rule = ctypes.create_string_buffer(struct.pack("=Qi", access, target))
+    syscall(_LANDLOCK_ADD_RULE, ruleset, _PATH_RULE, ctypes.addressof(rule), 0)
+    os.close(target)

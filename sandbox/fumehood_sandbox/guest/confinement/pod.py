@@ -1,4 +1,4 @@
-"""What the guest checks in a pod, where the cluster's settings decide how much of the request holds."""
+"""Checks the confinement from inside a pod, where the cluster's settings decide how much of it holds."""
 
 import os
 import sys
@@ -10,9 +10,9 @@ _WRITABLE = (WORK, "/tmp", "/dev/shm")
 _CGROUP = Path("/sys/fs/cgroup")
 
 
-def insist(is_filtered: bool) -> None:
-    """End the sandbox, before any of the user's code or data has come, if either could get out."""
-    if not is_filtered:
+def require_isolation(has_seccomp: bool) -> None:
+    """Exit if code could reach the network or write to the node. No user code or data has arrived yet."""
+    if not has_seccomp:
         sys.exit(
             "A pod has a network, and here seccomp cannot close it off. "
             "Use x86_64 or arm64 nodes, and a runtime that lets a process filter its own system calls."
@@ -25,8 +25,8 @@ def insist(is_filtered: bool) -> None:
             )
 
 
-def gaps(disk: int, programs_are_limited: bool) -> dict[str, str]:
-    """From a protection's name to what holds instead."""
+def find_gaps(disk: int, programs_are_limited: bool) -> dict[str, str]:
+    """Return the protections that are only partial, each with a description of what holds."""
     found = {}
     volumes = [os.statvfs(folder) for folder in _WRITABLE]
     others = [
@@ -35,9 +35,8 @@ def gaps(disk: int, programs_are_limited: bool) -> dict[str, str]:
         if os.path.isdir(path) and os.access(path, os.W_OK)
     ]
     if others:
-        found["disk"] = f"not limited in {', '.join(sorted(others))}, which the image or the cluster adds"[
-            :1000
-        ]
+        folders = ", ".join(sorted(others))
+        found["disk"] = f"not limited in {folders}, which the image or the cluster adds"[:1000]
     elif sum(volume.f_blocks * volume.f_frsize for volume in volumes) > disk:
         found["disk"] = "limited only by memory and by eviction, as the node does not size memory volumes"
     if not programs_are_limited and not all(volume.f_flag & os.ST_NOEXEC for volume in volumes):
@@ -46,6 +45,7 @@ def gaps(disk: int, programs_are_limited: bool) -> dict[str, str]:
 
 
 def memory_gaps(cgroup: Path, swaps: Path) -> dict[str, str]:
+    """Return the gaps in rollback and swap that the node's cgroup settings leave."""
     found = {}
     if _read(cgroup / "memory.oom.group") == "1":
         found["rollback"] = (

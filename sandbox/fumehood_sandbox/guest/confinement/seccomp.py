@@ -1,4 +1,4 @@
-"""Closes the system calls that reach past the namespaces, alike on every backend."""
+"""Builds and installs the seccomp filters, which refuse system calls that reach past the namespaces."""
 
 import contextlib
 import ctypes
@@ -9,7 +9,7 @@ import struct
 
 from ..linux import prctl, syscall
 
-# Numbers on x86_64 and aarch64.
+# Each system call is a pair: its number on x86_64, and on aarch64. `_machine_index` picks one.
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _CLONE, _CLONE3, _SOCKET = (56, 220), (435, 435), (41, 198)
 _EXECVE, _SET_TID_ADDRESS, _MEMFD_CREATE = (59, 221), (218, 96), (319, 279)
@@ -34,9 +34,10 @@ _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 
 _CLONE_NEWUSER = 0x10000000
 _X32_CALLS = 0x40000000
+# BPF's operations, the offsets in `struct seccomp_data`, and a filter's verdicts.
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
-_ALLOW, _ASK = 0x7FFF0000, 0x7FC00000
+_ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _SET_FILTER, _NEW_LISTENER, _MFD_NOEXEC_SEAL = 1, 8, 8
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
 
@@ -44,80 +45,85 @@ _Program = list[bytes]
 
 
 def install(*, unix_only: bool = False) -> bool:
-    """Filter this process and all that it starts. False where the kernel or the processor has no support."""
+    """Filter this process and its children. Return False if the kernel or processor lacks support."""
     with contextlib.suppress(OSError, KeyError):
         prctl(_PR_SET_NO_NEW_PRIVS, 1)
-        _load(_program(*_ARCHITECTURES[os.uname().machine], unix_only))
+        _load(_main_filter(*_ARCHITECTURES[os.uname().machine], unix_only))
         return True
     return False
 
 
 def watch_programs() -> tuple[bool, int | None]:
-    """Add the filter for `commands.allow`. Returns whether that worked, and where the kernel will ask."""
+    """Add the filter for `commands.allow`. Return whether it loaded, and its listener if it has one."""
     with contextlib.suppress(OSError, KeyError):
         with contextlib.suppress(OSError):
-            return True, _load(_program_starts(_column(), _ASK), _NEW_LISTENER)
-        _load(_program_starts(_column(), _ALLOW))
+            return True, _load(_exec_filter(_machine_index(), _NOTIFY), _NEW_LISTENER)
+        _load(_exec_filter(_machine_index(), _ALLOW))
         return True, None
     return False, None
 
 
 def is_exec(call: int) -> bool:
-    return call == _EXECVE[_column()]
+    """Return whether a system call's number is that of execve."""
+    return call == _EXECVE[_machine_index()]
 
 
-def _column() -> int:
+def _machine_index() -> int:
     return _ARCHITECTURES[os.uname().machine][0]
 
 
 def _load(program: _Program, flags: int = 0) -> int:
     code = ctypes.create_string_buffer(b"".join(program))
     header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))
-    return syscall(_SECCOMP[_column()], _SET_FILTER, flags, ctypes.addressof(header))
+    return syscall(_SECCOMP[_machine_index()], _SET_FILTER, flags, ctypes.addressof(header))
 
 
-def _program_starts(column: int, watched: int) -> _Program:
-    """The first filter has already refused other architectures' numbers."""
-    allow, ask = [_step(_RETURN, _ALLOW)], [_step(_RETURN, watched)]
-    first, second = [_step(_LOAD, _FIRST_ARGUMENT)], [_step(_LOAD, _SECOND_ARGUMENT)]
-    program = [_step(_LOAD, _NUMBER), *_when(_IF_EQUAL, _EXECVE[column], ask)]
+def _exec_filter(index: int, exec_action: int) -> _Program:
+    """Build the filter that reports each exec. The main filter has already refused other architectures."""
+    allow, notify = [_instruction(_RETURN, _ALLOW)], [_instruction(_RETURN, exec_action)]
+    first, second = [_instruction(_LOAD, _FIRST_ARGUMENT)], [_instruction(_LOAD, _SECOND_ARGUMENT)]
+    program = [_instruction(_LOAD, _NUMBER), *_when(_IF_EQUAL, _EXECVE[index], notify)]
     # The C library calls this once in each new program. A checkpoint's call, with NULL, need not wait.
-    upper_half = [_step(_LOAD, _FIRST_ARGUMENT + 4), *_when(_IF_EQUAL, 0, allow)]
-    program += _when(_IF_EQUAL, _SET_TID_ADDRESS[column], first + _when(_IF_EQUAL, 0, upper_half) + ask)
+    upper_half = [_instruction(_LOAD, _FIRST_ARGUMENT + 4), *_when(_IF_EQUAL, 0, allow)]
+    program += _when(_IF_EQUAL, _SET_TID_ADDRESS[index], first + _when(_IF_EQUAL, 0, upper_half) + notify)
     # Landlock does not see a memfd. On ENOSYS, libraries use a temporary file instead.
     sealed = _when(_IF_ANY_BIT, _MFD_NOEXEC_SEAL, allow)
-    program += _when(_IF_EQUAL, _MEMFD_CREATE[column], second + sealed + _fail(errno.ENOSYS))
+    program += _when(_IF_EQUAL, _MEMFD_CREATE[index], second + sealed + _fail(errno.ENOSYS))
     # A cell's own filter could answer in the supervisor's place.
-    program += _when(_IF_EQUAL, _SECCOMP[column], _fail(errno.EPERM))
-    program += _when(_IF_EQUAL, _PRCTL[column], first + _when(_IF_EQUAL, _PR_SET_SECCOMP, _fail(errno.EPERM)))
+    program += _when(_IF_EQUAL, _SECCOMP[index], _fail(errno.EPERM))
+    program += _when(_IF_EQUAL, _PRCTL[index], first + _when(_IF_EQUAL, _PR_SET_SECCOMP, _fail(errno.EPERM)))
     return program + allow
 
 
-def _program(column: int, architecture: int, unix_only: bool) -> _Program:
-    allow = [_step(_RETURN, _ALLOW)]
-    argument = [_step(_LOAD, _FIRST_ARGUMENT)]
-    program = [_step(_LOAD, _ARCHITECTURE), _step(_IF_EQUAL, architecture, 1, 0), *_fail(errno.ENOSYS)]
-    program += [_step(_LOAD, _NUMBER), *_when(_IF_AT_LEAST, _X32_CALLS, _fail(errno.ENOSYS))]
+def _main_filter(index: int, architecture: int, unix_only: bool) -> _Program:
+    allow = [_instruction(_RETURN, _ALLOW)]
+    argument = [_instruction(_LOAD, _FIRST_ARGUMENT)]
+    program = [
+        _instruction(_LOAD, _ARCHITECTURE),
+        _instruction(_IF_EQUAL, architecture, 1, 0),
+        *_fail(errno.ENOSYS),
+    ]
+    program += [_instruction(_LOAD, _NUMBER), *_when(_IF_AT_LEAST, _X32_CALLS, _fail(errno.ENOSYS))]
     for numbers in _REFUSED.values():
-        program += _when(_IF_EQUAL, numbers[column], _fail(errno.EPERM))
+        program += _when(_IF_EQUAL, numbers[index], _fail(errno.EPERM))
     # A filter cannot read clone3's flags. On ENOSYS the C library uses clone instead.
-    program += _when(_IF_EQUAL, _CLONE3[column], _fail(errno.ENOSYS))
+    program += _when(_IF_EQUAL, _CLONE3[index], _fail(errno.ENOSYS))
     new_user = _when(_IF_ANY_BIT, _CLONE_NEWUSER, _fail(errno.EPERM))
-    program += _when(_IF_EQUAL, _CLONE[column], argument + new_user + allow)
+    program += _when(_IF_EQUAL, _CLONE[index], argument + new_user + allow)
     families = (socket.AF_UNIX,) if unix_only else _FAMILIES
     allowed = [step for family in families for step in _when(_IF_EQUAL, family, allow)]
     for call in (_SOCKET, _SOCKETPAIR) if unix_only else (_SOCKET,):
-        program += _when(_IF_EQUAL, call[column], argument + allowed + _fail(errno.EAFNOSUPPORT))
+        program += _when(_IF_EQUAL, call[index], argument + allowed + _fail(errno.EAFNOSUPPORT))
     return program + allow
 
 
 def _when(test: int, value: int, then: _Program) -> _Program:
-    return [_step(test, value, 0, len(then)), *then]
+    return [_instruction(test, value, 0, len(then)), *then]
 
 
 def _fail(code: int) -> _Program:
-    return [_step(_RETURN, 0x00050000 | code)]
+    return [_instruction(_RETURN, 0x00050000 | code)]
 
 
-def _step(operation: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+def _instruction(operation: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
     return struct.pack("HBBI", operation, skip_if_true, skip_if_false, value)

@@ -1,4 +1,4 @@
-"""Which modules a restricted cell may import. The host uses this too, so it needs no library."""
+"""Decides which modules a restricted cell may import. The host uses it too, so it needs no library."""
 
 from collections.abc import Iterable
 
@@ -16,9 +16,9 @@ DEFAULT_IMPORTS = (
 
 
 def is_allowed(module: str, imports: Iterable[str] | None) -> bool:
-    """Whether `python.imports` (None: the default list) covers a module.
+    """Return whether `imports` (`python.imports`, or None for the default list) covers a module.
 
-    An entry covers its submodules, but for private ones such as `numpy._core`.
+    An entry covers its submodules, except private ones such as `numpy._core`.
     """
     return module == "__future__" or any(
         module == entry or (module.startswith(f"{entry}.") and "._" not in module[len(entry) :])

@@ -1,4 +1,4 @@
-"""The supervisor's end of a stream of frames. It never blocks, so a slow peer cannot stop the clock."""
+"""The supervisor's connections to the host and to the worker."""
 
 import os
 from collections import deque
@@ -8,6 +8,8 @@ from ..frames import CHUNK, Decoder, Frame
 
 
 class Peer:
+    """Sends and receives frames without blocking, so that a slow peer cannot delay a timeout."""
+
     def __init__(self, incoming: int, outgoing: int, marker: bytes) -> None:
         self.incoming, self.outgoing = incoming, outgoing
         self.open = True
@@ -23,6 +25,7 @@ class Peer:
         return bool(self._unsent or self._queued)
 
     def receive(self) -> Iterable[Frame]:
+        """Return the frames that have arrived, and clear `open` at the end of the stream."""
         try:
             data = os.read(self.incoming, CHUNK)
         except BlockingIOError:
@@ -33,14 +36,15 @@ class Peer:
         return self._decoder.feed(data)
 
     def send(self, frame: Frame) -> None:
+        """Queue a frame for `flush`."""
         self.send_all([frame])
 
     def send_all(self, frames: Iterable[Frame]) -> None:
-        """Queue frames. They are drawn only as fast as the peer reads, so a file is never held whole."""
+        """Queue frames lazily. They are made only as fast as the peer reads, so no file is held whole."""
         self._queued.append(iter(frames))
 
     def flush(self) -> None:
-        """Write one batch: small frames travel together, and a large file leaves time for other work."""
+        """Write one batch. Small frames travel together, and a large file leaves time for other work."""
         if not self._unsent:
             batch = bytearray()
             while self._queued and len(batch) < CHUNK:
@@ -58,7 +62,7 @@ class Peer:
             self.open = False
 
     def reset(self) -> None:
-        """Forget all that is under way in both directions, for a new process at the other end."""
+        """Discard unsent and unread data, because a new process has taken over the other end."""
         self.open = True
         self._decoder = Decoder(self._marker)
         self._queued.clear()

@@ -1,4 +1,4 @@
-"""PID 1 of the sandbox. It owns the stream to the host, runs no user code, and ends when the stream does."""
+"""The supervisor, which is PID 1 of the sandbox. It owns the stream to the host and runs no user code."""
 
 import json
 import os
@@ -10,12 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import processes
-from ..confinement.commands import Commands
+from ..confinement.commands import CommandGuard
 from ..frames import HOST_MARKER, Frame, ProtocolError, frame
 from ..layout import MAX_DISPLAY_BYTES, MAX_DISPLAYS
-from .clock import Clock
-from .memory import Memory
-from .output import Printed
+from .limits import CellClock, MemoryMonitor, OutputBuffer
 from .peer import Peer
 from .worker_process import Phase, WorkerProcess
 from .workspace import Workspace
@@ -25,9 +23,11 @@ _READY_SECONDS = 10
 
 
 @dataclass
-class Cell:
+class _ActiveCell:
+    """The cell that is running, or is waiting for the worker."""
+
     request: Frame
-    clock: Clock
+    clock: CellClock
     sent: bool = False
     displays: int = 0
     display_bytes: int = 0
@@ -35,41 +35,44 @@ class Cell:
 
 
 class Supervisor:
-    def __init__(self, settings: dict[str, Any], commands: Commands) -> None:
+    """Relays frames between the host and the worker, enforces timeouts, and replaces a dead worker."""
+
+    def __init__(self, settings: dict[str, Any], commands: CommandGuard) -> None:
         self._settings, self._commands = settings, commands
         self._host = Peer(0, 1, HOST_MARKER)
-        self._printed = Printed(settings["output"])
+        self._output = OutputBuffer(settings["output"])
         self._workspace = Workspace(settings["disk"])
-        self._memory = Memory()
-        self._announced = False
+        self._memory = MemoryMonitor()
+        self._sent_ready = False
         self._tools: list[Frame] = []
-        self._cell: Cell | None = None
+        self._cell: _ActiveCell | None = None
         self._deaths: dict[str, dict[str, Any]] = {}
-        """For the next result: `death` during its cell, `earlier_death` before it."""
+        """How the worker died, for the next result: `death` in the cell, `earlier_death` before it."""
         self._child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        self._worker = WorkerProcess(settings, self._printed.writers)
+        self._worker = WorkerProcess(settings, self._output.writers)
         settings["warm"] = False  # A replacement must be quick.
 
     def serve(self, hello: Frame) -> None:
+        """Send `hello`, then run the event loop. Exit when the host's stream ends."""
         self._host.send(hello)
         while self._host.open:
             ready = self._wait()
             if self._host.incoming in ready:
                 for request in self._host.receive():
-                    self._obey(request)
-            if not ready.isdisjoint(self._printed.readers):
-                self._printed.read()
+                    self._handle_host_frame(request)
+            if not ready.isdisjoint(self._output.readers):
+                self._output.read()
             if self._worker.peer.incoming in ready:
-                self._hear_worker()
+                self._read_worker_frames()
             if self._commands.listener in ready:
                 self._commands.answer()
             if self._child_ended in ready:
                 self._reap()
             if self._cell and "death" not in self._deaths:
-                self._advance(self._cell)
+                self._advance_cell(self._cell)
             self._worker.peer.flush()
             self._host.flush()
             self._worker.tick()
@@ -80,24 +83,26 @@ class Supervisor:
         peers = [peer for peer in (self._host, self._worker.peer) if peer.open]
         times = [self._worker.due, self._memory.due]
         if self._cell and "death" not in self._deaths:
-            times += [self._cell.clock.due, self._printed.due]
+            times += [self._cell.clock.due, self._output.due]
         due = min(filter(None, times), default=None)
         others = filter(None, [self._child_ended, self._commands.listener])
         readable, _, _ = select.select(
-            [*others, *self._printed.readers, *(peer.incoming for peer in peers)],
+            [*others, *self._output.readers, *(peer.incoming for peer in peers)],
             [peer.outgoing for peer in peers if peer.has_unsent],
             [],
             due and max(due - time.monotonic(), 0),
         )
         return set(readable)
 
-    def _obey(self, request: Frame) -> None:
+    def _handle_host_frame(self, request: Frame) -> None:
         match request.kind, self._cell:
             case "run", None:
-                self._cell = Cell(request, Clock(request.fields["timeout"] + _READY_SECONDS))
-            case "interrupt", Cell() as cell if request.fields["number"] == cell.request.fields["number"]:
+                self._cell = _ActiveCell(request, CellClock(request.fields["timeout"] + _READY_SECONDS))
+            case "interrupt", _ActiveCell() as cell if (
+                request.fields["number"] == cell.request.fields["number"]
+            ):
                 cell.clock.stop("cancelled")
-            case "reply", Cell() as cell if self._worker.phase is Phase.RUNNING:
+            case "reply", _ActiveCell() as cell if self._worker.phase is Phase.RUNNING:
                 cell.clock.resume()
                 self._worker.peer.send(request)
             case "link", _:
@@ -110,56 +115,54 @@ class Supervisor:
             case "restore", _:
                 self._workspace.restore(request.fields["name"], request.body)
 
-    def _hear_worker(self) -> None:
+    def _read_worker_frames(self) -> None:
         try:
             for message in self._worker.peer.receive():
-                self._hear(message)
+                self._handle_worker_frame(message)
         except ProtocolError:
             self._worker.kill("protocol")
 
-    def _hear(self, message: Frame) -> None:
-        """The worker runs user code, so nothing that it says is trusted."""
+    def _handle_worker_frame(self, message: Frame) -> None:
+        # The worker runs user code, so nothing that it sends is trusted.
         worker = self._worker
         match message.kind, self._cell if worker.phase is Phase.RUNNING else None:
             case "ready", _ if worker.phase in (Phase.STARTING, Phase.WAKING):
-                self._welcome(message)
+                self._on_worker_ready(message)
             case "saved", _ if worker.is_saving:
-                worker.has_saved(_pid(message))
+                worker.on_saved(_checked_pid(message))
                 self._memory.watch(worker.checkpoint if self._cell else 0)
-            case "rehearsed", _ if worker.phase is Phase.REHEARSING:
-                worker.is_idle()
-            case "display", Cell() as cell:
+            case "rehearsed", _ if worker.phase is Phase.PREFAULTING:
+                worker.mark_idle()
+            case "display", _ActiveCell() as cell:
                 self._relay_display(cell, message)
-            case "call", Cell() as cell if not cell.clock.stopped_by:
+            case "call", _ActiveCell() as cell if not cell.clock.stopped_by:
                 cell.clock.pause()
-                self._flush_printed()
+                self._flush_output()
                 self._host.send(message)
-            case "call", Cell():
+            case "call", _ActiveCell():
                 worker.peer.send(frame("reply", id=message.fields.get("id"), cancelled=True))
-            case "done", Cell() as cell:
+            case "done", _ActiveCell() as cell:
                 if cell.clock.stopped_by:
-                    processes.kill_all_but(worker.earlier)
-                worker.has_finished()
-                self._finish(cell, message.body)
+                    processes.kill_all_but(worker.earlier_pids)
+                worker.on_cell_done()
+                self._finish_cell(cell, message.body)
             case _:
                 raise ProtocolError(message.kind)
 
-    def _welcome(self, message: Frame) -> None:
+    def _on_worker_ready(self, message: Frame) -> None:
         if self._worker.phase is Phase.WAKING:
             death = self._deaths.get("death") or self._deaths["earlier_death"]
-            death |= {
-                "recovered": death.pop("recoverable"),
-                "casualties": message.fields.get("casualties", []),
-            }
-        self._worker.is_ready(_pid(message))
-        if not self._announced:
-            self._announced = True
+            death["recovered"] = death.pop("recoverable")
+            death["casualties"] = message.fields.get("casualties", [])
+        self._worker.on_ready(_checked_pid(message))
+        if not self._sent_ready:
+            self._sent_ready = True
             self._host.send(frame("ready"))
         if self._cell and "death" in self._deaths:
-            self._finish(self._cell)
+            self._finish_cell(self._cell)
 
-    def _relay_display(self, cell: Cell, message: Frame) -> None:
-        self._flush_printed()
+    def _relay_display(self, cell: _ActiveCell, message: Frame) -> None:
+        self._flush_output()
         if cell.displays < MAX_DISPLAYS and cell.display_bytes + len(message.body) <= MAX_DISPLAY_BYTES:
             cell.displays += 1
             cell.display_bytes += len(message.body)
@@ -169,17 +172,17 @@ class Supervisor:
         # The worker waits for this, so that what it prints next cannot overtake the display.
         self._worker.peer.send(frame("reply", id=message.fields.get("id")))
 
-    def _flush_printed(self) -> None:
-        self._printed.read()
-        self._host.send_all(self._printed.take_head())
+    def _flush_output(self) -> None:
+        self._output.read()
+        self._host.send_all(self._output.take_head())
 
-    def _advance(self, cell: Cell) -> None:
-        if self._printed.due and self._printed.due <= time.monotonic():
-            self._flush_printed()
+    def _advance_cell(self, cell: _ActiveCell) -> None:
+        if self._output.due and self._output.due <= time.monotonic():
+            self._flush_output()
         if not cell.sent and cell.clock.stopped_by == "cancelled":
-            self._finish(cell)
+            self._finish_cell(cell)
             return
-        if not cell.sent and self._worker.accepts(cell.request):
+        if not cell.sent and self._worker.try_start_cell(cell.request):
             cell.sent = True
             self._worker.peer.send(cell.request)
             self._worker.peer.flush()
@@ -194,19 +197,20 @@ class Supervisor:
     def _reap(self) -> None:
         os.read(self._child_ended, 4096)
         ended, worker = processes.reap(), self._worker
-        worker.forget(ended)
+        worker.forget_ended(ended)
         if worker.pid in ended:
-            self._hear_worker()  # Its last words may end the cell, or name its successor.
+            self._read_worker_frames()  # Its last frames may end the cell, or name its successor.
         if worker.phase is Phase.WAKING:
             if not processes.running():
                 self._replace_worker()
         elif worker.pid in ended:
-            self._mourn(ended[worker.pid])
+            self._on_worker_exit(ended[worker.pid])
 
-    def _mourn(self, exit_code: int) -> None:
+    def _on_worker_exit(self, exit_code: int) -> None:
+        """Record how the worker died, then wake its checkpoint or start a new worker."""
         worker, cell = self._worker, self._cell
         if worker.phase is Phase.STARTING:
-            output = b"".join(part.body for part in self._printed.take_rest()).decode(errors="replace")
+            output = b"".join(part.body for part in self._output.take_rest()).decode(errors="replace")
             sys.exit(f"Python ended with status {exit_code} while starting.\n{output[-2000:]}")
         when = "death" if cell and (cell.sent or cell.clock.stopped_by) else "earlier_death"
         # A second death between the same two cells must not hide that the first lost the variables.
@@ -216,12 +220,12 @@ class Supervisor:
             "killed_for": worker.killed_for,
             "oom": self._memory.ran_out(),
             "held": self._memory.held,
-            "recovered": recoverable and worker.pristine,
+            "recovered": recoverable and worker.is_fresh,
             "recoverable": recoverable,
         }
         self._memory.watch(0)
         processes.kill_all_but({worker.checkpoint})
-        worker.forget(processes.reap())
+        worker.forget_ended(processes.reap())
         if worker.checkpoint:
             worker.wake_checkpoint()
         else:
@@ -229,19 +233,19 @@ class Supervisor:
 
     def _replace_worker(self) -> None:
         self._worker.close()
-        self._worker = WorkerProcess(self._settings, self._printed.writers)
+        self._worker = WorkerProcess(self._settings, self._output.writers)
         self._worker.peer.send_all(self._tools)
         if self._cell and "death" in self._deaths:
-            self._finish(self._cell)
+            self._finish_cell(self._cell)
 
-    def _finish(self, cell: Cell, report: bytes = b"") -> None:
+    def _finish_cell(self, cell: _ActiveCell, report: bytes = b"") -> None:
         facts = {
             "stopped_by": cell.clock.stopped_by,
-            "child_oom": self._memory.ran_out_lately(),
+            "child_oom": self._memory.ran_out_during_cell(),
             "refused": self._commands.take_refused(),
             **cell.facts,
         }
-        self._host.send_all(self._printed.take_rest())
+        self._host.send_all(self._output.take_rest())
         self._host.send_all(self._workspace.changes())
         # A recovery that is still under way is reported with the next cell.
         deaths = {} if self._worker.phase is Phase.WAKING else self._deaths
@@ -250,7 +254,7 @@ class Supervisor:
         self._cell, self._deaths = None, {} if deaths else self._deaths
 
 
-def _pid(message: Frame) -> int:
+def _checked_pid(message: Frame) -> int:
     pid = message.fields.get("pid")
     if type(pid) is not int or not 0 <= pid < 2**31 or pid == 1:
         raise ProtocolError("not a PID")

@@ -16,32 +16,36 @@ from .peer import Peer
 # The fork waits this long, so that it does not compete with the reply on its way to the host.
 # When cells come back to back, it starts at once.
 _SAVE_DELAY = 0.003
-_REHEARSAL_DELAY = 0.005
+_PREFAULT_DELAY = 0.005
 _WAKE_SECONDS = 10
 
 
 class Phase(enum.Enum):
+    """What the worker is doing. After a cell it goes from UNSAVED to IDLE, and prefaults if it has time."""
+
     STARTING = enum.auto()
     RUNNING = enum.auto()
     UNSAVED = enum.auto()
-    REHEARSING = enum.auto()
+    PREFAULTING = enum.auto()
     IDLE = enum.auto()
     WAKING = enum.auto()
 
 
 class WorkerProcess:
+    """Forks the worker, tracks its phase, and tells it when to make a checkpoint."""
+
     def __init__(self, settings: dict[str, Any], outputs: list[int]) -> None:
         self.phase = Phase.STARTING
         self.due: float | None = None
         self.killed_for: str | None = None
         self.checkpoint = 0
-        self._saves = bool(settings["checkpoints"])
-        self.pristine = self._saves
-        """No cell has ended yet, so a new worker serves as a checkpoint."""
-        self.earlier: set[int] = set()
-        """The processes that were there before the cell."""
-        self.is_saving = self._is_hurried = False
-        self._stale: list[int] = []
+        self._has_checkpoints = bool(settings["checkpoints"])
+        self.is_fresh = self._has_checkpoints
+        """Whether no cell has ended yet, so that a new worker is as good as a checkpoint."""
+        self.earlier_pids: set[int] = set()
+        """The processes that existed before the current cell."""
+        self.is_saving = self._is_back_to_back = False
+        self._old_checkpoints: list[int] = []
         # A cell can write to the worker's socket. Without this marker, what it writes is no frame.
         marker = os.urandom(8)
         ours, theirs = (end.detach() for end in socket.socketpair())
@@ -51,102 +55,110 @@ class WorkerProcess:
         os.close(theirs)
         self.peer = Peer(ours, ours, marker)
 
-    def is_ready(self, pid: int) -> None:
-        """It has started, or its checkpoint has taken over under a new PID."""
+    def on_ready(self, pid: int) -> None:
+        """Record that the worker has started, or that its checkpoint has taken over under a new PID."""
         if self.phase is Phase.STARTING:
-            self.is_idle()
+            self.mark_idle()
         else:
             self.pid = pid or self.pid
-            self.has_finished()
+            self.on_cell_done()
 
-    def accepts(self, request: Frame) -> bool:
-        """Whether the cell may be sent now. It never starts before its checkpoint is made."""
-        if (
-            not request.fields["checkpoint"]
-            and self.phase in (Phase.UNSAVED, Phase.IDLE)
-            and not self.is_saving
-        ):
+    def try_start_cell(self, request: Frame) -> bool:
+        """Return whether the cell may be sent now. A cell never starts before its checkpoint is made."""
+        wants_checkpoint = request.fields["checkpoint"]
+        if not wants_checkpoint and self.phase in (Phase.UNSAVED, Phase.IDLE) and not self.is_saving:
             self.peer.send(frame("settle"))
             self._drop_checkpoint()
-            processes.kill(self._stale)
-            self.pristine, self._stale = False, []
-            self.is_idle()
+            processes.kill(self._old_checkpoints)
+            self.is_fresh, self._old_checkpoints = False, []
+            self.mark_idle()
         if self.phase is Phase.UNSAVED:
             self._save()
-        if self.phase is not Phase.IDLE or (self.is_saving and not request.fields["checkpoint"]):
+        if self.phase is not Phase.IDLE or (self.is_saving and not wants_checkpoint):
             return False
-        # The worker takes its orders in turn, so the cell can follow the order to save at once.
-        self.phase, self.due, self._is_hurried = Phase.RUNNING, None, self.is_saving
+        # The worker handles frames in order, so the cell can be sent right behind a `save`.
+        self.phase, self.due, self._is_back_to_back = Phase.RUNNING, None, self.is_saving
         return True
 
-    def has_finished(self) -> None:
+    def on_cell_done(self) -> None:
+        """Drop the checkpoint from before the cell, and schedule the next one."""
         self._drop_checkpoint()
-        self.pristine = False
-        if self._saves:
-            self.phase, self.due = Phase.UNSAVED, time.monotonic() + (0 if self._is_hurried else _SAVE_DELAY)
+        self.is_fresh = False
+        if self._has_checkpoints:
+            delay = 0 if self._is_back_to_back else _SAVE_DELAY
+            self.phase, self.due = Phase.UNSAVED, time.monotonic() + delay
         else:
             self.peer.send(frame("settle"))
-            self.is_idle()
+            self.mark_idle()
 
-    def has_saved(self, checkpoint: int) -> None:
+    def on_saved(self, checkpoint: int) -> None:
+        """Record the new checkpoint's PID, and schedule a prefault if no cell is running."""
         self.is_saving, self.checkpoint = False, checkpoint
-        self.earlier.add(checkpoint)
+        self.earlier_pids.add(checkpoint)
         if self.phase is Phase.IDLE:
-            self.due = time.monotonic() + _REHEARSAL_DELAY
+            self.due = time.monotonic() + _PREFAULT_DELAY
 
-    def is_idle(self) -> None:
-        self.phase, self.due, self.earlier = Phase.IDLE, None, processes.running()
+    def mark_idle(self) -> None:
+        """Record that the worker is idle, and which processes exist before the next cell."""
+        self.phase, self.due, self.earlier_pids = Phase.IDLE, None, processes.running()
 
-    def forget(self, ended: dict[int, Any]) -> None:
+    def forget_ended(self, ended: dict[int, Any]) -> None:
+        """Forget the checkpoints whose processes have ended."""
         if self.checkpoint in ended:
             self.checkpoint = 0
-        self._stale = [pid for pid in self._stale if pid not in ended]
+        self._old_checkpoints = [pid for pid in self._old_checkpoints if pid not in ended]
 
     def tick(self) -> None:
+        """Do what is due: make a checkpoint, prefault, or kill a checkpoint that did not wake."""
         if self.due is None or time.monotonic() < self.due:
             return
         if self.phase is Phase.UNSAVED:
             self._save()
         elif self.phase is Phase.IDLE:
-            self.phase, self.due = Phase.REHEARSING, None
+            self.phase, self.due = Phase.PREFAULTING, None
             self.peer.send(frame("rehearse"))
         else:
             self.kill("ignored")
 
     def wake_checkpoint(self) -> None:
+        """Signal the checkpoint to take over from the dead worker."""
         self.peer.reset()
         self.pid, self.checkpoint, self.killed_for = self.checkpoint, 0, None
         self.phase, self.due = Phase.WAKING, time.monotonic() + _WAKE_SECONDS
-        processes.send([self.pid], signal.SIGCONT)
-        processes.send([self.pid], signal.SIGUSR1)
+        processes.send_signal([self.pid], signal.SIGCONT)
+        processes.send_signal([self.pid], signal.SIGUSR1)
 
     def interrupt(self) -> None:
-        """As Ctrl-C in a terminal does, signal the worker's whole group, and all that the cell started."""
-        also = processes.running() - self.earlier
-        processes.send([-self.pid, *(pid for pid in also if _group(pid) != self.pid)], signal.SIGINT)
+        """Send SIGINT to the worker's group, as Ctrl-C does, and to all that the cell started."""
+        started = processes.running() - self.earlier_pids
+        processes.send_signal(
+            [-self.pid, *(pid for pid in started if _process_group(pid) != self.pid)], signal.SIGINT
+        )
 
     def kill(self, reason: str) -> None:
+        """Kill the worker, and record the reason for the cell's result."""
         self.killed_for = self.killed_for or reason
         self.peer.open, self.due = False, None
-        processes.send([-1 if self.phase is Phase.WAKING else self.pid], signal.SIGKILL)
+        processes.send_signal([-1 if self.phase is Phase.WAKING else self.pid], signal.SIGKILL)
 
     def close(self) -> None:
+        """Close the socket to the worker."""
         os.close(self.peer.incoming)
 
     def _drop_checkpoint(self) -> None:
-        self._stale += filter(None, [self.checkpoint])
+        self._old_checkpoints += filter(None, [self.checkpoint])
         self.checkpoint = 0
 
     def _save(self) -> None:
         self.is_saving = True
-        self.is_idle()
+        self.mark_idle()
         self.peer.send(frame("save"))
         self.peer.flush()
-        processes.send(self._stale, signal.SIGKILL)
-        self._stale = []
+        processes.send_signal(self._old_checkpoints, signal.SIGKILL)
+        self._old_checkpoints = []
 
 
-def _group(pid: int) -> int | None:
+def _process_group(pid: int) -> int | None:
     try:
         return os.getpgid(pid)
     except OSError:
@@ -154,6 +166,7 @@ def _group(pid: int) -> int | None:
 
 
 def _become_worker(settings: dict[str, Any], outputs: list[int], control: int, marker: bytes) -> NoReturn:
+    """Run the worker in this newly forked process."""
     try:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -1,4 +1,4 @@
-"""The working folder: links to the inputs, and the outputs that go back to the host."""
+"""Manages the working folder, which holds links to the inputs and the outputs that go back to the host."""
 
 import contextlib
 import os
@@ -13,13 +13,15 @@ _MAX_REPORTED = 20
 
 
 class Workspace:
+    """Links inputs into the working folder, and tracks which outputs the host already has."""
+
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._sent: dict[str, _Version] = {}
         self._reported: set[str] = set()
 
     def link(self, names: list[str]) -> str | None:
-        """Show inputs in the working folder, all or none. Returns what went wrong."""
+        """Link all of these inputs into the working folder, or link none and return the problem."""
         for count, name in enumerate(names):
             try:
                 os.makedirs(os.path.dirname(f"{WORK}/{name}"), exist_ok=True)
@@ -39,7 +41,7 @@ class Workspace:
         self._sent[name] = _version(os.stat(path))
 
     def changes(self) -> Iterator[Frame]:
-        """What happened to the outputs since the last call."""
+        """Yield frames for the outputs that were removed, changed or skipped since the last call."""
         found, skipped = self._scan()
         for name in [name for name in self._sent if name not in found]:
             del self._sent[name]
@@ -49,7 +51,7 @@ class Workspace:
         yield from (frame("removed", name=name) for name in changed if self._sent.pop(name, None))
         for name in sorted(changed):
             try:
-                yield from _read(name, size=found[name][0])
+                yield from _file_frames(name, size=found[name][0])
                 self._sent[name] = found[name]
             except OSError as error:
                 skipped[name] = f"it cannot be read ({error.strerror})"
@@ -86,9 +88,9 @@ class Workspace:
 
 
 def _walk() -> Iterator[tuple[str, os.DirEntry[str], int]]:
-    """Every entry below the working folder, but for the folders that can be entered.
+    """Yield the path, entry and open parent folder of all but the readable folders in the working folder.
 
-    Each comes with its open folder, since looking up a whole path is slow where the root is a FUSE mount.
+    The parent is open because looking up a whole path is slow where the root is a FUSE mount.
     """
     folders = [""]
     while folders:
@@ -113,7 +115,7 @@ def _version(status: os.stat_result) -> _Version:
     return status.st_size, status.st_ctime_ns, status.st_ino
 
 
-def _read(name: str, size: int) -> Iterator[Frame]:
+def _file_frames(name: str, size: int) -> Iterator[Frame]:
     # Code may still run in the background and swap any part of the path. The supervisor can open
     # more than a cell can (its own /proc), so it checks where the open file really is.
     descriptor = os.open(f"{WORK}/{name}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

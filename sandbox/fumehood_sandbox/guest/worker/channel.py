@@ -1,4 +1,4 @@
-"""The worker's end of its socket to the supervisor."""
+"""The worker's connection to the supervisor."""
 
 import os
 import select
@@ -10,6 +10,8 @@ from .interrupts import Interrupts
 
 
 class Channel:
+    """Sends and receives frames on a blocking socket. An interrupt never cuts a frame in two."""
+
     def __init__(self, descriptor: int, marker: bytes, interrupts: Interrupts) -> None:
         self.descriptor = descriptor
         self._marker = marker
@@ -20,7 +22,7 @@ class Channel:
         self._cell_pid: int | None = None
 
     def reset(self) -> None:
-        """After a rollback: forget what was meant for the dead worker."""
+        """Discard what was sent to the dead worker. A checkpoint calls this when it takes over."""
         self._decoder, self._lock = Decoder(self._marker), threading.RLock()
         self._received.clear()
         os.set_blocking(self.descriptor, True)
@@ -28,15 +30,17 @@ class Channel:
             pass
 
     def begin_cell(self) -> None:
+        """Allow `request` from this process until `end_cell`."""
         self._cell_pid = os.getpid()
 
     def end_cell(self, report: bytes, kind: str = "done") -> None:
+        """Send the cell's report, and refuse further requests."""
         with self._lock:
             self._cell_pid = None
             self.send(frame(kind, report))
 
     def request(self, message: Frame) -> Frame | None:
-        """Send from any thread, and wait for the reply. None between cells and in a cell's child process."""
+        """Send a frame from any thread and return the reply, or None between cells or in a fork."""
         if self._cell_pid != os.getpid():
             return None
         with self._lock:
@@ -50,12 +54,14 @@ class Channel:
             return reply
 
     def send(self, message: Frame) -> None:
+        """Send a frame."""
         data = memoryview(message.encode(self._marker))
         with self._lock, self._interrupts.deferred():
             while data:
                 data = data[os.write(self.descriptor, data) :]
 
     def receive(self) -> Frame:
+        """Wait for the next frame. Exit if the supervisor has closed the socket."""
         while not self._received:
             select.select([self.descriptor], [], [])
             with self._interrupts.deferred():

@@ -1,4 +1,4 @@
-"""Says what would mend a cell: the nearest column, name or file, a missing import, or rows to drop."""
+"""Suggests a fix for a cell: the nearest column, name or file, a missing import, or rows to drop."""
 
 import difflib
 import os
@@ -11,8 +11,8 @@ from typing import Any
 
 from .tracebacks import CELL_PREFIX
 
-_MOST_COMPARED = 2000
-_MOST_LISTED = 30
+_MAX_COMPARED = 2000
+_MAX_LISTED = 30
 _QUOTED = re.compile(r"""['"`]([^'"`\n]{1,100})['"`]|Column not found: (.{1,100})""")
 _IMPORTS = {
     "pd": "import pandas as pd",
@@ -30,8 +30,8 @@ _MODULES = (
     *("scipy.stats", "sklearn.metrics", "sklearn.model_selection", "sklearn.preprocessing"),
     *("sklearn.linear_model", "sklearn.ensemble", "sklearn.impute", "sklearn.cluster", "numpy"),
 )
-# Common slips. Many come from older releases of the libraries.
-_KNOWN = {
+# Common mistakes, by a pattern in the error's message. Many come from older releases of the libraries.
+_KNOWN_FIXES = {
     r"'DataFrame' object has no attribute 'append'": "Use pd.concat.",
     r"has no attribute 'iteritems'": "Use .items().",
     r"has no attribute 'applymap'": "Use .map().",
@@ -52,7 +52,7 @@ _PAIRED = re.compile(r"pearsonr|spearmanr|kendalltau|corrcoef|linregress|ttest_r
 
 
 def for_cell(code: str, error: BaseException | None, variables: dict[str, Any]) -> str:
-    """Return a sentence or two, or nothing. It never raises, whatever the cell's objects do."""
+    """Return a hint about the cell's error or its nan results, or "". It never raises an Exception."""
     try:
         if error is None:
             return _for_nan(code, variables) if "pandas" in sys.modules else ""
@@ -65,28 +65,32 @@ def _for_nan(code: str, variables: dict[str, Any]) -> str:
     # SciPy and NumPy spread one nan over a whole result, and a count of such results is a plausible 0.
     targets = " ".join(_TARGETS.findall(code))
     results = _named_in(targets, variables)
-    for table in _frames(_named_in(code, variables)).values():
+    for table in _dataframes(_named_in(code, variables)).values():
         results |= {column: table[column] for column in _columns_in(targets, table)}
     lost = [name for name, value in results.items() if name != "_" and _is_all_nan(value)]
-    if not lost or not (found := _gaps(code, variables, lost)):
+    if not lost or not (found := _find_missing(code, variables, lost)):
         return ""
-    name, gaps = found
-    cause = f"{_listed(lost)} came out as nan, and values are missing in {_listed(gaps)}."
+    name, missing = found
+    cause = f"{_format_names(lost)} came out as nan, and values are missing in {_format_names(missing)}."
     if _PAIRED.search(code) or not isinstance(results[lost[0]], float):
-        return f"{cause} {_to_drop(name, gaps)}"
+        return f"{cause} {_dropna_advice(name, missing)}"
     # Dropping whole rows would change the figures of other columns.
-    return f"{cause} Use {name}[{gaps[0]!r}].dropna() in place of {name}[{gaps[0]!r}]."
+    return f"{cause} Use {name}[{missing[0]!r}].dropna() in place of {name}[{missing[0]!r}]."
 
 
-def _gaps(code: str, variables: dict[str, Any], results: Sequence[str] = ()) -> tuple[str, list[str]] | None:
+def _find_missing(
+    code: str, variables: dict[str, Any], results: Sequence[str] = ()
+) -> tuple[str, list[str]] | None:
     """Return the first table that lacks values in columns that the code names, and those columns."""
-    for name, table in _frames(_named_in(code, variables)).items():
-        if gaps := [each for each in _columns_in(code, table) if each not in results and table[each].hasnans]:
-            return name, gaps
+    for name, table in _dataframes(_named_in(code, variables)).items():
+        if missing := [
+            each for each in _columns_in(code, table) if each not in results and table[each].hasnans
+        ]:
+            return name, missing
     return None
 
 
-def _to_drop(table: str, columns: list[str]) -> str:
+def _dropna_advice(table: str, columns: list[str]) -> str:
     return f"To drop those rows, add this line after loading: {table} = {table}.dropna(subset={columns!r})"
 
 
@@ -111,26 +115,25 @@ def _is_all_nan(value: object) -> bool:
 
 def _for_error(code: str, error: BaseException) -> str:
     message = str(error)[:2000]
-    if advice := next((fix for words, fix in _KNOWN.items() if re.search(words, message)), None):
+    if advice := next((fix for words, fix in _KNOWN_FIXES.items() if re.search(words, message)), None):
         return advice
     if isinstance(error, SyntaxError) and (sign := re.search(r"(?:^\s*|\{)([@$])\w", error.text or "")):
         return f"The name of a variable cannot start with {sign[1]}. Leave that out."
     if isinstance(error, FileNotFoundError):
         return _for_file(str(error.filename or message))
     variables = _variables(error)
-    tables = _tables(variables, error)
+    tables = _tables_at_error(variables, error)
     if isinstance(error, NameError) and error.name:
         return _for_name(error.name, variables, tables)
     if _MISSING.search(message):
-        if found := _gaps(code, variables):
-            return f"Values are missing in {_listed(found[1])}. {_to_drop(*found)}"
-        gaps = [name for table in tables.values() for name in table.columns[table.isna().any()]]
-        return f"Values are missing in {_listed(gaps)}. Drop or fill them first." if gaps else ""
+        if found := _find_missing(code, variables):
+            return f"Values are missing in {_format_names(found[1])}. {_dropna_advice(*found)}"
+        missing = [name for table in tables.values() for name in table.columns[table.isna().any()]]
+        return f"Values are missing in {_format_names(missing)}. Drop or fill them first." if missing else ""
     if _TEXT.search(message):
         texts = [name for table in tables.values() for name in table.select_dtypes(exclude="number")]
-        return f"These columns are not numbers: {_listed(texts)}. Leave them out, or encode them." * bool(
-            texts
-        )
+        advice = f"These columns are not numbers: {_format_names(texts)}. Leave them out, or encode them."
+        return advice if texts else ""
     if isinstance(error, AttributeError) and error.name and error.obj is not None:
         names = [*getattr(error.obj, "columns", ()), *dir(error.obj)]
         return _did_you_mean(error.name, names)
@@ -156,7 +159,7 @@ def _variables(error: BaseException) -> dict[str, Any]:
     return {**cells[-1].f_globals, **cells[-1].f_locals} if cells else {}
 
 
-def _frames(variables: dict[str, Any]) -> dict[str, Any]:
+def _dataframes(variables: dict[str, Any]) -> dict[str, Any]:
     if not (pandas := sys.modules.get("pandas")):
         return {}
     return {
@@ -166,24 +169,22 @@ def _frames(variables: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _tables(variables: dict[str, Any], error: BaseException) -> dict[str, Any]:
-    """Return the DataFrames that the failing line names, or else all."""
-    tables, stack = _frames(variables), traceback.extract_tb(error.__traceback__)
-    words = re.findall(
-        r"\w+", " ".join(each.line or "" for each in stack if each.filename.startswith(CELL_PREFIX))
-    )
-    return {name: table for name, table in tables.items() if name in words} or tables
+def _tables_at_error(variables: dict[str, Any], error: BaseException) -> dict[str, Any]:
+    """Return the DataFrames that the failing lines name, or all of them if those name none."""
+    tables, stack = _dataframes(variables), traceback.extract_tb(error.__traceback__)
+    named = _named_in(" ".join(at.line or "" for at in stack if at.filename.startswith(CELL_PREFIX)), tables)
+    return {name: table for name, table in tables.items() if name in named} or tables
 
 
 def _for_column(message: str, tables: dict[str, Any]) -> str:
-    columns = [column for table in tables.values() for column in table.columns[:_MOST_COMPARED]]
+    columns = [column for table in tables.values() for column in table.columns[:_MAX_COMPARED]]
     named = [first or second for first, second in _QUOTED.findall(message.strip('"'))]
     for wanted in named[:5]:
         wanted = wanted.removeprefix("Column not found: ")
         if wanted not in columns and (nearest := _nearest(wanted, columns)):
             return f"There is no column {wanted!r}. Did you mean {nearest!r}?"
     if len(tables) == 1 and named:
-        return f"The columns of {next(iter(tables))} are {_listed(columns)}."
+        return f"The columns of {next(iter(tables))} are {_format_names(columns)}."
     return ""
 
 
@@ -208,11 +209,11 @@ def _for_file(wanted: str) -> str:
     paths = (
         os.path.relpath(os.path.join(folder, name)) for folder, _, names in os.walk(".") for name in names
     )
-    files = sorted(islice(paths, _MOST_COMPARED))
+    files = sorted(islice(paths, _MAX_COMPARED))
     same = [path for path in files if os.path.basename(path) == os.path.basename(wanted)]
     if nearest := next(iter(same), None) or _nearest(os.path.basename(wanted), files):
         return f"Did you mean {nearest!r}?"
-    return f"The files are {_listed(files)}." if files else ""
+    return f"The files are {_format_names(files)}." if files else ""
 
 
 def _did_you_mean(wanted: str, names: Iterable[object]) -> str:
@@ -224,13 +225,13 @@ def _nearest(wanted: str, names: Iterable[object]) -> object:
     def folded(name: object) -> str:
         return re.sub(r"[\W_]", "", str(name)[:100].casefold())
 
-    by_spelling, wanted = {folded(name): name for name in islice(names, _MOST_COMPARED)}, folded(wanted)
+    by_spelling, wanted = {folded(name): name for name in islice(names, _MAX_COMPARED)}, folded(wanted)
     found = difflib.get_close_matches(wanted, by_spelling, n=1, cutoff=0.65)
     found = found or [each for each in by_spelling if len(wanted) > 1 and wanted in each]
     return by_spelling[found[0]] if found else None
 
 
-def _listed(names: Iterable[object]) -> str:
+def _format_names(names: Iterable[object]) -> str:
     unique = list(dict.fromkeys(names))
-    more = f" and {len(unique) - _MOST_LISTED:,} more" if len(unique) > _MOST_LISTED else ""
-    return ", ".join(f"{name!r:.60}" for name in unique[:_MOST_LISTED]) + more
+    more = f" and {len(unique) - _MAX_LISTED:,} more" if len(unique) > _MAX_LISTED else ""
+    return ", ".join(f"{name!r:.60}" for name in unique[:_MAX_LISTED]) + more

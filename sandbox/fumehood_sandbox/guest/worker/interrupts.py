@@ -1,6 +1,6 @@
 """Turns the supervisor's SIGINT into a KeyboardInterrupt, in user code only."""
 
-import _signal  # type: ignore[import-not-found]
+import _signal  # type: ignore[import-not-found]  # noqa: PLC2701, RUF100 (faster than `signal`)
 import contextlib
 import ctypes
 import os
@@ -18,6 +18,8 @@ _T = TypeVar("_T")
 
 
 class Interrupts:
+    """Handles SIGINT in the worker, so that it stops a cell but never the worker's own code."""
+
     def __init__(self) -> None:
         self.fired = False
         self._deferring = False
@@ -26,8 +28,8 @@ class Interrupts:
         self.install()
         os.register_at_fork(after_in_child=self._restore_default)
 
-    def allowed_in(self, function: Callable[[], _T]) -> _T:
-        """Call `function`. An interrupt is raised only while this call is on the stack."""
+    def run_interruptibly(self, function: Callable[[], _T]) -> _T:
+        """Call `function`. KeyboardInterrupt is raised only while this call is on the stack."""
         self.fired = self._pending = False
         early, self._early = self._early, False
         # An earlier cell may have ignored or blocked the signal.
@@ -36,12 +38,13 @@ class Interrupts:
             raise KeyboardInterrupt
         return function()
 
-    def forget(self) -> None:
-        """Any interrupt since the last cell was meant for that cell."""
+    def discard_early(self) -> None:
+        """Discard any interrupt that came since the last cell, since it was meant for that cell."""
         self._early = False
 
     def install(self) -> None:
-        # The private module spares the public one's conversions to enums, on the way to every cell.
+        """Install the SIGINT handler, and unblock the signal."""
+        # The private module skips the public one's conversions to enums, which would slow every cell.
         _signal.signal(_signal.SIGINT, self._handle)
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, {_signal.SIGINT})
 
@@ -61,9 +64,8 @@ class Interrupts:
             raise KeyboardInterrupt
 
     def _handle(self, _number: int, frame: FrameType | None) -> None:
-        if not any(
-            outer.f_code is Interrupts.allowed_in.__code__ for outer, _ in traceback.walk_stack(frame)
-        ):
+        entry = Interrupts.run_interruptibly.__code__
+        if not any(outer.f_code is entry for outer, _ in traceback.walk_stack(frame)):
             self._early = True
             return
         self.fired = True
@@ -78,8 +80,8 @@ class Interrupts:
 
 def stop_threads(spared: set[threading.Thread]) -> None:
     """End the other threads that are running a cell's code. Libraries' idle threads stay usable."""
-    stacks = sys._current_frames()
-    doomed = [
+    stacks = sys._current_frames()  # noqa: SLF001 (a documented function)
+    to_stop = [
         thread
         for thread in set(threading.enumerate()) - spared
         if thread.ident in stacks
@@ -88,9 +90,9 @@ def stop_threads(spared: set[threading.Thread]) -> None:
             for frame, _ in traceback.walk_stack(stacks[thread.ident])
         )
     ]
-    for thread in doomed:
+    for thread in to_stop:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
             ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
         )
-    for thread in doomed:
-        thread.join(0.1 / len(doomed))
+    for thread in to_stop:
+        thread.join(0.1 / len(to_stop))

@@ -1,4 +1,4 @@
-"""IPython, set up to behave like a notebook's kernel."""
+"""Sets IPython up to run cells as a notebook's kernel does."""
 
 import ast
 import asyncio
@@ -27,23 +27,29 @@ _IPYTHON_SYNTAX = re.compile(r"(?m)(?:^|=)[ \t]*[%!]|\?[ \t\r]*$|^[ \t]*[?,;/]|\
 
 
 class _Compiler(CachingCompiler):  # type: ignore[misc]
+    """Gives each cell a file name that tracebacks can recognise."""
+
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         return f"{tracebacks.CELL_PREFIX}{number}>"
 
 
 class _Publisher(DisplayPublisher):  # type: ignore[misc]
+    """Sends what a cell passes to `display()` to the host."""
+
     def publish(self, data: dict[str, Any], *_args: Any, **_kwargs: Any) -> None:
         self.shell.show(_jsonable(data), False)
 
     def clear_output(self, wait: bool = False) -> None:
-        """What was sent cannot be taken back."""
+        """Do nothing, since output that was sent cannot be taken back."""
 
 
 class _LastExpression(DisplayHook):  # type: ignore[misc]
+    """Records the value of a cell's last expression, and sends its rich forms to the host."""
+
     def __call__(self, value: object = None) -> None:
         if value is None or self.shell.is_quiet:
             return
-        self.shell.remember(value)
+        self.shell.remember_result(value)
         if type(value) in (bool, int, str):  # Not worth asking a dozen formatters.
             with contextlib.suppress(ValueError):  # Python refuses to write out a huge integer.
                 self.shell.text = repr(value)
@@ -55,16 +61,19 @@ class _LastExpression(DisplayHook):  # type: ignore[misc]
 
 
 class Shell(InteractiveShell):  # type: ignore[misc]
+    """The IPython shell that runs the cells. Plain Python takes a faster path around IPython."""
+
     show: Callable[[dict[str, Any], bool], None]
     events: Any
     ast_transformers: list[Any]
     input_transformers_post: list[Any]
-    is_observed = True
+    has_hooks = True
     loop: asyncio.AbstractEventLoop | None = None
-    _guarded: Callable[[ast.Module], ast.Module] | None = None
+    _add_guards: Callable[[ast.Module], ast.Module] | None = None
 
     @classmethod
     def create(cls, show: Callable[[dict[str, Any], bool], None], settings: dict[str, Any]) -> "Shell":
+        """Create the shell. It calls `show` with each MIME bundle, and whether that is the cell's result."""
         shell: Shell = cls.instance(
             config=Config(HistoryManager={"enabled": False}),
             ipython_dir=f"{HOME}/.ipython",
@@ -75,9 +84,9 @@ class Shell(InteractiveShell):  # type: ignore[misc]
             colors="nocolor",
         )
         shell.show = show
-        shell.builtin_trap.__enter__()  # For good: IPython sets `get_ipython` up only around its own cells.
+        shell.builtin_trap.__enter__()  # Never exited: IPython defines `get_ipython` only in its own cells.
         shell._no_events = EventManager(shell, available_events)
-        shell.loop_runner = shell.run_awaiting
+        shell.loop_runner = shell.run_async_cell
         shell.predefine(exit=sys.exit, quit=sys.exit, _="")  # Else IPython's `_` would pass for the user's.
         if settings["python"]["restricted"]:
             shell._restrict(settings["python"]["imports"])
@@ -85,7 +94,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
 
     def _restrict(self, imports: list[str] | None) -> None:
         try:
-            from ..restricted import compiler as restricted
+            from ..restricted.compiler import make_guards, transform
         except ImportError as error:
             print(
                 "The policy sets python.restricted, but the sandbox's image cannot import RestrictedPython "
@@ -93,14 +102,16 @@ class Shell(InteractiveShell):  # type: ignore[misc]
                 file=sys.stderr,
             )
             os._exit(os.EX_CONFIG)
-        self.predefine(**restricted.make_guards(imports))
-        self._guarded = restricted.transform
+        self.predefine(**make_guards(imports))
+        self._add_guards = transform
 
     def predefine(self, **values: object) -> None:
+        """Define variables that do not count as the user's."""
         self.user_ns.update(values)
         self.user_ns_hidden.update(values)
 
     def variables(self) -> dict[str, Any]:
+        """Return the variables that the user's cells have defined."""
         return {
             name: value
             for name, value in self.user_ns.items()
@@ -108,18 +119,18 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         }
 
     def abandon_loop(self) -> None:
-        """After a rollback the loop's descriptors are dead. The next `await` makes a new one."""
+        """Discard the event loop, whose descriptors died in a rollback. The next `await` makes another."""
         if self.loop:
             with contextlib.suppress(OSError):
                 self.loop.close()
         self.loop = None
 
     def execute(self, code: str, number: int) -> tuple[str | None, BaseException | None]:
-        """Run a cell. Returns its last expression as text, and the exception that ended it."""
+        """Run a cell, and return its last expression as text and the exception that ended it."""
         self.text: str | None = None
         self.caught: list[BaseException | None] = []
         self.is_quiet = code.rstrip().endswith(";")
-        run = self._run_plain if self._guarded or self._is_plain(code) else self._run_with_ipython
+        run = self._run_plain if self._add_guards or self._is_plain(code) else self._run_with_ipython
         error = run(code, number)
         # A figure that cannot be drawn, or an object that cannot be shown, does not fail the cell.
         for other in self.caught:
@@ -129,7 +140,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         return self.text, error
 
     def _is_plain(self, code: str) -> bool:
-        """Whether the cell needs nothing of IPython's, whose machinery takes longer than a small cell."""
+        """Return whether the cell can bypass IPython, whose overhead is greater than a small cell."""
         start, magics, callbacks = _PLAIN_START.match(code), self.magics_manager, self.events.callbacks
         return bool(
             start
@@ -144,11 +155,11 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         compiler, variables = self.compile, self.user_ns
         try:
             self.events.trigger("pre_execute")
-            if self._guarded and not self._is_plain(code):
+            if self._add_guards and not self._is_plain(code):
                 code = self.transform_cell(code)  # A magic becomes a call of `get_ipython`, which is refused.
             name = compiler.cache(code, number)
             cell = compiler.ast_parse(code, name)
-            body: list[Any] = (self._guarded(cell) if self._guarded else cell).body
+            body: list[Any] = (self._add_guards(cell) if self._add_guards else cell).body
             last = body.pop() if body and isinstance(body[-1], ast.Expr) else None
             if body:
                 exec(compiler(ast.Module(body, []), name, "exec"), variables)
@@ -167,23 +178,23 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         return error if isinstance(error, BaseException) else None
 
     @contextlib.contextmanager
-    def unobserved(self) -> Iterator[None]:
-        """A cell that runs in this block calls none of the user's hooks, and leaves `_` alone."""
+    def without_hooks(self) -> Iterator[None]:
+        """Run the cells in this block without the user's hooks, and without changing `_`."""
         hooks = self.events, self.ast_transformers, self.input_transformers_post
         self.events, self.ast_transformers, self.input_transformers_post = self._no_events, [], []
-        self.is_observed = False
+        self.has_hooks = False
         try:
             yield
         finally:
             self.events, self.ast_transformers, self.input_transformers_post = hooks
-            self.is_observed = True
+            self.has_hooks = True
 
-    def remember(self, value: object) -> None:
+    def remember_result(self, value: object) -> None:
         """Keep the last expression as `_`, unless the user has a variable of that name."""
-        if self.is_observed and self.user_ns.get("_") is self.user_ns_hidden.get("_"):
+        if self.has_hooks and self.user_ns.get("_") is self.user_ns_hidden.get("_"):
             self.predefine(_=value)
 
-    def run_awaiting(self, cell: Coroutine[Any, Any, Any]) -> Any:
+    def run_async_cell(self, cell: Coroutine[Any, Any, Any]) -> Any:
         """Run a cell with top-level `await`, on a loop that lasts from cell to cell."""
         self.loop = self.loop or asyncio.new_event_loop()
         task = self.loop.create_task(cell)
@@ -195,7 +206,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
             return self.loop.run_until_complete(task)
 
     def system(self, command: str) -> None:
-        """`!command`. IPython's own needs a terminal, and swallows interrupts."""
+        """Run a `!command`. IPython's own version needs a terminal, and swallows interrupts."""
         self.user_ns["_exit_code"] = subprocess.call(self.var_expand(command, depth=1), shell=True)
 
     def showtraceback(self, exc_tuple: Any = None, *_args: Any, **_kwargs: Any) -> None:
@@ -207,10 +218,10 @@ class Shell(InteractiveShell):  # type: ignore[misc]
     showindentationerror = showsyntaxerror
 
     def enable_gui(self, gui: object = None) -> None:
-        """`%matplotlib inline` calls this. There is no window system to start."""
+        """Do nothing, since there is no window system. `%matplotlib inline` calls this."""
 
     def init_virtualenv(self) -> None:
-        """The sandbox has one environment."""
+        """Do nothing, since the sandbox has only one environment."""
 
     def _tee(self, channel: str) -> contextlib.AbstractContextManager[None]:
         # IPython would keep a copy of everything printed, without bound.
@@ -218,7 +229,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
 
 
 def _jsonable(bundle: dict[str, Any]) -> dict[str, Any]:
-    """The parts of a MIME bundle that strict JSON can carry: bytes as base64, NaN as null."""
+    """Return the parts of a MIME bundle that strict JSON can carry, with bytes as base64 and NaN as null."""
     kept = {}
     for kind, content in bundle.items():
         if isinstance(content, bytes):

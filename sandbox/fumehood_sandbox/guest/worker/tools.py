@@ -1,4 +1,4 @@
-"""The `tools` object of a cell. Each call is carried out on the host, which decides whether it may be."""
+"""Builds the `tools` object that cells use. The host checks and runs each call."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -22,14 +22,15 @@ class ToolDenied(ToolError):
     denied_by = "tool"
 
 
-class _Text(str):
-    """Shown in a signature without quotes."""
+class _Unquoted(str):
+    """A string that a signature shows without quotes."""
 
     __repr__ = str.__str__
 
 
 def make_tools(channel: Channel, stubs: list[dict[str, Any]]) -> object:
-    functions = {stub["name"]: _function(channel, stub) for stub in stubs}
+    """Return an object with a function for each tool that `stubs` describes."""
+    functions = {stub["name"]: _make_function(channel, stub) for stub in stubs}
     listing = "\n".join(f"tools.{name}{inspect.signature(function)}" for name, function in functions.items())
 
     class Tools:
@@ -50,16 +51,16 @@ def make_tools(channel: Channel, stubs: list[dict[str, Any]]) -> object:
     return Tools()
 
 
-def _function(channel: Channel, stub: dict[str, Any]) -> Callable[..., Any]:
+def _make_function(channel: Channel, stub: dict[str, Any]) -> Callable[..., Any]:
     name = stub["name"]
     parameters: list[inspect.Parameter] = []
     kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
     for parameter, annotation, default in stub["parameters"]:
         if default is None and parameters and parameters[-1].default is not inspect.Parameter.empty:
             kind = inspect.Parameter.KEYWORD_ONLY  # Python allows no other order.
-        shown = inspect.Parameter.empty if default is None else _Text(default)
-        parameters.append(inspect.Parameter(parameter, kind, default=shown, annotation=_Text(annotation)))
-    signature = inspect.Signature(parameters, return_annotation=_Text(stub["returns"]))
+        shown = inspect.Parameter.empty if default is None else _Unquoted(default)
+        parameters.append(inspect.Parameter(parameter, kind, default=shown, annotation=_Unquoted(annotation)))
+    signature = inspect.Signature(parameters, return_annotation=_Unquoted(stub["returns"]))
 
     def function(*positional: Any, **named: Any) -> Any:
         try:
@@ -81,22 +82,22 @@ def _call(channel: Channel, name: str, arguments: dict[str, Any]) -> Any:
         raise ToolError(f"The arguments of {name} cannot be sent: {error}") from None
     if len(request) > MAX_BODY:
         raise ToolError(f"The arguments of {name} pass the limit of {MAX_BODY // 2**20} MiB.")
-    first = _ask(channel, frame("call", request))
+    first = _request(channel, frame("call", request))
     while first.fields.get("task"):
         from .tasks import perform
 
-        first = _ask(channel, frame("call", perform(first.body), more_of=first.fields["more_of"]))
+        first = _request(channel, frame("call", perform(first.body), more_of=first.fields["more_of"]))
 
     def pieces(reply: Frame) -> Iterator[bytes]:
         yield reply.body
         while "more_of" in reply.fields:
-            reply = _ask(channel, frame("call", more_of=reply.fields["more_of"]))
+            reply = _request(channel, frame("call", more_of=reply.fields["more_of"]))
             yield reply.body
 
     return tool_values.decode(first.fields["format"], pieces(first))
 
 
-def _ask(channel: Channel, request: Frame) -> Frame:
+def _request(channel: Channel, request: Frame) -> Frame:
     reply = channel.request(request)
     if reply is None:
         raise ToolError("Tools can be called only while a cell runs, and not from a child process.")

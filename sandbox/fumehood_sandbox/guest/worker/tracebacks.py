@@ -1,4 +1,4 @@
-"""Describes an exception with the cell's lines and the libraries', and none of ours or IPython's."""
+"""Describes a cell's exception, leaving the frames of fumehood and IPython out of its traceback."""
 
 import errno
 import os
@@ -7,10 +7,11 @@ import traceback
 from ..layout import INPUTS
 
 CELL_PREFIX = "<cell "
-_OURS = ("<fumehood/", "<frozen importlib")
+_INTERNAL_FILES = ("<fumehood/", "<frozen importlib")
 
 
 def describe(error: BaseException) -> dict[str, str]:
+    """Return an exception's name, message, traceback and cause."""
     summary = traceback.TracebackException.from_exception(error)
     pending = [summary]
     while pending:
@@ -27,13 +28,13 @@ def describe(error: BaseException) -> dict[str, str]:
 
 def _user_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
     first = next((index for index, frame in enumerate(stack) if frame.filename.startswith(CELL_PREFIX)), None)
-    if first is None and stack and _is_ours(stack[0]):
+    if first is None and stack and _is_internal(stack[0]):
         return []  # The cell failed before it began, as with a syntax error.
-    return [frame for frame in stack[first:] if not _is_ours(frame)]
+    return [frame for frame in stack[first:] if not _is_internal(frame)]
 
 
-def _is_ours(frame: traceback.FrameSummary) -> bool:
-    return frame.filename.startswith(_OURS) or "/IPython/" in frame.filename
+def _is_internal(frame: traceback.FrameSummary) -> bool:
+    return frame.filename.startswith(_INTERNAL_FILES) or "/IPython/" in frame.filename
 
 
 def _message(error: BaseException) -> str:
@@ -44,7 +45,7 @@ def _message(error: BaseException) -> str:
 
 
 def _cause(error: BaseException) -> str:
-    """Which of the sandbox's walls the code ran into, if any. The host words the advice."""
+    """Return which of the sandbox's limits caused the error, or "". The host turns that into advice."""
     if isinstance(denied_by := getattr(type(error), "denied_by", None), str):
         return denied_by
     if isinstance(error, MemoryError):

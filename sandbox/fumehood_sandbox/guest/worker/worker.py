@@ -1,4 +1,4 @@
-"""The process that holds the variables and runs the cells."""
+"""The worker's main loop."""
 
 import json
 import os
@@ -15,12 +15,13 @@ from .channel import Channel
 from .interrupts import Interrupts, stop_threads
 from .shell import Shell
 from .tools import ToolDenied, ToolError, make_tools
-from .warm_up import warm_up
 
 _MAX_ERROR_CHARS = 50_000
 
 
 class Worker:
+    """Runs cells and makes checkpoints when the supervisor asks."""
+
     def __init__(self, settings: dict[str, Any], control: int, marker: bytes) -> None:
         # Escaped as JSON, a character can take six bytes.
         self._max_text = min(settings["output"], MAX_BODY // 8)
@@ -34,11 +35,12 @@ class Worker:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         sys.argv[:] = [""]
         if settings["warm"]:
-            warm_up(self._shell)
+            libraries.warm_up(self._shell)
         # Last, so that an input named random.py cannot stand in for a library.
         sys.path.append("")
 
     def serve(self) -> NoReturn:
+        """Handle the supervisor's frames until the socket closes."""
         self._channel.send(frame("ready", pid=os.getpid()))
         while True:
             request = self._channel.receive()
@@ -46,16 +48,17 @@ class Worker:
                 report = self._run(request.body.decode(), request.fields["number"], request.fields["is_task"])
                 self._channel.end_cell(to_json(report))
             elif request.kind == "save":
-                self._interrupts.forget()
+                self._interrupts.discard_early()
                 self._save()
             elif request.kind == "tools":
                 self._shell.predefine(tools=make_tools(self._channel, json.loads(request.body)))
             elif request.kind == "rehearse":
-                self._rehearse()
+                self._prefault()
             elif request.kind == "settle":
-                self._interrupts.forget()
+                self._interrupts.discard_early()
 
     def _save(self) -> None:
+        """Make a checkpoint. If that checkpoint is woken later, it continues here as the new worker."""
         outcome = checkpoint.take(self._channel.descriptor)
         if isinstance(outcome, int):
             self._channel.send(frame("saved", pid=outcome))
@@ -64,13 +67,13 @@ class Worker:
 
         self._interrupts.install()
         self._channel.reset()
-        casualties = recover(outcome, self._shell.variables())
+        lost_objects = recover(outcome, self._shell.variables())
         self._shell.abandon_loop()
-        self._channel.send(frame("ready", pid=os.getpid(), casualties=casualties))
+        self._channel.send(frame("ready", pid=os.getpid(), casualties=lost_objects))
 
-    def _rehearse(self) -> None:
-        """After a fork, the first write to each page copies it. Pay for a cell's usual pages while idle."""
-        with self._shell.unobserved():
+    def _prefault(self) -> None:
+        """Run a trivial cell while idle, so that the next one need not copy its pages after the fork."""
+        with self._shell.without_hooks():
             self._channel.end_cell(to_json(self._run("0", 0)), kind="rehearsed")
 
     def _run(self, code: str, number: int, is_task: bool = False) -> dict[str, Any]:
@@ -90,14 +93,14 @@ class Worker:
 
         pid, earlier_threads = os.getpid(), set(threading.enumerate())
         try:
-            text, error = self._interrupts.allowed_in(execute)
+            text, error = self._interrupts.run_interruptibly(execute)
         except (KeyboardInterrupt, MemoryError) as raised:
             text, error = None, raised
         if isinstance(error, SystemExit) and error.code in (0, None):
             error = None
         if os.getpid() != pid:  # The cell forked, and this is the child.
-            code_given = error.code if isinstance(error, SystemExit) else None
-            os._exit(code_given if isinstance(code_given, int) else int(error is not None))
+            exit_code = error.code if isinstance(error, SystemExit) else None
+            os._exit(exit_code if isinstance(exit_code, int) else int(error is not None))
         if self._interrupts.fired:
             stop_threads(spared=earlier_threads)
         details = {} if error is None else tracebacks.describe(error)
@@ -110,9 +113,8 @@ class Worker:
     def _show(self, bundle: dict[str, Any], is_result: bool) -> None:
         body = to_json(bundle)
         if len(body) > MAX_DISPLAY_BYTES:
-            print(
-                f"A display of {len(body):,} bytes is too large to show. Save it as a file.", file=sys.stderr
-            )
+            message = f"A display of {len(body):,} bytes is too large to show. Save it as a file."
+            print(message, file=sys.stderr)
         elif self._channel.request(frame("display", body, is_result=is_result)) is None:
             print(bundle.get("text/plain", ""))
 

@@ -1,6 +1,6 @@
-"""Scripts that run in a pod beside the guest. The host sends each as the text of `python3 -c`.
+"""The scripts that run in a pod beside the guest. The host sends each as the text of `python3 -c`.
 
-Kubernetes expands a dollar sign in a container's command, so they hold none.
+They must contain no dollar sign, because Kubernetes expands it in a container's command.
 """
 
 import functools
@@ -8,6 +8,7 @@ from pathlib import Path
 
 
 def command(script: str, *arguments: object) -> list[str]:
+    """Return the command line that runs one of these scripts."""
     return ["python3", "-I", "-S", "-X", "utf8", "-c", _source(script), *map(str, arguments)]
 
 

@@ -10,22 +10,23 @@ import struct
 import sys
 
 
-def main(porter: str, seconds: str, *python_arguments: str) -> None:
+def main(sidecar_user: str, seconds: str, *python_arguments: str) -> None:
+    """Wait up to `seconds` for both watchdogs, take the stream that one sends, and exec the guest."""
     signal.signal(signal.SIGALRM, lambda *_: os._exit(1))
     signal.alarm(int(seconds))
-    tethers: list[socket.socket] = []
+    watchdogs: list[socket.socket] = []
     stream: list[int] = []
     # The listener is gone before any code of the user's runs.
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("\0fumehood")
         listener.listen()
-        while len(tethers) < 2:
-            tether, _ = listener.accept()
-            _, user, _ = struct.unpack("iII", tether.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-            if user == int(porter):  # A container that the cluster has injected shares this address.
-                stream += socket.recv_fds(tether, 1, 3)[1]
-                tether.set_inheritable(True)
-                tethers.append(tether)
+        while len(watchdogs) < 2:
+            watchdog, _ = listener.accept()
+            _, user, _ = struct.unpack("iII", watchdog.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            if user == int(sidecar_user):  # A container that the cluster has injected shares this address.
+                stream += socket.recv_fds(watchdog, 1, 3)[1]
+                watchdog.set_inheritable(True)
+                watchdogs.append(watchdog)
     signal.alarm(0)
     for target in range(3):
         os.dup2(stream[target], target)

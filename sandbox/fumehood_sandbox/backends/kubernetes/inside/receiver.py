@@ -10,24 +10,24 @@ import sys
 from collections.abc import Iterator
 
 # Unwritten pages count as this container's memory, of which it has little.
-_MOST_UNWRITTEN = 16 * 2**20
+_MAX_UNWRITTEN = 16 * 2**20
 
 
-def pieces(size: int) -> Iterator[bytes]:
+def _read_pieces(size: int) -> Iterator[bytes]:
     while size:
         piece = sys.stdin.buffer.read(min(size, 2**18)) or sys.exit()
         size -= len(piece)
         yield piece
 
 
-def store(name: str, modified: float, content: Iterator[bytes]) -> None:
+def _store(name: str, modified: float, content: Iterator[bytes]) -> None:
     draft = f".{os.urandom(8).hex()}"
     try:
         with open(draft, "xb") as file:
             unwritten = 0
             for piece in content:
                 unwritten += file.write(piece)
-                if unwritten >= _MOST_UNWRITTEN:
+                if unwritten >= _MAX_UNWRITTEN:
                     os.fdatasync(file)
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                     unwritten = 0
@@ -41,6 +41,7 @@ def store(name: str, modified: float, content: Iterator[bytes]) -> None:
 
 
 def main(folder: str) -> None:
+    """Store the files that arrive on stdin in `folder`, until stdin closes."""
     os.chdir(folder)
     os.umask(0o022)
     problem = ""
@@ -50,9 +51,9 @@ def main(folder: str) -> None:
             problem = ""
             continue
         name, size, modified = json.loads(line)
-        content = pieces(size)
+        content = _read_pieces(size)
         try:
-            store(name, modified, content)
+            _store(name, modified, content)
         except OSError as error:
             problem = problem or f"{name}: {error.strerror}"
         for _ in content:

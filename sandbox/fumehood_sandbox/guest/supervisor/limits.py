@@ -1,0 +1,202 @@
+"""Tracks a running cell against its limits on time, memory and printed output."""
+
+import contextlib
+import os
+import select
+import time
+from collections import deque
+
+from .. import processes
+from ..frames import CHUNK, Frame, frame
+
+# After an interrupt: when to repeat it (`os.system` swallows the first), and when to kill the worker.
+_REPEAT_AFTER = (0.0, 0.4, 0.8)
+_KILL_AFTER = 1.1
+
+# For cgroup v2, then v1.
+_EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+_STATISTICS = ("/sys/fs/cgroup/memory.stat", "/sys/fs/cgroup/memory/memory.stat")
+_SAMPLE_SECONDS = 0.02
+_PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
+
+# Prints closer together than this share a frame.
+_BATCH_SECONDS = 0.02
+_PIPE_CAPACITY = 2**20
+
+
+class CellClock:
+    """Times a cell, and schedules the interrupts and the kill that stop it."""
+
+    def __init__(self, seconds: float) -> None:
+        self.stopped_by: str | None = None
+        self._deadline = time.monotonic() + seconds
+        self._paused_at: float | None = None
+        self._steps: list[tuple[float, str]] = []
+
+    @property
+    def due(self) -> float | None:
+        """The `time.monotonic()` at which `step` next has work, or None."""
+        if self.stopped_by:
+            return self._steps[0][0] if self._steps else None
+        return self._deadline if self._paused_at is None else None
+
+    def restart(self, seconds: float) -> None:
+        """Set the deadline to `seconds` from now."""
+        self._deadline = time.monotonic() + seconds
+
+    def pause(self) -> None:
+        """Stop counting time, as while the cell waits for a tool."""
+        self._paused_at = self._paused_at or time.monotonic()
+
+    def resume(self) -> None:
+        """Count time again, and move the deadline by the length of the pause."""
+        if self._paused_at is not None:
+            self._deadline += time.monotonic() - self._paused_at
+            self._paused_at = None
+
+    def stop(self, reason: str) -> None:
+        """Begin to stop the cell, unless that has already begun."""
+        if not self.stopped_by:
+            self.stopped_by, now = reason, time.monotonic()
+            self._steps = [(now + delay, "interrupt") for delay in _REPEAT_AFTER]
+            self._steps.append((now + _KILL_AFTER, "kill"))
+
+    def step(self) -> str | None:
+        """Return "interrupt" or "kill" if one is due, or else None."""
+        if self.due is None or time.monotonic() < self.due:
+            return None
+        self.stop("timeout")
+        return self._steps.pop(0)[1]
+
+
+class MemoryMonitor:
+    """Reads the sandbox's cgroup to tell whether memory ran out, and how much the checkpoint held."""
+
+    def __init__(self) -> None:
+        self._events, self._statistics = _open_first(_EVENTS), _open_first(_STATISTICS)
+        self._kills = self._count_kills()
+        self._checkpoint, self._watched_at = 0, 0.0
+        self.due: float | None = None
+        self.held = 0
+        """The bytes that only the checkpoint kept in memory, at the last sample."""
+
+    def ran_out(self) -> bool:
+        """Return whether the kernel has killed a process for lack of memory since the last call."""
+        before, self._kills = self._kills, self._count_kills()
+        return self._kills > before
+
+    def ran_out_during_cell(self) -> bool:
+        """Return `ran_out()`, but skip the read if the cell was too short to fill the memory."""
+        return time.monotonic() - self._watched_at > _SAMPLE_SECONDS / 4 and self.ran_out()
+
+    def watch(self, checkpoint: int) -> None:
+        """Start to sample the memory of the checkpoint with this PID, or stop if it is 0."""
+        self._checkpoint, self.held, self._watched_at = checkpoint, 0, time.monotonic()
+        self.due = time.monotonic() + _SAMPLE_SECONDS if checkpoint and self._statistics else None
+
+    def tick(self) -> None:
+        """Take a sample if one is due. Once the worker has died, `held` can no longer be measured."""
+        if self.due is None or time.monotonic() < self.due:
+            return
+        # Read on both sides, so that growing or shrinking meanwhile can only lower the figure.
+        total = _read_counter(self._statistics, b"anon", b"rss")
+        others = sum(map(_anonymous_bytes, {1, *processes.running()} - {self._checkpoint}))
+        total = min(total, _read_counter(self._statistics, b"anon", b"rss"))
+        if self._count_kills() == self._kills:
+            self.held = max(total - others, 0)
+        self.due = time.monotonic() + _SAMPLE_SECONDS
+
+    def _count_kills(self) -> int:
+        return _read_counter(self._events, b"oom_kill")
+
+
+def _open_first(paths: tuple[str, ...]) -> int | None:
+    return next((os.open(path, os.O_RDONLY) for path in paths if os.access(path, os.R_OK)), None)
+
+
+def _read_counter(descriptor: int | None, *names: bytes) -> int:
+    words = os.pread(descriptor, 8192, 0).split() if descriptor else []
+    return next((int(words[words.index(name) + 1]) for name in names if name in words), 0)
+
+
+def _anonymous_bytes(pid: int) -> int:
+    try:
+        with open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
+            _, resident, file_backed, *_ = file.read().split()
+    except (OSError, ValueError):
+        return 0
+    return (int(resident) - int(file_backed)) * _PAGE_SIZE
+
+
+class OutputBuffer:
+    """Collects what the processes print. It streams the head, keeps the tail and counts the middle."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        pipes = {"stdout": os.pipe(), "stderr": os.pipe()}
+        self.readers = {reader: stream for stream, (reader, _) in pipes.items()}
+        self.writers = [writer for _, writer in pipes.values()]
+        for reader in self.readers:
+            os.set_blocking(reader, False)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._head_room = self._limit // 2
+        self._head: list[tuple[str, bytearray]] = []
+        self._tail: deque[tuple[str, bytearray]] = deque()
+        self._tail_room = self._limit - self._head_room
+        self._dropped = dict.fromkeys(self.readers.values(), 0)
+        self._sent_at = 0.0
+
+    @property
+    def due(self) -> float | None:
+        """The `time.monotonic()` at which the waiting text should be sent, or None."""
+        return self._sent_at + _BATCH_SECONDS if self._head else None
+
+    def read(self) -> None:
+        """Read what is waiting in the pipes of stdout and stderr."""
+        # One read empties a pipe. A loop would never end beside an endless writer.
+        for reader in select.select(self.readers, [], [], 0)[0]:
+            with contextlib.suppress(BlockingIOError):
+                self._add(self.readers[reader], os.read(reader, _PIPE_CAPACITY))
+
+    def take_head(self) -> list[Frame]:
+        """Return frames for the part of the head that has not been sent yet."""
+        pieces, self._head = self._head, []
+        self._sent_at = time.monotonic()
+        return [part for piece in pieces for part in _output_frames(*piece)]
+
+    def take_rest(self) -> list[Frame]:
+        """Return frames for the rest of this cell's output, and reset the limit for the next cell."""
+        self.read()
+        if self._head_room == self._limit // 2 and not self._tail:
+            return []
+        frames = self.take_head()
+        frames += [
+            frame("dropped", stream=stream, size=size) for stream, size in self._dropped.items() if size
+        ]
+        frames += [part for piece in self._tail for part in _output_frames(*piece)]
+        self._reset()
+        return frames
+
+    def _add(self, stream: str, data: bytes) -> None:
+        head, tail = data[: self._head_room], data[self._head_room :]
+        self._head_room -= len(head)
+        self._tail_room -= len(tail)
+        for pieces, part in ((self._head, head), (self._tail, tail)):
+            if part and pieces and pieces[-1][0] == stream:
+                pieces[-1][1].extend(part)
+            elif part:
+                pieces.append((stream, bytearray(part)))
+        while self._tail_room < 0:
+            oldest_stream, oldest = self._tail[0]
+            cut = min(len(oldest), -self._tail_room)
+            del oldest[:cut]
+            self._dropped[oldest_stream] += cut
+            self._tail_room += cut
+            if not oldest:
+                self._tail.popleft()
+
+
+def _output_frames(stream: str, data: bytearray) -> list[Frame]:
+    return [frame("output", bytes(data[at : at + CHUNK]), stream=stream) for at in range(0, len(data), CHUNK)]
