@@ -43,7 +43,7 @@ test-model: setup ## Run only the tests that talk to a tiny real model
 	$(BIN)/python scripts/prepare.py backend
 	$(BIN)/pytest tests/models/local $(ARGS)
 
-bench: setup ## Measure speed against other sandboxes; ARGS=--write renews docs/performance.md
+bench: setup ## Measure speed against other sandboxes; ARGS=--write renews docs/reference/figures.md
 	$(BIN)/python scripts/prepare.py tests
 	$(BIN)/python benchmarks/run.py $(ARGS)
 

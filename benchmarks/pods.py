@@ -1,6 +1,6 @@
 """`make test-cluster ARGS=--bench`: times pods against containers, and measures what each sandbox costs.
 
-It writes the figures, and the sizes that follow from them, into docs/deployment-kubernetes.md.
+It writes the figures, and the sizes that follow from them, into docs/reference/figures.md.
 """
 
 import collections
@@ -19,7 +19,7 @@ import psutil
 
 import measure
 import pods_report
-from cluster.asking import admin, read
+from cluster.kubectl import admin, read
 from fumehood import Policy
 from fumehood_sandbox.log import notice
 from serving import ANY_PARTIAL, Server

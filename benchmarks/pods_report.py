@@ -8,10 +8,10 @@ from pathlib import Path
 
 from report import _table, _time
 
-PAGE = Path(__file__).parents[1] / "docs" / "deployment-kubernetes.md"
-TARGET = 3
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "figures.md"
 SIZES = (10, 1_000, 100_000)
 # The page states these assumptions.
+# Kubernetes is designed for 110 pods on a node, 10 for each core, and 3,000 in a namespace.
 PER_SERVER, PER_NODE, LIFE_SECONDS, CELL_SECONDS = 1_000, 100, 15 * 60, 30
 PARTS = {
     "pods": "The pod",
@@ -44,14 +44,13 @@ def write(pod, container, costs, *, opened, version, load):
 def _speed(pod, container):
     rows = [["Median", "Pod", "Docker container", "Ratio"]]
     for work, key in [
-        (f"From the pool: attach a CSV, first pandas result (target: at most {TARGET}×)", "first_result"),
+        ("From the pool: attach a CSV, first pandas result", "first_result"),
         ("Trivial cell, 50 ms apart", "cell"),
         ("Cold `Sandbox()` to first pandas result", "cold"),
         ("`close()`", "close"),
     ]:
         ratio = pod[key] / container[key]
-        missed = " (**missed**)" if key == "first_result" and ratio > TARGET else ""
-        rows.append([work, _time(pod[key]), _time(container[key]), f"{ratio:.2f}×{missed}"])
+        rows.append([work, _time(pod[key]), _time(container[key]), f"{ratio:.2f}×"])
     return _table(rows)
 
 

@@ -1,5 +1,5 @@
 # fumehood behind a TLS proxy. Copy env.sample to .env, fill it in, and run: docker compose up -d --build
-# docs/deployment.md explains each step. Put your own changes in compose.override.yaml, which git ignores.
+# docs/operations/deployment.md explains each step. Put your own changes in compose.override.yaml, which git ignores.
 
 x-service: &service
   read_only: true

@@ -1,5 +1,5 @@
 # Name your server's image here, and the sandbox's in policy.toml. Then: kubectl apply -k deploy/kubernetes
-# docs/deployment-kubernetes.md explains each step.
+# docs/operations/kubernetes.md explains each step.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -16,7 +16,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from cluster import lifetime, programs, settings
-from cluster.asking import MANIFESTS, SANDBOXES
+from cluster.kubectl import MANIFESTS, SANDBOXES
 from deployment import images
 from fumehood import Policy, SandboxError
 from fumehood_sandbox import backends

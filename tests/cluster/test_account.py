@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from cluster.asking import MANIFESTS, SANDBOXES, admin, kubectl, pods, read
+from cluster.kubectl import MANIFESTS, SANDBOXES, admin, kubectl, pods, read
 from cluster.settings import write_kubeconfig
 from fumehood import Policy, Sandbox, SandboxError
 from fumehood.diagnostics.doctor import examine

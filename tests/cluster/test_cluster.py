@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from cluster import programs
-from cluster.asking import admin, read
+from cluster.kubectl import admin, read
 from cluster.settings import BRIDGE
 from fumehood import SandboxError
 from support import eventually

@@ -7,7 +7,7 @@ import sys
 import pytest
 import tomli_w
 
-from cluster.asking import pods
+from cluster.kubectl import pods
 from fumehood.models.scripted import Reply, ScriptedServer
 from support import sandbox_on
 

@@ -1,4 +1,4 @@
-"""The shipped Deployment, set up as docs/deployment-kubernetes.md says."""
+"""The shipped Deployment, set up as docs/operations/kubernetes.md says."""
 
 import contextlib
 import itertools
@@ -13,7 +13,7 @@ import httpx2
 import pytest
 
 from cluster import loading
-from cluster.asking import MANIFESTS, admin, kubectl, pods, read
+from cluster.kubectl import MANIFESTS, admin, kubectl, pods, read
 from cluster.settings import ADDRESS, NODE
 from deployment import images, neighbours
 from deployment.stack import KEY

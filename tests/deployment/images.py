@@ -52,8 +52,9 @@ def _ensure(client, name, recipe, base, fetch, *more) -> str:
             with builds.scratch_folder(tag) as scratch:
                 (scratch / "Dockerfile").write_text(recipe)
                 fetched = fetch(scratch, base_image.examine(client, base))
-                files = {"Dockerfile": scratch / "Dockerfile", fetched.name: fetched}
-                engine.build(client, tag, files, {"BASE": base}, scratch)
+                (scratch / ".dockerignore").write_text(f"*\n!{fetched.name}\n")
+                options = {"network_mode": "none", "forcerm": True, "use_config_proxy": False}
+                client.images.build(path=str(scratch), tag=tag, buildargs={"BASE": base}, **options)
     return tag
 
 
@@ -80,7 +81,7 @@ def _caddy(scratch, _target) -> Path:
     builds.run([*apt, "update"])  # A dead third-party repository fails it, though the lists arrive.
     _run([*apt, "download", "caddy"], scratch)
     _run(["dpkg-deb", "--extract", next(scratch.glob("caddy_*.deb")), "package"], scratch)
-    return scratch / "package" / "usr" / "bin" / "caddy"
+    return (scratch / "package" / "usr" / "bin" / "caddy").rename(scratch / "caddy")
 
 
 def _run(command, folder) -> None:

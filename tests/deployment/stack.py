@@ -1,4 +1,4 @@
-"""A copy of deploy/, set up as docs/deployment.md says, with ports and a network of its own."""
+"""A copy of deploy/, set up as docs/operations/deployment.md says, with ports and a network of its own."""
 
 import contextlib
 import ipaddress

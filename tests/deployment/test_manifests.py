@@ -3,7 +3,7 @@
 import yaml
 from kubernetes.utils import parse_quantity
 
-from cluster.asking import MANIFESTS
+from cluster.kubectl import MANIFESTS
 from fumehood import Policy
 from fumehood_sandbox.backends.kubernetes.manifest import describe_pod
 

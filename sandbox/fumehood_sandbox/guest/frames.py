@@ -1,4 +1,4 @@
-"""The wire format between the host, the supervisor and the worker. See docs/protocol.md."""
+"""The wire format between the host, the supervisor and the worker. See docs/internals/sandbox.md."""
 
 import json
 import struct

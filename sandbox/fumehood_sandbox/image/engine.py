@@ -94,22 +94,6 @@ def add_layer(
         api.commit(container.short_id, repository, version, conf={"Cmd": ["python3"], "User": "65534:65534"})
 
 
-def build(
-    client: DockerClient, tag: str, files: Mapping[str, Path], arguments: dict[str, str], _scratch: Path
-) -> None:
-    """Build an image from a Dockerfile. `files` maps the names in the build context to paths on the host."""
-    with _archive(files) as context:
-        client.images.build(
-            fileobj=context,  # type: ignore[arg-type]
-            custom_context=True,
-            tag=tag,
-            buildargs=arguments,
-            network_mode="none",
-            forcerm=True,
-            use_config_proxy=False,
-        )
-
-
 @contextlib.contextmanager
 def _archive(files: Mapping[str, Path]) -> Iterator[Iterator[bytes]]:
     """Provide a tar stream of the files, which a thread writes while the engine unpacks it."""

@@ -1,1 +1,1 @@
-"""Runs each sandbox as a pod. See docs/kubernetes.md."""
+"""Runs each sandbox as a pod. See docs/operations/kubernetes.md."""
