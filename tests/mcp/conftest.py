@@ -57,10 +57,10 @@ class Reply:
 class Peer:
     """A client for blocking tests. Its person gives the `answers` in turn, and is `asked` the questions."""
 
-    def __init__(self, portal, transport, era, asks):
+    def __init__(self, portal, transport, protocol, asks):
         self.portal, self.asked, self.answers, self.handle = portal, [], [], None
         person = self._answer if asks is True else asks or None
-        self.client = Client(transport, mode=MODES[era], elicitation_callback=person)
+        self.client = Client(transport, mode=MODES[protocol], elicitation_callback=person)
 
     async def _answer(self, _, question):
         self.asked.append(question.message)
@@ -77,7 +77,7 @@ class Peer:
         return Reply(self.begin(tool, **arguments).result())
 
     def inside(self, tool, /, **arguments):
-        """In this peer's one sandbox."""
+        """Call a tool in this peer's one sandbox."""
         self.handle = self.handle or self.call("run_code", code="pass").handle
         return self.call(tool, sandbox=self.handle, **arguments)
 
@@ -93,7 +93,7 @@ def portal():
 
 @pytest.fixture(scope="package")
 def place(tmp_path_factory):
-    """The operator's tools, and an allowed folder beside a file that is outside it."""
+    """Make the operator's tools, and an allowed folder beside a file that is outside it."""
     place = tmp_path_factory.mktemp("place")
     (place / "operators.py").write_text(OPERATORS_TOOLS)
     (place / "data/sub").mkdir(parents=True)
@@ -138,11 +138,11 @@ def connect(portal):
             yield streams
 
     @contextlib.contextmanager
-    def connect(server, era="new", *, role=None, asks=False, url=None, headers=None):
-        """With a new key. The peer's `http` has the same."""
+    def connect(server, protocol="new", *, role=None, asks=False, url=None, headers=None):
+        """Connect with a new key, which the peer's `http` client uses too."""
         http = server.client(f"user{next(NUMBERS)}", role)
         headers = headers or {"Authorization": http.headers["Authorization"]}
-        peer = Peer(portal, transport(url or f"{server.url}/mcp", headers), era, asks)
+        peer = Peer(portal, transport(url or f"{server.url}/mcp", headers), protocol, asks)
         peer.http = http
         with portal.wrap_async_context_manager(peer.client):
             yield peer
@@ -170,10 +170,10 @@ def command(make_policy, tmp_path_factory, place):
 @pytest.fixture(scope="package")
 def launch(portal):
     @contextlib.contextmanager
-    def launch(command, era="new", *, asks=False):
+    def launch(command, protocol="new", *, asks=False):
         log = Path(command.cwd) / "stderr.log"
         with log.open("w") as errors:
-            peer = Peer(portal, stdio_client(command, errors), era, asks)
+            peer = Peer(portal, stdio_client(command, errors), protocol, asks)
             peer.folder = Path(command.cwd)
             with portal.wrap_async_context_manager(peer.client):
                 yield peer
@@ -184,11 +184,11 @@ def launch(portal):
 
 @pytest.fixture(scope="module", params=["stdio-new", "stdio-old", "http-new", "http-old"])
 def peer(request, launch, command, connect, sections):
-    transport, era = request.param.split("-")
+    transport, protocol = request.param.split("-")
     if transport == "stdio":
-        opening = launch(command(**sections), era, asks=True)
+        opening = launch(command(**sections), protocol, asks=True)
     else:
-        opening = connect(request.getfixturevalue("server"), era, asks=True)
+        opening = connect(request.getfixturevalue("server"), protocol, asks=True)
     with opening as peer:
-        assert (peer.client.protocol_version >= "2026") == (era == "new")
+        assert (peer.client.protocol_version >= "2026") == (protocol == "new")
         yield peer

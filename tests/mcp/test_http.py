@@ -50,7 +50,7 @@ def has_begun(server, marker):
     return lambda: any(marker in log.read_text() for log in server.home.rglob("*.jsonl"))
 
 
-def test_the_guard_comes_first(server):
+def test_requests_are_authenticated_first(server):
     hello, http = message("initialize", **HELLO), server.client("guarded")
     assert server.client().post("/mcp", json=hello, headers=ACCEPT).status_code == 401
     for foreign in ({"Origin": "http://elsewhere.invalid"}, {"Host": "elsewhere.invalid"}):
@@ -178,8 +178,8 @@ def test_sessions_do_not_pile_up(server):
     assert [ping(http, each) for each in (forgotten, used, rest[0], newest)] == [404, 200, 200, 200]
 
 
-def test_late_answers_and_the_drain(make_server, connect):
-    """As one test, since the second part stops the server."""
+def test_late_answers_are_refused_and_running_calls_drain(make_server, connect):
+    """This is one test, since the second part stops the server."""
     settings = {"approval_timeout": "0.2s", "drain_timeout": "10m", "warm_sandboxes": 0}
     with make_server(server=settings, tools={"require_approval": ["calculate"]}) as server:
         for era in ("new", "old"):

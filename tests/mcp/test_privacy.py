@@ -1,4 +1,4 @@
-"""The client is a model, so `[privacy]` holds. That the same calls show all by default is tested beside."""
+"""An MCP client is a model, so `[privacy]` applies. test_tools.py has the same calls without it."""
 
 import contextlib
 import sqlite3

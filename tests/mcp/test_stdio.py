@@ -55,7 +55,7 @@ def test_a_slow_start_holds_up_neither_answers_nor_the_exit(launch, command):
         "-c",
         "import sys, time, fumehood.cli, fumehood.mcp.local as local\n"
         "local.Session.start = lambda *_, **__: time.sleep(600)\n"
-        "local._PATIENCE_SECONDS = local._LAST_WAIT_SECONDS = 0.1\n"
+        "local._START_WAIT_SECONDS = local._LAST_WAIT_SECONDS = 0.1\n"
         "fumehood.cli.main(['mcp'])\n"
         "print('It ended by itself.')",
     ]

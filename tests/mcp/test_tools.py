@@ -1,4 +1,4 @@
-"""What holds alike on both transports and in both protocols."""
+"""The MCP tools behave alike on both transports and in both protocols."""
 
 import base64
 import json
@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from fumehood.mcp.catalog import _OWN
+from fumehood.mcp.catalog import _SANDBOX_TOOLS
 from fumehood.tools.registry import TOOLKITS
 from support import eventually
 
@@ -18,14 +18,14 @@ IPython.display.Image(buffer.getvalue())
 """
 
 
-def test_no_built_in_tool_has_a_name_of_the_servers():
-    assert not _OWN.keys() & {name for family in TOOLKITS.values() for name in family}
+def test_no_built_in_tool_is_named_like_a_sandbox_tool():
+    assert not _SANDBOX_TOOLS.keys() & {name for toolkit in TOOLKITS.values() for name in toolkit}
 
 
 def test_the_listing(peer):
     tools = peer.tools()
     policys = {"calculate", "publish", "whoami", "halved", "tool-upload_file", "read_file", "write_file"}
-    assert tools.keys() == _OWN.keys() | policys
+    assert tools.keys() == _SANDBOX_TOOLS.keys() | policys
     assert all(words in tools["run_code"].description for words in ("tools.publish(", "no network", "60 s"))
     assert tools["publish"].input_schema["required"] == ["path", "text"]
     assert "sandbox" in tools["read_file"].input_schema["properties"]

@@ -1,1 +1,1 @@
-"""fumehood as an MCP server: one set of tools, on stdio and Streamable HTTP. It needs the extra `mcp`."""
+"""Serves fumehood's tools to MCP clients, on stdio and Streamable HTTP. It needs the extra `mcp`."""

@@ -1,4 +1,4 @@
-"""What the tools need from the process that serves them."""
+"""The interface between the MCP tools and the process that serves them: `fumehood mcp`, or the server."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -14,43 +14,47 @@ from fumehood_sandbox.result import File
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 Figures = Sequence[tuple[str, bytes]]
-"""Each is a suffix and its content."""
+"""Charts, each as a file's suffix and its content."""
 
 
 @dataclass(frozen=True)
 class Held:
+    """A session that has a sandbox, and the handle by which a model names it."""
+
     handle: str
     session: Session
     stops: set[CancellationToken] = field(default_factory=set)
-    """For whoever interrupts the sandbox from elsewhere. Each stops one cell, running or waiting."""
+    """The token of each running or waiting cell, so that another request can interrupt them."""
 
 
 class Host(Protocol):
-    """Serves one caller."""
+    """Provides one caller's sandboxes and storage."""
 
     caller: Caller
     policy: Policy
-    """Narrowed to the caller's role."""
+    """The policy, narrowed to the caller's role."""
     is_local: bool
-    """One sandbox serves the calls that name none, and its outputs are saved on the user's disk."""
+    """Whether one sandbox serves the calls that name none, and its outputs are saved on the user's disk."""
     attached: Sequence[File]
-    """What each new sandbox starts with."""
+    """The files that each new sandbox starts with."""
 
     def bare_session(self) -> AbstractAsyncContextManager[Session]:
-        """For calls that need no sandbox."""
+        """Provide a session without a sandbox, for the calls that need none."""
 
-    def sandbox(self, handle: str | None) -> AbstractAsyncContextManager[Held]: ...
+    def sandbox(self, handle: str | None) -> AbstractAsyncContextManager[Held]:
+        """Hold the sandbox that `handle` names. Without a handle, use the default one or a new one."""
 
-    async def close_sandbox(self, handle: str | None) -> None: ...
+    async def close_sandbox(self, handle: str | None) -> None:
+        """End the sandbox that `handle` names."""
 
     def room_for(self, size: int) -> AbstractAsyncContextManager[None]:
-        """Raises if the caller may not store this much more. Zero is for work of unknown size."""
+        """Reserve `size` bytes of the caller's storage, or raise. Zero is for work of unknown size."""
 
     async def deliver(self, held: Held, figures: Figures) -> list[Path]:
-        """Saves the figures and the new outputs on the user's disk, if that is within reach."""
+        """Save the figures and new outputs on the user's disk, if it can be reached. Return their paths."""
 
     def way_out(self, handle: str) -> str:
-        """How the user gets a file that is not sent to the model."""
+        """Tell the model how the user gets a file that the model is not sent."""
 
     def explain(self, error: FumehoodError) -> str:
-        """As much of it as the caller may know."""
+        """Return as much of an error's message as the caller may know."""

@@ -21,7 +21,7 @@ from .host import Figures, Held
 from .visit import Refused
 
 # Clients commonly give a call a minute.
-_PATIENCE_SECONDS = 40.0
+_START_WAIT_SECONDS = 40.0
 _LAST_WAIT_SECONDS = 15.0
 _STILL_STARTING = (
     "The sandbox is not ready yet. The first start builds its image, which takes a few minutes and goes on "
@@ -29,17 +29,21 @@ _STILL_STARTING = (
 )
 
 
-class OutputFolder(Protocol):
+class _Destination(Protocol):
+    """The folder in which outputs are saved. The command line provides it."""
+
     path: Path | None
 
     def save(self, name: str, content: BinaryIO) -> Path: ...
 
 
 class LocalHost:
+    """The `Host` for one user. Its one sandbox starts with the first call that needs it."""
+
     is_local = True
 
-    def __init__(self, policy: Policy, role: str | None, files: Sequence[str], folder: OutputFolder) -> None:
-        """Raises for a wrong role, tool or file. The sandbox starts with the first call that needs it."""
+    def __init__(self, policy: Policy, role: str | None, files: Sequence[str], folder: _Destination) -> None:
+        """Check the role, the tools and the files, and raise if one is wrong."""
         self._new_session = functools.partial(Session, policy, files=files, role=role)
         self._bare = self._new_session()
         self.caller, self.policy = self._bare.caller, self._bare.policy
@@ -57,7 +61,7 @@ class LocalHost:
         if self._opening is None or (self._opening.done() and self._opening.exception()):
             self._opening = self._start()  # Also after a failure: the user may have started Docker since.
         opening = self._opening
-        await asyncio.wait([opening], timeout=_PATIENCE_SECONDS)
+        await asyncio.wait([opening], timeout=_START_WAIT_SECONDS)
         if not opening.done():
             raise SandboxError(_STILL_STARTING)
         yield opening.result()
@@ -69,6 +73,7 @@ class LocalHost:
             await aio.call(lambda: self._end(held.session))
 
     async def close(self) -> None:
+        """Save the last outputs, and close the sessions."""
         if self._opening:
             # Long enough for a start, which must not be left half done, but not for a build.
             await asyncio.wait([self._opening], timeout=_LAST_WAIT_SECONDS)
@@ -100,7 +105,7 @@ class LocalHost:
             )
 
     def _start(self) -> asyncio.Future[Held]:
-        """On a thread that nobody has to wait for, since it may build the image."""
+        """Start a sandbox on a daemon thread, so that an image's build cannot hold up the exit."""
         outcome = concurrent.futures.Future[Held]()
 
         def start() -> None:
@@ -115,7 +120,7 @@ class LocalHost:
 
     def _end(self, session: Session) -> None:
         with session, contextlib.suppress(FileError):
-            self._save(session, ())  # What a cancelled cell wrote.
+            self._save(session, ())  # A cancelled cell may have written files.
 
     def _save(self, session: Session, figures: Figures) -> list[Path]:
         paths, failures = [], []
@@ -126,7 +131,7 @@ class LocalHost:
                 try:
                     with session.runner.open_output(name) as content:
                         paths.append(self._folder.save(name, content))
-                except FileError as error:  # It must not cost the others.
+                except FileError as error:  # The other files are still saved.
                     failures.append(error)
             paths += [self._folder.save(f"figure{suffix}", io.BytesIO(data)) for suffix, data in figures]
         if failures:

@@ -1,8 +1,6 @@
-"""The sessions of the older protocol on HTTP: whose each is, and how many one caller may keep."""
+"""Tracks the HTTP sessions of the older MCP protocol: who owns each, and how many one caller may keep."""
 
 import collections
-import contextlib
-from collections.abc import Iterator
 
 from mcp import types
 from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
@@ -11,63 +9,56 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_SESSIONS = 64
-"""For each caller. Clients often leave without ending theirs, so one more ends the least recently used."""
+"""The most for one caller. Clients often abandon theirs, so a new one ends the least recently used."""
 
 
 class Sessions:
-    """For the event loop alone."""
+    """Wraps the SDK's transport, so that callers reach only their own sessions. It is not thread-safe."""
 
     def __init__(self, transport: ASGIApp) -> None:
         self._transport = transport
         self._owned = collections.defaultdict[str, dict[str, None]](dict)
-        """By caller, in the order of their last use."""
-        self._busy = collections.Counter[str]()
+        """Each caller's session ids, in the order of their last use."""
+        self._busy: list[str] = []
+        """The session of each request under way."""
 
     async def handle(self, owner: str, scope: Scope, receive: Receive, send: Send) -> None:
+        """Pass a request from `owner` to the transport, unless it names a session that is not theirs."""
         id, own = Headers(scope=scope).get(MCP_SESSION_ID_HEADER), self._owned[owner]
 
-        async def noting(message: Message) -> None:
+        async def send_and_track(message: Message) -> None:
             is_accepted = message["type"] == "http.response.start" and message["status"] < 400
             if is_accepted and (opened := Headers(raw=message["headers"]).get(MCP_SESSION_ID_HEADER)):
                 own[opened] = None
-                await self._trim(own, scope)
+                idle = [each for each in list(own)[:-1] if each not in self._busy]
+                await self._end(own, idle[: max(len(own) - MAX_SESSIONS, 0)], scope)
             await send(message)
 
         if id is None:
-            await self._transport(scope, receive, noting)
+            await self._transport(scope, receive, send_and_track)
         elif id not in own:
             await refusal(404, "Session not found. Initialize a new one.")(scope, receive, send)
         else:
             own[id] = own.pop(id)
-            with self._used(id):
+            self._busy.append(id)
+            try:
                 await self._transport(scope, receive, send)
-            if scope["method"] == "DELETE":  # Even if the SDK found fault with the request.
+            finally:
+                self._busy.remove(id)
+            if scope["method"] == "DELETE":  # Even if the SDK rejected the request.
                 await self._end(own, [id], scope)
-
-    @contextlib.contextmanager
-    def _used(self, id: str) -> Iterator[None]:
-        self._busy[id] += 1
-        try:
-            yield
-        finally:
-            self._busy[id] -= 1
-            if not self._busy[id]:
-                del self._busy[id]
-
-    async def _trim(self, own: dict[str, None], scope: Scope) -> None:
-        idle = [id for id in list(own)[:-1] if not self._busy[id]]
-        await self._end(own, idle[: max(len(own) - MAX_SESSIONS, 0)], scope)
 
     async def _end(self, own: dict[str, None], ids: list[str], scope: Scope) -> None:
         for id in ids:
             own.pop(id, None)
         for id in ids:
-            # As its client would have, since the SDK has no other way to end one.
+            # Send the client's own DELETE, since the SDK has no other way to end a session.
             headers = [(MCP_SESSION_ID_HEADER.encode(), id.encode())]
-            await self._transport({**scope, "method": "DELETE", "headers": headers}, _no_body, _unheard)
+            await self._transport({**scope, "method": "DELETE", "headers": headers}, _no_body, _discard)
 
 
 def refusal(status: int, message: str, **headers: str) -> Response:
+    """Return an HTTP error with a JSON-RPC body."""
     error = {"code": types.INVALID_REQUEST, "message": message}
     return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, status, headers)
 
@@ -76,5 +67,5 @@ async def _no_body() -> Message:
     return {"type": "http.request"}
 
 
-async def _unheard(_: Message) -> None:
+async def _discard(_: Message) -> None:
     pass

@@ -19,7 +19,7 @@ _SECONDS_FOR_LAST_ANSWERS = 0.2
 
 
 def take_streams() -> tuple[TextIO, TextIO]:
-    """Keeps both for the protocol. From now on, what a tool or a program prints goes to stderr.
+    """Reserve stdin and stdout for the protocol, and send whatever else is printed to stderr.
 
     The SDK does this only while it serves, but tools are imported before that.
     """
@@ -32,7 +32,7 @@ def take_streams() -> tuple[TextIO, TextIO]:
 
 
 async def serve(host: LocalHost, source: TextIO, sink: TextIO) -> None:
-    """Returns, with the sandbox ended, once the input ends or a signal comes."""
+    """Serve until the input ends or a signal comes, and then end the sandbox."""
     try:
         async with (
             serving(lambda _: host) as server,
@@ -48,7 +48,7 @@ async def serve(host: LocalHost, source: TextIO, sink: TextIO) -> None:
 
 
 async def _lines(source: TextIO) -> AsyncIterator[str]:
-    """A signal ends them. The SDK's own reader could not be stopped until the next line came."""
+    """Yield the input's lines until a signal comes. The SDK's own reader would wait for one more line."""
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
 
     def hand_over(line: str) -> None:

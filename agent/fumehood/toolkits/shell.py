@@ -1,4 +1,4 @@
-"""Programs and the working folder, all inside the sandbox and under `commands.allow`."""
+"""Tools that run programs and set the working folder, inside the sandbox and under `commands.allow`."""
 
 import shlex
 import time
@@ -20,7 +20,9 @@ _TIME_TO_ANSWER = 0.5
 _IN_SANDBOX = Traits(runs_in_sandbox=True, is_local=True)
 
 
-class _Ran(BaseModel):
+class _CommandResult(BaseModel):
+    """What the sandbox reports of a program. There is no exit code if it timed out."""
+
     refused: bool = False
     exit_code: int | None = None
     stdout: str = ""
@@ -53,16 +55,8 @@ def run_command(
     with runner_of(context) as runner:
         ceiling = min(limits.cell_timeout, context.deadline - time.monotonic())
         seconds = min(timeout or ceiling, max(ceiling - _TIME_TO_ANSWER, ceiling / 2))
-        ran = perform(
-            context,
-            runner,
-            _Ran,
-            "run_command",
-            arguments=arguments,
-            folder=folder,
-            timeout=seconds,
-            keep=keep,
-        )
+        task: dict[str, Any] = {"arguments": arguments, "folder": folder, "timeout": seconds, "keep": keep}
+        ran = perform(context, _CommandResult, "run_command", runner, **task)
     allowed = command_rules.startable(list(context.policy.commands.allow))
     if ran.refused:
         is_listed, rule = command_rules.ruling(context.policy, arguments[0])
@@ -84,7 +78,7 @@ def run_command(
 def system_info(context: BuiltinContext) -> dict[str, Any]:
     """The sandbox's system, Python, limits (in bytes and seconds), free disk and allowed programs."""
     with runner_of(context) as runner:
-        seen = perform(context, runner, dict[str, str | int], "system_info")
+        seen = perform(context, dict[str, str | int], "system_info", runner)
     limits = context.policy.limits
     return {
         **seen,
@@ -99,8 +93,7 @@ def system_info(context: BuiltinContext) -> dict[str, Any]:
 @tool(idempotent=True)
 def get_working_folder(context: BuiltinContext) -> str:
     """The sandbox's working folder."""
-    with runner_of(context) as runner:
-        return perform(context, runner, str, "working_folder")
+    return perform(context, str, "working_folder")
 
 
 @_IN_SANDBOX
@@ -108,7 +101,7 @@ def get_working_folder(context: BuiltinContext) -> str:
 def set_working_folder(path: Annotated[str, Field(min_length=1)], context: BuiltinContext) -> str:
     """Change the sandbox's working folder, for later commands and cells. Only /mnt/data holds outputs."""
     require_sandbox(context, "set_working_folder")
-    return perform(context, context.session.runner, str, "working_folder", path=path)
+    return perform(context, str, "working_folder", path=path)
 
 
 def _arguments(command: list[str] | str, shell: bool) -> list[str]:
