@@ -109,7 +109,7 @@ def test_conditions_and_errors():
     assert "stopped at step stop: computed.value: step unused was skipped" in result.error
 
 
-def test_every_fault_is_reported_before_any_step_runs():
+def test_every_problem_is_reported_before_any_step_runs():
     ran = []
 
     def note(count: int):

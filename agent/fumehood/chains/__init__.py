@@ -1,8 +1,7 @@
-"""Fixed pipelines of tools, with no model."""
+"""Chains: fixed pipelines of tool calls, with no model."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 from fumehood.policy import Policy
@@ -19,23 +18,27 @@ __all__ = ["Chain"]
 
 
 class Chain:
-    """Steps that call tools in order. It can be run many times, also from several threads.
+    """A fixed pipeline of tool calls, with no model. It can be run many times, also from several threads.
 
-    A step is a dict with `tool`, and optionally `name`, `arguments` (taken as they are), `computed`
-    (arguments as expressions), `when` (a condition) and `on_error` ("stop" or "continue").
+    Args:
+        steps: The steps, in order. Each is a dict with `tool`, and optionally `name`, `arguments` (taken as
+            they are), `computed` (arguments as expressions), `when` (a condition) and `on_error` ("stop" or
+            "continue"). Only `load` passes a `Plan`, which is a chain that is already parsed.
+        inputs: The chain's inputs by name. Each is a dict with any of `type`, `default` and `description`.
     """
 
     def __init__(
-        self, steps: Sequence[Mapping[str, Any]], *, inputs: Mapping[str, Mapping[str, Any]] | None = None
+        self,
+        steps: Sequence[Mapping[str, Any]] | Plan,
+        *,
+        inputs: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
-        self._plan, self._title = Plan(steps, {} if inputs is None else inputs, []), "The chain"
+        self._plan = steps if isinstance(steps, Plan) else Plan(steps, {} if inputs is None else inputs, [])
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a chain from the TOML file at `path`. Mistakes in its steps are reported by `run`."""
-        chain = cls([])
-        chain._plan, chain._title = read_plan(Path(path).expanduser()), f"The chain {path}"  # noqa: SLF001
-        return chain
+        return cls(read_plan(path))
 
     def run(
         self,
@@ -48,10 +51,23 @@ class Chain:
         approve: Approver | None = None,
         caller: str | None = None,
     ) -> ChainResult:
-        """A step's failure is in the result. A `UsageError` lists the chain's faults before any step runs."""
+        """Run the steps in order, and return their results. A step's failure is in the result too.
+
+        Args:
+            inputs: The values of the chain's inputs, by name.
+            policy: The rules for the tools and the sandbox.
+            files: Files or folders to attach, read-only.
+            tools: Your own tools, besides those of the policy.
+            role: One of the policy's roles, which narrows it.
+            approve: Is asked about each call that needs approval, and returns True to allow it.
+            caller: The name in the audit log. By default, the local user's.
+
+        Raises:
+            UsageError: The chain has mistakes. All are listed, and no step has run.
+        """
         context = CallContext("chain", approve)
         with Session(checked_policy(policy), files=files, tools=tools, role=role, caller=caller) as session:
-            run = Run(self._plan, self._title, session, context, {} if inputs is None else inputs)
+            run = Run(self._plan, self._plan.title, session, context, {} if inputs is None else inputs)
             for _ in run:
                 pass
             return run.result({file.name: session.runner.download(file.name) for file in run.outputs})

@@ -1,6 +1,6 @@
-"""A step's condition and computed arguments, worked out by asteval.
+"""Evaluates a step's condition and computed arguments, with asteval.
 
-asteval bounds neither time nor memory. The calculator answers that with a process; here the grammar does.
+asteval bounds neither time nor memory. The calculator uses a process for that; here the grammar is limited.
 With no loop, power, repetition or method, the work is at most the expression's length times the data's size.
 """
 
@@ -28,6 +28,18 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda item, whole: item in whole,
+    ast.NotIn: lambda item, whole: item not in whole,
+}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (len, abs, min, max, any, all, float)},
     "sum": lambda numbers: sum(numbers),
@@ -47,17 +59,12 @@ _CONSTANTS = {"true": True, "false": False, "null": None}
 
 
 class ExpressionError(Exception):
-    """It cannot be read, or has no value."""
-
-
-class Unavailable:
-    """Stands for the result of a step that has none, which must never pass for null."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
+    """An expression is invalid, or cannot be evaluated."""
 
 
 class Expression:
+    """An expression that is checked against the grammar, the chain's inputs and its earlier steps."""
+
     def __init__(
         self, text: str, *, inputs: Collection[str], earlier: Collection[str], later: Collection[str]
     ):
@@ -73,10 +80,10 @@ class Expression:
         except (RecursionError, MemoryError):
             raise ExpressionError("it nests too deeply") from None
         self._inputs, self._earlier, self._later = inputs, earlier, later
-        if faults := list(dict.fromkeys(self._faults(self._tree, MAX_DEPTH))):
-            raise ExpressionError("; ".join(faults))
+        if problems := list(dict.fromkeys(self._problems(self._tree, MAX_DEPTH))):
+            raise ExpressionError("; ".join(problems))
 
-    def _faults(self, node: ast.AST, depth: int) -> Iterator[str]:
+    def _problems(self, node: ast.AST, depth: int) -> Iterator[str]:
         children = list(ast.iter_child_nodes(node))
         if not depth:
             yield "it nests too deeply"
@@ -87,7 +94,7 @@ class Expression:
             return
         match node:
             case ast.Attribute(ast.Attribute(ast.Name("steps"), step), field):
-                yield from self._step_faults(step, field)
+                yield from self._step_problems(step, field)
                 return
             case ast.Attribute(ast.Name("steps"), step):
                 yield f"say which part of the step, as in steps.{step}.result"
@@ -107,12 +114,12 @@ class Expression:
                 yield f"{value!r:.40} is not supported"
             case ast.FormattedValue() if node.format_spec and not _FORMAT.fullmatch(_format_of(node)):
                 yield "a format can be like :.2f or :,d"
-            case ast.Compare() if not _is_sound(node):
+            case ast.Compare() if not _uses_is_correctly(node):
                 yield "`is` goes only with None. Use =="
         for child in children:
-            yield from self._faults(child, depth - 1)
+            yield from self._problems(child, depth - 1)
 
-    def _step_faults(self, step: str, field: str) -> Iterator[str]:
+    def _step_problems(self, step: str, field: str) -> Iterator[str]:
         if step not in self._earlier and step in self._later:
             yield f"step {step} has not run by then. Only earlier steps can be used"
         elif step not in self._earlier:
@@ -120,7 +127,8 @@ class Expression:
         if field not in _STEP_FIELDS:
             yield f"a step has {', '.join(_STEP_FIELDS)}, but no {field}. Write steps.{step}.result.{field}"
 
-    def value(self, names: Mapping[str, Any]) -> Any:
+    def evaluate(self, names: Mapping[str, Any]) -> Any:
+        """Return the expression's value, with `names` holding `inputs` and `steps`."""
         from asteval import Interpreter
 
         interpreter = Interpreter(
@@ -132,8 +140,8 @@ class Expression:
         run = interpreter.run
         handlers: dict[str, Callable[[Any], Any]] = {
             # A dot reads a key, and never an attribute of a Python object.
-            "attribute": lambda node: _part(run(node.value), node.attr, node),
-            "subscript": lambda node: _part(run(node.value), run(node.slice), node),
+            "attribute": lambda node: _item(run(node.value), node.attr, node),
+            "subscript": lambda node: _item(run(node.value), run(node.slice), node),
             "binop": lambda node: _arithmetic(node, run(node.left), run(node.right)),
             "compare": lambda node: _compare(node, run),
             "joinedstr": lambda node: _joined(map(run, node.values)),
@@ -141,20 +149,18 @@ class Expression:
         }
         for kind, handler in handlers.items():
             interpreter.set_nodehandler(kind, handler)
-        callers_own = sys.exception()
+        outer = sys.exception()
         try:
             return run(self._tree, expr=self._text)
         except Exception as raised:
             # asteval raises anew at each level of the tree, and the first error is the one that says why.
             error: BaseException = raised
-            while (
-                error.__context__ and error.__context__ is not callers_own and not error.__suppress_context__
-            ):
+            while error.__context__ and error.__context__ is not outer and not error.__suppress_context__:
                 error = error.__context__
             raise ExpressionError(str(error)[:300]) from None
 
 
-def _is_sound(node: ast.Compare) -> bool:
+def _uses_is_correctly(node: ast.Compare) -> bool:
     return all(
         ast.unparse(right) in ("None", "null", "True", "true", "False", "false")
         for kind, right in zip(node.ops, node.comparators, strict=True)
@@ -162,7 +168,7 @@ def _is_sound(node: ast.Compare) -> bool:
     )
 
 
-def _part(whole: Any, key: Any, node: ast.Attribute | ast.Subscript) -> Any:
+def _item(whole: Any, key: Any, node: ast.Attribute | ast.Subscript) -> Any:
     try:
         part = whole[key]
     except (LookupError, TypeError):
@@ -171,8 +177,8 @@ def _part(whole: Any, key: Any, node: ast.Attribute | ast.Subscript) -> Any:
         else:
             holds = f"it is {_kind(whole)}" + (f" of {len(whole):,}" if isinstance(whole, list) else "")
         raise ExpressionError(f"{ast.unparse(node.value)} has no {key!r:.60}: {holds}") from None
-    if isinstance(part, Unavailable):
-        raise ExpressionError(part.reason)
+    if isinstance(part, ExpressionError):  # The step has no result, which must never pass for null.
+        raise ExpressionError(str(part))
     return part
 
 
@@ -184,33 +190,17 @@ def _kind(value: Any) -> str:
 def _arithmetic(node: ast.BinOp, left: Any, right: Any) -> Any:
     for side, value in ((node.left, left), (node.right, right)):
         if type(value) not in (int, float):
-            advice = (
-                ". Use float(...) for a number, or an f-string to join text" if type(value) is str else ""
-            )
+            advice = ". Use float(...) for a number, or an f-string to join text" * (type(value) is str)
             raise ExpressionError(f"{ast.unparse(side)} is {_kind(value)}, not a number{advice}")
         if isinstance(value, int) and value.bit_length() > _MAX_BITS:
             raise ExpressionError("a number is too large. Use a calculate step")
     return _OPERATORS[type(node.op)](left, right)
 
 
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.In: lambda item, whole: item in whole,
-    ast.NotIn: lambda item, whole: item not in whole,
-}
-
-
 def _compare(node: ast.Compare, run: Callable[[ast.expr], Any]) -> bool:
     left = run(node.left)
     for kind, right in zip(node.ops, map(run, node.comparators), strict=True):
-        # A decimal travels as text, and "0.00" == 0 would be false without a word.
+        # A decimal travels as text, and "0.00" == 0 would be silently false.
         if {_kind(left), _kind(right)} == {"text", "a number"}:
             raise ExpressionError(f"{ast.unparse(node)} compares text with a number. Use float(...)")
         if not _COMPARISONS[type(kind)](left, right):

@@ -1,41 +1,42 @@
-"""One run of a chain: its gate, its sandbox if it needs one, and its steps in order."""
+"""Checks a chain against the policy, and runs its steps in order."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fumehood.session.session import CellRequest, Session
+from fumehood.tools.arguments import suggest
 from fumehood.tools.context import CallContext, ToolError
+from fumehood.tools.gate import Gate
 from fumehood.tools.result import now
 from fumehood.tools.values import plain
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.result import File, Result
 
-from .checks import faults_under
-from .expressions import Expression, ExpressionError, Unavailable
-from .plan import ChainError, Plan, Step
+from .expressions import Expression, ExpressionError
+from .plan import ChainError, Plan, Step, is_name
 from .results import ChainResult, StepResult
 
 
 class Run:
-    """Iterate to run the steps. Every fault has been raised by then."""
+    """One run of a chain. Creating it raises `ChainError` for any problem; iterating runs the steps."""
 
     def __init__(
         self, plan: Plan, title: str, session: Session, context: CallContext, inputs: Mapping[str, Any]
     ) -> None:
         gate = session.gate
         given, bad_inputs = plan.inputs.read(inputs)
-        faults = [
-            *plan.faults,
-            *(f"inputs: {fault}" for fault in bad_inputs),
-            *faults_under(gate, plan, can_ask=context.approver is not None),
-        ]
-        if faults:
-            raise ChainError(title, [gate.redactor.text(fault) for fault in faults])
+        problems = [*plan.problems, *(f"inputs: {problem}" for problem in bad_inputs)]
+        can_ask = context.approver is not None
+        for step in plan.steps:
+            problems += [f"step {step.name}: {problem}" for problem in _step_problems(gate, step, can_ask)]
+        if problems:
+            raise ChainError(title, [gate.redactor.text(problem) for problem in problems])
         self._plan, self._session, self._gate, self._context = plan, session, gate, context
         self._names: dict[str, Any] = {"inputs": given, "steps": {}}
         self._results: dict[str, StepResult] = {}
         self._error: str | None = None
         self.cells: list[tuple[str, Result]] = []
+        """The code and the result of each `run_code` step so far."""
         self._has_sandbox = bool(session.initial_inputs) or any(
             step.tool == "run_code" or gate.definitions[step.tool].traits.runs_in_sandbox
             for step in plan.steps
@@ -53,24 +54,25 @@ class Run:
         return self._context.cancel.is_set()
 
     def result(self, files: dict[str, bytes]) -> ChainResult:
+        """Return the chain's result so far, with `files` as its files."""
         return ChainResult(steps=self._results, error=self._error, files=files)
 
     def __iter__(self) -> Iterator[StepResult]:
         for step in self._plan.steps:
-            result = self._results[step.name] = self._carry_out(step)
+            result = self._results[step.name] = self._run_step(step)
             if result.error is not None and (step.stops or self.is_cancelled):
                 self._error = f"The chain stopped at step {step.name}: {result.error}"
             is_skipped = result.outcome == "skipped"
             reason = f"step {step.name} {'was skipped' if is_skipped else 'failed'}, so it has no result"
             self._names["steps"][step.name] = {
-                "result": result.result if result.ok else Unavailable(reason),
+                "result": result.result if result.ok else ExpressionError(reason),
                 "ok": result.ok,
                 "error": result.error,
                 "skipped": is_skipped,
             }
             yield result
 
-    def _carry_out(self, step: Step) -> StepResult:
+    def _run_step(self, step: Step) -> StepResult:
         def without_call(outcome: str, error: str | None = None) -> StepResult:
             error = error and self._gate.redactor.text(error)
             return StepResult(name=step.name, tool=step.tool, ok=False, outcome=outcome, error=error)
@@ -80,7 +82,7 @@ class Run:
         if self.is_cancelled:
             return without_call("cancelled", "It was cancelled.")
         try:
-            if step.when and not self._holds(step.when):
+            if step.when and not self._is_met(step.when):
                 return without_call("skipped")
             computed = {key: self._value(f"computed.{key}", each) for key, each in step.computed.items()}
             if step.tool == "run_code":
@@ -90,7 +92,7 @@ class Run:
         called = self._session.call_tool(step.tool, step.arguments | computed, self._context)
         return StepResult(name=step.name, **vars(called))
 
-    def _holds(self, condition: Expression) -> bool:
+    def _is_met(self, condition: Expression) -> bool:
         value = self._value("when", condition)
         if isinstance(value, str):  # "false" and "0.00" would both be true.
             raise ExpressionError("when: it gives text. Compare that with something, as in != ''.")
@@ -98,7 +100,7 @@ class Run:
 
     def _value(self, key: str, expression: Expression) -> Any:
         try:
-            return expression.value(self._names)
+            return expression.evaluate(self._names)
         except ExpressionError as error:
             raise ExpressionError(f"{key}: {error}.") from None
 
@@ -129,3 +131,37 @@ class Run:
             duration=cell.duration,
             outcome="" if cell.ok else cell.status,
         )
+
+
+def _step_problems(gate: Gate, step: Step, can_ask: bool) -> Iterator[str]:
+    """Yield what keeps a step from running under the gate's policy."""
+    decision, computed = gate.policy.ruling_on_tool(step.tool), step.computed_names
+    if step.tool in gate.definitions:
+        arguments = gate.definitions[step.tool].arguments
+        known = arguments.schema["properties"]
+        yield from (f"{name} is unknown{suggest(name, known)}" for name in sorted(computed - known.keys()))
+        yield from arguments.read(step.arguments, later=computed)[1]
+    elif step.tool == "run_code" and decision.allowed:
+        yield from _cell_problems(step)
+    else:
+        missing = gate.outage_of(step.tool) or "none by that name is installed"
+        rule = missing if decision.allowed else decision.rule
+        gate.audit.record("denial", what="tool", subject=step.tool, rule=rule)
+        hint = suggest(step.tool, [name for name in (*gate.definitions, "run_code") if name != step.tool])
+        yield f"the tool {step.tool} is {'unknown' if decision.allowed else 'not allowed'}{hint}: {rule}"
+        return
+    if gate.needs_approval(step.tool) and not can_ask and step.stops and not step.when:
+        gate.audit.record("approval", tool=step.tool, outcome="unanswered")
+        yield f"{step.tool} needs a person's approval. Run it at a terminal, or pass approve="
+
+
+def _cell_problems(step: Step) -> Iterator[str]:
+    if "code" not in step.computed_names and not isinstance(step.arguments.get("code"), str):
+        yield "run_code needs the argument code, as text"
+    for name in (*step.arguments, *step.computed_names):
+        if not is_name(name):
+            yield f"{name} cannot name a variable"
+    try:
+        plain(step.arguments)
+    except ToolError as error:
+        yield str(error)
