@@ -1,4 +1,4 @@
-"""How often knowledge_search finds a question's gold span, and how its time grows with the documents.
+"""Measures how often knowledge_search finds a question's gold span, and how its time grows.
 
 DIR holds corpora/*.md and questions_df.csv, from github.com/brandonstarxel/chunking_evaluation.
 All corpora go into one collection, with the default settings. Every call passes the gate.

@@ -8,32 +8,34 @@ import pytest
 
 from fumehood.cli import main
 from fumehood.session.session import Session
+from fumehood.session.sources import start_sandbox
 from fumehood.toolkits.knowledge import loading
-from fumehood.toolkits.knowledge.parser import Parser
+from fumehood.toolkits.knowledge.loading import DocumentParser
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 from support import call_tool
 
 
 @pytest.fixture(scope="session")
 def kept_parser(make_policy):
-    with contextlib.closing(Parser(make_policy())) as parser:
+    with contextlib.closing(DocumentParser(make_policy(), start_sandbox, CancellationToken())) as parser:
         yield parser
 
 
 @pytest.fixture(autouse=True)
 def one_sandbox(kept_parser, monkeypatch):
-    """Loads share a real sandbox, since starting one is most of their time."""
+    """Make all loads share one real sandbox, since starting one is most of their time."""
     shared = SimpleNamespace(parse=kept_parser.parse, close=lambda: None)
-    monkeypatch.setattr(loading, "Parser", lambda policy: shared)
+    monkeypatch.setattr(loading, "DocumentParser", lambda *_: shared)
 
 
 @pytest.fixture
 def own_sandbox(one_sandbox, monkeypatch):
-    monkeypatch.setattr(loading, "Parser", Parser)
+    monkeypatch.setattr(loading, "DocumentParser", DocumentParser)
 
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    """Writes files below `docs` in the working folder."""
+    """Return a function that writes files below `docs` in the working folder."""
     monkeypatch.chdir(tmp_path)
 
     def write(files):
@@ -59,7 +61,7 @@ def command(capsys):
 
 @pytest.fixture
 def tools(make_policy):
-    """Opens the gate as the command line does. A failed call gives its whole result."""
+    """Call tools as the command line does. A failed call returns its whole result."""
 
     def tools(role=None, **sections):
         session = Session(make_policy(**{"tools": {"allow": ["knowledge_*"]}} | sections), role=role)
@@ -76,7 +78,7 @@ def tools(make_policy):
 
 @pytest.fixture
 def server():
-    """On loopback. `answer(path, body)` gives the status, the content type and the content."""
+    """Serve HTTP on loopback. `answer(path, body)` gives the status, the content type and the content."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

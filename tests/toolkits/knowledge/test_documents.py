@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fumehood import Sandbox
-from fumehood.toolkits.knowledge.passages import Section, cut
+from fumehood.toolkits.knowledge.passages import DocumentSection, cut
 
 CHINESE = "员工每年有十五天带薪年假。"
 # The libraries that write these formats are in the image, and not on the host.
@@ -154,7 +154,7 @@ def test_text_is_read_right_or_refused(write, tools, stored, named, is_read):
 @given(st.text("ab 字。\n", max_size=600), st.integers(50, 120), st.integers(0, 25))
 def test_passages_cover_the_text_and_keep_to_their_size(text, size, overlap):
     covered = set()
-    for passage in cut([Section(text=text, page=None, heading=None)], size, overlap):
+    for passage in cut([DocumentSection(text=text, page=None, heading=None)], size, overlap):
         assert 0 < len(passage.text) <= size and text.startswith(passage.text, passage.start)
         covered.update(range(passage.start, passage.start + len(passage.text)))
     assert covered >= {at for at, character in enumerate(text) if not character.isspace()}

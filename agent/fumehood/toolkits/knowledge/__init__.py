@@ -1,9 +1,8 @@
-"""Documents that can be searched by keywords and, with an embeddings endpoint, by meaning."""
+"""Tools that load documents, and search them by keywords and, with an embeddings endpoint, by meaning."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
@@ -15,24 +14,24 @@ from fumehood.tools.definition import Traits
 
 if TYPE_CHECKING:
     from .library import Library
-    from .loading import Loading
+    from .loading import LoadReport
 
 _Sources = str | Annotated[list[str], Field(min_length=1, max_length=1000)]
 _Note = Annotated[str, Field(min_length=1, max_length=4000)]
-_NAMED_FAILURES = 20
+_MAX_NAMED_FAILURES = 20
 _DOCUMENTS = Traits(reads_sandbox=True, sections=("knowledge", "files"))
-_NOTES = replace(_DOCUMENTS, only_adds=True)
+_NOTES = dataclasses.replace(_DOCUMENTS, only_adds=True)
 
 
 @tool.factory
 def knowledge(policy: Policy) -> list[Any]:
-    """The tools that let data out under some policies, and under others do not."""
+    """Return the tools for which the policy decides whether they send data out."""
     embeds = policy.knowledge.embeddings is not None
     fetches = bool(policy.http.allow)
     return [
-        _marked(knowledge_load, timeout="30m", sends_data=embeds or fetches),
-        _marked(knowledge_reload, timeout="30m", sends_data=embeds or fetches),
-        _marked(knowledge_search, idempotent=True, sends_data=embeds),
+        _as_tool(knowledge_load, timeout="30m", sends_data=embeds or fetches),
+        _as_tool(knowledge_reload, timeout="30m", sends_data=embeds or fetches),
+        _as_tool(knowledge_search, idempotent=True, sends_data=embeds),
     ]
 
 
@@ -70,8 +69,7 @@ def knowledge_load(
     )
     with _library(context) as library:
         loading = Loading(library)
-        loading.load(_listed(sources), options)
-        return _outcome(loading)
+        return _outcome(loading.load(_listed(sources), options), loading.denials)
 
 
 @_DOCUMENTS
@@ -85,8 +83,7 @@ def knowledge_reload(sources: _Sources | None = None, *, context: BuiltinContext
 
     with _library(context) as library:
         loading = Loading(library)
-        loading.reload(None if sources is None else _listed(sources))
-        return _outcome(loading)
+        return _outcome(loading.reload(None if sources is None else _listed(sources)), loading.denials)
 
 
 @_DOCUMENTS
@@ -140,7 +137,7 @@ def knowledge_delete(sources: _Sources, *, context: BuiltinContext) -> dict[str,
 @tool
 def knowledge_think(thought: _Note, *, context: BuiltinContext) -> list[str]:
     """Record your plan before a search: what to find, and by which words. Returns your latest notes."""
-    return _noted(context, f"Plan: {thought}")
+    return _add_note(context, f"Plan: {thought}")
 
 
 @_NOTES
@@ -149,17 +146,17 @@ def knowledge_analyze(
     analysis: _Note, next_step: Literal["search", "answer"] | None = None, *, context: BuiltinContext
 ) -> list[str]:
     """Record whether a search's results are relevant, complete and consistent. Returns your latest notes."""
-    return _noted(context, f"Analysis: {analysis}" + (f"\nNext: {next_step}" if next_step else ""))
+    return _add_note(context, f"Analysis: {analysis}" + (f"\nNext: {next_step}" if next_step else ""))
 
 
-def _marked(function: Callable[..., Any], **marks: Any) -> Any:
-    """A wrapper, since the marks of one policy must not reach another's tools."""
+def _as_tool(function: Callable[..., Any], **settings: Any) -> Any:
+    """Make a tool of a copy of `function`, so that one policy's settings do not reach another's tools."""
 
     @functools.wraps(function)
     def wrapper(**arguments: Any) -> Any:
         return function(**arguments)
 
-    return tool(**marks)(wrapper)
+    return tool(**settings)(wrapper)
 
 
 def _library(context: BuiltinContext) -> "Library":
@@ -172,24 +169,23 @@ def _listed(sources: str | list[str]) -> list[str]:
     return [sources] if isinstance(sources, str) else sources
 
 
-def _outcome(loading: "Loading") -> dict[str, Any]:
-    report = loading.report
+def _outcome(report: "LoadReport", denials: list[str]) -> dict[str, Any]:
     if report.failed and not (report.loaded or report.unchanged or report.removed):
-        lines = [f"{each['source']}: {each['reason']}" for each in report.failed[:_NAMED_FAILURES]]
+        lines = [f"{each['source']}: {each['reason']}" for each in report.failed[:_MAX_NAMED_FAILURES]]
         more = len(report.failed) - len(lines)
         message = "\n".join(["Nothing was loaded.", *lines, *([f"And {more:,} more."] if more else [])])
-        if len(loading.denials) == len(report.failed):
-            raise ToolDeniedError(message, rule=loading.denials[0])
+        if len(denials) == len(report.failed):
+            raise ToolDeniedError(message, rule=denials[0])
         raise ToolError(message)
     return dataclasses.asdict(report)
 
 
-def _noted(context: BuiltinContext, note: str) -> list[str]:
-    """The gate has put the note in the audit log."""
+def _add_note(context: BuiltinContext, note: str) -> list[str]:
+    """Add a note, and return the latest ones. The gate has already put it in the audit log."""
     if context.sandbox is None:
         return [note]
-    from . import conversations
+    from .library import private_knowledge
 
-    notes = conversations.of(context.session).notes
+    notes = private_knowledge(context.session).notes
     notes.append(note)
     return list(notes)

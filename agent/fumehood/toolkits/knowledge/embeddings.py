@@ -1,4 +1,4 @@
-"""Vectors from an OpenAI-compatible endpoint. They are kept at length 1, as little-endian 32-bit floats."""
+"""Gets vectors from an OpenAI-compatible endpoint. They are kept at length 1, as little-endian float32."""
 
 import math
 import struct
@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from fumehood.policy.sections.knowledge import EmbeddingsSection
 from fumehood_sandbox.errors import ModelError
 
-# Its vector tells models apart, since some servers answer to any name. It is part of the stored format.
+# The vector of this text tells models apart, since some servers answer to any name.
+# The text is part of the stored format.
 PROBE = "Which model turns this sentence into numbers?"
 _SAME_MODEL = 0.98
 _QUOTED_CHARS = 300
@@ -21,16 +22,18 @@ class TextRefusedError(ModelError):
     """The endpoint works, but not for this text."""
 
 
-class _Item(BaseModel):
+class _Embedding(BaseModel):
     index: int = 0
     embedding: Annotated[list[FiniteFloat], Field(min_length=1)]
 
 
-class _Reply(BaseModel):
-    data: list[_Item]
+class _EmbeddingsReply(BaseModel):
+    data: list[_Embedding]
 
 
 class Embedder:
+    """A client of the embeddings endpoint, which redacts each text before it is sent."""
+
     def __init__(self, settings: EmbeddingsSection, redact: Callable[[str], str]) -> None:
         import openai
 
@@ -47,22 +50,25 @@ class Embedder:
         )
 
     def close(self) -> None:
+        """Close the connections."""
         self._client.close()
 
     def probe(self) -> bytes:
+        """Return the vector of `PROBE`, which identifies the model."""
         return self._request([PROBE])[0]
 
-    def among(self, models: Iterable[tuple[int, str, bytes]], probe: bytes) -> set[int]:
-        """Of an index's models, those that the endpoint serves now."""
-        nearness = similarity_to(probe)
+    def served_models(self, models: Iterable[tuple[int, str, bytes]], probe: bytes) -> set[int]:
+        """Return the ids of those of an index's models that the endpoint serves now."""
+        similarity = similarity_to(probe)
         return {
             number
             for number, name, stored in models
             if name == self.settings.model
-            and (stored == probe or (len(stored) == len(probe) and nearness(stored) >= _SAME_MODEL))
+            and (stored == probe or (len(stored) == len(probe) and similarity(stored) >= _SAME_MODEL))
         }
 
     def embed(self, texts: Sequence[str], on_batch: Callable[[int], None] = lambda done: None) -> list[bytes]:
+        """Return a vector for each text. Before each batch, `on_batch` is told how many are done."""
         vectors: list[bytes] = []
         while batch := texts[len(vectors) : len(vectors) + self.settings.batch_size]:
             on_batch(len(vectors))
@@ -74,43 +80,41 @@ class Embedder:
 
         body = {"model": self.settings.model, "input": texts, "encoding_format": "float"}
         try:
-            items = _Reply.model_validate_json(
-                self._client.post("/embeddings", body=body, cast_to=bytes)
-            ).data
+            reply = self._client.post("/embeddings", body=body, cast_to=bytes)
+            items = _EmbeddingsReply.model_validate_json(reply).data
         except openai.APIStatusError as error:
             raise self._refusal(error.status_code, error.body, texts != [PROBE]) from None
         except openai.APITimeoutError:
-            raise ModelError(self._says("stayed silent", "Raise knowledge.embeddings.timeout")) from None
+            raise self._error("stayed silent", "Raise knowledge.embeddings.timeout") from None
         except openai.APIError:
-            raise ModelError(self._says("cannot be reached", "Check that its server is running")) from None
+            raise self._error("cannot be reached", "Check that its server is running") from None
         except ValidationError:
             items = []
         self._width = self._width or (len(items[0].embedding) if items else 0)
         if len(items) != len(texts) or any(len(item.embedding) != self._width for item in items):
             fix = "Check knowledge.embeddings.base_url, which often ends in /v1"
-            raise ModelError(self._says("did not answer with one vector of one size for each text", fix))
+            raise self._error("did not answer with one vector of one size for each text", fix)
         return [_packed(item.embedding) for item in sorted(items, key=lambda item: item.index)]
 
     def _refusal(self, status: int, body: object, sent_text: bool) -> ModelError:
         if status in (401, 403):  # The reply may quote part of the key.
-            return ModelError(self._says(f"answered HTTP {status}", "Check knowledge.embeddings.api_key"))
+            return self._error(f"answered HTTP {status}", "Check knowledge.embeddings.api_key")
         said = str(body.get("message", body) if isinstance(body, dict) else body or "")
         said = said.replace(self.settings.api_key, "***") if self.settings.api_key else said
         what = f"answered HTTP {status} ({' '.join(said[:_QUOTED_CHARS].split())})".removesuffix(" ()")
         if status in (400, 413, 422) and sent_text:
-            return TextRefusedError(
-                self._says(what, "Lower the chunk size or knowledge.embeddings.batch_size")
-            )
+            fix = "Lower the chunk size or knowledge.embeddings.batch_size"
+            return self._error(what, fix, TextRefusedError)
         is_busy = status == 429 or status >= 500
         fix = "Try again later" if is_busy else "Check knowledge.embeddings.model and base_url"
-        return ModelError(self._says(what, fix))
+        return self._error(what, fix)
 
-    def _says(self, what: str, fix: str) -> str:
-        return f"The embeddings endpoint {self.settings.base_url} {what}. {fix}."
+    def _error(self, what: str, fix: str, kind: type[ModelError] = ModelError) -> ModelError:
+        return kind(f"The embeddings endpoint {self.settings.base_url} {what}. {fix}.")
 
 
 def similarity_to(vector: bytes) -> Callable[[bytes], float]:
-    """The cosine. `math.dist` is the one loop over floats that Python 3.11 runs in C."""
+    """Return a function for the cosine with `vector`. It uses `math.dist`, which loops in C."""
     unpack = struct.Struct(f"<{len(vector) // 4}f").unpack
     fixed = unpack(vector)
 

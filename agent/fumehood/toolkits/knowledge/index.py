@@ -1,4 +1,4 @@
-"""One collection of documents, in one SQLite file. A document changes in one transaction, or not at all."""
+"""Stores a collection of documents in one SQLite file. A document changes in one transaction."""
 
 import contextlib
 import dataclasses
@@ -17,7 +17,7 @@ from .passages import Passage
 
 VERSION = 1
 _APPLICATION = int.from_bytes(b"fhKB")
-_SECONDS_FOR_A_LOCK = 60
+_LOCK_WAIT_SECONDS = 60
 _SCHEMA = (
     """CREATE TABLE documents (
         id INTEGER PRIMARY KEY, source TEXT NOT NULL UNIQUE, origin TEXT NOT NULL, real TEXT,
@@ -47,10 +47,12 @@ class IndexUnusableError(FumehoodError):
 
 @dataclass(frozen=True, kw_only=True)
 class Document:
+    """One row of the `documents` table."""
+
     id: int | None = None
     source: str
     origin: str
-    """`file`, `attached` or `url`."""
+    """Where the text came from: `file`, `attached` or `url`."""
     real: str | None
     """A file's path with its links resolved, as it was when the text was read."""
     size: int
@@ -69,19 +71,19 @@ _COLUMNS = [field.name for field in dataclasses.fields(Document)]
 
 
 class Index:
-    """With no path it is temporary: SQLite deletes it on closing, or when the process dies."""
+    """A collection of documents. Without a path it is private and temporary: SQLite deletes it at the end."""
 
     def __init__(self, path: Path | None) -> None:
-        self.path = path
+        self.path, self.is_shared = path, path is not None
         self._lock = threading.RLock()
-        with self._translated(), contextlib.ExitStack() as undo:
+        with self._explaining_errors(), contextlib.ExitStack() as undo:
             if path:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 # Never opened once it exists: closing any descriptor drops this process's SQLite locks.
                 with contextlib.suppress(FileExistsError):
                     path.touch(mode=0o600, exist_ok=False)
             self._db = sqlite3.connect(
-                path or "", timeout=_SECONDS_FOR_A_LOCK, isolation_level=None, check_same_thread=False
+                path or "", timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
             undo.callback(self._db.close)
             self._db.execute("PRAGMA secure_delete = ON")
@@ -89,13 +91,14 @@ class Index:
             undo.pop_all()
 
     def close(self) -> None:
+        """Close the database."""
         with self._lock:
             self._db.close()
 
     @contextlib.contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[None]:
-        """Reads inside one see one state of the index. An inner one joins the outer."""
-        with self._lock, self._translated():
+        """Open a transaction, or join the open one. Reads inside it see one state of the index."""
+        with self._lock, self._explaining_errors():
             if self._db.in_transaction:
                 yield
                 return
@@ -104,65 +107,72 @@ class Index:
                 yield
 
     def documents(self) -> list[Document]:
+        """Return all documents, sorted by source."""
         return self._documents("ORDER BY source")
 
     def document(self, source: str) -> Document | None:
+        """Return the document from `source`, if there is one."""
         return next(iter(self._documents("WHERE source = ?", source)), None)
 
-    def characters(self, *, but: str) -> int:
-        return int(self._rows("SELECT total(characters) FROM documents WHERE source != ?", but)[0][0])
+    def characters(self, without: str) -> int:
+        """Return the total length of the documents, except the one from the source `without`."""
+        return int(self._rows("SELECT total(characters) FROM documents WHERE source != ?", without)[0][0])
 
     def put(self, document: Document, passages: Sequence[Passage], vectors: Sequence[bytes] = ()) -> None:
-        """Replaces the document of the same source."""
+        """Store a document, in place of any from the same source."""
         spaced = [" ".join(terms.indexed(passage.with_heading)) for passage in passages]
         lengths = [text.count(" ") + 1 for text in spaced]
         row = dataclasses.replace(document, id=None, passages=len(passages), words=sum(lengths))
         with self.transaction(write=True):
             self._remove(document.source)
             self._db.execute("DELETE FROM deleted WHERE source = ?", [document.source])
-            number = self._insert("documents", _COLUMNS, dataclasses.astuple(row))
+            number = self._insert("documents", **vars(row))
             for at, passage in enumerate(passages):
-                key = self._insert("passages", ["document", "words"], [number, lengths[at]])
-                columns = ["id", "text", "start", "page", "heading"]
-                self._insert(
-                    "texts", columns, [key, passage.text, passage.start, passage.page, passage.heading]
-                )
-                self._insert("words", ["rowid", "terms"], [key, spaced[at]])
+                key = self._insert("passages", document=number, words=lengths[at])
+                self._insert("texts", id=key, **vars(passage))
+                self._insert("words", rowid=key, terms=spaced[at])
                 if vectors:
-                    self._insert("vectors", ["id", "vector"], [key, vectors[at]])
+                    self._insert("vectors", id=key, vector=vectors[at])
 
-    def remove(self, sources: Iterable[str], *, folders: Iterable[str] = (), for_good: bool = False) -> None:
-        """`for_good`: a reload of their folder does not bring them back."""
+    def remove(
+        self, sources: Iterable[str], *, folders: Iterable[str] = (), permanently: bool = False
+    ) -> None:
+        """Remove documents and folders. With `permanently`, reloading their folder does not restore them."""
         with self.transaction(write=True):
             for folder in folders:
                 self._db.execute("DELETE FROM folders WHERE source = ?", [folder])
             for source in sources:
                 self._remove(source)
-                if for_good:
+                if permanently:
                     self._db.execute("INSERT OR IGNORE INTO deleted VALUES (?)", [source])
-            if for_good:  # FTS5 keeps a deleted row's terms until it merges its segments.
+            if permanently:  # FTS5 keeps a deleted row's terms until it merges its segments.
                 self._db.execute("INSERT INTO words (words) VALUES ('optimize')")
 
     def deleted(self) -> set[str]:
+        """Return the sources that were removed permanently."""
         return {source for (source,) in self._rows("SELECT source FROM deleted")}
 
     def folders(self) -> dict[str, dict[str, Any]]:
+        """Return each loaded folder, with the options of its load."""
         rows = self._rows("SELECT source, options FROM folders ORDER BY source DESC")
         return {source: json.loads(options) for source, options in rows}
 
     def remember_folder(self, source: str, options: dict[str, Any]) -> None:
+        """Record a loaded folder, so that a reload finds its new files."""
         with self.transaction(write=True):
             self._db.execute("REPLACE INTO folders VALUES (?, ?)", [source, json.dumps(options)])
 
     def models(self) -> list[tuple[int, str, bytes]]:
+        """Return the id, the name and the probe's vector of each embedding model."""
         return self._rows("SELECT id, name, probe FROM models")
 
     def add_model(self, name: str, probe: bytes) -> int:
+        """Record an embedding model, and return its id."""
         with self.transaction(write=True):
-            return self._insert("models", ["name", "probe"], [name, probe])
+            return self._insert("models", name=name, probe=probe)
 
     def occurrences(self, term: str) -> list[tuple[int, int, int, int]]:
-        """For each passage with the term: its number, its document's, its length, and the term's count."""
+        """Return the id, the document's id, the length and the term's count of each passage with `term`."""
         return self._rows(
             """SELECT id, document, words, times
             FROM (SELECT doc, count(*) AS times FROM occurrences WHERE term = ? GROUP BY doc)
@@ -171,10 +181,11 @@ class Index:
         )
 
     def vectors(self) -> Iterator[tuple[int, int, bytes]]:
-        """Each passage's number, its document's, and its vector. Draw them inside a transaction."""
+        """Iterate over each passage's id, document's id and vector. Do so inside a transaction."""
         return self._db.execute("SELECT id, document, vector FROM vectors CROSS JOIN passages USING (id)")
 
     def passage(self, key: int) -> tuple[str, Passage]:
+        """Return the source of a passage's document, and the passage."""
         [(source, *fields)] = self._rows(
             """SELECT source, text, start, page, heading
             FROM texts JOIN passages USING (id) JOIN documents ON documents.id = document
@@ -208,9 +219,9 @@ class Index:
         with self.transaction():
             return self._db.execute(sql, values).fetchall()
 
-    def _insert(self, table: str, columns: Sequence[str], values: Sequence[object]) -> int:
-        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
-        return self._db.execute(sql, values).lastrowid or 0
+    def _insert(self, table: str, **row: object) -> int:
+        sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        return self._db.execute(sql, list(row.values())).lastrowid or 0
 
     def _remove(self, source: str) -> None:
         own = "SELECT id FROM passages WHERE document = (SELECT id FROM documents WHERE source = ?)"
@@ -220,7 +231,7 @@ class Index:
         self._db.execute("DELETE FROM documents WHERE source = ?", [source])
 
     @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:

@@ -2,62 +2,79 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Annotated
 
+from pydantic import BaseModel, Field, ValidationError
+
+from fumehood.policy import Policy
+from fumehood.session.sources import SandboxSource
 from fumehood.tools.context import ToolDeniedError, ToolError
 from fumehood_sandbox.errors import FileDeniedError, FileError, ModelError
+from fumehood_sandbox.files.inputs import Input
+from fumehood_sandbox.guest.documents import RESULT
+from fumehood_sandbox.policy import PythonRules
+from fumehood_sandbox.result import Result
+from fumehood_sandbox.runtime.cancellation import CancellationToken
+from fumehood_sandbox.runtime.runner import Runner
 from fumehood_sandbox.units import format_size
 
 from .embeddings import TextRefusedError
 from .index import Document
 from .library import Library, within
 from .options import Options
-from .parser import Parser
-from .passages import cut
-from .sources import Content, Found, Sources
+from .passages import DocumentSection, cut
+from .sources import DocumentRef, RawDocument, SourceReader
 
 Progress = Callable[[str, bool], None]
-"""Gets a line about the work, and whether it is worth keeping on the screen."""
+"""Is called with a line of progress, and whether that line should stay on the screen."""
 
+# Room for a character in JSON, and for its share of the headings.
+_BYTES_PER_CHARACTER = 8
+_Message = Annotated[str, Field(max_length=1000)]
 _UNCHANGED = "unchanged"
-_FAULTS = (FileError, ToolError, TextRefusedError)
 
 
-class _Cancelled(Exception):
-    pass
+class _LoadCancelled(Exception):
+    """Ends a load. A `ToolError` would fail only the current document."""
 
 
 @dataclass
-class Report:
+class LoadReport:
+    """What a load or reload did. Each failure and warning has a `source` and a `reason`."""
+
     loaded: list[str] = field(default_factory=list)
     passages: int = 0
     unchanged: int = 0
     removed: list[str] = field(default_factory=list)
     skipped: int = 0
-    """Files in folders that are of another type, or are denied to a caller who may not know their names."""
+    """How many files in folders are of another type, or denied to a caller who may not know their names."""
     failed: list[dict[str, str]] = field(default_factory=list)
     warnings: list[dict[str, str]] = field(default_factory=list)
 
 
 class Loading:
-    """One load or reload."""
+    """One load or reload, into the collection that the caller may change."""
 
     def __init__(self, library: Library, progress: Progress = lambda line, stays: None) -> None:
         self._library, self._progress, self._policy = library, progress, library.policy
-        self._shelf = library.to_change()
-        self._index, self._sources = self._shelf.index, Sources(library)
+        self._index, self._sources = library.index_to_change(), SourceReader(library)
         self._model: int | None = None
         self._bytes_parsed = 0
-        self.report = Report()
+        self.report = LoadReport()
         self.denials: list[str] = []
+        """The rule behind each failure that was a denial."""
 
-    def load(self, sources: Sequence[str], options: Options) -> Report:
-        found: dict[str, Found] = {}
+    def load(self, sources: Sequence[str], options: Options) -> LoadReport:
+        """Load the documents that the paths, attached files and URLs name."""
+        found: dict[str, DocumentRef] = {}
         for source in sources:
             with self._reporting(source):
                 if not (documents := self._sources.find(source, options)):
@@ -65,18 +82,13 @@ class Loading:
                 found |= {document.source: document for document in documents}
         for folder in self._sources.folders:
             self._index.remember_folder(folder, dataclasses.asdict(options))
-        return self._take_all(list(found.values()))
+        return self._load_all(list(found.values()))
 
-    def reload(self, sources: Sequence[str] | None = None) -> Report:
+    def reload(self, sources: Sequence[str] | None = None) -> LoadReport:
+        """Update the named documents and folders, or all. Documents whose file is gone are removed."""
         stored = {document.source: document for document in self._index.documents()}
         folders = self._index.folders()
-        chosen = {*stored, *folders}
-        if sources:
-            chosen = set()
-            for source in sources:
-                if not (named := within([*stored, *folders], self._library.names_of(source))):
-                    raise self._library.unknown(source)
-                chosen.update(named)
+        chosen = self._library.select([*stored, *folders], sources or None)
         found = self._in_folders({name: folders[name] for name in folders if name in chosen})
         for source in sorted(chosen & stored.keys()):
             document = stored[source]
@@ -93,11 +105,11 @@ class Loading:
             # It may have become a link to elsewhere since.
             is_as_it_was = document.real == os.path.realpath(source)
             inside = found[source].inside if source in found and not is_as_it_was else None
-            found[source] = Found(source, document.origin, options, inside)
-        return self._take_all(list(found.values()))
+            found[source] = DocumentRef(source, document.origin, options, inside)
+        return self._load_all(list(found.values()))
 
-    def _in_folders(self, folders: dict[str, dict[str, object]]) -> dict[str, Found]:
-        found: dict[str, Found] = {}
+    def _in_folders(self, folders: dict[str, dict[str, object]]) -> dict[str, DocumentRef]:
+        found: dict[str, DocumentRef] = {}
         deleted = self._index.deleted()
         for folder in sorted(folders):  # An inner folder comes later, so its options win.
             if os.path.isdir(folder):
@@ -106,38 +118,34 @@ class Loading:
                     found |= {each.source: each for each in documents if each.source not in deleted}
         return found
 
-    def _take_all(self, documents: list[Found]) -> Report:
-        for source, reason in self._sources.unlisted:
-            self.report.warnings.append({"source": source, "reason": reason})
-        self.report.skipped += len(self._sources.passed_over - {found.source for found in documents})
+    def _load_all(self, documents: list[DocumentRef]) -> LoadReport:
+        self.report.warnings += [{"source": name, "reason": why} for name, why in self._sources.warnings]
+        self.report.skipped += len(self._sources.unsupported - {found.source for found in documents})
         if len(documents) > (limit := self._policy.files.max_count) and not self._library.is_operator:
-            raise ToolError(
-                f"One load takes {limit:,} documents ({self._policy.key_of('files', 'max_count')})."
-            )
+            key = self._policy.key_of("files", "max_count")
+            raise ToolError(f"One load takes {limit:,} documents ({key}).")
         if documents:
             self._model = self._served_model()
         context = self._library.context
-        with contextlib.closing(
-            Parser(self._policy, context.session.temporary_source, context.cancelled)
-        ) as parser:
+        parser = DocumentParser(self._policy, context.session.temporary_source, context.cancelled)
+        with contextlib.closing(parser):
             for number, found in enumerate(documents, 1):
                 label = f"[{number}/{len(documents)}] {found.source}"
                 self._progress(label, False)
                 outcome = "failed"
                 try:
                     with self._reporting(found.source, is_named=found.inside is None):
-                        outcome = self._take(found, parser, label)
+                        outcome = self._load_one(found, parser, label)
                     self._check_cancelled()
-                except _Cancelled:
+                except _LoadCancelled:
                     raise ToolError("The load was cancelled. What it had stored is kept.") from None
                 except ModelError as error:
-                    raise ModelError(
-                        f"{error} The load stopped at {label}; those before it are kept."
-                    ) from None
+                    stopped = f"The load stopped at {label}; those before it are kept."
+                    raise ModelError(f"{error} {stopped}") from None
                 self._progress(f"{label}: {outcome}", outcome != _UNCHANGED)
         return self.report
 
-    def _take(self, found: Found, parser: Parser, label: str) -> str:
+    def _load_one(self, found: DocumentRef, parser: "DocumentParser", label: str) -> str:
         content, options = self._sources.read(found), found.options
         document = Document(
             source=found.source,
@@ -160,7 +168,7 @@ class Loading:
         if not (passages := list(cut(parsed.sections, options.chunk_size, options.overlap))):
             raise FileError("It has no text.")
         limit = self._policy.knowledge.max_characters
-        if not self._shelf.is_shared and self._index.characters(but=found.source) + parsed.characters > limit:
+        if not self._index.is_shared and self._index.characters(found.source) + parsed.characters > limit:
             passed = f"knowledge.max_characters ({limit:,})"
             raise FileError(f"With it this conversation's documents pass {passed}. Delete some first.")
 
@@ -176,7 +184,7 @@ class Loading:
         self.report.warnings += [{"source": found.source, "reason": text} for text in parsed.warnings]
         return counted(len(passages), "passage")
 
-    def _admit(self, found: Found, content: Content) -> None:
+    def _admit(self, found: DocumentRef, content: RawDocument) -> None:
         if self._bytes_parsed + len(content.data) > (limit := self._policy.files.max_total_size):
             passed = f"{self._policy.key_of('files', 'max_total_size')} ({format_size(limit)})"
             raise FileError(f"With it this load passes {passed}. Load again to go on.")
@@ -188,18 +196,18 @@ class Loading:
             return None
         probe = embedder.probe()
         with self._index.transaction(write=True):
-            known = embedder.among(self._index.models(), probe)
+            known = embedder.served_models(self._index.models(), probe)
             return min(known) if known else self._index.add_model(embedder.settings.model, probe)
 
     def _check_cancelled(self) -> None:
         if self._library.context.cancelled.is_set():
-            raise _Cancelled
+            raise _LoadCancelled
 
     @contextlib.contextmanager
     def _reporting(self, source: str, *, is_named: bool = True) -> Iterator[None]:
         try:
             yield
-        except _FAULTS as error:
+        except (FileError, ToolError, TextRefusedError) as error:
             is_denial = isinstance(error, FileDeniedError | ToolDeniedError)
             if is_denial and not is_named and not self._library.is_operator:
                 self.report.skipped += 1
@@ -210,24 +218,87 @@ class Loading:
             self.report.failed.append({"source": source.encode(errors="replace").decode(), "reason": reason})
 
 
+class ParsedDocument(BaseModel):
+    """The parser's answer. It comes from the sandbox, so it is validated."""
+
+    sections: list[DocumentSection] = []
+    warnings: Annotated[list[_Message], Field(max_length=10)] = []
+    problem: _Message | None = None
+
+    @property
+    def characters(self) -> int:
+        return sum(len(section.text) for section in self.sections)
+
+
+class DocumentParser:
+    """Parses one load's documents in a sandbox of their own, which starts with the first document."""
+
+    def __init__(self, policy: Policy, source: SandboxSource, cancel: CancellationToken) -> None:
+        self._source, self._cancel = source, cancel
+        # The code is ours, and keeps nothing between documents.
+        sandbox = policy.sandbox.model_copy(update={"checkpoints": False})
+        self._policy = policy.model_copy(update={"python": PythonRules(), "sandbox": sandbox})
+        self._cleanup = contextlib.ExitStack()
+        self._numbers = itertools.count()
+
+    def close(self) -> None:
+        """End the sandbox, if it has started."""
+        self._cleanup.close()
+
+    def parse(self, content: bytes, kind: str, encoding: str | None) -> ParsedDocument:
+        """Return a document's text. After a `FileError`, the parser still works for the next one."""
+        runner, name = self._runner, f"document-{next(self._numbers)}"
+        limit = self._policy.knowledge.max_characters
+        runner.attach([Input(name, len(content), content)])
+        code = f"from _fumehood.documents import parse; parse{(name, kind, encoding, limit)!r}"
+        cell = runner.new_cell(code)
+        with self._cancel.on_cancel(cell.interrupt):
+            result = runner.run(cell)
+        if not result.ok:
+            raise FileError(self._explain(result))
+        too_long = FileError(f"Its text passes knowledge.max_characters ({limit:,}). Split it.")
+        size = next((file.size for file in result.files if file.name == RESULT), None)
+        if size is None or size > limit * _BYTES_PER_CHARACTER + 2**16:
+            raise too_long if size else FileError(self._explain(result))
+        try:
+            with runner.open_output(RESULT) as file:
+                parsed = ParsedDocument.model_validate_json(file.read())
+        except ValidationError:
+            raise FileError(self._explain(result)) from None
+        if parsed.problem or parsed.characters > limit:
+            raise FileError(parsed.problem) if parsed.problem else too_long
+        return parsed
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        return self._cleanup.enter_context(self._source(self._policy, self._cancel))
+
+    def _explain(self, result: Result) -> str:
+        limits, key_of = self._policy.limits, self._policy.key_of
+        passed = {
+            "timeout": f"{key_of('limits', 'cell_timeout')} ({limits.cell_timeout:g} s)",
+            "out_of_memory": f"{key_of('limits', 'memory')} ({format_size(limits.memory)})",
+        }
+        if result.status in passed:
+            return f"Reading it passed {passed[result.status]}. Split it, or raise the limit."
+        cause = result.error.message[:200] if result.error else "it gave no text"
+        return f"The parser failed on it ({cause}). Save it again, or in another format."
+
+
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 passage" or "2 passages"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _is_current(stored: Document, wanted: Document) -> bool:
-    """A load without an endpoint leaves vectors be, since another policy may use them."""
-    compared = [
-        "sha256",
-        "real",
-        "chunk_size",
-        "overlap",
-        *(key for key in ("encoding", "model") if getattr(wanted, key)),
-    ]
+    """Return whether a stored document is up to date. Without an endpoint, its vectors are left alone."""
+    compared = ["sha256", "real", "chunk_size", "overlap"]
+    compared += [key for key in ("encoding", "model") if getattr(wanted, key)]
     return all(getattr(stored, name) == getattr(wanted, name) for name in compared)
 
 
 def _was_removed(path: str, folders: list[str]) -> bool:
-    """Not if the folder that it was loaded from is missing too, as on a drive that is not mounted."""
+    """Return whether a file was deleted. It was not if its folder is gone too, as on an unmounted drive."""
     try:
         os.stat(path)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""How a load chooses, decodes and cuts its documents."""
+"""The options of a load, and the types of document that can be loaded."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ KINDS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """A folder's are stored in the index, by these names."""
+    """How a load chooses, decodes and cuts documents. The index stores a folder's options by these names."""
 
     chunk_size: int
     overlap: int
@@ -38,6 +38,7 @@ class Options:
         overlap: int | None = None,
         encoding: str | None = None,
     ) -> Self:
+        """Validate a caller's options, and fill in the policy's defaults."""
         if chunk_size is None:
             chunk_size, overlap = defaults.chunk_size, defaults.overlap if overlap is None else overlap
         if not MIN_CHUNK <= chunk_size <= MAX_CHUNK:
@@ -58,9 +59,11 @@ class Options:
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> Self:
+        """Return the options that the index has stored for a folder."""
         return replace(cls(**stored), extensions=tuple(stored["extensions"]))
 
     @property
     def nothing_found(self) -> str:
+        """The message for a folder in which these options find no document."""
         where = "It holds" if self.recursive else "Its top level holds"
         return f"{where} no file that ends in {', '.join(self.extensions or KINDS)}."

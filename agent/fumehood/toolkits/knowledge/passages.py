@@ -11,7 +11,7 @@ _GAP = re.compile(r"[\s。！？；，、]")
 _LONGEST_WORD = 40
 
 
-class Section(BaseModel):
+class DocumentSection(BaseModel):
     """A page, or the text under a heading. It comes from the sandbox, so it is checked."""
 
     text: str
@@ -21,6 +21,8 @@ class Section(BaseModel):
 
 @dataclass(frozen=True)
 class Passage:
+    """A piece of a document, which starts `start` characters into its text."""
+
     text: str
     start: int
     page: int | None
@@ -28,11 +30,12 @@ class Passage:
 
     @property
     def with_heading(self) -> str:
+        """The text after its heading, as it is indexed and embedded."""
         return f"{self.heading}\n{self.text}" if self.heading else self.text
 
 
-def cut(sections: Iterable[Section], size: int, overlap: int) -> Iterator[Passage]:
-    """No passage crosses a section's end, so its page and heading hold for all of it."""
+def cut(sections: Iterable[DocumentSection], size: int, overlap: int) -> Iterator[Passage]:
+    """Cut sections into passages. None crosses a section's end, so each has one page and one heading."""
     offset = 0
     for section in sections:
         for start, end in _spans(section.text, size, overlap):
@@ -44,7 +47,7 @@ def cut(sections: Iterable[Section], size: int, overlap: int) -> Iterator[Passag
 
 
 def _spans(text: str, size: int, overlap: int) -> Iterator[tuple[int, int]]:
-    """Windows at even steps, drawn in to the nearest gaps. Nothing falls between two."""
+    """Yield windows at even steps, narrowed to the nearest gaps between words. No text is left out."""
     slack, length = min(_LONGEST_WORD, size // 4), len(text.rstrip())
     window = start = 0
     while (limit := min(window, start) + size) < length:

@@ -27,11 +27,13 @@ _MEDIA = {
 }
 _NO_ROOTS = "files.roots is not set, so only attached files can be loaded"
 # Hidden files, and the lock that Word keeps beside an open document.
-_PASSED_OVER = (".", "~$")
+_IGNORED_PREFIXES = (".", "~$")
 
 
 @dataclass(frozen=True)
-class Found:
+class DocumentRef:
+    """A document that has been found, but not yet read."""
+
     source: str
     origin: str
     options: Options
@@ -40,52 +42,58 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Content:
+class RawDocument:
+    """A document's bytes, and what is needed to parse them."""
+
     data: bytes
     kind: str
     real: str | None = None
     charset: str | None = None
 
 
-class Sources:
+class SourceReader:
+    """Finds and reads the documents of one load: attached files, the host's files, and URLs."""
+
     def __init__(self, library: Library) -> None:
         self._library, self._policy, self._sandbox = library, library.policy, library.context.sandbox
         self._inputs = Inputs(self._policy, self._record_denial)
-        self.folders: dict[str, Options] = {}
+        self.folders: list[str] = []
         """The host's folders that were named."""
-        self.unlisted: list[tuple[str, str]] = []
-        """Folders that could not be read, and why."""
-        self.passed_over: set[str] = set()
+        self.warnings: list[tuple[str, str]] = []
+        """Each folder that was not fully read, with the reason."""
+        self.unsupported: set[str] = set()
         """Files in folders that are of no supported type."""
 
-    def find(self, source: str, options: Options) -> list[Found]:
-        self._library.names_of(source)
+    def find(self, source: str, options: Options) -> list[DocumentRef]:
+        """Return the documents that a path, an attached name or a URL stands for."""
+        self._library.names_of(source)  # Raises for what cannot be a name.
         if _URL.match(source):
-            return [Found(source, "url", options)]
+            return [DocumentRef(source, "url", options)]
         if self._sandbox is not None and (attached := self._attached(attached_name(source), options)):
             return attached
         named = self._library.path_of(source)
         if not self._library.is_operator and self._policy.files.roots is None:
             self._record_denial("denial", {"subject": source, "rule": _NO_ROOTS})
             raise FileDeniedError(f"No attached document has this name, and {_NO_ROOTS}.")
-        # Ahead of any look at it, so that the answer does not tell whether a denied file exists.
+        # The rules come first, so that the answer does not tell whether a denied file exists.
         if rule := self._library.rules.refusal(named, Path(os.path.realpath(named)), None):
             self._record_denial("denial", {"subject": source, "rule": rule})
             raise FileDeniedError(f"It is denied: {rule}.")
         if not os.path.isdir(named):
-            return [Found(str(named), "file", options)]
+            return [DocumentRef(str(named), "file", options)]
         found = list(self._walk(named, options))
-        self.folders[str(named)] = options
+        self.folders.append(str(named))
         return found
 
-    def read(self, found: Found) -> Content:
+    def read(self, found: DocumentRef) -> RawDocument:
+        """Read a document, within the policy's limits."""
         if found.origin == "url":
             return self._fetch(found.source)
         if found.origin == "attached":
             with self._sandbox.open_output(found.source) as file:
                 kind = _kind_of(found)
                 self._check_size(os.fstat(file.fileno()).st_size)
-                return Content(file.read(), kind)
+                return RawDocument(file.read(), kind)
         if os.path.isdir(found.source):
             raise FileError("It has become a folder. Delete it from the collection, and load it again.")
         [item] = self._inputs.select(found.source)
@@ -94,33 +102,35 @@ class Sources:
             raise FileDeniedError("It links to outside its folder. Name it by itself, or set files.roots.")
         self._check_size(item.size)
         try:
-            with open(real, "rb", opener=_without_waiting) as file:
+            with open(real, "rb", opener=_open_nonblocking) as file:
                 is_same = item.checked and os.path.samestat(os.fstat(file.fileno()), item.checked)
                 data = file.read(item.size + 1) if is_same else None
         except OSError as error:
             raise FileError(f"It cannot be read: {error.strerror}.") from None
         if data is None or len(data) != item.size:
             raise FileError("It changed while it was being read. Try again.")
-        return Content(data, kind, str(real))
+        return RawDocument(data, kind, str(real))
 
-    def _attached(self, name: str, options: Options) -> list[Found]:
+    def _attached(self, name: str, options: Options) -> list[DocumentRef]:
         names = [file.name for file in self._sandbox.inputs]
         if name in names:
-            return [Found(name, "attached", options)]
+            return [DocumentRef(name, "attached", options)]
         prefix = "" if name == "." else f"{name}/"
         below = [each for each in names if each.startswith(prefix)]
         near = [each for each in below if options.recursive or "/" not in each.removeprefix(prefix)]
-        found = [Found(each, "attached", options) for each in sorted(near) if self._is_wanted(each, options)]
+        found = [
+            DocumentRef(each, "attached", options) for each in sorted(near) if self._is_wanted(each, options)
+        ]
         if below and not found:
             raise FileError(options.nothing_found)
         return found
 
-    def _walk(self, top: Path, options: Options) -> Iterator[Found]:
-        def unlisted(error: OSError) -> None:
-            self.unlisted.append((error.filename, f"It cannot be read: {error.strerror}."))
+    def _walk(self, top: Path, options: Options) -> Iterator[DocumentRef]:
+        def warn(error: OSError) -> None:
+            self.warnings.append((error.filename, f"It cannot be read: {error.strerror}."))
 
         real_top, count = Path(os.path.realpath(top)), 0
-        for folder, inner, files in os.walk(top, onerror=unlisted):
+        for folder, inner, files in os.walk(top, onerror=warn):
             if self._library.context.cancelled.is_set():
                 return
             entered = [name for name in sorted(inner) if options.recursive and not name.startswith(".")]
@@ -129,30 +139,30 @@ class Sources:
                 if not self._is_wanted(path := os.path.join(folder, name), options):
                     continue
                 if not is_safe_name(os.path.relpath(path, top).replace(os.sep, "/")):
-                    self.unlisted.append((folder, "A file's name in it is not plain UTF-8 text. Rename it."))
+                    self.warnings.append((folder, "A file's name in it is not plain UTF-8 text. Rename it."))
                     continue
                 if (count := count + 1) > self._policy.files.max_count:
                     limit = f"{self._policy.key_of('files', 'max_count')} ({self._policy.files.max_count:,})"
                     raise FileDeniedError(f"It holds more documents than {limit}. Load it in parts.")
-                yield Found(path, "file", options, real_top)
+                yield DocumentRef(path, "file", options, real_top)
 
     def _may_enter(self, folder: Path) -> bool:
         rule = self._library.rules.refusal(folder, Path(os.path.realpath(folder)), None)
         if not rule and folder.is_symlink():
-            self.unlisted.append((str(folder), "It is a link to a folder. Name it by itself."))
+            self.warnings.append((str(folder), "It is a link to a folder. Name it by itself."))
         elif rule and self._library.is_operator:
-            self.unlisted.append((str(folder), f"It is denied: {rule}."))
+            self.warnings.append((str(folder), f"It is denied: {rule}."))
         return not rule
 
     def _is_wanted(self, path: str, options: Options) -> bool:
         name = os.path.basename(path).lower()
-        if name.startswith(_PASSED_OVER):
+        if name.startswith(_IGNORED_PREFIXES):
             return False
         if not (is_wanted := name.endswith(options.extensions or tuple(KINDS))) and not options.extensions:
-            self.passed_over.add(path)
+            self.unsupported.add(path)
         return is_wanted
 
-    def _fetch(self, url: str) -> Content:
+    def _fetch(self, url: str) -> RawDocument:
         from ..web.fetch import fetch
 
         fetched, header = fetch(url, self._library.context), Message()
@@ -163,7 +173,7 @@ class Sources:
         if not kind and not media.startswith("text/"):
             raise FileError(f"It is {media:.80}, and not text, Markdown, HTML, PDF or Word.")
         self._check_size(len(fetched.content))
-        return Content(fetched.content, kind or "text", charset=header.get_content_charset())
+        return RawDocument(fetched.content, kind or "text", charset=header.get_content_charset())
 
     def _check_size(self, size: int) -> None:
         if size > (limit := self._policy.knowledge.max_size):
@@ -174,7 +184,7 @@ class Sources:
         self._library.audit.record("denial", what="file", subject=details["subject"], rule=details["rule"])
 
 
-def _kind_of(found: Found) -> str:
+def _kind_of(found: DocumentRef) -> str:
     suffix = os.path.splitext(found.source)[1].lower()
     if suffix in KINDS or not suffix or found.source.lower().endswith(found.options.extensions):
         return KINDS.get(suffix, "text")
@@ -184,5 +194,5 @@ def _kind_of(found: Found) -> str:
     )
 
 
-def _without_waiting(path: str, flags: int) -> int:
+def _open_nonblocking(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))

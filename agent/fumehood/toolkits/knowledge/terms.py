@@ -1,4 +1,4 @@
-"""The words by which passages are found. They are stored, so a change here needs a new format version."""
+"""Splits text into search terms. Terms are stored, so a change here needs a new format version."""
 
 import sqlite3
 import unicodedata
@@ -15,7 +15,7 @@ _RUN = regex.compile(f"{_UNSPACED}+")
 _WRAPPED = regex.compile(rf"(?<={_UNSPACED})\n(?={_UNSPACED})")
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}|\p{Cs}")
 _WORD = regex.compile(r"[\p{L}\p{N}\p{M}\p{Co}]+")
-_FILLERS = frozenset(
+_STOP_WORDS = frozenset(
     regex.findall(
         r"\w+",
         """a an and are as at be been by can did do does for from had has have how i in is it its of on or s
@@ -28,39 +28,41 @@ _CHARACTER_WEIGHT = 0.3
 
 @dataclass(frozen=True)
 class Term:
+    """One term of a query."""
+
     text: str
     weight: float = 1.0
-    is_word: float = 1.0
-    """How much its absence from every passage counts. A pair of characters may straddle two words."""
+    certainty: float = 1.0
+    """How likely it is to be a word, which is how much its absence counts. A pair may span two words."""
 
 
 def indexed(text: str) -> list[str]:
-    """What FTS5 is given for a passage. It then stems the English words."""
+    """Return the terms that FTS5 is given for a passage. It then stems the English words."""
     spaced = _RUN.sub(lambda run: f" {' '.join([*run[0], *_pairs(run[0])])} ", _folded(text))
     return list(_WORD.findall(spaced))
 
 
 def of_query(query: str) -> list[Term]:
-    """Terms are looked up one by one, as values. Nothing in a query is syntax."""
+    """Return a query's terms. They are looked up one by one, as values, so nothing in a query is syntax."""
     text = _folded(query)
     words = _WORD.findall(_RUN.sub(" ", text))
     terms = []
     for run in _RUN.findall(text):
         if len(run) > 2:
-            terms += [Term(pair, is_word=0.5 * _FILLERS.isdisjoint(pair)) for pair in _pairs(run)]
+            terms += [Term(pair, certainty=0.5 * _STOP_WORDS.isdisjoint(pair)) for pair in _pairs(run)]
             terms += [Term(character, _CHARACTER_WEIGHT) for character in run]
         else:
             terms.append(Term(run))
-    telling_words = [word for word in words if word not in _FILLERS]
-    telling_terms = [term for term in terms if term.text not in _FILLERS]
-    if telling_words or telling_terms:
-        words, terms = telling_words, telling_terms
-    by_weight = sorted([*terms, *map(Term, _stems(words))], key=lambda term: (term.weight, term.is_word))
+    content_words = [word for word in words if word not in _STOP_WORDS]
+    content_terms = [term for term in terms if term.text not in _STOP_WORDS]
+    if content_words or content_terms:
+        words, terms = content_words, content_terms
+    by_weight = sorted([*terms, *map(Term, _stems(words))], key=lambda term: (term.weight, term.certainty))
     return list({term.text: term for term in by_weight}.values())
 
 
 def _folded(text: str) -> str:
-    """Full-width forms, ligatures and capitals become plain, and a word broken by a line end is mended."""
+    """Normalize full-width forms, ligatures and capitals, and join words that a line end has broken."""
     return str(_WRAPPED.sub("", _INVISIBLE.sub("", unicodedata.normalize("NFKC", text).casefold())))
 
 
