@@ -28,7 +28,7 @@ def audit(capsys, tmp_path):
 def test_format_1_verifies(audit):
     status, out, _ = audit("verify", "--head", json.loads(LINES[2])["hash"].upper())
     assert status == 0
-    assert "is intact: 13 records" in out and f"kept: 1 line ({TORN})" in out and "is at line 3" in out
+    assert "is intact: 13 records" in out and f"write: 1 line ({TORN})" in out and "is at line 3" in out
     assert out.endswith(f"\nhead {HEAD}\n")
 
 

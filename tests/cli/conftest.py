@@ -1,4 +1,4 @@
-"""The commands run as real subprocesses, in a folder of their own."""
+"""Fixtures that run the commands as real subprocesses, in a folder of their own."""
 
 import os
 import select
@@ -12,7 +12,7 @@ import pytest
 from fumehood.models.scripted import ScriptedServer
 
 FUMEHOOD = [sys.executable, "-m", "fumehood"]
-PATIENCE = 120
+TIMEOUT = 120
 
 
 @pytest.fixture(autouse=True)
@@ -116,11 +116,11 @@ class Terminal:
     def finish(self):
         while self._receive():
             pass
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def _receive(self):
         try:
-            more = select.select([self.fd], [], [], PATIENCE)[0] and os.read(self.fd, 65536)
+            more = select.select([self.fd], [], [], TIMEOUT)[0] and os.read(self.fd, 65536)
         except OSError:
             return False
         self.raw += more or b""

@@ -1,3 +1,5 @@
+"""Tests `fumehood ask`, against a scripted model."""
+
 import json
 import signal
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""Tests `fumehood chat`, with piped input and at a terminal."""
+
 import json
 import os
 from pathlib import Path
@@ -20,7 +22,7 @@ def opened(tmp_path, monkeypatch):
     return record
 
 
-def test_a_piped_conversation_outlasts_its_errors(fumehood, model):
+def test_a_piped_conversation_continues_after_errors(fumehood, model):
     Path("my costs.csv").write_text("cost\n7\n")
     Path("more.txt").write_text("more")
     server = model(

@@ -1,3 +1,5 @@
+"""Tests `fumehood run` and `fumehood image`."""
+
 import json
 import signal
 from pathlib import Path
@@ -73,7 +75,7 @@ def test_ctrl_c_cancels_the_cell_and_keeps_its_files(started):
     assert Path("out/a.txt").exists()
 
 
-def test_a_reader_that_leaves_ends_the_command(started):
+def test_a_closed_pipe_ends_the_command(started):
     process = started("run", "-c", "import time\nwhile True: print('y', flush=True); time.sleep(0.01)")
     assert process.stdout.readline() == "y\n"
     process.stdout.close()

@@ -1,4 +1,4 @@
-"""Presets are tested only with their address replaced by a scripted server's."""
+"""Tests `fumehood setup`. A provider's address is always replaced by a scripted server's."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`fumehood tools`, roles, and approval at a terminal."""
+"""Tests `fumehood tools`, roles, and approval at a terminal."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Arguments, settings and `calc`: what needs no sandbox."""
+"""Tests what needs no sandbox: arguments, settings and `fumehood calc`."""
 
 import json
 import math
@@ -8,6 +8,7 @@ import subprocess
 import sys
 from datetime import datetime
 from decimal import Decimal
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,6 +25,10 @@ def test_help_lists_the_commands_and_imports_nothing_heavy(fumehood):
     assert all(re.search(rf"\n    {name}\s", done.stdout) for name in COMMANDS)
     assert "argparse" in imported
     assert not imported & {"rich", "pydantic", "docker", "openai", "dotenv", "asteval", "psutil"}
+
+
+def test_each_command_has_a_module_that_runs_it():
+    assert all(callable(import_module(f"fumehood.cli.commands.{name}").run) for name in COMMANDS)
 
 
 def test_a_misplaced_address_is_quoted_without_its_password(fumehood):
@@ -108,7 +113,7 @@ def test_an_env_file_is_read_only_when_named(fumehood, refusal):
         ("OPENAI_API_KEY=sk-secret".encode("utf-16-le"), "UTF-8"),
     ],
 )
-def test_a_faulty_env_file_is_refused_without_being_quoted(refusal, content, problem):
+def test_a_malformed_env_file_is_refused_without_being_quoted(refusal, content, problem):
     Path("my.env").write_bytes(content)
     message = refusal(2, "calc", "1", "--env-file", "my.env")
     assert problem in message

@@ -1,3 +1,5 @@
+"""Tests `fumehood eval`."""
+
 import json
 import os
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""Tests `fumehood export`."""
+
 import json
 from pathlib import Path
 
@@ -53,7 +55,7 @@ def test_the_format_follows_the_name(recorded, arguments, files, start):
 
 
 @pytest.mark.parametrize("mine", ["a.md", "a_files/1-a.png"])
-def test_nothing_is_replaced_unasked(recorded, capsys, mine):
+def test_nothing_is_replaced_without_force(recorded, capsys, mine):
     Path("a_files").mkdir()
     Path(mine).write_text("mine")
     assert cli.main(["export", "-o", "a.md"]) == 2

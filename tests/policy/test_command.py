@@ -1,3 +1,5 @@
+"""Tests `fumehood policy`."""
+
 import json
 import re
 import tomllib

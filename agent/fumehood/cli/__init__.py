@@ -9,39 +9,35 @@ from collections.abc import Callable, Sequence
 from fumehood_sandbox.errors import FumehoodError
 
 from . import status
-from .parser import parse
-from .text import printable
+from .parser import dispatch
+from .terminal.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return guarded(lambda: _dispatch(sys.argv[1:] if argv is None else argv))
+    """Run a command line, by default the process's own, and return its exit status."""
+    return guarded(lambda: dispatch(sys.argv[1:] if argv is None else argv))
 
 
 def guarded(command: Callable[[], int]) -> int:
-    """The command's exit status. A failure becomes one message on stderr."""
+    """Call `command`, and return its exit status. A failure becomes one message on stderr."""
     _prepare_streams()
     try:
         outcome = command()
         sys.stdout.flush()
         return outcome
     except FumehoodError as error:
-        _complain(str(error))
+        _print_error(str(error))
         return status.of_error(error)
     except KeyboardInterrupt:
-        _complain("cancelled")
+        _print_error("cancelled")
         return status.INTERRUPTED
     except BrokenPipeError:
         return status.PIPE_CLOSED
     except OSError as error:
-        _complain(str(error))
+        _print_error(str(error))
         return status.FAILED
     finally:
         _drop_unwritable_output()
-
-
-def _dispatch(argv: Sequence[str]) -> int:
-    arguments = parse(argv)
-    return int(arguments.run(arguments))
 
 
 def _prepare_streams() -> None:
@@ -53,7 +49,7 @@ def _prepare_streams() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def _complain(message: str) -> None:
+def _print_error(message: str) -> None:
     with contextlib.suppress(OSError):
         print(f"fumehood: {printable(message)}", file=sys.stderr)
 

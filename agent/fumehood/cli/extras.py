@@ -1,4 +1,4 @@
-"""Says which extra to install, in place of an ImportError."""
+"""Checks that the optional packages which a command needs are installed."""
 
 from importlib.util import find_spec
 
@@ -8,5 +8,6 @@ _MODULES = {"server": ("fastapi", "limits", "mcp", "prometheus_client", "uvicorn
 
 
 def require(extra: str) -> None:
+    """Raise a `UsageError` that says how to install the extra, unless its packages are present."""
     if not all(map(find_spec, _MODULES[extra])):
         raise UsageError(f"This command needs more packages. Run: pip install 'fumehood[{extra}]'")

@@ -1,12 +1,14 @@
-"""Turns the command line into a command and its arguments."""
+"""Parses the command line, and runs the command that it names."""
 
 import argparse
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any, NoReturn
 
 from fumehood_sandbox.errors import UsageError
 
+from . import extras
 from .commands import COMMANDS
 
 _EXAMPLES = """examples:
@@ -20,19 +22,21 @@ Options go after the command. `fumehood COMMAND --help` lists them."""
 _LITERAL = "\0"
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        # An abbreviation that works today would break when an option is added.
-        super().__init__(allow_abbrev=False, **settings)
+def dispatch(argv: Sequence[str]) -> int:
+    """Import the module of the command that `argv` names, run it, and return its exit status."""
+    arguments = parse(argv)
+    if arguments.command is None:
+        from importlib.metadata import version
 
-    def error(self, message: str) -> NoReturn:
-        # It quotes the words that it could not place, which may include a database's address.
-        message = re.sub(r"(://[^:/@]*:).*@", r"\1***@", message.replace(_LITERAL, ""))
-        raise UsageError(f"{message}. See `{self.prog} --help`.")
+        print("fumehood", version("fumehood"))
+        return 0
+    if extra := COMMANDS[arguments.command].extra:
+        extras.require(extra)
+    return int(import_module(f".commands.{arguments.command}", __package__).run(arguments))
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """The arguments, whose `run` carries the command out."""
+    """Return the parsed arguments. Their `command` is the command's name, or None for `--version`."""
     parser = _Parser(
         prog="fumehood",
         description="Ask about your data: a model writes Python, which runs in a locked-down sandbox.",
@@ -41,20 +45,20 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, module in COMMANDS.items():
-        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
-        command.set_defaults(run=module.run)
-        module.configure(command)
+    for name, command in COMMANDS.items():
+        subparser = commands.add_parser(name, help=command.SUMMARY, description=command.SUMMARY)
+        subparser.set_defaults(command=name)
+        command.configure(subparser)
     if argv and argv[0] in COMMANDS:
         return _parse_command(commands.choices[argv[0]], argv[1:])
     if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
         parser.error(f"the command comes first, then options such as {argv[0].partition('=')[0]}")
     parser.parse_args(argv[:1] or ["--help"])  # Exits or raises for anything but --version.
-    return argparse.Namespace(run=_show_version)
+    return argparse.Namespace(command=None)
 
 
 def _parse_command(command: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
-    """Options and operands in any order. argparse can do that, but then mishandles `--`."""
+    """Parse options and operands in any order. argparse can do that, but then mishandles `--`."""
     end = words.index("--") if "--" in words else len(words)
     operand = command.get_default("dashed_operand")
     marked = [_LITERAL + word if operand and re.match(operand, word) else word for word in words[:end]]
@@ -68,8 +72,14 @@ def _unmarked(value: object) -> object:
     return value.removeprefix(_LITERAL) if isinstance(value, str) else value
 
 
-def _show_version(arguments: argparse.Namespace) -> int:
-    from importlib.metadata import version
+class _Parser(argparse.ArgumentParser):
+    """An argument parser that raises `UsageError`, where argparse would exit."""
 
-    print("fumehood", version("fumehood"))
-    return 0
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when an option is added.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        # argparse quotes the words that it does not recognise, which may include a database's address.
+        message = re.sub(r"(://[^:/@]*:).*@", r"\1***@", message.replace(_LITERAL, ""))
+        raise UsageError(f"{message}. See `{self.prog} --help`.")

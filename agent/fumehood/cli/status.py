@@ -1,4 +1,4 @@
-"""Exit statuses."""
+"""The exit statuses of the commands."""
 
 from fumehood_sandbox.errors import FumehoodError, ModelError, SandboxError, UsageError
 
@@ -12,13 +12,17 @@ PIPE_CLOSED = 141
 
 
 def of_error(error: FumehoodError) -> int:
+    """Return the status of a command that raised this error."""
     if isinstance(error, UsageError):
         return USAGE
     return UNAVAILABLE if isinstance(error, SandboxError | ModelError) else FAILED
 
 
 def of_work(problem: str | None) -> int:
-    """`problem` is a cell's status other than `ok`, or the limit that cut a question short."""
+    """Return the status of a cell, a call or a question.
+
+    `problem` is None for a success. Otherwise it is the outcome, or the limit that cut a question short.
+    """
     if problem is None:
         return DONE
     return INTERRUPTED if problem == "cancelled" else FAILED

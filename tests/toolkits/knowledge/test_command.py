@@ -1,4 +1,4 @@
-"""`fumehood knowledge`"""
+"""Tests `fumehood knowledge`."""
 
 import shutil
 from pathlib import Path

@@ -1,36 +1,233 @@
-"""A module per command, each with `SUMMARY`, `configure(parser)` and `run(arguments)`.
+"""Declares every command, with its summary and its arguments.
 
-`--help` imports them all, so they import what is heavy inside `run`.
+The command `NAME` is carried out by `run(arguments)` in the module `NAME` of this package, which returns the
+exit status. That module is imported only when its command runs, so it may import heavy packages. This one
+must not, so that `--help` stays quick.
 """
 
-from . import (
-    ask,
-    audit,
-    calc,
-    chain,
-    chat,
-    doctor,
-    eval,
-    export,
-    history,
-    image,
-    keys,
-    knowledge,
-    mcp,
-    policy,
-    profile,
-    replay,
-    run,
-    serve,
-    setup,
-    tools,
-)
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..options import add_db, add_files, add_json, add_model, add_out, add_policy, add_repeated, add_role
+from . import keys, serve
+
+HISTORY_LISTED = 20
+POLICY_TEMPLATES = ("default", "strict", "team")
+POLICY_KINDS = ("file", "tool", "command", "database", "table", "import")
+AUDIT_FILTERS = {
+    "caller": "who acted",
+    "role": "the caller's role",
+    "kind": "cell, result, input, output, download, deletion, call, tool, approval, denial, key, start, "
+    "close, task, doctor or torn",
+    "tool": "the calls, approvals and denials of a tool",
+    "outcome": "such as ok, error, timeout or denied",
+    "sandbox": "a sandbox's name in the log",
+}
+
+_AddArguments = Callable[[ArgumentParser], None]
+
+
+class Command(NamedTuple):
+    """What the parser knows about a command."""
+
+    SUMMARY: str
+    arguments: Sequence[_AddArguments]
+    extra: str | None = None
+    """The optional part of the package that the command needs, as in `pip install fumehood[mcp]`."""
+
+    def configure(self, parser: ArgumentParser) -> None:
+        """Add the command's arguments to its parser."""
+        for add in self.arguments:
+            add(parser)
+
+
+def _ask(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("question", metavar="QUESTION", help="the question, in quotes, in any language")
+    add("files", metavar="FILE", nargs="*", default=[], help="files or folders to attach")
+    add("--schema", metavar="FILE", help="a JSON Schema; the answer is printed as JSON that fits it")
+
+
+def _chat(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", metavar="FILE", nargs="*", default=[], help="files or folders to attach")
+    add("--resume", metavar="ID", nargs="?", const="last", help="continue a conversation (default: the last)")
+
+
+def _run(parser: ArgumentParser) -> None:
+    parser.add_argument("script", metavar="SCRIPT", nargs="?", help="a Python file (default: standard input)")
+    parser.add_argument("-c", "--code", help="the code itself, in place of a script")
+
+
+def _profile(parser: ArgumentParser) -> None:
+    parser.add_argument("files", metavar="FILE", nargs="+", help="tables, or folders of them")
+
+
+def _calc(parser: ArgumentParser) -> None:
+    parser.add_argument("expression", metavar="EXPR", nargs="+", help='in quotes, such as "sqrt(2) * 10"')
+    parser.set_defaults(dashed_operand=r"-(?!h$|-[a-z])")  # -2**2 and -pi are expressions, not options.
+
+
+def _history(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", metavar="ACTION", nargs="?", default="list", help="list (the default), show or delete")
+    add("ids", metavar="ID", nargs="*", default=[], help="an id, its first characters, or `last`")
+    add("--all", action="store_true", help=f"list more than the latest {HISTORY_LISTED}, or delete every one")
+
+
+def _conversation(parser: ArgumentParser) -> None:
+    meaning = "an id from `fumehood history`, or a conversation's folder (default: the last)"
+    parser.add_argument("conversation", metavar="ID", nargs="?", default="last", help=meaning)
+
+
+def _export(parser: ArgumentParser) -> None:
+    add, formats = parser.add_argument, ("html", "markdown", "notebook", "script")
+    add("--format", type=str.lower, choices=formats, help="default: by the extension of FILE, or else html")
+    add("-o", "--output", metavar="FILE", help="where to write; - is stdout (default: a new file here)")
+    add("--force", action="store_true", help="replace FILE if it exists")
+
+
+def _replay(parser: ArgumentParser) -> None:
+    meaning = "use the file or folder NEW in place of the input OLD"
+    add_repeated(parser, "-f", "--file", dest="swaps", metavar="OLD=NEW", default=[], help=meaning)
+    parser.add_argument("--live", action="store_true", help="call the tools again, with their side effects")
+
+
+def _tools(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", choices=["list", "call"], help="list the tools, or call one")
+    add("name", metavar="NAME", nargs="?", help="call: the tool")
+    add("given", metavar="JSON", nargs="?", help="call: its arguments as an object, or - for standard input")
+    add("--all", action="store_true", help="list: also those that the policy denies")
+    add("--format", choices=["chat", "responses"], help="list: print definitions for that OpenAI API")
+
+
+def _chain(parser: ArgumentParser) -> None:
+    parser.add_argument("chain", metavar="CHAIN", help="a TOML file of steps")
+    meaning = "one of the chain's inputs"
+    add_repeated(parser, "--input", dest="inputs", metavar="NAME=VALUE", default=[], help=meaning)
+
+
+def _knowledge(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", choices=["load", "list", "reload", "delete", "search"], help="what to do")
+    add("words", metavar="WHAT", nargs="*", help="files, folders or URLs; a query; for list, part of a name")
+    add("--ext", metavar="LIST", action="append", help="load: the extensions to take from folders, as pdf,md")
+    add("--no-recursive", action="store_true", default=None, help="load: leave subfolders out")
+    add("--chunk-size", metavar="N", type=int, help="load: the most characters in a passage (default: 1000)")
+    add("--overlap", metavar="N", type=int, help="load: characters that passages share (default: a fifth)")
+    add("--encoding", metavar="NAME", help="load: the encoding of text that is not UTF-8, such as gbk")
+    add("--all", action="store_true", default=None, help="delete: every document")
+    add("--limit", metavar="N", type=int, help="search: how many passages to show (default: 5)")
+    add("--threshold", metavar="SCORE", type=float, help="search: the lowest score to show, from 0 to 1")
+    add("--keywords-only", action="store_true", default=None, help="search: do not use embeddings")
+
+
+def _eval(parser: ArgumentParser) -> None:
+    add, results = parser.add_argument, "fumehood-out/eval-SET-MODEL.jsonl"
+    add("set", metavar="SET", help="a folder with questions.jsonl and tables/, or a file of questions")
+    add("--compare", metavar="FILE", help="compare two files of results, SET and FILE, and ask nothing")
+    add("--labels", metavar="FILE", help="the right answers (default: labels.jsonl beside the questions)")
+    add("--tables", metavar="DIR", help="the tables (default: tables/ beside the questions)")
+    add("--results", metavar="FILE", help=f"where results are kept, and resumed from (default: {results})")
+    meaning = "how many questions to ask at once (default: 4; with the built-in model, always 1)"
+    add("--jobs", metavar="N", type=_positive_int, default=4, help=meaning)
+    add("--limit", metavar="N", type=_positive_int, help="ask only the first N questions")
+
+
+def _positive_int(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 10 and int(text) > 0):
+        raise ArgumentTypeError(f"give a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _setup(parser: ArgumentParser) -> None:
+    add, apis = parser.add_argument, ["chat", "responses", "fenced"]
+    providers = "openai, anthropic, gemini, deepseek, qwen, qwen-intl, openrouter, azure, ollama, vllm"
+    add("--local", action="store_true", help="use the built-in model, which needs no key")
+    add("--provider", metavar="NAME", help=f"{providers}, lmstudio, local or custom")
+    add("--base-url", metavar="URL", help="the endpoint (default: the provider's)")
+    add("--model", metavar="NAME", help="the model (default: the provider's usual one)")
+    add("--api", choices=apis, help="how to talk to the endpoint (default: whichever works)")
+    # There is no --api-key: other users can read a command line, and the shell's history keeps it.
+    add("--key-stdin", action="store_true", help="read the API key from standard input")
+
+
+def _policy(parser: ArgumentParser) -> None:
+    parser.formatter_class = RawDescriptionHelpFormatter
+    parser.epilog = f"""actions:
+  init [FILE]         write a commented policy (default: policy.toml); never overwrites
+  check [FILE]        list every problem with its key, and warn of risks
+  explain KIND NAME   say which rule allows or denies it; KIND is {", ".join(POLICY_KINDS)}
+                      (a table is DATABASE.TABLE or DATABASE.SCHEMA.TABLE)
+  schema              print a JSON Schema for editors"""
+    add = parser.add_argument
+    add("action", choices=["init", "check", "explain", "schema"], help="what to do")
+    add("operands", metavar="ARG", nargs="*", default=[], help="see the actions below")
+    add("--template", choices=POLICY_TEMPLATES, help="init: the policy to start from")
+    add("--role", metavar="NAME", help="explain: answer for this role")
+    add_repeated(parser, "--tool", metavar="NAME", help="a tool that your program passes to fumehood")
+
+
+def _audit(parser: ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=["list", "verify"], help="default: list")
+    parser.add_argument("--log", metavar="FILE", help="the log to read (default: the policy's)")
+    add = parser.add_argument_group("list", "Filters combine. Repeat one to allow more values.").add_argument
+    add("--since", metavar="TIME", help="from a date, a time, or an age such as 12h or 7d")
+    add("--until", metavar="TIME", help="before a date, a time or an age")
+    for name, meaning in AUDIT_FILTERS.items():
+        add(f"--{name}", action="append", metavar="NAME", help=meaning)
+    add("--last", type=int, metavar="N", help="only the last N records that match")
+    add("--full", action="store_true", help="do not shorten code and arguments")
+    add = parser.add_argument_group("verify").add_argument
+    add("--head", metavar="HASH", help="a hash that verify printed earlier; the log must still hold it")
+
+
+def _image(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", choices=["build"], help="build the image, or bubblewrap's libraries, and print the name")
+    add("--rebuild", action="store_true", help="build even if nothing has changed")
+
+
+_USUAL = (add_json, add_role, add_policy)
 
 COMMANDS = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (
-        *(ask, chat, run, profile, calc, history, export, replay),
-        *(serve, keys, mcp),
-        *(tools, chain, knowledge, eval, setup, policy, doctor, audit, image),
-    )
+    "ask": Command(
+        "answer one question about your files or database", [_ask, add_db, add_model, add_out, *_USUAL]
+    ),
+    "chat": Command(
+        "ask follow-up questions; variables last between them",
+        [_chat, add_db, add_model, add_out, add_role, add_policy],
+    ),
+    "run": Command("run Python in the sandbox, with no model", [_run, add_files, add_db, add_out, *_USUAL]),
+    "profile": Command("show what a model is told about a table", [_profile, *_USUAL]),
+    "calc": Command("work out an expression, with no model and no container", [_calc, *_USUAL]),
+    "history": Command("list, show and delete stored conversations", [_history, add_json, add_policy]),
+    "export": Command(
+        "write a stored conversation as a report, a notebook or a script", [_conversation, _export]
+    ),
+    "replay": Command(
+        "run a stored conversation's cells again with no model, on the same or new data",
+        [_conversation, _replay, add_db, add_out, *_USUAL],
+    ),
+    "serve": Command(serve.SUMMARY, [serve.configure]),
+    "keys": Command(keys.SUMMARY, [keys.configure]),
+    "mcp": Command(
+        "serve the sandbox and the tools to an MCP client, on stdio",
+        [add_files, add_db, add_out, add_role, add_policy],
+        extra="mcp",
+    ),
+    "tools": Command("list the tools, or call one", [_tools, add_db, *_USUAL]),
+    "chain": Command("run a fixed pipeline of tools, with no model", [_chain, add_files, add_out, *_USUAL]),
+    "knowledge": Command("load, list, reload, delete or search the shared documents", [_knowledge, *_USUAL]),
+    "eval": Command("measure a model's accuracy on a set of questions", [_eval, add_model, *_USUAL]),
+    "setup": Command("choose a model, test it, and save it for this user", [_setup, add_policy]),
+    "policy": Command(
+        "write a policy file, check one, or ask why it allows or denies something",
+        [_policy, add_json, add_policy],
+    ),
+    "doctor": Command("test each protection of the policy in a real sandbox", _USUAL),
+    "audit": Command("show who did what, or verify that the log is intact", [_audit, add_json, add_policy]),
+    "image": Command("build the sandbox's image ahead of its first use", [_image, add_json, add_policy]),
 }

@@ -1,29 +1,24 @@
-"""`fumehood ask`"""
+"""`fumehood ask` answers one question. `chat` asks its questions with the same functions."""
 
 import json
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
+from contextlib import closing, suppress
 from typing import Any
 
-from fumehood_sandbox.errors import UsageError
+from fumehood.agent.budget import Budget
+from fumehood.agent.conversation import ActiveConversation, check_question
+from fumehood.agent.output_type import MAX_CHARS, Output, OutputType, output_type
+from fumehood.events import Answer
+from fumehood.tools.context import CallContext
+from fumehood_sandbox.errors import FileError, FumehoodError, UsageError
 
-from .. import options, status
-
-SUMMARY = "answer one question about your files or database"
-
-
-def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("question", metavar="QUESTION", help="in quotes, in any language")
-    parser.add_argument("files", metavar="FILE", nargs="*", default=[], help="files or folders to attach")
-    parser.add_argument(
-        "--schema", metavar="FILE", help="a JSON Schema; the answer is printed as JSON that fits it"
-    )
-    options.add_db(parser)
-    options.add_model(parser)
-    options.add_out(parser)
-    options.add_json(parser)
-    options.add_role(parser)
-    options.add_policy(parser)
+from .. import status
+from ..environment import load_policy
+from ..saving import DownloadFolder, Saver
+from ..terminal.events import format_usage, show_question
+from ..terminal.keyboard import ctrl_c_calls, terminal_approver
+from ..terminal.screen import Screen
 
 
 def run(arguments: Namespace) -> int:
@@ -32,31 +27,76 @@ def run(arguments: Namespace) -> int:
     if unquoted or not arguments.question.strip() or os.path.isfile(arguments.question):
         raise UsageError('The question comes first, in quotes: fumehood ask "What stands out?" sales.csv')
 
-    from fumehood.tools.result import to_json
-
-    from ..output_folder import OutputFolder
-    from ..question import put_question, show_id, start_agent, stored_id
-    from ..saving import Saver
-    from ..screen import Screen
-
-    folder = OutputFolder(arguments.out)
+    folder = DownloadFolder(arguments.out)
     schema = None if arguments.schema is None else _read_schema(arguments.schema)
-    with Screen(json=arguments.json or schema is not None) as screen, start_agent(arguments, screen) as agent:
+    is_json = arguments.json or schema is not None
+    with Screen(json=is_json) as screen, start_conversation(arguments, screen) as conversation:
         saver = Saver(screen, folder)
-        answer = put_question(agent, arguments.question, screen, saver, schema)
-        show_id(screen, agent)
+        answer = ask_question(conversation, arguments.question, screen, saver, schema)
+        show_id(screen, conversation)
         if arguments.json:
-            print(to_json(answer.to_dict() | {"saved": saver.paths, "conversation_id": stored_id(agent)}))
+            stored_id = conversation.id if conversation.is_stored else None
+            screen.report(answer.to_dict() | {"saved": saver.paths, "conversation_id": stored_id})
         elif schema is not None and (answer.value is not None or not answer.limit):
-            print(to_json(answer.value))
+            screen.report(answer.value)
         saver.report()
     return status.of_work(answer.limit)
 
 
-def _read_schema(path: str) -> dict[str, Any]:
-    """Read and check it before a sandbox or a model is started."""
-    from fumehood.agent.output_type import MAX_CHARS, OutputType
+def start_conversation(arguments: Namespace, screen: Screen, resume: str | None = None) -> ActiveConversation:
+    """Start the conversation that the command's arguments describe."""
+    policy = load_policy(arguments).for_role(arguments.role)
+    conversation = ActiveConversation(
+        policy,
+        record=policy.agent.store,
+        resume=resume,
+        model=arguments.model,
+        base_url=arguments.base_url,
+        files=arguments.files,
+    )
+    conversation.start()
+    conversation.restore(CallContext("model", terminal_approver(screen)))
+    return conversation
 
+
+def ask_question(
+    conversation: ActiveConversation,
+    question: str,
+    screen: Screen,
+    saver: Saver,
+    output: Output | None = None,
+) -> Answer:
+    """Ask a question, show the work, save its files, and return the answer."""
+    check_question(question)
+    policy, before = conversation.session.policy, set(conversation.artifacts.all)
+    budget = Budget(policy.agent)
+    events = conversation.ask(question, budget, terminal_approver(screen), output_type(output, policy))
+    try:
+        with ctrl_c_calls(budget.token.set), closing(events):
+            answer = show_question(screen, events)
+    except (FumehoodError, KeyboardInterrupt):
+        # The charts of earlier steps are saved even if the endpoint fails at the last one.
+        screen.settle()
+        new = [file for file in conversation.artifacts.all if file not in before]
+        saver.save_files(new, conversation.open_output)
+        with suppress(FileError):
+            saver.report()
+        raise
+    saver.save_files(answer.files, conversation.open_output)
+    screen.line(f"\n{format_usage(answer.usage)}", style="dim")
+    return answer
+
+
+def show_id(screen: Screen, conversation: ActiveConversation) -> None:
+    """Show the conversation's id, if it has been stored."""
+    if conversation.is_stored:
+        uses = "give this id to `fumehood export`, `replay` or `chat --resume`"
+        screen.line(f"Conversation {conversation.id}: {uses}", style="dim")
+
+
+def _read_schema(path: str) -> dict[str, Any]:
+    """Read and check a JSON Schema, so that a mistake in it costs no sandbox and no request."""
+    advice = "--schema takes a JSON Schema file."
     try:
         with open(os.path.expanduser(path), "rb") as file:
             content = file.read(50 * MAX_CHARS)
@@ -64,11 +104,9 @@ def _read_schema(path: str) -> dict[str, Any]:
                 raise UsageError(f"{path} is too long. A schema can have {MAX_CHARS:,} characters.")
         schema = json.loads(content)
     except OSError as error:
-        raise UsageError(
-            f"Cannot read {path}: {error.strerror}. Give --schema a JSON Schema's file."
-        ) from None
+        raise UsageError(f"Cannot read {path}: {error.strerror}. {advice}") from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not JSON ({error}). Give --schema a JSON Schema's file.") from None
+        raise UsageError(f"{path} is not JSON ({error}). {advice}") from None
     if not isinstance(schema, dict):
         raise UsageError(f'{path} must hold a JSON Schema, such as {{"type": "number"}}.')
     return OutputType(schema).schema

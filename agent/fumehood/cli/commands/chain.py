@@ -1,50 +1,26 @@
-"""`fumehood chain`"""
+"""`fumehood chain` runs a fixed pipeline of tools, with no model."""
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
+from pathlib import Path
 
+from fumehood.chains.plan import read_plan
+from fumehood.chains.runner import Run
+from fumehood.session.figures import unsaved_figures
+from fumehood.session.session import Session
+from fumehood.tools.context import CallContext
+from fumehood.tools.result import as_text, to_json
 from fumehood_sandbox.errors import UsageError
 
-from .. import options, status
-
-SUMMARY = "run a fixed pipeline of tools, with no model"
-
-
-def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("chain", metavar="CHAIN", help="a TOML file of steps")
-    parser.add_argument(
-        "--input",
-        dest="inputs",
-        metavar="NAME=VALUE",
-        action="append",
-        default=[],
-        help="one of the chain's inputs; repeat for more",
-    )
-    options.add_files(parser)
-    options.add_out(parser)
-    options.add_json(parser)
-    options.add_role(parser)
-    options.add_policy(parser)
+from .. import status
+from ..environment import load_policy
+from ..saving import DownloadFolder, Saver
+from ..terminal.keyboard import ctrl_c_calls, terminal_approver
+from ..terminal.screen import Screen
 
 
 def run(arguments: Namespace) -> int:
-    from pathlib import Path
-
-    from fumehood.chains.plan import read_plan
-    from fumehood.chains.runner import Run
-    from fumehood.session.figures import unsaved_figures
-    from fumehood.session.session import Session
-    from fumehood.tools.context import CallContext
-    from fumehood.tools.result import as_text, to_json
-
-    from ..approval import terminal_approver
-    from ..environment import load_policy
-    from ..interrupts import ctrl_c_calls
-    from ..output_folder import OutputFolder
-    from ..saving import Saver
-    from ..screen import Screen
-
-    policy, folder = load_policy(arguments), OutputFolder(arguments.out)
+    policy, folder = load_policy(arguments), DownloadFolder(arguments.out)
     plan, inputs = read_plan(Path(arguments.chain).expanduser()), _read_inputs(arguments.inputs)
     with (
         Screen(json=arguments.json) as screen,
@@ -52,24 +28,24 @@ def run(arguments: Namespace) -> int:
     ):
         context = CallContext("chain", terminal_approver(screen))
         running = Run(plan, f"The chain {arguments.chain}", session, context, inputs)
-        shown = None
+        last = None
         with ctrl_c_calls(context.cancel.set):
             for step in running:
                 line = ": ".join(filter(None, [step.name, step.outcome.replace("_", " "), step.error]))
                 screen.line(line, sys.stderr, style="red" if step.error else "dim")
-                shown = shown if step.outcome == "skipped" else step
+                last = last if step.outcome == "skipped" else step
         result, saver = running.result({}), Saver(screen, folder)
         if running.outputs:
             saver.save_files(running.outputs, session.runner.open_output)
         saver.save_figures(figure for cell in running.cells for figure in unsaved_figures(*cell))
         if arguments.json:
             print(to_json(result.to_dict() | {"saved": saver.paths}))
-        elif shown and shown.ok and shown.tool == "run_code":
-            screen.write(shown.result["stdout"], screen.results)
-            if shown.result["text"] is not None:
-                screen.line(shown.result["text"], screen.results)
-        elif shown and shown.ok:
-            screen.line(as_text(shown.result), screen.results)
+        elif last and last.ok and last.tool == "run_code":
+            screen.write(last.result["stdout"], screen.results)
+            if last.result["text"] is not None:
+                screen.result(last.result["text"])
+        elif last and last.ok:
+            screen.result(as_text(last.result))
         saver.report()
     return status.of_work(None if result.ok else "cancelled" if running.is_cancelled else "error")
 

@@ -1,86 +1,70 @@
-"""`fumehood history`"""
+"""`fumehood history` lists, shows and deletes stored conversations."""
 
-from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+import json
+import textwrap
+from argparse import Namespace
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
 
+from rich.cells import cell_len, set_cell_size
+
+from fumehood.store import ConversationStore
+from fumehood.store.conversation import Cell, Conversation, DirectCall, RecordError, Step, Turn, Words
+from fumehood.store.reader import Summary
 from fumehood_sandbox.errors import UsageError
+from fumehood_sandbox.units import format_size
 
-from .. import options, status
+from .. import status
+from ..environment import load_policy
+from ..terminal.events import format_usage
+from ..terminal.screen import Screen
+from . import HISTORY_LISTED
 
-if TYPE_CHECKING:
-    from ..screen import Screen
-
-SUMMARY = "list, show and delete stored conversations"
-
-_LISTED = 20
-
-
-def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "action", metavar="ACTION", nargs="?", default="list", help="list (the default), show or delete"
-    )
-    parser.add_argument("ids", metavar="ID", nargs="*", default=[], help="an id, its start, or `last`")
-    parser.add_argument(
-        "--all", action="store_true", help=f"list more than the latest {_LISTED}, or delete every one"
-    )
-    options.add_json(parser)
-    options.add_policy(parser)
+_KINDS: dict[type[Step], str] = {Words: "words", Cell: "cell", DirectCall: "call"}
+_QUESTION_WIDTH = 60
+_FILES_WIDTH = 30
 
 
 def run(arguments: Namespace) -> int:
-    from fumehood.tools.result import to_json
-
-    from ..environment import load_policy
-    from ..screen import Screen
-
     actions = {"list": _list, "show": _show, "delete": _delete}
     if arguments.action not in actions:
-        raise UsageError(
-            f"The action is list, show or delete, as in: fumehood history show {arguments.action}"
-        )
+        example = f"fumehood history show {arguments.action}"
+        raise UsageError(f"The action is list, show or delete, as in: {example}")
     load_policy(arguments)  # The env file may set FUMEHOOD_HOME.
     with Screen(json=arguments.json) as screen:
-        report = actions[arguments.action](arguments, screen)
-    if arguments.json:
-        print(to_json(report))
-    return status.USAGE if report.get("failed") else status.DONE
+        return actions[arguments.action](arguments, ConversationStore(), screen)
 
 
-def _list(arguments: Namespace, screen: "Screen") -> dict[str, object]:
-    from fumehood.store import ConversationStore
-
-    from ..transcript import show_listing
-
+def _list(arguments: Namespace, store: ConversationStore, screen: Screen) -> int:
     if arguments.ids:
         raise UsageError(f"list takes no id. Try: fumehood history show {arguments.ids[0]}")
-    ids = (store := ConversationStore()).ids()
-    summaries = list(map(store.summary, ids if arguments.all else ids[:_LISTED]))
-    if not arguments.json:
-        show_listing(screen, summaries, len(ids))
-    return {"conversations": list(map(vars, summaries)), "total": len(ids)}
+    ids = store.ids()
+    summaries = list(map(store.summary, ids if arguments.all else ids[:HISTORY_LISTED]))
+    listing = {"conversations": list(map(vars, summaries)), "total": len(ids)}
+    screen.report(listing, *map(_format_summary, summaries))
+    if not ids and not arguments.json:
+        screen.line("No conversation is stored yet. `fumehood ask` and `fumehood chat` store theirs.")
+    elif len(ids) > len(summaries) and not arguments.json:
+        screen.line(f"Add --all to list {len(ids) - len(summaries):,} older ones too.", style="dim")
+    return status.DONE
 
 
-def _show(arguments: Namespace, screen: "Screen") -> dict[str, object]:
-    from fumehood.store import ConversationStore
-
-    from ..transcript import as_data, show_conversation
-
+def _show(arguments: Namespace, store: ConversationStore, screen: Screen) -> int:
     if len(arguments.ids) > 1 or arguments.all:
         raise UsageError("show takes one conversation: fumehood history show ID")
-    conversation = ConversationStore().load_named(*arguments.ids)
+    conversation = store.load_named(*arguments.ids)
     if arguments.json:
-        return as_data(conversation)
-    show_conversation(screen, conversation)
-    return {}
+        screen.report(_to_dict(conversation))
+    else:
+        _show_transcript(screen, conversation)
+    return status.DONE
 
 
-def _delete(arguments: Namespace, screen: "Screen") -> dict[str, object]:
-    from fumehood.store import ConversationStore
-    from fumehood.store.conversation import RecordError
-
+def _delete(arguments: Namespace, store: ConversationStore, screen: Screen) -> int:
     if bool(arguments.ids) == arguments.all:
         raise UsageError("Name the conversations to delete, or give --all alone.")
-    store, deleted, failed = ConversationStore(), [], []
+    deleted, failed = [], []
     # All are found first, so that a mistyped id deletes nothing.
     for id in store.ids() if arguments.all else dict.fromkeys(map(store.find, arguments.ids)):
         try:
@@ -90,5 +74,100 @@ def _delete(arguments: Namespace, screen: "Screen") -> dict[str, object]:
             screen.error(str(error))
         else:
             deleted.append(id)
-            screen.line(f"Deleted {id}", screen.results)
-    return {"deleted": deleted, "failed": failed}
+            screen.result(f"Deleted {id}")
+    screen.report({"deleted": deleted, "failed": failed})
+    return status.USAGE if failed else status.DONE
+
+
+def _format_summary(summary: Summary) -> str:
+    first, *others = summary.questions or [""]
+    about = _shorten(first, _QUESTION_WIDTH) + (f" (+{len(others)})" if others else "")
+    if files := ", ".join(dict.fromkeys(name.partition("/")[0] for name in summary.inputs)):
+        about += f"  [{_shorten(files, _FILES_WIDTH)}]"
+    return f"{summary.id}  {format_time(summary.updated):16}  {summary.problem or about}"
+
+
+def _to_dict(conversation: Conversation) -> dict[str, Any]:
+    """Return a conversation in the form that `history show --json` prints."""
+    names = ("id", "created", "updated", "caller", "role", "model", "image", "policy", "columns")
+    turns = [
+        {
+            "question": turn.question,
+            "time": turn.time,
+            "steps": [{"type": _KINDS[type(step)], **asdict(step)} for step in turn.steps],
+            "answer": turn.answer and asdict(turn.answer),
+            "files": list(map(asdict, turn.files)),
+            "usage": asdict(turn.usage),
+        }
+        for turn in conversation.turns
+    ]
+    data = {name: getattr(conversation, name) for name in names}
+    data |= {"inputs": list(map(asdict, conversation.inputs)), "turns": turns}
+    # A display may hold NaN, which strict JSON lacks.
+    return dict(json.loads(json.dumps(data), parse_constant=lambda _: None))
+
+
+def _show_transcript(screen: Screen, conversation: Conversation) -> None:
+    role = f" as {conversation.role}" if conversation.role else ""
+    heading = f"{conversation.id}, begun {format_time(conversation.created)} by {conversation.caller}{role}"
+    screen.result(f"Conversation {heading}, with {conversation.model}", style="dim")
+    for each in conversation.inputs:
+        where, digest = each.path or "uploaded", each.sha256[:12] if each.sha256 else "unknown"
+        line = f"Input {each.name} ({format_size(each.size)}, SHA-256 {digest}): {where}"
+        screen.result(line, style="dim")
+    for turn in conversation.turns:
+        screen.result(f"\n> {turn.question}", style="bold")
+        for step in turn.steps:
+            screen.result(f"\n{_format_step(step)}")
+        screen.result("")
+        show_stored_answer(screen, turn)
+        if turn.files:
+            screen.result(f"Files: {', '.join(file.name for file in turn.files)}")
+        screen.result(format_usage(turn.usage), style="dim")
+
+
+def show_stored_answer(screen: Screen, turn: Turn) -> None:
+    """Show the answer to a stored question, with any warnings about it."""
+    if not turn.answer:
+        screen.result("[The work ended without an answer.]", style="yellow")
+        return
+    screen.prose(turn.answer.text, screen.results)
+    if turn.answer.unsupported:
+        screen.result(f"[Not found in any output: {'; '.join(turn.answer.unsupported)}]", style="yellow")
+    if turn.answer.limit:
+        screen.result(f"[The work was cut short: {turn.answer.limit}.]", style="yellow")
+
+
+def _format_step(step: Step) -> str:
+    if isinstance(step, DirectCall):
+        return f"[{step.tool} {step.arguments}{'' if step.ok else ' failed'}]\n{step.output}"
+    if not isinstance(step, Cell):
+        return step.text
+    parts = [
+        f"[cell {step.number}: {step.status}]",
+        textwrap.indent(step.code.strip("\r\n"), "    "),
+        *(f"[tools.{call.tool} {call.arguments}{'' if call.ok else ' failed'}]" for call in step.calls),
+        step.stdout,
+        step.stderr,
+        *(
+            "[chart]" if any(kind.startswith("image/") for kind in each) else str(each.get("text/plain", ""))
+            for each in step.displays
+            if each.get("text/plain") != step.text
+        ),
+        step.text,
+        step.error and f"{step.error.name}: {step.error.message}",
+    ]
+    return "\n".join(part.rstrip() for part in parts if part)
+
+
+def _shorten(text: str, width: int) -> str:
+    text = " ".join(text.split())
+    return text if cell_len(text) <= width else f"{set_cell_size(text, width - 3)}..."
+
+
+def format_time(time: str) -> str:
+    """Return an ISO time in the local zone, to the minute, or "?" if it cannot be read."""
+    try:
+        return f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M}"
+    except (ValueError, OverflowError):
+        return "?"

@@ -1,32 +1,16 @@
-"""`fumehood image`"""
+"""`fumehood image` builds the sandbox's image ahead of its first use."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
-from .. import options, status
+from fumehood_sandbox.backends import prepare
 
-SUMMARY = "`image build` prepares the sandbox ahead of its first use"
-
-
-def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "action", choices=["build"], help="build the image, or bubblewrap's libraries, and print the name"
-    )
-    parser.add_argument("--rebuild", action="store_true", help="build even if nothing has changed")
-    options.add_json(parser)
-    options.add_policy(parser)
+from .. import status
+from ..environment import load_policy
+from ..terminal.screen import Screen
 
 
 def run(arguments: Namespace) -> int:
-    from fumehood.tools.result import to_json
-    from fumehood_sandbox.backends import prepare
-
-    from ..environment import load_policy
-    from ..screen import Screen
-
     with Screen(json=arguments.json) as screen:
         name = prepare(load_policy(arguments), rebuild=arguments.rebuild)
-        if arguments.json:
-            print(to_json({"image": name}))
-        else:
-            screen.line(name, screen.results)
+        screen.report({"image": name}, name)
     return status.DONE

@@ -1,22 +1,25 @@
-"""`fumehood knowledge`"""
+"""`fumehood knowledge` loads, lists, deletes and searches the shared documents."""
 
 import dataclasses
 import sys
 import textwrap
 import time
-from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING, Any
+from argparse import Namespace
+from typing import Any
 
+from fumehood.session.session import Session
+from fumehood.toolkits.knowledge.library import Library
+from fumehood.toolkits.knowledge.loading import Loading
+from fumehood.toolkits.knowledge.options import Options
+from fumehood.toolkits.knowledge.ranking import search
+from fumehood.tools.context import BuiltinContext, ToolDeniedError
 from fumehood_sandbox.errors import UsageError
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
-from .. import options, status
-
-if TYPE_CHECKING:
-    from fumehood.toolkits.knowledge.library import Library
-
-    from ..screen import Screen
-
-SUMMARY = "load, list, reload, delete or search the shared documents"
+from .. import status
+from ..environment import load_policy
+from ..terminal.screen import Screen
+from ..terminal.text import counted
 
 _OPTIONS = {
     "load": ("ext", "no_recursive", "chunk_size", "overlap", "encoding"),
@@ -27,37 +30,12 @@ _OPTIONS = {
 }
 _EXAMPLES = {"load": "./handbook", "delete": "./handbook/old.pdf", "search": '"notice period"'}
 _NO_DEADLINE = 365 * 86400
-
-
-def configure(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("action", choices=list(_OPTIONS))
-    add("words", metavar="WHAT", nargs="*", help="files, folders or URLs; a query; for list, part of a name")
-    add("--ext", metavar="LIST", action="append", help="load: take only these from folders, such as pdf,md")
-    add("--no-recursive", action="store_true", default=None, help="load: leave subfolders out")
-    add("--chunk-size", metavar="N", type=int, help="load: the most characters in a passage (default: 1000)")
-    add("--overlap", metavar="N", type=int, help="load: characters that passages share (default: a fifth)")
-    add("--encoding", metavar="NAME", help="load: of text that is not UTF-8, such as gbk")
-    add("--all", action="store_true", default=None, help="delete: every document")
-    add("--limit", metavar="N", type=int, help="search: the most passages (default: 5)")
-    add("--threshold", metavar="SCORE", type=float, help="search: the lowest score, from 0 to 1")
-    add("--keywords-only", action="store_true", default=None, help="search: do without embeddings")
-    options.add_json(parser)
-    options.add_role(parser)
-    options.add_policy(parser)
+# An action's result, as JSON and as lines of text.
+_ActionResult = tuple[dict[str, Any], list[str]]
 
 
 def run(arguments: Namespace) -> int:
-    given = _checked(arguments)
-
-    from fumehood.session.session import Session
-    from fumehood.toolkits.knowledge.library import Library
-    from fumehood.tools.context import BuiltinContext, ToolDeniedError
-    from fumehood.tools.result import to_json
-    from fumehood_sandbox.runtime.cancellation import CancellationToken
-
-    from ..environment import load_policy
-    from ..screen import Screen
+    given = _check_arguments(arguments)
 
     session = Session(load_policy(arguments), role=arguments.role)
     context = BuiltinContext(
@@ -83,15 +61,12 @@ def run(arguments: Namespace) -> int:
             context.cancelled.set()
             library.audit.record("tool", **call, outcome=outcome, duration=round(time.monotonic() - began, 6))
         screen.settle()
-        if arguments.json:
-            print(to_json(result))
-        elif lines:
-            screen.line("\n".join(lines), screen.results)
+        screen.report(result, *lines)
     return status.DONE if outcome == "ok" else status.FAILED
 
 
-def _checked(arguments: Namespace) -> dict[str, Any]:
-    """What was given, for the audit log."""
+def _check_arguments(arguments: Namespace) -> dict[str, Any]:
+    """Check that the arguments fit the action, and return those that were given, for the audit log."""
     action, given = arguments.action, {"what": arguments.words}
     for owner, names in _OPTIONS.items():
         for name in names:
@@ -111,13 +86,7 @@ def _checked(arguments: Namespace) -> dict[str, Any]:
     return given
 
 
-_Shown = tuple[dict[str, Any], list[str]]
-
-
-def _load(library: "Library", arguments: Namespace, screen: "Screen") -> _Shown:
-    from fumehood.toolkits.knowledge.loading import Loading, counted
-    from fumehood.toolkits.knowledge.options import Options
-
+def _load(library: Library, arguments: Namespace, screen: Screen) -> _ActionResult:
     loading = Loading(library, lambda line, stays: (screen.line if stays else screen.busy)(line))
     if arguments.action == "reload":
         report = loading.reload(arguments.words)
@@ -147,12 +116,14 @@ def _load(library: "Library", arguments: Namespace, screen: "Screen") -> _Shown:
     return dataclasses.asdict(report), [f"{summary}."]
 
 
-def _list(library: "Library", arguments: Namespace, screen: "Screen") -> _Shown:
+def _list(library: Library, arguments: Namespace, screen: Screen) -> _ActionResult:
     documents = library.listing(" ".join(arguments.words))
     if hidden := library.hidden():
-        screen.warn(f"The policy's file rules hide {hidden:,} more.")
+        screen.warn(f"The policy's file rules hide {counted(hidden, 'more document')}.")
     if not documents:
-        advice = "No name has that in it." if arguments.words else "Add some: fumehood knowledge load FOLDER"
+        advice = (
+            "No name contains that text." if arguments.words else "Add some: fumehood knowledge load FOLDER"
+        )
         screen.line(f"No documents. {advice}", sys.stderr)
         return {"documents": []}, []
     rows = [
@@ -162,17 +133,13 @@ def _list(library: "Library", arguments: Namespace, screen: "Screen") -> _Shown:
     return {"documents": documents}, ["Passages  Loaded (UTC)      Source", *rows]
 
 
-def _delete(library: "Library", arguments: Namespace, screen: "Screen") -> _Shown:
-    from fumehood.toolkits.knowledge.loading import counted
-
+def _delete(library: Library, arguments: Namespace, screen: Screen) -> _ActionResult:
     deleted = library.delete(None if arguments.all else arguments.words)
     summary = f"Deleted {counted(len(deleted), 'document')} from the collection. No file was touched."
     return {"deleted": deleted}, [*deleted, summary]
 
 
-def _search(library: "Library", arguments: Namespace, screen: "Screen") -> _Shown:
-    from fumehood.toolkits.knowledge.ranking import search
-
+def _search(library: Library, arguments: Namespace, screen: Screen) -> _ActionResult:
     query, limit, threshold = " ".join(arguments.words), arguments.limit or 5, arguments.threshold or 0
     passages = search(library, query, limit, threshold, bool(arguments.keywords_only))
     if not passages:

@@ -1,34 +1,23 @@
-"""`fumehood profile`"""
+"""`fumehood profile` shows what a model is told about some tables."""
 
-from argparse import ArgumentParser, Namespace
+import json
+from argparse import Namespace
 
-from .. import options, status
+from fumehood.agent.profiles import Survey, is_table
+from fumehood.session.session import Session
+from fumehood_sandbox.errors import FileError
 
-SUMMARY = "show what a model is told about a table"
-
-
-def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("files", metavar="FILE", nargs="+", help="tables, or folders of them")
-    options.add_json(parser)
-    options.add_role(parser)
-    options.add_policy(parser)
+from .. import status
+from ..environment import load_policy
+from ..terminal.text import printable
 
 
 def run(arguments: Namespace) -> int:
-    import json
-
-    from fumehood.agent.profiles import Survey, is_table
-    from fumehood.session.session import Session
-    from fumehood_sandbox.errors import FileError
-
-    from ..environment import load_policy
-    from ..text import printable
-
     with Session(load_policy(arguments), files=arguments.files, role=arguments.role) as session:
         # A file that is named is tried whatever its extension.
         names = [file.name for file in session.runner.inputs if is_table(file.name) or "/" not in file.name]
         if not names:
-            raise FileError("No table was found. It reads CSV, TSV, xlsx, xls, ods, Parquet and JSON files.")
+            raise FileError("No table was found. Give CSV, TSV, xlsx, xls, ods, Parquet or JSON files.")
         survey = Survey(session, names)
     if arguments.json:
         print(json.dumps({"text": survey.text, "tables": [each.model_dump() for each in survey.shared]}))

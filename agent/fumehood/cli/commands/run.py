@@ -1,48 +1,32 @@
-"""`fumehood run`"""
+"""`fumehood run` runs one cell of Python in a sandbox, with no model."""
 
 import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from contextlib import closing
+from importlib.util import decode_source
 
+from fumehood.session.figures import unsaved_figures
+from fumehood.session.sandbox import Sandbox
 from fumehood_sandbox.errors import FileError, UsageError
 
-from .. import options, status
-
-SUMMARY = "run Python in the sandbox, with no model"
+from .. import status
+from ..environment import load_policy
+from ..saving import DownloadFolder, Saver
+from ..terminal.events import show_cell
+from ..terminal.keyboard import ctrl_c_calls, terminal_approver
+from ..terminal.screen import Screen
 
 _MAX_SCRIPT_BYTES = 4 * 2**20
-
-
-def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("script", metavar="SCRIPT", nargs="?", help="a Python file (default: standard input)")
-    parser.add_argument("-c", "--code", help="the code itself, in place of a script")
-    options.add_files(parser)
-    options.add_db(parser)
-    options.add_out(parser)
-    options.add_json(parser)
-    options.add_role(parser)
-    options.add_policy(parser)
 
 
 def run(arguments: Namespace) -> int:
     if arguments.code is not None and arguments.script is not None:
         raise UsageError(f"Give a script or -c, not both. To attach it, write -f {arguments.script}")
 
-    from fumehood.session.figures import unsaved_figures
-    from fumehood.session.sandbox import Sandbox
-    from fumehood.tools.result import to_json
-
-    from ..approval import terminal_approver
-    from ..environment import load_policy
-    from ..interrupts import ctrl_c_calls
-    from ..output_folder import OutputFolder
-    from ..render import show_cell
-    from ..saving import Saver
-    from ..screen import Screen
-
-    policy, folder = load_policy(arguments), OutputFolder(arguments.out)
-    code = _read_script(arguments.script) if arguments.code is None else arguments.code
+    policy, folder = load_policy(arguments), DownloadFolder(arguments.out)
+    script = "-" if arguments.script is None else arguments.script
+    code = _read_script(script) if arguments.code is None else arguments.code
     with (
         Screen(json=arguments.json) as screen,
         Sandbox(policy, files=arguments.files, role=arguments.role, approve=terminal_approver(screen)) as box,
@@ -52,18 +36,15 @@ def run(arguments: Namespace) -> int:
         saver = Saver(screen, folder)
         saver.save_files(result.files, box.open_output)
         saver.save_figures(unsaved_figures(code, result))
-        if arguments.json:
-            print(to_json(result.to_dict() | {"saved": saver.paths}))
+        screen.report(result.to_dict() | {"saved": saver.paths})
         saver.report()
     return status.of_work(None if result.ok else result.status)
 
 
-def _read_script(path: str | None) -> str:
-    from importlib.util import decode_source
-
-    name = "standard input" if path is None or path == "-" else path
+def _read_script(path: str) -> str:
+    name = "standard input" if path == "-" else path
     try:
-        if path is None or path == "-":
+        if path == "-":
             if sys.stdin.isatty():
                 print("Type the code, then Ctrl-D (on Windows, Ctrl-Z and Enter).", file=sys.stderr)
             source = sys.stdin.buffer.read(_MAX_SCRIPT_BYTES + 1)

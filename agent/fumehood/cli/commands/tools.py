@@ -1,37 +1,27 @@
-"""`fumehood tools`"""
+"""`fumehood tools` lists the tools, or calls one through the gate."""
 
+import json
 import sys
-from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING, Any
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
 
-from fumehood_sandbox.errors import UsageError
+from fumehood.policy.name_rules import Decision
+from fumehood.session.session import Session
+from fumehood.tools.context import CallContext
+from fumehood.tools.definition import Definition
+from fumehood.tools.registry import Registry
+from fumehood.tools.result import as_text
+from fumehood_sandbox.errors import FumehoodError, UsageError
 
-from .. import options, status
-
-if TYPE_CHECKING:
-    from fumehood.policy.name_rules import Decision
-    from fumehood.tools.definition import Definition
-
-SUMMARY = "list the tools, or call one"
+from .. import status
+from ..environment import load_policy
+from ..terminal.keyboard import ctrl_c_calls, terminal_approver
+from ..terminal.screen import Screen
+from ..terminal.text import format_tool
 
 _MAX_ARGUMENT_BYTES = 4 * 2**20
 _EXAMPLE = """fumehood tools call calculate '{"expression": "6 * 7"}'"""
-
-
-def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("action", choices=["list", "call"], help="list the tools, or call one")
-    parser.add_argument("name", metavar="NAME", nargs="?", help="call: the tool")
-    parser.add_argument(
-        "given", metavar="JSON", nargs="?", help="call: its arguments as an object, or - for standard input"
-    )
-    parser.add_argument("--all", action="store_true", help="list: also those that the policy denies")
-    parser.add_argument(
-        "--format", choices=["chat", "responses"], help="list: print definitions for that OpenAI API"
-    )
-    options.add_db(parser)
-    options.add_json(parser)
-    options.add_role(parser)
-    options.add_policy(parser)
 
 
 def run(arguments: Namespace) -> int:
@@ -44,16 +34,28 @@ def run(arguments: Namespace) -> int:
     if arguments.all or arguments.format:
         raise UsageError("--all and --format belong to `tools list`.")
 
-    from fumehood.tools.result import as_text
-
-    from ..calling import call_tool
-
     return call_tool(arguments, arguments.name, _read_arguments(arguments.given), as_text)
 
 
-def _read_arguments(given: str | None) -> dict[str, Any]:
-    import json
+def call_tool(arguments: Namespace, name: str, given: dict[str, Any], show: Callable[[Any], str]) -> int:
+    """Call a tool, print its result as JSON or as `show` formats it, and return the exit status."""
+    policy = load_policy(arguments)
+    with Screen(json=arguments.json) as screen, Session(policy, role=arguments.role) as session:
+        context = CallContext("command", terminal_approver(screen))
+        with ctrl_c_calls(context.cancel.set):
+            result = session.call_tool(name, given, context)
+        if arguments.json:
+            print(result.to_json())
+        elif result.ok:
+            screen.result(show(result.result))
+        elif result.outcome == "cancelled":
+            raise KeyboardInterrupt
+        else:
+            raise FumehoodError(result.error)
+    return status.of_work(None if result.ok else result.outcome)
 
+
+def _read_arguments(given: str | None) -> dict[str, Any]:
     text: str | bytes = "{}" if given is None else given
     if given == "-":
         text = sys.stdin.buffer.read(_MAX_ARGUMENT_BYTES + 1)
@@ -69,61 +71,39 @@ def _read_arguments(given: str | None) -> dict[str, Any]:
 
 
 def _list(arguments: Namespace) -> int:
-    from fumehood.tools.registry import Registry
-    from fumehood.tools.result import to_json
-
-    from ..environment import load_policy
-    from ..screen import Screen
-    from ..text import tool_entry
-
     policy = load_policy(arguments).for_role(arguments.role)
     with Screen(json=arguments.json or bool(arguments.format)) as screen:
         registry = Registry.load(policy, everything=arguments.all)
-        ruled = [
+        decided = [
             (tool, policy.ruling_on_tool(name, asks_approval=tool.approval))
             for name, tool in sorted(registry.items())
         ]
-        listed = [(tool, ruling) for tool, ruling in ruled if ruling.allowed or arguments.all]
+        listed = [(tool, decision) for tool, decision in decided if decision.allowed or arguments.all]
         if arguments.format:
-            as_chat = arguments.format == "chat"
-            print(
-                to_json(
-                    {"tools": [tool.for_chat() if as_chat else tool.for_responses() for tool, _ in listed]}
-                )
-            )
+            define = Definition.for_chat if arguments.format == "chat" else Definition.for_responses
+            screen.report({"tools": [define(tool) for tool, _ in listed]})
         elif arguments.json:
-            print(to_json({"tools": [_record(tool, ruling) for tool, ruling in listed]}))
+            screen.report({"tools": [_to_dict(tool, decision) for tool, decision in listed]})
         else:
-            for tool, ruling in listed:
-                screen.line(
-                    tool_entry(tool.signature, tool.description, _notes(tool, ruling)), screen.results
-                )
+            for tool, decision in listed:
+                screen.result(format_tool(tool.signature, tool.description, _notes(tool, decision)))
             if not arguments.all:
                 screen.line("The policy allows these. --all also lists the rest.", sys.stderr, style="dim")
     return status.DONE
 
 
-def _notes(tool: "Definition", ruling: "Decision") -> list[str]:
-    if not ruling.allowed:
-        return [f"denied: {ruling.rule}"]
+def _notes(tool: Definition, decision: Decision) -> list[str]:
+    if not decision.allowed:
+        return [f"denied: {decision.rule}"]
     notes = {
-        "needs approval": ruling.needs_approval,
-        "direct": ruling.direct,
+        "needs approval": decision.needs_approval,
+        "direct": decision.direct,
         "lets data out": tool.sends_data,
     }
     return [tool.origin, *(note for note, holds in notes.items() if holds)]
 
 
-def _record(tool: "Definition", ruling: "Decision") -> dict[str, Any]:
-    described = (
-        "name",
-        "description",
-        "signature",
-        "parameters",
-        "returns",
-        "origin",
-        "idempotent",
-        "sends_data",
-    )
-    ruled = ("allowed", "rule", "needs_approval", "direct")
-    return {key: getattr(tool, key) for key in described} | {key: getattr(ruling, key) for key in ruled}
+def _to_dict(tool: Definition, decision: Decision) -> dict[str, Any]:
+    interface = ("name", "description", "signature", "parameters", "returns")
+    data = {key: getattr(tool, key) for key in (*interface, "origin", "idempotent", "sends_data")}
+    return data | {key: getattr(decision, key) for key in ("allowed", "rule", "needs_approval", "direct")}

@@ -1,3 +1,5 @@
+"""Tests that outputs are saved under safe names, and replace nothing."""
+
 import io
 import os
 import tracemalloc
@@ -6,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fumehood import FileError
-from fumehood.cli.output_folder import OutputFolder
+from fumehood.cli.saving import DownloadFolder
 
 
 def save(folder, name, content=b"new"):
@@ -14,7 +16,7 @@ def save(folder, name, content=b"new"):
 
 
 def test_the_default_is_a_new_dated_folder_made_on_first_use(workplace):
-    first, second = OutputFolder(None), OutputFolder(None)
+    first, second = DownloadFolder(None), DownloadFolder(None)
     assert not Path("fumehood-out").exists()
     paths = [save(first, "a.txt"), save(second, "a.txt")]
     assert paths[0].parent != paths[1].parent
@@ -24,7 +26,7 @@ def test_the_default_is_a_new_dated_folder_made_on_first_use(workplace):
 def test_nothing_is_overwritten():
     Path("out/charts").mkdir(parents=True)
     Path("out/charts/a.png").write_text("mine")
-    folder = OutputFolder("out")
+    folder = DownloadFolder("out")
     assert [save(folder, "charts/a.png").name for _ in range(2)] == ["a-2.png", "a-3.png"]
     assert Path("out/charts/a.png").read_text() == "mine"
 
@@ -35,17 +37,17 @@ def test_no_symlink_is_followed(tmp_path, workplace):
     Path("dangling.txt").symlink_to(outside / "made.txt")
     Path("linked").symlink_to(outside)
     Path("fumehood-out").symlink_to(outside)
-    here = OutputFolder(".")
+    here = DownloadFolder(".")
     assert save(here, "dangling.txt") == workplace / "dangling-2.txt"
     assert save(here, "linked/a.txt") == workplace / "linked-2/a.txt"
     assert save(here, "linked/b.txt") == workplace / "linked-2/b.txt"
-    assert save(OutputFolder(None), "a.txt").parents[1] == workplace / "fumehood-out-2"
+    assert save(DownloadFolder(None), "a.txt").parents[1] == workplace / "fumehood-out-2"
     assert list(outside.iterdir()) == []
 
 
 def test_the_chosen_folder_may_itself_be_a_symlink(tmp_path):
     Path("out").symlink_to(tmp_path)
-    save(OutputFolder("out"), "deep/a.txt")
+    save(DownloadFolder("out"), "deep/a.txt")
     assert (tmp_path / "deep/a.txt").read_text() == "new"
 
 
@@ -65,13 +67,13 @@ def test_the_chosen_folder_may_itself_be_a_symlink(tmp_path):
     ],
 )
 def test_names_are_safe_everywhere(workplace, name, saved):
-    assert save(OutputFolder("out"), name) == workplace / "out" / saved
+    assert save(DownloadFolder("out"), name) == workplace / "out" / saved
 
 
 @pytest.mark.parametrize("chosen", ["sales.csv", "sales.csv/below", "", "x" * 300])
 def test_an_unusable_folder_is_refused_at_once(chosen):
     with pytest.raises(FileError, match="--out"):
-        OutputFolder(chosen)
+        DownloadFolder(chosen)
 
 
 def test_a_failed_copy_leaves_no_half_file():
@@ -82,7 +84,7 @@ def test_a_failed_copy_leaves_no_half_file():
             return super().read(size)
 
     with pytest.raises(FileError, match=r"Cannot save a\.bin: No space"):
-        OutputFolder("out").save("a.bin", Failing(b"half"))
+        DownloadFolder("out").save("a.bin", Failing(b"half"))
     assert os.listdir("out") == []
 
 
@@ -90,7 +92,7 @@ def test_large_outputs_are_streamed():
     with open("large.bin", "w+b") as large:
         large.truncate(64 * 2**20)
         tracemalloc.start()
-        path = OutputFolder("out").save("large.bin", large)
+        path = DownloadFolder("out").save("large.bin", large)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert path.stat().st_size == 64 * 2**20

@@ -1,4 +1,4 @@
-"""Untrusted text stays text."""
+"""Tests that untrusted text is shown whole, and cannot control the terminal."""
 
 import io
 import sys
@@ -6,13 +6,13 @@ import sys
 import pytest
 from rich.console import Console
 
-from fumehood.cli.markdown import Prose
-from fumehood.cli.screen import Screen
-from fumehood.cli.text import printable
+from fumehood.cli.terminal.markdown import Prose
+from fumehood.cli.terminal.screen import Screen
+from fumehood.cli.terminal.text import printable
 from fumehood_sandbox.log import notice
 
 
-def drawn(markdown, width=80):
+def rendered(markdown, width=80):
     console = Console(file=io.StringIO(), width=width, force_terminal=True, color_system=None)
     console.print(Prose(markdown))
     return console.file.getvalue()
@@ -28,7 +28,7 @@ def drawn(markdown, width=80):
         ("true\rfalse", "true\nfalse"),
     ],
 )
-def test_controls_are_spelt_out(text, shown):
+def test_control_characters_are_escaped(text, shown):
     assert printable(text) == shown
 
 
@@ -36,23 +36,23 @@ def test_controls_are_spelt_out(text, shown):
     "markdown", ["\x1b[2J", "`\x1b[2J`", "&#27;[2J a&#13;b&#12;", "<http://a/%1b[2J>", "[a](b)"]
 )
 def test_markdown_cannot_smuggle_a_control(markdown):
-    assert drawn(markdown).replace("\n", "").isprintable()
+    assert rendered(markdown).replace("\n", "").isprintable()
 
 
 @pytest.mark.parametrize("text", ["[bold]x[/] :smile:", "3 are <NA> or <b>", "<div>12</div>", "2*3*4 = 24"])
 def test_markdown_loses_nothing(text):
-    assert drawn(text).strip() == text
+    assert rendered(text).strip() == text
 
 
 def test_chinese_bold_may_touch_punctuation():
     assert (
-        drawn("是**显示器（Monitor）**和**“桌”**，**增长12%**了").strip()
+        rendered("是**显示器（Monitor）**和**“桌”**，**增长12%**了").strip()
         == "是显示器（Monitor）和“桌”，增长12%了"
     )
 
 
 def test_a_narrow_table_keeps_every_digit():
-    table = drawn("| a | b |\n|--|--|\n| 11111111111111111111 | 22222222222222222222 |", width=24)
+    table = rendered("| a | b |\n|--|--|\n| 11111111111111111111 | 22222222222222222222 |", width=24)
     assert (table.count("1"), table.count("2")) == (20, 20)
 
 

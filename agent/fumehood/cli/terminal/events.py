@@ -1,0 +1,162 @@
+"""Shows the events of a cell or a question as they arrive."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import TextIO, TypeVar
+
+from fumehood.agent.prompt import format_numbers
+from fumehood.events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed, Usage
+from fumehood_sandbox.errors import FumehoodError
+from fumehood_sandbox.result import CellEvent, Display, Finished, Output, Result, head_and_tail
+
+from .markdown import UNSUPPORTED_MARK
+from .screen import Screen
+from .text import counted
+
+_E = TypeVar("_E", bound=Event)
+_MAX_TOOL_CHARS = 2000
+_MAX_CALLS_SHOWN = 20
+_LIMITS = {"steps": "agent.max_steps", "tokens": "agent.max_tokens", "time": "agent.max_time"}
+
+
+def show_cell(screen: Screen, events: Iterable[CellEvent | ToolUsed]) -> Result:
+    """Show a cell that the user ran, and return its result. Its output is the command's result."""
+    for event in _limit_calls(screen, events):
+        if isinstance(event, ToolUsed):
+            _show_call_from_code(screen, event)
+        else:
+            _show_cell_event(screen, event, screen.results)
+        if isinstance(event, Finished):
+            return event.result
+    raise FumehoodError("The cell ended without a result.")
+
+
+def show_question(screen: Screen, events: Iterable[Event]) -> Answer:
+    """Show the work on a question and then its answer, and return the answer."""
+    words = ""
+    screen.busy("Thinking")
+    for event in _limit_calls(screen, events):
+        if words.strip() and isinstance(event, Code | ToolUsed):
+            screen.prose(words, screen.work)
+        match event:
+            case TextDelta():
+                words += event.text
+                screen.draft(words)
+            case Retrying():
+                words = ""
+                screen.busy("Thinking")
+                screen.warn(f"Trying again: {event.reason}" if event.again else event.reason)
+            case Code():
+                words = ""
+                screen.code(event.code)
+                screen.busy("Running")
+            case ToolUsed(origin="code"):
+                _show_call_from_code(screen, event)
+            case ToolUsed():
+                words = ""
+                screen.busy("Thinking")
+                _show_tool(screen, event)
+            case Output() | Display():
+                _show_cell_event(screen, event, screen.work)
+            case Finished():
+                _show_cell_event(screen, event, screen.work)
+                screen.busy("Thinking")
+            case Answered():
+                _show_answer(screen, event.answer)
+                return event.answer
+    raise FumehoodError("The question ended without an answer.")
+
+
+def format_usage(usage: Usage) -> str:
+    """Return the steps and tokens that a question took, as one line."""
+    tokens = f"{'about ' if usage.estimated else ''}{usage.total_tokens:,} tokens"
+    return (
+        f"{counted(usage.steps, 'step')}, {tokens} ({usage.input_tokens:,} in, {usage.output_tokens:,} out)"
+    )
+
+
+def _limit_calls(screen: Screen, events: Iterable[_E]) -> Iterator[_E]:
+    """Pass on the events, but only a cell's first few tool calls, since a loop may make thousands."""
+    calls = 0
+    for event in events:
+        if isinstance(event, ToolUsed) and event.origin == "code":
+            calls += 1
+            if calls > _MAX_CALLS_SHOWN:
+                continue
+        elif isinstance(event, Finished):
+            if calls > _MAX_CALLS_SHOWN:
+                screen.settle()
+                screen.line(f"[and {calls - _MAX_CALLS_SHOWN:,} more tool calls]", sys.stderr, style="dim")
+            calls = 0
+        yield event
+
+
+def _show_call_from_code(screen: Screen, call: ToolUsed) -> None:
+    screen.settle()
+    line = f"[tools.{call.tool} {call.arguments}{'' if call.ok else ' failed'}]"
+    screen.line(line.replace("\n", " "), sys.stderr, style="dim")
+
+
+def _show_cell_event(screen: Screen, event: CellEvent, results: TextIO) -> None:
+    match event:
+        case Output():
+            screen.write(event.text, results if event.type == "stdout" else sys.stderr)
+        case Display():
+            screen.settle()
+            if text := _display_text(event):
+                screen.line(text)
+        case Finished():
+            screen.settle()
+            if event.result.text is not None:
+                screen.line(event.result.text, results)
+            _show_outcome(screen, event.result)
+
+
+def _display_text(display: Display) -> str:
+    if any(kind.startswith("image/") for kind in display.data):
+        return "[chart]"
+    # The last expression's plain text comes with the result.
+    plain = "" if display.is_result else display.data.get("text/plain", "")
+    return str(display.data.get("text/markdown") or plain)
+
+
+def _show_outcome(screen: Screen, result: Result) -> None:
+    error = result.error
+    if result.status == "error" and error:
+        screen.error(error.traceback.rstrip() or f"{error.name}: {error.message}")
+    elif not result.ok:
+        screen.error(f"{result.status}: {error.message}" if error and error.message else result.status)
+    for note in result.notes:
+        screen.warn(note)
+
+
+def _show_tool(screen: Screen, call: ToolUsed) -> None:
+    screen.line(f"{call.tool} {head_and_tail(call.arguments, _MAX_TOOL_CHARS)}", style="cyan")
+    screen.line(head_and_tail(call.output, _MAX_TOOL_CHARS), style="" if call.ok else "red")
+
+
+def _mark_unsupported(answer: Answer) -> str:
+    ends = [claim.end for claim in answer.evidence if claim.source is None]
+    pieces = [answer.text[start:end] for start, end in pairwise([0, *ends, len(answer.text)])]
+    # A bracket straight after the mark would make it a link.
+    return UNSUPPORTED_MARK.join(
+        [pieces[0], *(f" {piece}" if piece.startswith("(") else piece for piece in pieces[1:])]
+    )
+
+
+def _show_answer(screen: Screen, answer: Answer) -> None:
+    screen.settle()
+    if answer.text.strip():
+        screen.prose(_mark_unsupported(answer), screen.results)
+    if answer.unsupported:
+        # With the answer, so that a file or a pipe does not get the numbers without the warning.
+        warning = f"\n{UNSUPPORTED_MARK} Not found in any output: {format_numbers(answer.unsupported)}"
+        screen.result(warning, style="yellow")
+    if answer.limit == "cancelled":
+        screen.warn("cancelled")
+    elif answer.limit:
+        setting = f" The policy's {_LIMITS[answer.limit]} sets it." if answer.limit in _LIMITS else ""
+        screen.warn(
+            f"The work stopped at the {answer.limit} limit, so this answer may be incomplete.{setting}"
+        )
