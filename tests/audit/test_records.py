@@ -9,8 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fumehood import FileDeniedError, Policy, Sandbox
-from fumehood.audit import AuditError, log_path
-from fumehood.audit.trail import MAX_CODE, MAX_TEXT
+from fumehood.audit import MAX_CODE, MAX_TEXT, AuditError, log_path
 
 KEY = "sk-0123456789abcdef"
 

@@ -9,7 +9,7 @@ import docker
 import pytest
 
 from fumehood.diagnostics import doctor
-from fumehood.diagnostics.doctor import isolation
+from fumehood.diagnostics.doctor import checks
 from fumehood_sandbox.files.rules import FileRules
 from fumehood_sandbox.runtime import runner
 from support import unconfined
@@ -116,8 +116,8 @@ def test_what_the_guest_always_sets_up_is_missing_in_a_plain_process(write):
         return json.loads(unconfined(f"{source}\nimport json; print(json.dumps({name}(*{arguments!r})))"))
 
     harness = SimpleNamespace(main=SimpleNamespace(probe=probe))
-    assert (isolation.user(harness)[0] == "missing") == (0 in (os.getuid(), os.getgid()))
+    assert (checks.user(harness)[0] == "missing") == (0 in (os.getuid(), os.getgid()))
     assert probe("changes_input", str(write("canary.txt"))) == ["append to", "unlock", "delete"]
     own = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     assert probe("passes_filter") or int(own["Seccomp"])
-    assert isolation.privilege_gain(harness)[0] == "missing" or int(own["NoNewPrivs"])
+    assert checks.privilege_gain(harness)[0] == "missing" or int(own["NoNewPrivs"])

@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 
 from export.made import Page, answer, cell, conversation, failed, hostile, stored
 from fumehood.export import export
-from fumehood.export.formats.code import runnable_code
+from fumehood.export.formats.script import runnable_code
 from fumehood.store.conversation import CodeCall, DirectCall, Turn, Words
 
 BREAK_OUT = '"""\'\'\'\\\r\nopen("escaped", "w")\ropen("escaped", "w")\x0c\x00\n# coding: utf-7\n```'

@@ -234,7 +234,7 @@ def test_a_weak_model_that_repeats_itself_is_cut_off(provider):
     rows = stream(*({"content": f"| Row {number} | the same | as before |\n"} for number in range(300)))
     server = provider(circles, circles, rows)
     assert server.ask().limit is None
-    traits.save(server.endpoint, traits.Traits(guesses=True))
+    traits.save(server.endpoint, traits.ModelTraits(guesses=True))
     cut = server.ask()
     assert cut.limit == "length" and len(cut.text) < 1500
     assert server.ask().limit is None

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fumehood.models.messages import AssistantMessage
 from fumehood.models.scripted import Reply
-from fumehood.models.text.reader import TextReader
+from fumehood.models.text import TextReader
 
 CODE = "if a < b:\n    print('```')"
 AS_JSON = json.dumps({"name": "run_code", "arguments": {"code": CODE}})

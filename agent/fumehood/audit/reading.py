@@ -127,11 +127,14 @@ class RecordFilter:
                 yield record
 
     def _matches(self, record: Record | None) -> bool:
+        if record is None:
+            return False
+        if record.get("what") == "tool":  # A denial names its tool as the subject.
+            record = record | {"tool": record.get("subject")}
         return (
-            record is not None
-            and (self.since is None or record["time"] >= self.since)
+            (self.since is None or record["time"] >= self.since)
             and (self.until is None or record["time"] < self.until)
-            and all(_field(record, name) in values for name, values in self.fields.items())
+            and all(record.get(name) in values for name, values in self.fields.items())
         )
 
 
@@ -147,12 +150,6 @@ def parse_time(text: str) -> str:
         f"{text!r} is not a time. Write a date (2026-03-01), a time (2026-03-01T14:30, local unless it "
         "ends in Z or an offset), or an age (30m, 12h, 7d)."
     )
-
-
-def _field(record: Record, name: str) -> object:
-    if name == "tool" and record.get("what") == "tool":
-        return record.get("subject")
-    return record.get(name)
 
 
 @dataclass

@@ -55,7 +55,11 @@ class _Appender:
                 self.append(*self._nested.popleft())
 
     def _write(self, path: Path, records: Sequence[bytes]) -> None:
-        descriptor = _open(path)
+        try:
+            descriptor = os.open(path, _FLAGS, 0o600)
+        except FileNotFoundError:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            descriptor = os.open(path, _FLAGS, 0o600)
         try:
             locking.lock(descriptor)
             try:
@@ -87,14 +91,6 @@ class _Appender:
         while unwritten:
             unwritten = unwritten[os.write(descriptor, unwritten) :]
         self._last_write = _identity(os.fstat(descriptor)), head
-
-
-def _open(path: Path) -> int:
-    try:
-        return os.open(path, _FLAGS, 0o600)
-    except FileNotFoundError:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return os.open(path, _FLAGS, 0o600)
 
 
 def _identity(status: os.stat_result) -> object:

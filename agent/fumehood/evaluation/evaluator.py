@@ -48,10 +48,7 @@ class Evaluator:
         self._cancelled = CancellationToken()
 
     def outcomes(self, questions: Sequence[Question], jobs: int) -> Generator[Evaluated, None, None]:
-        """Yield each outcome as it is ready. Closing the generator stops the work.
-
-        Raises if the endpoint or the sandbox fails as a whole, and not just on one question.
-        """
+        """Yield each outcome when ready, until closed. Raise if the endpoint or sandbox fails as a whole."""
         if not questions:
             return
         # Spare sandboxes start while the model thinks. None is needed if all questions begin at once.
@@ -78,15 +75,35 @@ class Evaluator:
             raise
 
     def _ask(self, question: Question, pool: SandboxPool) -> Evaluated | None:
-        began, log, error = time.monotonic(), _EventLog(), None
-        with self._conversation(question, pool) as conversation:
+        began, cell_began, cell_seconds = time.monotonic(), 0.0, 0.0
+        answer, error, events = Answer(text=""), None, []
+        with ActiveConversation(
+            self._policy.for_role(self._role),
+            model=self._endpoint.model,
+            base_url=self._endpoint.base_url,
+            api_key=self._endpoint.api_key,
+            api=self._endpoint.api,
+            source=source_of(pool),
+            files=question.files,
+            record=False,
+        ) as conversation:
             conversation.start()
             budget = Budget(conversation.session.policy.agent)
             if self._cancelled.is_set():
                 return None
             try:
-                with self._cancelled.on_cancel(budget.token.set):
-                    answer = log.follow(conversation.ask(question.text, budget, None))
+                with (
+                    self._cancelled.on_cancel(budget.token.set),
+                    closing(conversation.ask(question.text, budget, None)) as stream,
+                ):
+                    for event in stream:
+                        events.append(event)
+                        if isinstance(event, Code):
+                            cell_began = time.monotonic()
+                        elif isinstance(event, Finished):
+                            cell_seconds += time.monotonic() - cell_began
+                        elif isinstance(event, Answered):
+                            answer = event.answer
             except ModelError as failure:
                 answer, error = Answer(text=""), str(failure)
             ended = time.monotonic()
@@ -112,44 +129,9 @@ class Evaluator:
             tokens_estimated=usage.estimated,
             seconds=round(ended - began, 3),
             # Until the model is first asked, the wait is for a sandbox, the upload and the profile.
-            sandbox_seconds=round((budget.began or ended) - began + log.cell_seconds, 3),
+            sandbox_seconds=round((budget.began or ended) - began + cell_seconds, 3),
         )
-        return outcome, _transcript(question.text, log.events)
-
-    def _conversation(self, question: Question, pool: SandboxPool) -> ActiveConversation:
-        return ActiveConversation(
-            self._policy.for_role(self._role),
-            model=self._endpoint.model,
-            base_url=self._endpoint.base_url,
-            api_key=self._endpoint.api_key,
-            api=self._endpoint.api,
-            source=source_of(pool),
-            files=question.files,
-            record=False,
-        )
-
-
-class _EventLog:
-    """Collects a question's events, and times its cells."""
-
-    def __init__(self) -> None:
-        self.cell_seconds = 0.0
-        self.events: list[Event] = []
-
-    def follow(self, events: Generator[Event, None, None]) -> Answer:
-        """Consume the events, and return the answer."""
-        started, answer = 0.0, Answer(text="")
-        with closing(events):
-            for event in events:
-                self.events.append(event)
-                match event:
-                    case Code():
-                        started = time.monotonic()
-                    case Finished():
-                        self.cell_seconds += time.monotonic() - started
-                    case Answered():
-                        answer = event.answer
-        return answer
+        return outcome, _transcript(question.text, events)
 
 
 def pending_questions(questions: Sequence[Question], results: ResultsFile) -> list[Question]:

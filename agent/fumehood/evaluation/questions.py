@@ -45,11 +45,8 @@ class QuestionSet:
         for question in self.questions:
             files = [part for path in question.files for part in (path.name, hashes[path])]
             label = self.labels[question.id]
-            content[question.id] = [
-                question.text,
-                *files,
-                repr(label) if isinstance(label, Expected) else label,
-            ]
+            expected = repr(label) if isinstance(label, Expected) else label
+            content[question.id] = [question.text, *files, expected]
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
@@ -128,9 +125,8 @@ class _JsonLine:
 
     def label(self) -> Label:
         """Return the expected answer, from `answer` or from DABench's `common_answers`."""
-        return self._expected() if self.has("answer") else self._pairs()
-
-    def _expected(self) -> Expected:
+        if not self.has("answer"):
+            return self._pairs()
         answer, tolerance, ordered = map(self._fields.get, ("answer", "tolerance", "ordered"))
         if tolerance is not None and (not isinstance(tolerance, _JsonNumber) or float(tolerance) < 0):
             raise self.error('"tolerance" must be a number, as in 0.01')

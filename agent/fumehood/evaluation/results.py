@@ -65,8 +65,7 @@ class ResultsFile:
         except OSError as error:
             raise FileError(f"Cannot write {path}: {error.strerror}. {_USE_ANOTHER_FILE}") from None
         try:
-            self._lock()
-            self._resume()
+            self._lock_and_resume()
         except BaseException:
             self._file.close()
             raise
@@ -90,13 +89,11 @@ class ResultsFile:
         os.fsync(self._file.fileno())
         self.outcomes[outcome.id] = outcome
 
-    def _lock(self) -> None:
+    def _lock_and_resume(self) -> None:
         try:
             locking.try_lock(self._file.fileno())
         except (BlockingIOError, PermissionError):
             raise UsageError(f"Another run is writing {self.path}. {_USE_ANOTHER_FILE}") from None
-
-    def _resume(self) -> None:
         self._file.seek(0)
         first = self._file.readline(2**16)
         if not json.dumps(self._header).encode().startswith(first):

@@ -35,7 +35,8 @@ class Expected:
         """Return whether a given value matches this answer."""
         if not isinstance(self.value, list):
             return self._matches(given, self.value)
-        items = _items(given)
+        inner = given[1:-1] if given.startswith("[") and given.endswith("]") else given
+        items = [item for item in _ITEM.findall(inner) if item.strip()]
         if len(items) != len(self.value):
             return False
         if self.ordered:
@@ -91,11 +92,6 @@ def _number(text: str) -> Decimal | None:
         return Decimal(parts[1] + parts[2].replace(",", "")) if parts else None
     except InvalidOperation:
         return None
-
-
-def _items(text: str) -> list[str]:
-    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-    return [item for item in _ITEM.findall(inner) if item.strip()]
 
 
 def _normalize_text(text: str) -> str:

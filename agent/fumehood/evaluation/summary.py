@@ -80,15 +80,7 @@ def compare(first: Path, second: Path) -> dict[str, Any]:
         raise UsageError(f"{first} and {second} are for different questions, labels or tables.")
     if not (shared := [id for id in before if id in after]):
         raise UsageError(f"{first} and {second} have no question in common. Finish both runs.")
-    questions = [
-        {
-            "id": id,
-            "change": _change(before[id], after[id]),
-            "first": _outcome_fields(before[id]),
-            "second": _outcome_fields(after[id]),
-        }
-        for id in shared
-    ]
+    questions = [_compare_outcomes(before[id], after[id]) for id in shared]
     changes = Counter(each["change"] for each in questions)
     return {
         "first": _run_totals(first, header, [before[id] for id in shared]),
@@ -125,13 +117,14 @@ def format_comparison(comparison: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _change(before: QuestionOutcome, after: QuestionOutcome) -> str:
+def _compare_outcomes(before: QuestionOutcome, after: QuestionOutcome) -> dict[str, Any]:
     was_right, is_right = before.verdict == "right", after.verdict == "right"
-    return "same" if was_right == is_right else "better" if is_right else "worse"
-
-
-def _outcome_fields(outcome: QuestionOutcome) -> dict[str, Any]:
-    return {"verdict": outcome.verdict, **outcome.model_dump(include={"given", "seconds", "transcript"})}
+    change = "same" if was_right == is_right else "better" if is_right else "worse"
+    first, second = (
+        {"verdict": each.verdict, **each.model_dump(include={"given", "seconds", "transcript"})}
+        for each in (before, after)
+    )
+    return {"id": before.id, "change": change, "first": first, "second": second}
 
 
 def _format_outcome(outcome: Mapping[str, Any]) -> str:

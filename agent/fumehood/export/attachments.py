@@ -63,21 +63,14 @@ class Attachment:
 
 
 class Attachments:
-    """Collects a report's files.
-
-    Pictures, and the documents that an answer names, are included, up to `MAX_BYTES` in all.
-    """
+    """Collects a report's files. It includes pictures and named documents, up to `MAX_BYTES` in all."""
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self._bytes_left = MAX_BYTES
-        self._by_name: dict[str, Attachment] = {}
         self._answers = "\n".join(unquote(turn.answer.text) for turn in conversation.turns if turn.answer)
         self.all: list[Attachment] = []
-
-    def find(self, name: str) -> Attachment | None:
-        """Return the latest attachment of this name, if there is one."""
-        return self._by_name.get(name)
+        self.latest_by_name: dict[str, Attachment] = {}
 
     def add(self, turn: Turn, cells: Mapping[int, Cell]) -> list[Attachment]:
         """Add a turn's files and figures, and return them. `cells` holds the turn's cells by step number."""
@@ -111,7 +104,7 @@ class Attachments:
     def _append(self, name: str, size: int, content: bytes | None, step: int | None) -> None:
         self._bytes_left -= len(content or b"")
         self.all.append(Attachment(len(self.all) + 1, one_line(name), size, content, step))
-        self._by_name[name] = self.all[-1]
+        self.latest_by_name[name] = self.all[-1]
 
 
 def suffix_of(name: str) -> str:

@@ -15,7 +15,7 @@ from fumehood.store.conversation import Answer, Cell, CodeCall, Conversation, Di
 from fumehood_sandbox.errors import FileError
 from fumehood_sandbox.units import format_size
 
-from . import highlights, prose
+from . import prose
 from .attachments import Attachment, Attachments, sanitized_table
 from .labels import Labels, labels_for
 from .text import one_line, visible
@@ -25,7 +25,7 @@ _MAX_CALLS = 20
 _MAX_TITLE_CHARS = 110
 _MAX_DETAILS = 20
 _WEB_TOOLS = ("web_search", "github_search", "get_weather")
-_SECRETS_IN_ADDRESS = re.compile(r"(?<=//)[^/]*@|[?#].*")
+_URL_SECRETS = re.compile(r"(?<=//)[^/]*@|[?#].*")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class ReportPart:
     answer: str = ""
     notices: list[tuple[str, str]] = field(default_factory=list)
     lead: list[Token] = field(default_factory=list)
-    figures: list[highlights.KeyFigure] = field(default_factory=list)
+    figures: list[prose.KeyFigure] = field(default_factory=list)
     charts: list[Attachment] = field(default_factory=list)
     rest: list[Token] = field(default_factory=list)
     """The answer from its first section of findings or recommendations on. `lead` is what precedes that."""
@@ -132,10 +132,10 @@ def _add_answer(
     part: ReportPart, answer: Answer, steps: Mapping[str, int], attachments: Attachments, labels: Labels
 ) -> None:
     marks = prose.claim_marks(answer, steps)
-    tokens = prose.parse(answer.text, marks, attachments.find)
+    tokens = prose.parse(answer.text, marks, attachments.latest_by_name.get)
     part.answer = answer.text
-    part.figures = highlights.key_figures(tokens)
-    part.lead, part.rest = highlights.split_sections(tokens)
+    part.figures = prose.key_figures(tokens)
+    part.lead, part.rest = prose.split_sections(tokens)
     part.has_links = any(mark.step for mark in marks)
     if answer.limit:
         limit = labels.get(f"limit_{answer.limit}", one_line(answer.limit))
@@ -190,9 +190,8 @@ def _outputs(cell: Cell, labels: Labels) -> list[StepOutput]:
     error = cell.error and (cell.error.traceback or f"{cell.error.name}: {cell.error.message}")
     results = [(cell.stdout, None), *shown, ("" if is_shown else cell.text or "", None)]
     outputs = [StepOutput(_shorten_output(text, labels), table) for text, table in results]
-    outputs += [
-        StepOutput(_shorten_output(text, labels), is_problem=True) for text in (cell.stderr, error or "")
-    ]
+    for text in (cell.stderr, error or ""):
+        outputs.append(StepOutput(_shorten_output(text, labels), is_problem=True))
     return [output for output in outputs if output.text or output.table]
 
 
@@ -221,7 +220,11 @@ def _sources(conversation: Conversation) -> list[DataSource]:
         for name, size, sha256 in dict.fromkeys((i.name, i.size, i.sha256) for i in conversation.inputs)
     ]
     reached: dict[tuple[str, str], dict[str, None]] = {}
-    for call in _successful_calls(conversation):
+    calls: list[CodeCall | DirectCall] = []
+    for turn in conversation.turns:
+        calls += [step for step in turn.steps if isinstance(step, DirectCall) and step.ok]
+        calls += [call for cell in turn.cells for call in cell.calls if call.ok]
+    for call in calls:
         for kind, name, detail in _sources_of_call(conversation, call):
             reached.setdefault((kind, one_line(name)), {})[one_line(detail)] = None
     for (kind, name), found in reached.items():
@@ -231,12 +234,6 @@ def _sources(conversation: Conversation) -> list[DataSource]:
     return files
 
 
-def _successful_calls(conversation: Conversation) -> Iterator[CodeCall | DirectCall]:
-    for turn in conversation.turns:
-        yield from (step for step in turn.steps if isinstance(step, DirectCall) and step.ok)
-        yield from (call for cell in turn.cells for call in cell.calls if call.ok)
-
-
 def _sources_of_call(
     conversation: Conversation, call: CodeCall | DirectCall
 ) -> Iterator[tuple[str, str, str]]:
@@ -244,7 +241,7 @@ def _sources_of_call(
     if call.tool in ("sql_query", "sql_execute"):
         yield "database", str(arguments.get("database") or ""), str(arguments.get("sql", call.arguments))
     elif call.tool in ("http_get", "http_post"):
-        yield "web", _without_secrets(str(arguments.get("url", call.tool))), ""
+        yield "web", _URL_SECRETS.sub("", str(arguments.get("url", call.tool))), ""
     elif call.tool in _WEB_TOOLS:
         yield "web", call.tool, call.arguments
     elif call.tool == "knowledge_search":
@@ -252,13 +249,9 @@ def _sources_of_call(
         for passage in passages if isinstance(passages, list) else [{"source": call.tool}]:
             if isinstance(passage, dict) and (source := str(passage.get("source", ""))):
                 # Leave out the folders, which would reveal the layout of the analyst's machine.
-                name = _without_secrets(source) if "://" in source else PureWindowsPath(source).name
+                name = _URL_SECRETS.sub("", source) if "://" in source else PureWindowsPath(source).name
                 page = f"p. {passage['page']}" if passage.get("page") else ""
                 yield "document", name, f"{page} {passage.get('heading') or ''}"
-
-
-def _without_secrets(address: str) -> str:
-    return _SECRETS_IN_ADDRESS.sub("", address)
 
 
 def _result(conversation: Conversation, call: CodeCall | DirectCall) -> Any:

@@ -13,17 +13,15 @@ from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT
 
 from . import context
 from . import traits as stored_traits
-from .api.adapter import ApiAdapter, Delta, as_object
+from .api.adapter import ApiAdapter, Delta, apply_options, as_object, find_refused_part, read_options
 from .api.chat import ChatAdapter
 from .api.failures import RequestFailure
-from .api.options import RequestOptions, find_refused_part
 from .api.responses import ResponsesAdapter
 from .api.transport import Transport, UsageTracker
 from .messages import AssistantMessage, Json, Request, with_echoes_of
 from .settings import Endpoint
-from .text import fenced
-from .text.reader import TextReader
-from .traits import Traits
+from .text import TextReader, fenced
+from .traits import ModelTraits
 
 FIRST_WAIT = 0.5
 _FIRST_WAIT_AT_RATE_LIMIT = 10.0
@@ -42,18 +40,14 @@ class Model:
         settings: ModelSection,
         options: Mapping[str, object] | None = None,
         *,
-        traits: Traits | None = None,
+        traits: ModelTraits | None = None,
     ) -> None:
         self._endpoint, self._settings = endpoint, settings
-        self._options = RequestOptions(settings.options, {} if options is None else options)
+        self._options = read_options(settings.options) | read_options({} if options is None else options)
         self._stores_traits = traits is None and not endpoint.is_local
-        self.traits = stored_traits.load(endpoint) if self._stores_traits else traits or Traits()
-        self._window = context.ContextWindow(
-            settings.stated_window
-            or self.traits.context_window
-            or endpoint.context_window
-            or settings.context_window
-        )
+        self.traits = stored_traits.load(endpoint) if self._stores_traits else traits or ModelTraits()
+        known_window = settings.stated_window or self.traits.context_window or endpoint.context_window
+        self._window = context.ContextWindow(known_window or settings.context_window)
         self._origin = stored_traits.key_of(endpoint)
         self._has_answered = self._has_called = self._starts_thinking = False
         self._is_loaded = not endpoint.is_local
@@ -153,16 +147,13 @@ class Model:
         body = {"model": self._endpoint.model, "stream": True, **adapter.encode(sent)}
         if self._uses_grammar and (grammar := fenced.grammar(request, may_think=not self._endpoint.is_local)):
             body["grammar"] = grammar
-        return self._options.apply(body, self.traits.refused)
+        return apply_options(body, self._options, self.traits.refused)
 
     def _new_reader(self, request: Request) -> TextReader:
         # A server may drop the tools unannounced, and its model then writes code in the only way left.
-        fences = self._is_fenced or (request.needs_code and not self._has_called)
-        return TextReader(
-            [tool.name for tool in request.tools],
-            fences=fences and request.tool_choice != "none",
-            starts_thinking=self._starts_thinking,
-        )
+        may_fence = self._is_fenced or (request.needs_code and not self._has_called)
+        names, fences = [tool.name for tool in request.tools], may_fence and request.tool_choice != "none"
+        return TextReader(names, fences=fences, starts_thinking=self._starts_thinking)
 
     def _attempt(
         self, adapter: ApiAdapter, body: Json, reader: TextReader, sent: Request, tracker: UsageTracker

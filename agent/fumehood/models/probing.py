@@ -5,14 +5,14 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from fumehood.policy import Policy
+from fumehood.policy import ModelSection, Policy
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from .api.adapter import as_object, as_objects
 from .client import Model
 from .messages import AssistantMessage, Json, Request, ToolDefinition, ToolMessage, UserMessage
 from .settings import Endpoint, is_hosted, resolve_endpoint
-from .traits import Traits
+from .traits import ModelTraits
 
 _SYSTEM = "This is a test of the connection."
 _TASK = (
@@ -33,7 +33,7 @@ class ProbeResult:
     """What `probe` found out about a model."""
 
     writes_code: bool
-    traits: Traits
+    traits: ModelTraits
     context_window: int | None
 
 
@@ -51,19 +51,16 @@ def check_endpoint(endpoint: Endpoint, policy: Policy) -> None:
     """Make one tiny request, and hang up at the first word. Raises `ModelError` if there is none."""
     request = Request(_SYSTEM, [UserMessage("Say OK.")], tool_choice="none")
     with (
-        closing(_open_model(endpoint, policy, retries=0)) as model,
+        closing(Model(endpoint, _settings_for(endpoint, policy, retries=0))) as model,
         closing(model.reply(request, _NoBudget())) as events,
     ):
         next(events, None)
 
 
 def probe(endpoint: Endpoint, policy: Policy) -> ProbeResult:
-    """Test what a question needs: a tool call, then a reply to its result. Raises `ModelError`.
-
-    No code runs, and the stored traits are ignored.
-    """
-    with closing(_open_model(endpoint, policy, retries=1, traits=Traits())) as model:
-        question = UserMessage(_TASK)
+    """Test a tool call and a reply to its result, or raise ModelError. Stored traits are ignored."""
+    with closing(Model(endpoint, _settings_for(endpoint, policy, retries=1), traits=ModelTraits())) as model:
+        question = UserMessage(_TASK)  # No code runs: its result is made up below.
         call = _drain(model.reply(Request(_SYSTEM, [question], [_TOOL], needs_code=True), _NoBudget()))
         if call.calls:
             results = [ToolMessage(each.id, "42") for each in call.calls]
@@ -73,11 +70,11 @@ def probe(endpoint: Endpoint, policy: Policy) -> ProbeResult:
         return ProbeResult(bool(call.calls), model.traits, window)
 
 
-def _open_model(endpoint: Endpoint, policy: Policy, *, retries: int, traits: Traits | None = None) -> Model:
+def _settings_for(endpoint: Endpoint, policy: Policy, *, retries: int) -> ModelSection:
     if policy.model.base_url:
         # Raises if the policy binds another endpoint.
         resolve_endpoint(policy, model=endpoint.model, base_url=endpoint.base_url, api_key=endpoint.api_key)
-    return Model(endpoint, policy.model.model_copy(update={"retries": retries}), traits=traits)
+    return policy.model.model_copy(update={"retries": retries})
 
 
 def _drain(events: Generator[object, None, AssistantMessage]) -> AssistantMessage:

@@ -78,7 +78,10 @@ class Endpoint:
         if self.context_window is not None and self.context_window < 1024:
             raise UsageError("The context window must be at least 1,024 tokens.")
         object.__setattr__(self, "base_url", LOCAL if self.is_local else _normalize_url(self.base_url))
-        object.__setattr__(self, "api_key", _validate_key(self.api_key))
+        if (key := self.api_key) is not None:
+            if not isinstance(key, str) or not all("!" <= character <= "~" for character in key.strip()):
+                raise UsageError("The API key holds a space or a character that no key has. Copy it again.")
+            object.__setattr__(self, "api_key", key.strip() or None)
 
 
 def is_hosted(base_url: str) -> bool:
@@ -213,14 +216,6 @@ def _normalize_url(url: str) -> str:
         raise UsageError("The base URL cannot hold a password or a query. Give the key as the API key.")
     path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
     return f"{parts.scheme}://{parts.netloc.lower()}{path}"
-
-
-def _validate_key(key: str | None) -> str | None:
-    if key is None:
-        return None
-    if not isinstance(key, str) or not all("!" <= character <= "~" for character in key.strip()):
-        raise UsageError("The API key holds a space or a character that no key has. Copy it again.")
-    return key.strip() or None
 
 
 def _settings_path() -> Path:

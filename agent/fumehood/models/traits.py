@@ -17,7 +17,7 @@ _LIFETIME = 7 * 86400
 """Traits expire, since servers are upgraded and an observation may have been chance."""
 
 
-class Traits(BaseModel):
+class ModelTraits(BaseModel):
     """The abilities and quirks of a model at an endpoint."""
 
     model_config = ConfigDict(frozen=True)
@@ -37,7 +37,7 @@ class Traits(BaseModel):
 
 
 class _TraitsEntry(BaseModel):
-    traits: Traits
+    traits: ModelTraits
     expires: float
 
 
@@ -50,16 +50,16 @@ def key_of(endpoint: Endpoint) -> str:
     return hashlib.sha256(ascii([endpoint.base_url, endpoint.model, endpoint.api]).encode()).hexdigest()[:16]
 
 
-def load(endpoint: Endpoint) -> Traits:
+def load(endpoint: Endpoint) -> ModelTraits:
     """Return the stored traits of an endpoint, or the defaults if they are missing or expired."""
     with _warn_on_store_error():
         entry = (_file().read() or _TraitsFile()).endpoints.get(key_of(endpoint))
         if entry and entry.expires > time.time():
             return entry.traits
-    return Traits()
+    return ModelTraits()
 
 
-def save(endpoint: Endpoint, traits: Traits) -> None:
+def save(endpoint: Endpoint, traits: ModelTraits) -> None:
     """Store the traits of an endpoint, and drop expired entries."""
     file, now = _file(), time.time()
     with _warn_on_store_error(), file.locked() as stored:

@@ -14,16 +14,10 @@ from fumehood_sandbox.policy import Count, Flag, PathLists, PathText, SandboxPol
 from fumehood_sandbox.units import Duration
 
 from .file import Key, describe_problems, read_policy_file, without_invalid_keys
-from .name_rules import Decision
+from .name_rules import Decision, decide
 from .roles import Role, narrowed_sections, role_problems
 from .secrets import examine
-from .sections.databases import (
-    DatabaseSection,
-    database_problems,
-    decide_database,
-    narrow_databases,
-    withheld_files,
-)
+from .sections.databases import DatabaseSection
 from .sections.gate import SCHEMA_TOOLS, PrivacySection
 from .sections.http import HttpSection
 from .sections.knowledge import KnowledgeSection
@@ -180,7 +174,9 @@ class Policy(SandboxPolicy):
 
     def ruling_on_database(self, name: str) -> Decision:
         """Decide whether the database that is declared as `[databases.NAME]` may be used."""
-        return decide_database(name, base_policy(self).databases, self._role_layer("databases"))
+        if name not in base_policy(self).databases:
+            return Decision(False, f"there is no [databases.{name}] section")
+        return decide(name, self._role_layer("databases"), f"it is declared as [databases.{name}]")
 
     def path_layers(self) -> Sequence[tuple[str, PathLists]]:
         return [*super().path_layers(), *self._role_layer("files")]
@@ -189,7 +185,7 @@ class Policy(SandboxPolicy):
         log = self.audit.path  # Unset, the log is in FUMEHOOD_HOME, all of which is denied.
         own = super().own_files() | ({"the audit log": self.folder / os.path.expanduser(log)} if log else {})
         role = Role() if self._role is None else self.roles[self._role]
-        return own | dict(withheld_files(base_policy(self).databases, role.databases, self.folder))
+        return own | dict(role.databases.withheld_files(base_policy(self).databases, self.folder))
 
     def key_of(self, section: str, name: str) -> str:
         for key, narrowing in self._role_layer(section):
@@ -206,11 +202,11 @@ class Policy(SandboxPolicy):
     @classmethod
     def _read(cls, path: str | os.PathLike[str]) -> tuple[Self, dict[str, str]]:
         file = Path(path).expanduser()
-        read = read_policy_file(file)
+        sections, variables, unset = read_policy_file(file)
         policy: Self = cls.model_construct()
-        problems = policy._validate(read.sections) | read.problems
+        problems = policy._validate(sections) | unset
         policy._source, policy._folder = file.resolve(), Path(os.path.abspath(file)).parent
-        policy._variables = read.variables
+        policy._variables = variables
         return policy, problems
 
     def _validate(self, sections: dict[str, Any]) -> dict[str, str]:
@@ -227,7 +223,7 @@ class Policy(SandboxPolicy):
                         problems.setdefault(key, problem)
                 sections = without_invalid_keys(sections, error)
         for name, role in self.roles.items():
-            found = role_problems(self, role) | dict(database_problems(self.databases, role.databases))
+            found = role_problems(self, role) | dict(role.databases.problems(self.databases))
             found |= quota_problems(self.server.quotas, role.quotas)
             for key, problem in found.items():
                 if not problems.keys() & {key, key.partition(".")[0], key.replace("disk", "memory")}:
@@ -249,7 +245,7 @@ class Policy(SandboxPolicy):
 
     def _narrow(self, name: str) -> Self:
         role = self.roles[name]
-        databases = narrow_databases(self.databases, role.databases)
+        databases = role.databases.narrow(self.databases)
         update = narrowed_sections(self, role) | {"databases": databases, "roles": {name: role}}
         narrowed: Self = self.model_copy(update=update)
         narrowed._role, narrowed._base = name, self

@@ -1,4 +1,4 @@
-"""Identifies who is making a call."""
+"""Identifies who is making a call, and puts callers' names in a form in which they can be compared."""
 
 import getpass
 import os
@@ -6,22 +6,6 @@ import unicodedata
 from dataclasses import dataclass
 
 _MAX_LENGTH = 254  # The longest e-mail address.
-
-
-def normalize_name(text: str) -> str:
-    """Return a name in NFC, since systems encode accents differently, or raise ValueError."""
-    if len(text) > _MAX_LENGTH:
-        raise ValueError(f"a name has at most {_MAX_LENGTH} characters")
-    if not text or text != text.strip():
-        raise ValueError("a name cannot be empty, or begin or end with a space")
-    if not text.isprintable():
-        raise ValueError("a name cannot hold control or invisible characters, or any space but the plain one")
-    return unicodedata.normalize("NFC", text)
-
-
-def folded(name: str) -> str:
-    """Return a form that is the same for names that differ only in case or in full-width letters."""
-    return unicodedata.normalize("NFKC", name).casefold()
 
 
 @dataclass(frozen=True)
@@ -38,3 +22,19 @@ def local_user() -> str:
         return getpass.getuser()
     except (KeyError, OSError, ImportError):  # As in a container whose user has no entry in passwd.
         return f"uid-{os.getuid()}" if hasattr(os, "getuid") else "unknown"
+
+
+def normalize_name(text: str) -> str:
+    """Return a name in NFC, since systems encode accents differently, or raise ValueError."""
+    if len(text) > _MAX_LENGTH:
+        raise ValueError(f"a name has at most {_MAX_LENGTH} characters")
+    if not text or text != text.strip():
+        raise ValueError("a name cannot be empty, or begin or end with a space")
+    if not text.isprintable():
+        raise ValueError("a name cannot hold control or invisible characters, or any space but the plain one")
+    return unicodedata.normalize("NFC", text)
+
+
+def folded(name: str) -> str:
+    """Return a form that is the same for names that differ only in case or in full-width letters."""
+    return unicodedata.normalize("NFKC", name).casefold()

@@ -5,7 +5,6 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -32,28 +31,37 @@ _MESSAGES = {
 }
 
 
-@dataclass
-class PolicyFile:
-    """The content of a policy file, before validation."""
+def read_policy_file(path: Path) -> tuple[dict[str, Any], dict[Key, list[str]], dict[str, str]]:
+    """Parse a TOML file and fill in each `${NAME}`, or raise PolicyError.
 
-    sections: dict[str, Any] = field(default_factory=dict)
-    """The file's tables, with each `${NAME}` filled in."""
-    variables: dict[Key, list[str]] = field(default_factory=dict)
-    """For each key, the values that came from the environment."""
-    problems: dict[str, str] = field(default_factory=dict)
-    """A message for each key whose variable is not set."""
+    Return its sections, what the environment gave each key, and a problem for each variable that is not set.
+    """
+    variables: dict[Key, list[str]] = {}
+    problems = {}
 
+    def fill(key: Key, match: re.Match[str]) -> str:
+        escaped, name = match.groups()
+        if escaped:
+            return match[0][1:]
+        if name not in os.environ:
+            problems[dotted(key)] = f"the environment variable {name} is not set"
+            return match[0]
+        variables.setdefault(key, []).append(os.environ[name])
+        return os.environ[name]
 
-def read_policy_file(path: Path) -> PolicyFile:
-    """Parse a TOML file and fill in its variables, or raise PolicyError."""
-    read = PolicyFile()
+    def expand(value: Any, key: Key) -> Any:
+        if isinstance(value, dict):
+            return {name: expand(item, (*key, name)) for name, item in value.items()}
+        if isinstance(value, list):
+            return [expand(item, (*key, index)) for index, item in enumerate(value)]
+        return _VARIABLE.sub(lambda match: fill(key, match), value) if isinstance(value, str) else value
+
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
             raise PolicyError(f"{path} is over 1 MiB, too large for a policy. Is it the right file?")
-        read.sections = _expand(tomllib.loads(content.decode("utf-8-sig")), (), read)
-        return read
+        return expand(tomllib.loads(content.decode("utf-8-sig")), ()), variables, problems
     except OSError as error:
         raise PolicyError(f"Cannot read the policy {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
@@ -65,24 +73,6 @@ def read_policy_file(path: Path) -> PolicyFile:
         ) from None
     except RecursionError:
         raise PolicyError(f"The policy {path} nests too deeply. Is it the right file?") from None
-
-
-def _expand(value: Any, key: Key, read: PolicyFile) -> Any:
-    def fill(match: re.Match[str]) -> str:
-        escaped, name = match.groups()
-        if escaped:
-            return match[0][1:]
-        if name not in os.environ:
-            read.problems[_dotted(key)] = f"the environment variable {name} is not set"
-            return match[0]
-        read.variables.setdefault(key, []).append(os.environ[name])
-        return os.environ[name]
-
-    if isinstance(value, dict):
-        return {name: _expand(item, (*key, name), read) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_expand(item, (*key, index), read) for index, item in enumerate(value)]
-    return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
 
 
 def without_invalid_keys(sections: dict[str, Any], error: ValidationError) -> dict[str, Any]:
@@ -106,7 +96,7 @@ def describe_problems(error: ValidationError, schema: type[BaseModel]) -> dict[s
     """Return a plain message for each dotted key that failed validation."""
     problems = {}
     for problem in error.errors():
-        key = _dotted(problem["loc"])
+        key = dotted(problem["loc"])
         if problem["type"] == "extra_forbidden":
             problems[key] = _unknown_key(problem["loc"], schema)
         elif key == "version":
@@ -117,19 +107,21 @@ def describe_problems(error: ValidationError, schema: type[BaseModel]) -> dict[s
     return problems
 
 
-def _dotted(key: Key) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
+def dotted(key: Key, max_name: int | None = None) -> str:
+    """Write a key as `lines[0].price`, cutting each name to `max_name` characters."""
+    parts = (f"[{part}]" if isinstance(part, int) else f".{str(part)[:max_name]}" for part in key)
+    return "".join(parts).removeprefix(".")
 
 
 def _unknown_key(key: Key, schema: type[BaseModel]) -> str:
     *section, name = map(str, key)
     known = list(_keys(schema, (), section))
     siblings = [other[-1] for other in known if list(other[:-1]) == section]
-    elsewhere = [_dotted(other) for other in known if other[-1] == name.lower()]
+    elsewhere = [dotted(other) for other in known if other[-1] == name.lower()]
     if section[:1] == ["roles"]:
         elsewhere = [other for other in elsewhere if other.startswith("roles.")]
     close = difflib.get_close_matches(name.lower(), siblings, n=1, cutoff=0.7)
-    if guess := [_dotted((*section, sibling)) for sibling in close] or elsewhere:
+    if guess := [dotted((*section, sibling)) for sibling in close] or elsewhere:
         return f"unknown key; did you mean {' or '.join(guess)}?"
     return f"unknown key; the keys here are {', '.join(siblings)}"
 

@@ -6,7 +6,7 @@ import ipaddress
 import re
 from typing import NamedTuple
 
-Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+IPAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 _MAX_NAME_LENGTH = 253
@@ -34,7 +34,7 @@ class Origin(NamedTuple):
         return f"{self.scheme}://{self.authority}"
 
 
-def as_address(host: str) -> Address | None:
+def as_address(host: str) -> IPAddress | None:
     """Return a host as an IP address, or None for a name. IPv4 wrapped in IPv6 is unwrapped."""
     with contextlib.suppress(ValueError):
         address = ipaddress.ip_address(host)

@@ -108,10 +108,8 @@ def _raised_limits(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]
             ceiling = base.limits.writable if name == "disk" else getattr(getattr(base, section), name)
             if value > ceiling:
                 implied = ", half of limits.memory" if name == "disk" and base.limits.disk is None else ""
-                above = (
-                    f"{_format_limit(name, value)} is above {key} ({_format_limit(name, ceiling)}{implied})"
-                )
-                yield key, f"{above}; a role can only lower a limit"
+                given, allowed = _format_limit(name, value), _format_limit(name, ceiling)
+                yield key, f"{given} is above {key} ({allowed}{implied}); a role can only lower a limit"
 
 
 def _added_names(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,8 @@
-"""Describes a tool's parameters as a JSON Schema, and validates the arguments of a call against it."""
+"""Describes a tool's parameters as a JSON Schema, and validates the arguments of a call against it.
+
+Models often send a near miss, such as "5" for 5, so arguments are converted first. Each problem that remains
+is worded for the model that has to correct it.
+"""
 
 import difflib
 import inspect
@@ -8,6 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError, create_model
+
+from fumehood.policy.file import dotted
 
 from .context import ToolError
 from .schemas import Schema, branches, note, schema_of, type_text
@@ -29,6 +35,60 @@ _EXPECTED = {"integer": "a whole number", "number": "a number", "boolean": "true
 _DATE_EXAMPLES = {"date": "2024-01-31", "date-time": "2024-01-31T09:30:00"}
 _MAX_EXACT = 2**53
 _MAX_PROBLEMS = 20
+
+
+class Arguments:
+    """The parameters of one tool, as a schema, a signature and a validator."""
+
+    def __init__(self, parameters: Sequence[inspect.Parameter], descriptions: Mapping[str, str]) -> None:
+        """Build the schema. A type that cannot be read from JSON raises pydantic's own error."""
+        # The fields use aliases, because `schema`, `json` or `_x` cannot name a model's field.
+        self._names = {f"field{at}": each.name for at, each in enumerate(parameters)}
+        fields: dict[str, Any] = {
+            field: (
+                Annotated[each.annotation, Field(alias=each.name)],
+                ... if each.default is each.empty else each.default,
+            )
+            for field, each in zip(self._names, parameters, strict=True)
+        }
+        self._adapter: TypeAdapter[Any] = TypeAdapter(create_model("Arguments", **fields))
+        schema: Schema = schema_of(self._adapter, "validation") | {"additionalProperties": False}
+        for name in schema["properties"].keys() & descriptions.keys():
+            schema["properties"][name]["description"] = descriptions[name]
+        self.set_schema(schema)
+
+    def set_schema(self, schema: Schema) -> None:
+        """Set the schema, and derive from it the signature and the notes on each parameter."""
+        self.schema = schema
+        properties, required = schema["properties"], schema.setdefault("required", [])
+        defaults = {name: repr(each["default"]) for name, each in properties.items() if "default" in each}
+        self.shown = [
+            (name, type_text(each), None if name in required else defaults.get(name, "..."))
+            for name, each in properties.items()
+        ]
+        self.signature = ", ".join(
+            f"{name}: {kind}" + (f" = {default}" if default else "") for name, kind, default in self.shown
+        )
+        self.notes = [f"{name}: {text}" for name, each in properties.items() if (text := note(each))]
+
+    def read(self, given: object, *, later: Collection[str] = ()) -> tuple[dict[str, Any], list[str]]:
+        """Return the validated arguments, or else their problems. Those in `later` may be absent."""
+        if not isinstance(given, Mapping):
+            return {}, ["they must be given by name, as a JSON object"]
+        try:
+            data, problems = coerce(plain(given), self.schema, self.schema.get("$defs", {}))
+            text = json.dumps(data, allow_nan=False)
+        except (ToolError, ValueError, RecursionError) as error:
+            return {}, [f"they cannot be read as JSON ({str(error).rstrip('.')})"]
+        try:
+            model = self._adapter.validate_json(text, strict=True)
+        except ValidationError as error:
+            reported = {path for path, _ in problems} | {(name,) for name in later}
+            problems += [each for each in _validation_problems(error, data) if each[0] not in reported]
+        else:
+            if not problems:
+                return {name: getattr(model, field) for field, name in self._names.items()}, []
+        return {}, format_problems(problems)
 
 
 def coerce(value: Any, schema: Schema, defs: dict[str, Schema], path: Path = ()) -> tuple[Any, Problems]:
@@ -103,75 +163,6 @@ def _coerce_contents(value: Any, schema: Schema, defs: dict[str, Schema], path: 
     return value, problems
 
 
-def suggest(name: str, known: Collection[str]) -> str:
-    """Return " (did you mean X?)" for the known name that is closest to `name`, or "" if none is close."""
-    close = difflib.get_close_matches(name[:100].lower(), known, n=1, cutoff=0.7)
-    return f" (did you mean {close[0]}?)" if close else ""
-
-
-class Arguments:
-    """The parameters of one tool, as a schema, a signature and a validator."""
-
-    def __init__(self, parameters: Sequence[inspect.Parameter], descriptions: Mapping[str, str]) -> None:
-        """Build the schema. A type that cannot be read from JSON raises pydantic's own error."""
-        # The fields use aliases, because `schema`, `json` or `_x` cannot name a model's field.
-        self._names = {f"field{at}": each.name for at, each in enumerate(parameters)}
-        fields: dict[str, Any] = {
-            field: (
-                Annotated[each.annotation, Field(alias=each.name)],
-                ... if each.default is each.empty else each.default,
-            )
-            for field, each in zip(self._names, parameters, strict=True)
-        }
-        self._adapter: TypeAdapter[Any] = TypeAdapter(create_model("Arguments", **fields))
-        self.schema: Schema = schema_of(self._adapter, "validation") | {"additionalProperties": False}
-        properties = self.schema["properties"]
-        for name in properties.keys() & descriptions.keys():
-            properties[name]["description"] = descriptions[name]
-        self._show()
-
-    def _show(self) -> None:
-        """Derive the signature and the notes on each parameter from the schema."""
-        properties, required = self.schema["properties"], self.schema.setdefault("required", [])
-        self.shown = [
-            (name, type_text(each), None if name in required else _default_text(each))
-            for name, each in properties.items()
-        ]
-        self.signature = ", ".join(
-            f"{name}: {kind}" + (f" = {default}" if default else "") for name, kind, default in self.shown
-        )
-        self.notes = [f"{name}: {text}" for name, each in properties.items() if (text := note(each))]
-
-    def read(self, given: object, *, later: Collection[str] = ()) -> tuple[dict[str, Any], list[str]]:
-        """Return the validated arguments, or else their problems. Those in `later` may be absent."""
-        if not isinstance(given, Mapping):
-            return {}, ["they must be given by name, as a JSON object"]
-        try:
-            data, problems = coerce(plain(given), self.schema, self.schema.get("$defs", {}))
-            text = json.dumps(data, allow_nan=False)
-        except (ToolError, ValueError, RecursionError) as error:
-            return {}, [f"they cannot be read as JSON ({str(error).rstrip('.')})"]
-        try:
-            model = self._adapter.validate_json(text, strict=True)
-        except ValidationError as error:
-            reported = {path for path, _ in problems} | {(name,) for name in later}
-            problems += [each for each in _validation_problems(error, data) if each[0] not in reported]
-        else:
-            if not problems:
-                return {name: getattr(model, field) for field, name in self._names.items()}, []
-        return {}, format_problems(problems)
-
-
-def format_problems(problems: Problems) -> list[str]:
-    """Format problems as a bounded list of distinct phrases, such as "lines[0].price is missing"."""
-    listed = list(dict.fromkeys(f"{_dotted(path)} {message}" for path, message in problems))
-    return listed[:_MAX_PROBLEMS] + (["and more"] if len(listed) > _MAX_PROBLEMS else [])
-
-
-def _default_text(schema: Mapping[str, Any]) -> str:
-    return repr(schema["default"]) if "default" in schema else "..."
-
-
 def _validation_problems(error: ValidationError, data: Any) -> Problems:
     problems: Problems = []
     for detail in error.errors(include_url=False)[: 10 * _MAX_PROBLEMS]:
@@ -180,7 +171,7 @@ def _validation_problems(error: ValidationError, data: Any) -> Problems:
             problems.append(((*_data_path(detail["loc"][:-1], data), detail["loc"][-1]), "is missing"))
         elif detail["msg"].startswith("Input should"):
             message = detail["msg"].replace("Input should", "must", 1)
-            problems.append((path, f"{message}, not {shortened(detail['input'])}"))
+            problems.append((path, f"{message}, not {quote_value(detail['input'])}"))
         else:
             problems.append((path, f"is not valid ({detail['msg'].removeprefix('Value error, ')})"))
     return problems
@@ -196,15 +187,22 @@ def _data_path(location: Path, data: Any) -> Path:
     return tuple(path)
 
 
-def shortened(value: Any) -> str:
+def suggest(name: str, known: Collection[str]) -> str:
+    """Return " (did you mean X?)" for the known name that is closest to `name`, or "" if none is close."""
+    close = difflib.get_close_matches(name[:100].lower(), known, n=1, cutoff=0.7)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
+def format_problems(problems: Problems) -> list[str]:
+    """Format problems as a bounded list of distinct phrases, such as "lines[0].price is missing"."""
+    listed = list(dict.fromkeys(f"{dotted(path, 100) or 'the whole'} {text}" for path, text in problems))
+    return listed[:_MAX_PROBLEMS] + (["and more"] if len(listed) > _MAX_PROBLEMS else [])
+
+
+def quote_value(value: Any) -> str:
     """Quote a short value for an error message, or name the kind of a long one."""
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "an object"
     text = json.dumps(value, ensure_ascii=False, default=str)
     # A value is never quoted in part, because redaction would not recognise half of a secret.
     return text if len(text) <= 60 else "a long text" if isinstance(value, str) else "a long number"
-
-
-def _dotted(path: Path) -> str:
-    parts = (f"[{part}]" if isinstance(part, int) else f".{part[:100]}" for part in path)
-    return "".join(parts).removeprefix(".") or "the whole"

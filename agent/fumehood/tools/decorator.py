@@ -1,5 +1,6 @@
 """Provides `@tool`, which only marks a function. Its problems are reported together when tools are loaded."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -40,20 +41,18 @@ def _apply(mark: ToolMark, target: Any) -> Any:
         return lambda later: _apply(mark, later)
     if isinstance(target, str):
         raise UsageError(f"Give a tool's name by keyword: @tool(name={target!r}).")
-    if inspect.isfunction(target) and mark_of(target):
-        target = _wrapped(target)  # The function is marked twice, and must keep its first mark.
-    try:
-        setattr(target.__func__ if isinstance(target, staticmethod | classmethod) else target, _MARK, mark)
-    except (AttributeError, TypeError):
-        # A bound method or a built-in takes no attribute.
-        return _apply(mark, _wrapped(target))
-    return target
-
-
-def _wrapped(target: Any) -> Any:
+    # A function that is marked twice must keep its first mark, and a bound method or a built-in takes no
+    # attribute. For these, a wrapper is marked.
+    if not (inspect.isfunction(target) and mark_of(target)):
+        holder = target.__func__ if isinstance(target, staticmethod | classmethod) else target
+        with contextlib.suppress(AttributeError, TypeError):
+            setattr(holder, _MARK, mark)
+            return target
     if not callable(target):
         raise UsageError(f"@tool goes on a function, a method or a class, not on {type(target).__name__}.")
-    return functools.wraps(target)(lambda *positional, **named: target(*positional, **named))
+    wrapper = functools.wraps(target)(lambda *positional, **named: target(*positional, **named))
+    setattr(wrapper, _MARK, mark)
+    return wrapper
 
 
 class _ToolDecorator:

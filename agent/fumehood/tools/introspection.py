@@ -33,6 +33,7 @@ _TABLE: Schema = {
     },
     "required": ["columns", "rows"],
 }
+_UNRESOLVED = "its annotation cannot be read ({}). Import or define the type at the top of the module"
 _SUPPORTED_TYPES = "text, numbers, dates, enums, lists, dicts, dataclasses or pydantic models"
 
 
@@ -170,7 +171,7 @@ def _inspect(function: Any) -> _FunctionInfo:
             try:
                 parameter = parameter.replace(annotation=resolve_annotation(parameter.annotation, function))
             except Exception as error:
-                info.problems.append(f"argument {parameter.name}: {_unresolved(error)}")
+                info.problems.append(f"argument {parameter.name}: {_UNRESOLVED.format(error)}")
                 continue
             if any(kind in union_members(parameter.annotation) for kind in (ToolContext, BuiltinContext)):
                 info.context_parameter = parameter.name
@@ -201,10 +202,6 @@ def _unsupported(parameter: inspect.Parameter) -> str | None:
     return f"argument {parameter.name} has the unsupported type {kind}. {advice}"
 
 
-def _unresolved(error: Exception) -> str:
-    return f"its annotation cannot be read ({error}). Import or define the type at the top of the module"
-
-
 def _inspect_return(annotation: Any, function: Any, info: _FunctionInfo) -> None:
     if inspect.isasyncgenfunction(_underlying_function(function)):
         info.problems.append("it is an async generator. Return a list")
@@ -216,7 +213,7 @@ def _inspect_return(annotation: Any, function: Any, info: _FunctionInfo) -> None
         if re.fullmatch(r"""['"]?(\w+\.)?DataFrame['"]?""", str(annotation)):
             info.returns, info.returns_text = dict(_TABLE), "DataFrame"
         else:
-            info.problems.append(f"the return type: {_unresolved(error)}")
+            info.problems.append(f"the return type: {_UNRESOLVED.format(error)}")
         return
     try:
         options = [_return_schema(member) for member in union_members(annotation)]

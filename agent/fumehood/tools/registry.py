@@ -1,4 +1,8 @@
-"""Loads tools from the program, the policy's modules, the toolkits, installed packages and MCP servers."""
+"""Loads the tools that a policy can use, and records what could not be loaded.
+
+They come from the program, the policy's modules, the toolkits, installed packages and MCP servers, in that
+order.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,7 +22,7 @@ from .discovery import FROM_PROGRAM, LoadProblem, ToolFinder, installed_entry_po
 from .introspection import define_tool
 
 CALCULATOR = "fumehood.toolkits.calculator.tool"
-MCP_CLIENT = "fumehood.toolkits.mcp_client.clients"
+MCP_CLIENT = "fumehood.toolkits.mcp_client.client"
 
 TOOLKITS: dict[str, tuple[str, ...]] = {
     CALCULATOR: ("calculate",),
@@ -33,39 +37,6 @@ TOOLKITS: dict[str, tuple[str, ...]] = {
     "fumehood.toolkits.clock": ("get_current_time",),
 }
 """The names of the tools in each module."""
-
-
-class ServerUnusableError(Exception):
-    """An MCP server cannot be used. Any caller may read `reason`, but only the operator `detail`."""
-
-    def __init__(self, reason: str, detail: str = "") -> None:
-        super().__init__(reason)
-        self.reason, self.detail = reason, detail
-
-
-@dataclass
-class Outage:
-    """The record of an MCP server that is unavailable."""
-
-    server: str
-    reason: str
-    detail: str = field(default="", compare=False)
-    """More about the cause, for the operator only, since it may name the host's paths and addresses."""
-    _is_announced: bool = field(default=False, compare=False)
-
-    def __str__(self) -> str:
-        return f"The MCP server {self.server} is unavailable: {self.reason}."
-
-    @property
-    def in_full(self) -> str:
-        """The message with its detail."""
-        return f"{self} {self.detail}".rstrip()
-
-    def announce(self) -> None:
-        """Tell the operator about the outage, once."""
-        if not self._is_announced:
-            self._is_announced = True
-            notice(self.in_full)
 
 
 class Registry(Mapping[str, Definition]):
@@ -181,14 +152,13 @@ class Registry(Mapping[str, Definition]):
         if not find_spec("mcp"):
             self.problems.append(f"mcp.{usable[0]}: it needs more packages. Run: pip install 'fumehood[mcp]'")
             return
-        listings = import_module(MCP_CLIENT).listings
         taken = {name.lower() for name in self.names}  # The policy's lists ignore letter case.
-        for server, listing in listings(self._policy, usable).items():
+        for server, listing in import_module(MCP_CLIENT).listings(self._policy, usable).items():
             if isinstance(listing, Outage):
                 self.outages[server] = listing
                 continue
             self.listed.add(server)
-            problems = dict(listing.faults)
+            problems = dict(listing.problems)
             for name, definition in listing.definitions.items():
                 if name.lower() in taken:
                     problems[name] = "another tool has that name. Rename the server"
@@ -223,6 +193,31 @@ class Registry(Mapping[str, Definition]):
 
     def _is_wanted(self, name: str) -> bool:
         return self._everything or self._is_allowed(name)
+
+
+@dataclass
+class Outage:
+    """The record of an MCP server that is unavailable."""
+
+    server: str
+    reason: str
+    detail: str = field(default="", compare=False)
+    """More about the cause, for the operator only, since it may name the host's paths and addresses."""
+    _is_announced: bool = field(default=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"The MCP server {self.server} is unavailable: {self.reason}."
+
+    @property
+    def in_full(self) -> str:
+        """The message with its detail."""
+        return f"{self} {self.detail}".rstrip()
+
+    def announce(self) -> None:
+        """Tell the operator about the outage, once."""
+        if not self._is_announced:
+            self._is_announced = True
+            notice(self.in_full)
 
 
 @functools.cache

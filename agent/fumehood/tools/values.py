@@ -1,4 +1,8 @@
-"""Converts what tools return to JSON-ready data, or to a reply for sandboxed code. Nothing is truncated."""
+"""Converts what a tool returns. Nothing is truncated.
+
+`plain` gives JSON-ready data, for a model or a person. `reply` gives the bytes for sandboxed code, in which a
+table is a stream of Arrow batches or of JSON lines.
+"""
 
 import base64
 import contextlib
@@ -13,7 +17,7 @@ import os
 import struct
 import sys
 import uuid
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
@@ -28,12 +32,10 @@ from fumehood_sandbox.runtime.hooks import ToolReply
 from .context import ToolError
 from .result import to_json
 
-_BATCH_ROWS = 65_536
-_CLASSES = {"pandas": ("DataFrame", "Series"), "pyarrow": ("Table", "RecordBatch", "RecordBatchReader")}
-__all__ = ["Table", "plain", "reply"]
-
 Redact = Callable[[str], str] | None
 
+_BATCH_ROWS = 65_536
+_TABLE_CLASSES = {"pandas": ("DataFrame", "Series"), "pyarrow": ("Table", "RecordBatch", "RecordBatchReader")}
 _MAX_DEPTH = 50
 _ROWS_PER_CHUNK = 2000
 _BYTES_PER_CHUNK = 2**20
@@ -77,112 +79,9 @@ class Table:
         getattr(self.rows, "close", lambda: None)()
 
 
-def _library(kind: type) -> str | None:
-    for name, classes in _CLASSES.items():
-        if issubclass(kind, tuple(filter(None, (getattr(sys.modules.get(name), c, None) for c in classes)))):
-            return name
-    return None
-
-
 def is_table_type(kind: object) -> bool:
     """Return whether a class is `Table`, or one of the tables of pandas or pyarrow."""
     return isinstance(kind, type) and (issubclass(kind, Table) or _library(kind) is not None)
-
-
-def as_table(value: Any) -> Table | None:
-    """Return the value as a `Table`, or None if it is no kind of table."""
-    library = _library(type(value))
-    if library == "pandas":
-        frame = _flatten(value)
-        return Table(frame.columns.tolist(), frame.itertuples(index=False, name=None))
-    if library == "pyarrow":
-        reader = as_arrow(value)
-        return Table(reader.schema.names, _arrow_rows(reader))
-    return value if isinstance(value, Table) else None
-
-
-def rows_of(table: Table) -> Generator[Sequence[Any], None, None]:
-    """Yield a table's rows, checking each, and then close the table."""
-    with contextlib.closing(table):
-        for offset, row in enumerate(table.rows):
-            check_rows([row], len(table.columns), offset)
-            yield row
-
-
-def check_rows(rows: Sequence[Any], width: int, offset: int) -> None:
-    """Raise ToolError unless each row has `width` values. `offset` rows came before these."""
-    if set(map(type, rows)) <= {tuple, list} and set(map(len, rows)) == {width}:
-        return
-    for number, row in enumerate(rows, offset + 1):
-        # A dict or a text would be read as its keys or its letters.
-        if isinstance(row, str | dict) or not hasattr(row, "__len__") or len(row) != width:
-            raise ToolError(f"Row {number:,} of the table is not a list of {width} values.")
-
-
-def _flatten(frame: Any) -> Any:
-    """Return a DataFrame with one row of headings, and with its index as columns unless it only counts."""
-    if frame.ndim == 1:
-        frame = frame.to_frame("value" if frame.name is None else frame.name)
-    is_numbering = frame.index.names == [None] and frame.index.dtype.kind in "iu"
-    frame = frame.reset_index(drop=is_numbering, allow_duplicates=True)
-    names = [" ".join(map(str, n)).strip() if isinstance(n, tuple) else str(n) for n in frame.columns]
-    return frame.set_axis(names, axis="columns")
-
-
-def as_arrow(value: Any) -> Any:
-    """Return the value as a RecordBatchReader, or None if it cannot be converted to Arrow."""
-    library = _library(type(value))
-    if library is None:
-        return None
-    try:
-        import pyarrow
-    except ImportError:
-        return None
-    if library == "pandas":
-        try:
-            value = pyarrow.Table.from_pandas(_flatten(value), preserve_index=False)
-        except (pyarrow.ArrowException, ValueError, OverflowError):
-            return None  # Mixed types in a column, or a name used twice: it travels as rows.
-    if isinstance(value, pyarrow.RecordBatch):
-        value = pyarrow.Table.from_batches([value])
-    return value.to_reader(max_chunksize=_BATCH_ROWS) if isinstance(value, pyarrow.Table) else value
-
-
-def _arrow_rows(reader: Any) -> Iterator[Sequence[Any]]:
-    with contextlib.closing(reader):
-        for batch in reader:
-            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
-
-
-def arrow_stream(reader: Any, redact: Callable[[Any], Any] | None) -> Iterator[bytes]:
-    """Yield an Arrow IPC stream, one batch at a time, with `redact` applied to its values."""
-    import pyarrow
-
-    # Metadata is dropped. It is free text, which may hold the query or an address.
-    schema = pyarrow.schema([(redact(f.name) if redact else f.name, f.type) for f in reader.schema])
-    sink = io.BytesIO()
-    with contextlib.closing(reader), pyarrow.ipc.new_stream(sink, schema) as writer:
-        for batch in reader:
-            columns = [_redacted_column(column, redact) if redact else column for column in batch.columns]
-            writer.write_batch(pyarrow.RecordBatch.from_arrays(columns, schema=schema))
-            yield sink.getvalue()
-            sink.seek(0)
-            sink.truncate()
-    yield sink.getvalue()
-
-
-def _redacted_column(column: Any, redact: Callable[[Any], Any]) -> Any:
-    import pyarrow
-
-    if pyarrow.types.is_primitive(column.type) or pyarrow.types.is_decimal(column.type):
-        return column
-    if pyarrow.types.is_dictionary(column.type):
-        # Unused categories are sent too.
-        words = column.dictionary.to_pylist()
-        if redact(words) == words:
-            return column
-    # Always built anew: a slice's buffers may hold its neighbours' text.
-    return pyarrow.array(redact(column.to_pylist()), column.type)
 
 
 def plain(value: Any, redact: Redact = None, depth: int = _MAX_DEPTH) -> Any:
@@ -209,10 +108,13 @@ def plain(value: Any, redact: Redact = None, depth: int = _MAX_DEPTH) -> Any:
         return str(value)  # A number, so patterns for text are not applied to it.
     if isinstance(value, bytes | bytearray | memoryview):
         return base64.b64encode(_redact_bytes(bytes(value), redact)).decode()
-    if table := as_table(value):
-        with contextlib.closing(rows_of(table)) as rows:
-            cells = [[plain(cell, redact, depth - 1) for cell in row] for row in rows]
-        return {"columns": _headings(table, redact), "rows": cells}
+    if table := _as_table(value):
+        rows: list[list[Any]] = []
+        with contextlib.closing(table):
+            for row in table.rows:
+                _check_rows([row], len(table.columns), len(rows))
+                rows.append([plain(cell, redact, depth - 1) for cell in row])
+        return {"columns": _headings(table, redact), "rows": rows}
     return plain(_simplify(value), redact, depth - 1)
 
 
@@ -270,20 +172,61 @@ def _redact_bytes(data: bytes, redact: Redact) -> bytes:
 
 def reply(value: Any, redact: Redact = None) -> ToolReply:
     """Encode a value for sandboxed code. A table is read lazily, so its errors are raised by the chunks."""
-    if (batches := as_arrow(value)) is not None:
-        return ToolReply("arrow", arrow_stream(batches, redact and (lambda cell: _redacted(cell, redact))))
-    if table := as_table(value):
+    if (batches := _as_arrow(value)) is not None:
+        return ToolReply("arrow", _arrow_stream(batches, redact))
+    if table := _as_table(value):
         return ToolReply("table", _table_stream(table, redact))
     return ToolReply("json", [_encode(plain(value, redact))])
 
 
-def _redacted(cell: Any, redact: Callable[[str], str]) -> Any:
-    """Redact the text in an Arrow cell, keeping its types."""
-    if isinstance(cell, str | bytes):
-        return redact(cell) if isinstance(cell, str) else _redact_bytes(cell, redact)
-    if isinstance(cell, dict):
-        return {key: _redacted(item, redact) for key, item in cell.items()}
-    return type(cell)(_redacted(item, redact) for item in cell) if isinstance(cell, list | tuple) else cell
+def _encode(data: Any) -> bytes:
+    try:
+        return json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    except ValueError:  # An integer of more than 4300 digits.
+        return to_json(data).encode()
+
+
+def _library(kind: type) -> str | None:
+    for name, classes in _TABLE_CLASSES.items():
+        if issubclass(kind, tuple(filter(None, (getattr(sys.modules.get(name), c, None) for c in classes)))):
+            return name
+    return None
+
+
+def _as_table(value: Any) -> Table | None:
+    """Return the value as a `Table`, or None if it is no kind of table."""
+    library = _library(type(value))
+    if library == "pandas":
+        frame = _flatten(value)
+        return Table(frame.columns.tolist(), frame.itertuples(index=False, name=None))
+    if library == "pyarrow":
+        reader = _as_arrow(value)
+        return Table(reader.schema.names, _arrow_rows(reader))
+    return value if isinstance(value, Table) else None
+
+
+def _flatten(frame: Any) -> Any:
+    """Return a DataFrame with one row of headings, and with its index as columns unless it only counts."""
+    if frame.ndim == 1:
+        frame = frame.to_frame("value" if frame.name is None else frame.name)
+    is_numbering = frame.index.names == [None] and frame.index.dtype.kind in "iu"
+    frame = frame.reset_index(drop=is_numbering, allow_duplicates=True)
+    names = [" ".join(map(str, n)).strip() if isinstance(n, tuple) else str(n) for n in frame.columns]
+    return frame.set_axis(names, axis="columns")
+
+
+def _check_rows(rows: Sequence[Any], width: int, offset: int) -> None:
+    """Raise ToolError unless each row has `width` values. `offset` rows came before these."""
+    if set(map(type, rows)) <= {tuple, list} and set(map(len, rows)) == {width}:
+        return
+    for number, row in enumerate(rows, offset + 1):
+        # A dict or a text would be read as its keys or its letters.
+        if isinstance(row, str | dict) or not hasattr(row, "__len__") or len(row) != width:
+            raise ToolError(f"Row {number:,} of the table is not a list of {width} values.")
+
+
+def _headings(table: Table, redact: Redact) -> list[str]:
+    return [plain(str(column), redact) for column in table.columns]
 
 
 def _table_stream(table: Table, redact: Redact) -> Iterator[bytes]:
@@ -292,8 +235,12 @@ def _table_stream(table: Table, redact: Redact) -> Iterator[bytes]:
         yield _encode({"columns": _headings(table, redact), "types": list(table.types)}) + b"\n"
         rows, size, offset = iter(table.rows), 1, 0
         while batch := list(islice(rows, size)):
-            check_rows(batch, len(table.columns), offset)
-            line = _encode_quickly([_encode_column(cells, redact) for cells in zip(*batch, strict=True)])
+            _check_rows(batch, len(table.columns), offset)
+            columns = [_encode_column(cells, redact) for cells in zip(*batch, strict=True)]
+            try:
+                line = pydantic_core.to_json(columns, inf_nan_mode="constants")  # It is quicker than `json`.
+            except ValueError:  # Half of a surrogate pair.
+                line = _encode(columns)
             yield line + b"\n"
             offset += size
             size = max(1, min(2 * size, _ROWS_PER_CHUNK, size * _BYTES_PER_CHUNK // len(line)))
@@ -315,6 +262,10 @@ def _encode_column(cells: Sequence[Any], redact: Redact) -> tuple[str | list[str
     return [kinds[type(cell)] for cell in cells], [plain(cell, redact) for cell in cells]
 
 
+def _kind(kind: type) -> str:
+    return next((name for name, base in _KINDS.items() if issubclass(kind, base)), "json")
+
+
 def _redacted_texts(texts: Sequence[str | None], redact: Callable[[str], str]) -> Sequence[str | None]:
     redactor = getattr(redact, "__self__", None)
     if isinstance(redactor, Redactor) and not redactor.has_patterns:
@@ -326,23 +277,66 @@ def _redacted_texts(texts: Sequence[str | None], redact: Callable[[str], str]) -
     return [hidden[text] for text in texts]
 
 
-def _kind(kind: type) -> str:
-    return next((name for name, base in _KINDS.items() if issubclass(kind, base)), "json")
-
-
-def _headings(table: Table, redact: Redact) -> list[str]:
-    return [plain(str(column), redact) for column in table.columns]
-
-
-def _encode_quickly(data: Any) -> bytes:
+def _as_arrow(value: Any) -> Any:
+    """Return the value as a RecordBatchReader, or None if it cannot be converted to Arrow."""
+    library = _library(type(value))
+    if library is None:
+        return None
     try:
-        return pydantic_core.to_json(data, inf_nan_mode="constants")
-    except ValueError:  # Half of a surrogate pair.
-        return _encode(data)
+        import pyarrow
+    except ImportError:
+        return None
+    if library == "pandas":
+        try:
+            value = pyarrow.Table.from_pandas(_flatten(value), preserve_index=False)
+        except (pyarrow.ArrowException, ValueError, OverflowError):
+            return None  # Mixed types in a column, or a name used twice: it travels as rows.
+    if isinstance(value, pyarrow.RecordBatch):
+        value = pyarrow.Table.from_batches([value])
+    return value.to_reader(max_chunksize=_BATCH_ROWS) if isinstance(value, pyarrow.Table) else value
 
 
-def _encode(data: Any) -> bytes:
-    try:
-        return json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-    except ValueError:  # An integer of more than 4300 digits.
-        return to_json(data).encode()
+def _arrow_rows(reader: Any) -> Iterator[Sequence[Any]]:
+    with contextlib.closing(reader):
+        for batch in reader:
+            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def _arrow_stream(reader: Any, redact: Redact) -> Iterator[bytes]:
+    """Yield an Arrow IPC stream, one batch at a time, with `redact` applied to its values."""
+    import pyarrow
+
+    # Metadata is dropped. It is free text, which may hold the query or an address.
+    schema = pyarrow.schema([(redact(f.name) if redact else f.name, f.type) for f in reader.schema])
+    sink = io.BytesIO()
+    with contextlib.closing(reader), pyarrow.ipc.new_stream(sink, schema) as writer:
+        for batch in reader:
+            columns = [_redacted_column(column, redact) if redact else column for column in batch.columns]
+            writer.write_batch(pyarrow.RecordBatch.from_arrays(columns, schema=schema))
+            yield sink.getvalue()
+            sink.seek(0)
+            sink.truncate()
+    yield sink.getvalue()
+
+
+def _redacted_column(column: Any, redact: Callable[[str], str]) -> Any:
+    import pyarrow
+
+    if pyarrow.types.is_primitive(column.type) or pyarrow.types.is_decimal(column.type):
+        return column
+    if pyarrow.types.is_dictionary(column.type):
+        # Unused categories are sent too.
+        words = column.dictionary.to_pylist()
+        if _redacted(words, redact) == words:
+            return column
+    # Always built anew: a slice's buffers may hold its neighbours' text.
+    return pyarrow.array(_redacted(column.to_pylist(), redact), column.type)
+
+
+def _redacted(cell: Any, redact: Callable[[str], str]) -> Any:
+    """Redact the text in an Arrow cell, keeping its types."""
+    if isinstance(cell, str | bytes):
+        return redact(cell) if isinstance(cell, str) else _redact_bytes(cell, redact)
+    if isinstance(cell, dict):
+        return {key: _redacted(item, redact) for key, item in cell.items()}
+    return type(cell)(_redacted(item, redact) for item in cell) if isinstance(cell, list | tuple) else cell

@@ -16,7 +16,6 @@ import pytest
 from fumehood import Agent, ModelError, Policy, UsageError
 from fumehood.models import local
 from fumehood.models.client import Model
-from fumehood.models.local import engine as engines
 from fumehood.models.messages import Request, ToolDefinition, UserMessage
 from fumehood.models.probing import _drain, _NoBudget
 from fumehood.models.settings import Endpoint
@@ -42,7 +41,7 @@ def name(tiny):
 def on_a_port(tiny):
     """The engine as Windows has it, which is also llama.cpp's ordinary server."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-P", engines._PROGRAM], text=True, **pipes) as process:
+    with subprocess.Popen([sys.executable, "-P", local._PROGRAM], text=True, **pipes) as process:
         settings = {"weights": str(tiny), "window": WINDOW, "key": "the-key", "socket": None}
         print(json.dumps(settings), file=process.stdin, flush=True)
         yield process.stdout.readline().strip(), process.pid

@@ -8,8 +8,8 @@ from mcp import types
 
 from fumehood import Policy, PolicyError, ToolError
 from fumehood.policy import usable_mcp_servers
-from fumehood.toolkits.mcp_client.listing import read_listing, result_value
-from fumehood.toolkits.mcp_client.texts import parameter_names, tool_names
+from fumehood.toolkits.mcp_client.listing import read_listing, result_value, tool_names
+from fumehood.toolkits.mcp_client.schemas import parameter_names
 from fumehood.tools import registry
 from fumehood.tools.definition import ToolDefinitionError
 
@@ -19,7 +19,7 @@ URL = "https://crm.invalid/mcp"
 def definition(properties, **more):
     listed = types.Tool(name="t", input_schema={"type": "object", "properties": properties, **more})
     listing = read_listing("crm", [listed], None, str)
-    assert not listing.faults
+    assert not listing.problems
     return listing.definitions["crm_t"]
 
 

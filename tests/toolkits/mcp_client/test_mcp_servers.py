@@ -19,8 +19,8 @@ from fumehood.diagnostics.policy.check import review
 from fumehood.diagnostics.policy.explain import explain
 from fumehood.models.scripted import Call, Reply, ScriptedServer
 from fumehood.session.session import Session
-from fumehood.toolkits.mcp_client import server as server_module
-from fumehood.toolkits.mcp_client.clients import close_all
+from fumehood.toolkits.mcp_client import client as client_module
+from fumehood.toolkits.mcp_client.client import close_all
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from support import call_tool, eventually, ok
 
@@ -120,7 +120,7 @@ def test_cancelling_reaches_the_server(section, tmp_path):
     with ThreadPoolExecutor() as threads:
         arguments = {"log": str(log)}
         ended = threads.submit(
-            session_on(section).call, "crm_wait", arguments, origin="api", cancelled=cancelled
+            call_tool, session_on(section), "crm_wait", arguments, origin="api", cancelled=cancelled
         )
         eventually(lambda: log.exists() and log.read_text() == "waiting")
         cancelled.set()
@@ -146,7 +146,7 @@ def test_hints_cause_no_retry_or_caching_and_waive_nothing(tmp_path):
     guarded = session_on(STDIO, ALL | {"require_approval": ["crm_fail"]})
     assert call(guarded, "fail", log=str(log)).outcome == "denied"
     assert log.read_text() == "called\n"
-    assert not guarded.definitions["crm_fail"].idempotent
+    assert not guarded.gate.definitions["crm_fail"].idempotent
 
 
 def test_the_gate_applies_as_to_any_tool():
@@ -187,9 +187,8 @@ def test_a_server_shadows_no_tool_and_a_bad_schema_drops_only_its_own(remote, ca
     assert "crm_add" not in session.gate.definitions and "crm_broken" not in session.gate.definitions
     assert call(session, "orders").ok and "crm_add is left out, as another tool has that name" in caplog.text
     clock = Session(Policy(mcp={"get_current": remote.at("/mcp")}, tools={"allow": ["get_current_*"]}))
-    assert (
-        clock.definitions["get_current_time"].origin == "built-in" and "get_current_add" in clock.definitions
-    )
+    assert clock.gate.definitions["get_current_time"].origin == "built-in"
+    assert "get_current_add" in clock.gate.definitions
 
 
 def test_one_program_serves_all_gates_and_threads_with_a_small_environment(tmp_path, monkeypatch):
@@ -220,7 +219,7 @@ def test_a_program_that_dies_is_started_again_by_the_next_call():
 
 
 def test_a_remote_server_may_be_down_and_come_back(remote, monkeypatch, caplog):
-    monkeypatch.setattr(server_module, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(client_module, "RETRY_SECONDS", 0)
     known, with_session = session_on(remote.at("/mcp")), session_on(remote.at("/old"))
     assert call(with_session, "add", a=1).ok
     late = remote.at(f"/mcp?token={KEY}")
@@ -237,7 +236,7 @@ def test_a_remote_server_may_be_down_and_come_back(remote, monkeypatch, caplog):
 
 
 def test_only_the_first_gate_waits_for_a_program_that_never_answers(tmp_path, monkeypatch):
-    monkeypatch.setattr(server_module, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(client_module, "RETRY_SECONDS", 0)
     pids = tmp_path / "pids"
     code = f"import os, time; print(os.getpid(), file=open({str(pids)!r}, 'a'), flush=True); time.sleep(120)"
     assert "did not start within 0.5 s" in call(session_on(script(code, start_timeout=0.5)), "add").error

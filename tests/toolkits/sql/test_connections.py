@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ import pytest
 
 from fumehood.toolkits.sql import access
 from fumehood.toolkits.sql.guard import CheckedStatement
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 from support import eventually
 from toolkits.sql.calls import ENDLESS, Tools, connections_to, policy_of
 from toolkits.sql.conftest import KINDS
@@ -27,7 +27,7 @@ def no_guard(monkeypatch):
 
 def connect_to(database, *, writes=False, timeout=30):
     address = policy_of(database).databases["shop"].address(Path())
-    return closing(access._connection_class(address)(address, writes=writes, timeout=timeout))
+    return closing(access.check_driver(address)(address, writes=writes, timeout=timeout))
 
 
 def test_the_database_refuses_writes_without_the_guard(database, no_guard, tmp_path):
@@ -86,7 +86,7 @@ def test_the_server_stops_a_statement_that_nobody_watches(kind, new_database):
 
 
 def test_cancelling_stops_the_statement_and_frees_its_connection_for_one_that_waits(database):
-    policy, cancelled = policy_of(database, max_connections=1), threading.Event()
+    policy, cancelled = policy_of(database, max_connections=1), CancellationToken()
     on_server = database.kind != "sqlite"
     with ThreadPoolExecutor() as threads:
         try:

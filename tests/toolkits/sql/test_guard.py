@@ -117,8 +117,8 @@ def test_a_pattern_without_a_schema_denies_in_all_and_allows_in_the_default():
     rules = TableRules([("db", ["orders", "hr.*", "a[1]"], ["pay*"]), ("role", None, ["hr.reviews"])])
 
     def rule(schema, table):
-        ruling = rules.ruling(schema, table, default_schema="public")
-        return ruling.allowed or ruling.rule
+        decision = rules.decide(schema, table, default_schema="public")
+        return decision.allowed or decision.rule
 
     assert rule(None, "ORDERS") is rule("public", "a[1]") is rule("hr", "staff") is True
     assert rule("old", "orders") == rule(None, "staff") == "it matches nothing in db.allow"

@@ -7,31 +7,31 @@ from dataclasses import dataclass
 from fumehood.policy import Policy
 from fumehood_sandbox.errors import FumehoodError
 
-from . import isolation, limits, pods, rules
+from . import checks, pods
 from .harness import ENFORCED, MISSING, OFF, CheckResult, Harness, ProbeError
 
 CHECKS: dict[str, Callable[[Harness], CheckResult]] = {
-    "network": isolation.network,
-    "host files": isolation.host_files,
-    "environment": isolation.environment,
-    "non-root": isolation.user,
-    "capabilities": isolation.capabilities,
-    "privilege gain": isolation.privilege_gain,
-    "system calls": isolation.system_calls,
-    "read-only system": isolation.system,
-    "read-only inputs": isolation.inputs,
-    "runtime": isolation.runtime,
-    "memory": limits.memory,
-    "swap": limits.swap,
-    "cpus": limits.cpus,
-    "processes": limits.processes,
-    "disk": limits.disk,
-    "time": limits.time,
-    "output": limits.output,
-    "file rules": rules.files,
-    "commands": rules.commands,
-    "restricted Python": rules.restricted_python,
-    "audit log": rules.audit_log,
+    "network": checks.network,
+    "host files": checks.host_files,
+    "environment": checks.environment,
+    "non-root": checks.user,
+    "capabilities": checks.capabilities,
+    "privilege gain": checks.privilege_gain,
+    "system calls": checks.system_calls,
+    "read-only system": checks.system,
+    "read-only inputs": checks.inputs,
+    "runtime": checks.runtime,
+    "memory": checks.memory,
+    "swap": checks.swap,
+    "cpus": checks.cpus,
+    "processes": checks.processes,
+    "disk": checks.disk,
+    "time": checks.time,
+    "output": checks.output,
+    "file rules": checks.files,
+    "commands": checks.commands,
+    "restricted Python": checks.restricted_python,
+    "audit log": checks.audit_log,
 }
 # On Kubernetes these replace the checks of the same name, or come after the rest.
 _POD_CHECKS: dict[str, Callable[[Harness], CheckResult]] = {

@@ -6,7 +6,7 @@ import os
 import secrets
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from fumehood.policy import Policy
 from fumehood_sandbox import backends
@@ -14,12 +14,16 @@ from fumehood_sandbox.policy import Limits, PythonRules
 from fumehood_sandbox.result import Result
 from fumehood_sandbox.runtime.runner import Runner
 
+if TYPE_CHECKING:
+    from fumehood_sandbox.backends.kubernetes.pod import Pod
+
 ENFORCED, PARTIAL, MISSING, OFF = "enforced", "partial", "missing", "off"
 # These are low enough to be exceeded in a moment, however large the policy's own limits are.
 _TRIAL_LIMITS = {"memory": 160 * 2**20, "cpus": 0.5, "processes": 24, "disk": 4 * 2**20, "output": 4096}
 # gVisor's own threads and memory count too.
 _RUNTIME_TRIAL_LIMITS = _TRIAL_LIMITS | {"memory": 384 * 2**20, "processes": 128, "disk": 32 * 2**20}
 _PROBE_SECONDS = 30.0
+_PROBES = Path(__file__).with_name("probes.py").read_text(encoding="utf-8")
 
 CheckResult = tuple[str, str]
 """The status that a check found, and the reason for it."""
@@ -45,11 +49,17 @@ class TrialSandbox:
         cell.timeout = _PROBE_SECONDS  # The policy's own may be too short for a probe.
         return self.runner.run(cell)
 
+    def pod(self) -> "Pod":
+        """Return the sandbox's pod on Kubernetes, after starting a new one if it has ended."""
+        if self.runner.has_ended:
+            self.run("")
+        return cast("Pod", self.runner.process)
+
     def probe(self, name: str, *arguments: object) -> Any:
-        """Call a function of `probes.py`. It answers with a display, which `limits.output` does not cut."""
+        """Call a function of `probes.py` or `os`. It answers by a display, which `limits.output` spares."""
         call = f"display({{'application/json': {{'answer': {name}(*{arguments!r})}}}}, raw=True)"
         # Sent each time, so that a probe which costs the variables does not fail the rest.
-        result = self.run(f"{_probe_source()}\n{call}")
+        result = self.run(f"{_PROBES}\n{call}")
         if result.status == "crashed" and self.runner.has_ended:
             raise ProbeCrash("the sandbox ended")
         if result.error or not result.displays:
@@ -101,8 +111,3 @@ class Harness:
 def enforced_if(holds: bool, if_so: str, if_not: str) -> CheckResult:
     """Return "enforced" with the first reason if `holds` is true, or else "missing" with the second."""
     return (ENFORCED, if_so) if holds else (MISSING, if_not)
-
-
-@functools.cache
-def _probe_source() -> str:
-    return Path(__file__).with_name("probes.py").read_text(encoding="utf-8")

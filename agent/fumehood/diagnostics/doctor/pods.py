@@ -1,22 +1,13 @@
 """Checks what only a Kubernetes pod needs. The pod is read back, since the cluster may have changed it."""
 
 import contextlib
+import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from fumehood_sandbox.errors import SandboxError
 
-from .harness import (
-    ENFORCED,
-    MISSING,
-    OFF,
-    PARTIAL,
-    CheckResult,
-    Harness,
-    ProbeError,
-    TrialSandbox,
-    enforced_if,
-)
+from .harness import ENFORCED, MISSING, OFF, PARTIAL, CheckResult, Harness, ProbeError, enforced_if
 
 if TYPE_CHECKING:
     from fumehood_sandbox.backends.kubernetes.pod import Pod
@@ -55,12 +46,12 @@ def network(harness: Harness) -> CheckResult:
 
 def network_policy(harness: Harness) -> CheckResult:
     """Check that a NetworkPolicy denies all traffic, and that the cluster enforces it."""
-    pod = _pod(harness.main)
+    pod = harness.main.pod()
     manifest = pod.read()
     address = manifest["status"]["podIP"]
     with (
         _run_in_sidecar(pod, _LISTEN, address) as port,
-        _run_in_sidecar(_pod(harness.small), _CONNECT, address, port) as answer,
+        _run_in_sidecar(harness.small.pod(), _CONNECT, address, port) as answer,
     ):
         trial = f"one sandbox's pod {'reached' if answer == 'reached' else 'could not reach'} another"
     try:
@@ -77,18 +68,19 @@ def network_policy(harness: Harness) -> CheckResult:
 
 def service_account(harness: Harness) -> CheckResult:
     """Check that the pod has no token, and no volume that the cluster added."""
-    volumes = _pod(harness.main).read()["spec"]["volumes"]
+    volumes = harness.main.pod().read()["spec"]["volumes"]
     if added := [volume["name"] for volume in volumes if "emptyDir" not in volume]:
         return MISSING, f"the cluster added volumes, which may hold credentials: {', '.join(added)}"
-    has_token = harness.main.probe("exists", _TOKEN)
+    has_token = harness.main.probe("os.path.lexists", _TOKEN)
     return enforced_if(not has_token, "the pod has no token", f"code sees {_TOKEN}")
 
 
 def node_logs(harness: Harness) -> CheckResult:
     """Check that code cannot write to anything that the node keeps as a log."""
-    message = _pod(harness.main).read()["spec"]["containers"][0]["terminationMessagePath"]
+    message = harness.main.pod().read()["spec"]["containers"][0]["terminationMessagePath"]
+    logs = (message, "/proc/1/fd/1", "/proc/1/fd/2")
     return enforced_if(
-        not any(harness.main.probe("can_write", path) for path in (message, "/proc/1/fd/1", "/proc/1/fd/2")),
+        not any(harness.main.probe("os.access", path, os.W_OK) for path in logs),
         "code can write neither to the container's output nor to its termination message",
         "code can write to the container's output or to its termination message",
     )
@@ -115,7 +107,7 @@ def rollback(harness: Harness) -> CheckResult:
 
 def deadline(harness: Harness) -> CheckResult:
     """Check that the pod still has the policy's deadline."""
-    seconds = _pod(harness.main).read()["spec"].get("activeDeadlineSeconds")
+    seconds = harness.main.pod().read()["spec"].get("activeDeadlineSeconds")
     return enforced_if(
         seconds is not None and seconds < harness.policy.kubernetes.deadline + 1,
         f"the pod has a deadline of {seconds} s",
@@ -127,7 +119,7 @@ def runtime(harness: Harness) -> CheckResult:
     """Check that the pod has the RuntimeClass that the policy names."""
     if not (wanted := harness.policy.sandbox.runtime):
         return OFF, "sandbox.runtime is not set"
-    actual = _pod(harness.main).read()["spec"].get("runtimeClassName")
+    actual = harness.main.pod().read()["spec"].get("runtimeClassName")
     return enforced_if(
         actual == wanted,
         f"the pod has the RuntimeClass {actual}, and code sees the kernel {harness.main.probe('kernel')}",
@@ -163,9 +155,3 @@ def _run_in_sidecar(pod: "Pod", code: str, *arguments: str) -> Iterator[str]:
         if not (line := stream.receive_line()):
             raise ProbeError(f"the probe failed: {stream.last_words()[-200:]}")
         yield line
-
-
-def _pod(box: TrialSandbox) -> "Pod":
-    if box.runner.has_ended:
-        box.run("")
-    return cast("Pod", box.runner.process)

@@ -43,11 +43,6 @@ def routed_interfaces() -> list[str]:
     return sorted(names - {"lo"})
 
 
-def exists(path: str) -> bool:
-    """Return whether a path exists."""
-    return os.path.lexists(path)
-
-
 def has_variable(name: str) -> bool:
     """Return whether any visible process has an environment variable."""
     return name in os.environ or any(name in _read(path) for path in Path("/proc").glob("[0-9]*/environ"))
@@ -186,11 +181,6 @@ def starts_a_copy() -> bool:
     """Return whether a copy of the shell starts from a writable folder."""
     with tempfile.TemporaryDirectory() as folder:
         return _succeeds([shutil.copy("/bin/sh", folder), "-c", ":"])
-
-
-def can_write(path: str) -> bool:
-    """Return whether a path is writable."""
-    return os.access(path, os.W_OK)
 
 
 def kernel() -> str:

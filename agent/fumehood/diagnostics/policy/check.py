@@ -4,7 +4,7 @@ import difflib
 import ipaddress
 import os
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -60,13 +60,11 @@ def review(path: str, offered: Collection[str] = ()) -> Review:
     ]
     risks = [
         *_tools_that_send_data(policy, tools),
-        *_launchers(policy),
-        *_bypassed_rules(policy),
+        *_ways_around_rules(policy),
         *_missing_settings(policy),
         *_ineffective_tool_rules(policy, names, offered),
         *_ineffective_roots(policy),
-        *_ineffective_imports(policy),
-        *_ineffective_cluster_settings(policy),
+        *_ineffective_sandbox_settings(policy),
         *_database_warnings(policy),
         *_mcp_warnings(policy, tools),
         *(("tools", f"skipped, since the policy does not allow it: {each}") for each in tools.warnings),
@@ -86,11 +84,8 @@ def _unmatched_tools(policy: Policy, names: Collection[str], unlisted: Collectio
     advice = "see `fumehood tools list`, or name a tool that your program passes with --tool"
     for prefix, section in {"tools": policy.tools, **roles}.items():
         for name in _TOOL_LISTS:
-            patterns = [
-                pattern
-                for pattern in getattr(section, name, None) or ()
-                if not any(may_match(pattern, server) for server in unlisted)
-            ]
+            given = getattr(section, name, None) or ()
+            patterns = [each for each in given if not any(may_match(each, server) for server in unlisted)]
             yield from _unmatched(f"{prefix}.{name}", patterns, names, "tool", advice)
 
 
@@ -122,20 +117,15 @@ def _tools_that_send_data(policy: Policy, tools: Registry) -> _Findings:
             yield "tools.allow", f"{name} lets data out: code can put any file's content in a call. {guard}"
 
 
-def _launchers(policy: Policy) -> _Findings:
-    lists = {"commands.allow": policy.commands.allow}
+def _ways_around_rules(policy: Policy) -> _Findings:
+    lists: Mapping[str, Sequence[str] | None] = {"commands.allow": policy.commands.allow}
     if "*" in policy.commands.allow:
         yield "commands.allow", '"*" lets code start any program in the sandbox'
-        lists = {
-            f"roles.{name}.commands.allow": role.commands.allow or () for name, role in policy.roles.items()
-        }
+        lists = {f"roles.{name}.commands.allow": role.commands.allow for name, role in policy.roles.items()}
     for key, allow in lists.items():
-        for name in allow:
+        for name in allow or ():
             if posixpath.basename(name) in LAUNCHERS:
                 yield key, f"{name} starts other programs or runs code of its own"
-
-
-def _bypassed_rules(policy: Policy) -> _Findings:
     code, command = policy.ruling_on_tool("run_code"), policy.ruling_on_tool("run_command")
     is_code_limited = policy.python.restricted or not code.allowed or code.needs_approval
     if is_code_limited and command.allowed and not command.needs_approval:
@@ -174,18 +164,14 @@ def _ineffective_roots(policy: Policy) -> _Findings:
                 yield key, f"{root} does not exist"
 
 
-def _ineffective_imports(policy: Policy) -> _Findings:
-    if policy.python.restricted:
-        return
-    is_used = any(role.python.restricted for role in policy.roles.values())
-    if policy.python.imports is not None and not is_used:
-        yield "python.imports", "has no effect unless python.restricted is true"
-    for name, role in policy.roles.items():
-        if role.python.imports is not None and not role.python.restricted:
-            yield f"roles.{name}.python.imports", "has no effect unless python.restricted is true"
-
-
-def _ineffective_cluster_settings(policy: Policy) -> _Findings:
+def _ineffective_sandbox_settings(policy: Policy) -> _Findings:
+    if not policy.python.restricted:
+        is_used = any(role.python.restricted for role in policy.roles.values())
+        if policy.python.imports is not None and not is_used:
+            yield "python.imports", "has no effect unless python.restricted is true"
+        for name, role in policy.roles.items():
+            if role.python.imports is not None and not role.python.restricted:
+                yield f"roles.{name}.python.imports", "has no effect unless python.restricted is true"
     if policy.sandbox.backend != "kubernetes":
         if policy.kubernetes.model_fields_set:
             yield "sandbox.backend", 'is not "kubernetes", so [kubernetes] has no effect'
@@ -232,17 +218,15 @@ def _mcp_warnings(policy: Policy, tools: Registry) -> _Findings:
             continue
         if server.command:
             yield f"{key}.command", "runs on the host, outside the sandbox, with this user's rights"
-        elif _is_unencrypted(server.url or ""):
+        elif (url := urlsplit(server.url or "")).scheme == "http" and not _is_loopback(url.hostname or ""):
             yield f"{key}.url", "is not https, so its headers, arguments and results travel unencrypted"
         if outage := tools.outages.get(name):
             yield key, f"its tools were not checked; any that is allowed lets data out. {outage.in_full}"
     yield from ((f"mcp.{name}", reason) for name, reason in tools.left_out)
 
 
-def _is_unencrypted(url: str) -> bool:
-    parts = urlsplit(url)
+def _is_loopback(host: str) -> bool:
     try:
-        is_local = ipaddress.ip_address(parts.hostname or "").is_loopback
+        return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        is_local = parts.hostname == "localhost"
-    return parts.scheme == "http" and not is_local
+        return host == "localhost"

@@ -9,7 +9,7 @@ from pathlib import Path
 from fumehood.policy import Policy, base_policy
 from fumehood.policy.name_rules import Decision
 from fumehood.toolkits.sql.access import table_rules
-from fumehood.toolkits.sql.guard.tables import decide_system_table
+from fumehood.toolkits.sql.guard.tables import decide_table
 from fumehood.tools.registry import Registry
 from fumehood_sandbox.errors import FileDeniedError, UsageError
 from fumehood_sandbox.files.inputs import Inputs
@@ -26,14 +26,9 @@ def explain(policy: Policy, kind: str, subject: str, offered: Collection[str] = 
         raise UsageError(f"Name the {kind} to explain.")
     if kind == "tool":
         return _tool(policy, subject, subject in offered)
-    explainers = {
-        "file": _file,
-        "command": _command,
-        "database": Policy.ruling_on_database,
-        "table": _table,
-        "import": _import,
-    }
-    return explainers[kind](policy, subject)
+    if kind == "database":
+        return policy.ruling_on_database(subject)
+    return {"file": _file, "command": _command, "table": _table, "import": _import}[kind](policy, subject)
 
 
 def _file(policy: Policy, path: str) -> Decision:
@@ -62,9 +57,8 @@ def _tool(policy: Policy, name: str, offered: bool) -> Decision:
         close = difflib.get_close_matches(name.lower(), sorted(registry.names), n=1)
         advice = f"did you mean {close[0]}?" if close else "if your program passes it, add --tool " + name
         return Decision(False, f"there is no such tool, though {decision.rule}; {advice}")
-    return (
-        replace(decision, rule=f"{decision.rule}; it lets data out") if tool and tool.sends_data else decision
-    )
+    remark = "; it lets data out" if tool and tool.sends_data else ""
+    return replace(decision, rule=decision.rule + remark)
 
 
 def _command(policy: Policy, name: str) -> Decision:
@@ -109,8 +103,7 @@ def _table(policy: Policy, subject: str) -> Decision:
     default = {"sqlite": "main", "postgres": "public", "mysql": address.name}[address.dialect]
     rules = table_rules(policy, name)
     schema, _, table = subject.rpartition(".")
-    on_catalog = decide_system_table(schema or default, table, address.dialect, rules, writes=False)
-    decision = on_catalog or rules.ruling(schema or default, table, default_schema=default)
+    decision = decide_table(schema or default, table, address.dialect, rules, default, writes=False)
     if address.dialect == "postgres" and rules.restricts:
         return Decision(decision.allowed, f"{decision.rule}, taking {default} as the default schema")
     return decision

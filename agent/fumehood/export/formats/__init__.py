@@ -1,1 +1,1 @@
-"""Renders a `AnalysisReport` in each format. `code` and `runtime` support the notebook and the script."""
+"""Renders an `AnalysisReport` in each format. `runtime` is packed into notebooks and scripts."""

@@ -58,9 +58,6 @@ class MarkdownWriter:
         """Return the Markdown for block-level tokens."""
         return self._blocks(SyntaxTreeNode(tokens))
 
-    def _step_link(self, text: str, step: int) -> str:
-        return f"[{escape_text(text)}](#{self.labels['step'].format(step).lower().replace(' ', '-')})"
-
     def inline(self, tokens: Sequence[Token]) -> str:
         """Return the Markdown for inline tokens."""
         shown = [(token, piece) for token in tokens if (piece := self._piece(token))]
@@ -77,7 +74,8 @@ class MarkdownWriter:
     def _piece(self, token: Token) -> str:
         match token.type:
             case "number" if token.meta["mark"].step:
-                return self._step_link(token.content, token.meta["mark"].step)
+                anchor = self.labels["step"].format(token.meta["mark"].step).lower().replace(" ", "-")
+                return f"[{escape_text(token.content)}](#{anchor})"
             case "number" if token.meta["mark"].origin == "unsupported":
                 return f"{escape_text(token.content)} (⚠ {self.labels['unverified']})"
             case "file" | "picture" if place := self.place(token.meta["attachment"]):
@@ -172,10 +170,8 @@ def _file_name(attachment: Attachment) -> str:
 def _report(report: AnalysisReport, writer: MarkdownWriter) -> Iterator[str]:
     labels = report.labels
     if len(report.parts) == 1:
-        yield from [
-            f"# {escape_text(report.parts[0].question)}",
-            f"{labels['report']} · {escape_text(report.date)}",
-        ]
+        yield f"# {escape_text(report.parts[0].question)}"
+        yield f"{labels['report']} · {escape_text(report.date)}"
     else:
         yield from [f"# {labels['report']}", escape_text(report.date)]
     for part in report.parts:

@@ -11,8 +11,8 @@ from ..attachments import data_url, sanitized_table
 from ..report import AnalysisReport, ReportStep
 from ..text import visible
 from . import markdown
-from .code import runnable_code, setup_code
 from .markdown import MarkdownWriter, code_block, escape_text
+from .script import runnable_code, setup_code
 
 _Json = dict[str, Any]
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\n]+")
@@ -30,9 +30,8 @@ def render(report: AnalysisReport, conversation: Conversation) -> str:
         "cells": [{"id": f"cell-{at}", **cell} for at, cell in enumerate(_cells(report, conversation))],
     }
     # A lone surrogate in code keeps its JSON escape.
-    return (
-        json.dumps(notebook, ensure_ascii=False, indent=1).encode(errors="backslashreplace").decode() + "\n"
-    )
+    text = json.dumps(notebook, ensure_ascii=False, indent=1)
+    return text.encode(errors="backslashreplace").decode() + "\n"
 
 
 def _cells(report: AnalysisReport, conversation: Conversation) -> Iterator[_Json]:
@@ -68,22 +67,19 @@ def _step(step: ReportStep, writer: MarkdownWriter) -> Iterator[_Json]:
 
 
 def _markdown_cell(blocks: Iterable[str]) -> _Json:
-    return {"cell_type": "markdown", "metadata": {}, "source": _lines("\n\n".join(filter(None, blocks)))}
+    source = "\n\n".join(filter(None, blocks))
+    return {"cell_type": "markdown", "metadata": {}, "source": source.splitlines(keepends=True)}
 
 
 def _code_cell(source: str, count: int | None, outputs: Iterable[_Json]) -> _Json:
-    cell = {"cell_type": "code", "metadata": {}, "source": _lines(source)}
+    cell = {"cell_type": "code", "metadata": {}, "source": source.splitlines(keepends=True)}
     return cell | {"execution_count": count, "outputs": list(outputs)}
-
-
-def _lines(text: str) -> list[str]:
-    return text.splitlines(keepends=True)
 
 
 def _outputs(cell: Cell, count: int) -> Iterator[_Json]:
     for name, text in (("stdout", cell.stdout), ("stderr", cell.stderr)):
         if text:
-            yield {"output_type": "stream", "name": name, "text": _lines(visible(text))}
+            yield {"output_type": "stream", "name": name, "text": visible(text).splitlines(keepends=True)}
     displays = list(cell.displays)
     texts = [bundle.get("text/plain") for bundle in displays]
     result: Mapping[str, Any] = {"text/plain": cell.text}
@@ -92,12 +88,8 @@ def _outputs(cell: Cell, count: int) -> Iterator[_Json]:
     for bundle in displays:
         yield {"output_type": "display_data", "metadata": {}, "data": _safe_bundle(bundle)}
     if cell.text is not None:
-        yield {
-            "output_type": "execute_result",
-            "metadata": {},
-            "execution_count": count,
-            "data": _safe_bundle(result),
-        }
+        data = _safe_bundle(result)
+        yield {"output_type": "execute_result", "metadata": {}, "execution_count": count, "data": data}
     if error := cell.error:
         name, message = visible(error.name), visible(error.message)
         traceback = visible(error.traceback or f"{name}: {message}").splitlines()

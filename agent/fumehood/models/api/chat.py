@@ -16,9 +16,17 @@ from ..messages import (
     UserMessage,
     new_call_id,
 )
-from .adapter import Delta, as_object, as_objects, as_text, read_usage
+from .adapter import (
+    ECHOED_FIELD,
+    MISSING_REASONING,
+    USER_AFTER_TOOL,
+    Delta,
+    as_object,
+    as_objects,
+    as_text,
+    read_usage,
+)
 from .failures import RequestFailure
-from .options import ECHOED_FIELD, MISSING_REASONING, USER_AFTER_TOOL
 
 _LIMIT_BY_FINISH_REASON = {
     "length": "length",

@@ -20,12 +20,6 @@ _TOO_LONG = re.compile(
     r"|(prompt|input) is too long|input token count.*exceeds|no user query found in messages",
     re.IGNORECASE,
 )
-_NO_TOOLS = re.compile(
-    r"not support (tools|tool use|tool call|function call)|enable-auto-tool-choice|requires --jinja"
-    r"|unsupported param: tools|cannot use tools with stream|endpoints found that support tool use"
-    r"|(tools|tool use|tool calling|function calling) (is|are) not (supported|enabled)",
-    re.IGNORECASE,
-)
 _NO_CREDIT = re.compile(
     r"insufficient[ _](quota|balance)|exceeded your current quota|arrearage|credit balance|limit: 0\b"
     r"|free (allocated )?quota|FreeTierOnly|(spend|usage)_limit_exceeded",
@@ -38,7 +32,6 @@ _PER_MINUTE = re.compile(
     re.IGNORECASE,
 )
 _PERMANENT = re.compile(r"limit: 0\b|free (allocated )?quota|arrearage", re.IGNORECASE)
-_PER_DAY = re.compile(r"PerDay")
 _DELAY = re.compile(r"(?:(?:retry|try again) in |retryDelay\W{1,8})(\d{1,9}(?:\.\d+)?)s", re.IGNORECASE)
 # These identify the kind of failure, whatever the HTTP status.
 _KIND_PATTERNS: dict[FailureKind, re.Pattern[str]] = {
@@ -49,7 +42,12 @@ _KIND_PATTERNS: dict[FailureKind, re.Pattern[str]] = {
         r"invalid_encrypted_content|encrypted content.{0,200}could not be|invalid \W?signature\W? in", re.I
     ),
     "bad_call": re.compile(r"tool_use_failed|Failed to call a function"),
-    "no_tools": _NO_TOOLS,
+    "no_tools": re.compile(
+        r"not support (tools|tool use|tool call|function call)|enable-auto-tool-choice|requires --jinja"
+        r"|unsupported param: tools|cannot use tools with stream|endpoints found that support tool use"
+        r"|(tools|tool use|tool calling|function calling) (is|are) not (supported|enabled)",
+        re.IGNORECASE,
+    ),
 }
 _MASKED_KEY = re.compile(r"[\w-]*\*{3,}[\w-]*")
 _MAX_DETAIL_CHARS = 400
@@ -93,10 +91,9 @@ _MESSAGES: dict[FailureKind, tuple[str, str]] = {
 _PROVIDER_ADVICE = {
     ("key", r"//dashscope\."): "A key from outside mainland China needs the provider qwen-intl.",
     ("key", r"//dashscope-intl\."): "A key from mainland China needs the provider qwen.",
-    (
-        "not_found",
-        r"\.azure\.com",
-    ): "Azure's base URL ends in /openai/v1, and the model is a deployment's name.",
+    ("not_found", r"\.azure\.com"): (
+        "Azure's base URL ends in /openai/v1, and the model is a deployment's name."
+    ),
     ("refused", r"//api\.deepseek\.com"): "DeepSeek has retired older names in favour of deepseek-flash.",
 }
 
@@ -130,19 +127,13 @@ class RequestFailure(Exception):
     def _fix(self, endpoint: Endpoint) -> str:
         if endpoint.is_local and self.kind in ("unreachable", "broken"):
             return "It may have run out of memory. Close other programs, or choose a smaller model."
-        known = (
-            advice
-            for (kind, host), advice in _PROVIDER_ADVICE.items()
-            if kind == self.kind and re.search(host, endpoint.base_url)
-        )
+        advice = [(host, text) for (kind, host), text in _PROVIDER_ADVICE.items() if kind == self.kind]
+        known = [text for host, text in advice if re.search(host, endpoint.base_url)]
         return " ".join([*known, _MESSAGES[self.kind][1]])
 
 
 def classify(status: int | None, body: object, wait: float | None = None) -> RequestFailure:
-    """Return the failure that an error response stands for. `status` is None inside a stream.
-
-    Servers disagree on statuses, so the wording of the error is considered first.
-    """
+    """Classify an error by its wording first, as servers disagree on statuses. A stream has no `status`."""
     text = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
     detail = _error_message(body) or ("" if body is None else text)
     if status:
@@ -152,13 +143,12 @@ def classify(status: int | None, body: object, wait: float | None = None) -> Req
         # Its text quotes part of the key, and says nothing more.
         return RequestFailure("key", "HTTP 401")
     if status == 429 and not _PERMANENT.search(text):
-        if _PER_DAY.search(text):
+        if "PerDay" in text:
             return RequestFailure("day", detail)
         if _PER_MINUTE.search(text) or not _NO_CREDIT.search(text):
-            delay = _DELAY.search(text)
-            return RequestFailure(
-                "rate", detail, wait=math.ceil(float(delay[1])) if delay and wait is None else wait
-            )
+            if wait is None and (delay := _DELAY.search(text)):
+                wait = math.ceil(float(delay[1]))
+            return RequestFailure("rate", detail, wait=wait)
     if status == 402 or _NO_CREDIT.search(text):
         return RequestFailure("quota", detail)
     if kind := next((kind for kind, pattern in _KIND_PATTERNS.items() if pattern.search(text)), None):

@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import threading
-from typing import Any
 
 
 def main() -> None:
@@ -17,15 +16,7 @@ def main() -> None:
     # llama.cpp logs to stdout too.
     parent = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    server = xllamacpp.Server(_configured(xllamacpp.CommonParams(), settings))
-    print(server.listening_address, file=parent, flush=True)
-    # Later lines may quote the user's data.
-    for descriptor in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    threading.Event().wait()
-
-
-def _configured(params: Any, settings: dict[str, Any]) -> Any:
+    params = xllamacpp.CommonParams()
     params.model.path, params.n_ctx = settings["weights"], settings["window"]
     params.hostnames, params.port = [settings["socket"] or "127.0.0.1"], 0
     params.api_keys, params.cors_origins, params.cors_credentials = [settings["key"]], "", False
@@ -38,7 +29,12 @@ def _configured(params: Any, settings: dict[str, Any]) -> Any:
     params.sampling.temp = 0.2
     # Thinking would take minutes for each step.
     params.use_jinja, params.default_template_kwargs = True, {"enable_thinking": "false"}
-    return params
+    server = xllamacpp.Server(params)
+    print(server.listening_address, file=parent, flush=True)
+    # Later lines may quote the user's data.
+    for descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    threading.Event().wait()
 
 
 def _exit_with_parent(socket: str | None) -> None:

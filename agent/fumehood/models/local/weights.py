@@ -44,7 +44,7 @@ def find(model: str) -> Path:
                 f"There is no file {name!r}. Name a GGUF file as local:model.gguf, or one on Hugging Face "
                 "as local:OWNER/REPOSITORY/FILE.gguf."
             )
-        if not (path := _cache_path(name)).exists():
+        if not (path := paths.cache() / "models" / name).exists():
             _download(parts[1], parts[2], path)
     _check_format(path)
     _check_memory(path.name, path.stat().st_size)
@@ -55,10 +55,6 @@ def default() -> str:
     """Return the best model that suits this machine's memory."""
     memory = min(psutil.virtual_memory().total, _container_limit())
     return next(name for least, name in _DEFAULTS.items() if memory >= least)
-
-
-def _cache_path(name: str) -> Path:
-    return paths.cache() / "models" / name
 
 
 def _container_limit() -> float:
@@ -126,14 +122,9 @@ def _fetch(url: str, path: Path) -> None:
     notice(f"Downloading {path.name} ({format_size(remote.size)}) to {path.parent}{resuming}.")
     with partial.open("r+b" if done else "w+b") as file:
         file.seek(done)
-        headers = build_hf_headers()
+        headers, size = build_hf_headers(), remote.size
         http_get(
-            url,
-            file,
-            resume_size=done,
-            headers=headers,
-            expected_size=remote.size,
-            displayed_filename=path.name,
+            url, file, resume_size=done, headers=headers, expected_size=size, displayed_filename=path.name
         )
         file.seek(0)
         digest = hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
@@ -11,7 +10,7 @@ from fumehood_sandbox.policy import Count, Flag, Section, Text
 from fumehood_sandbox.units import Duration
 
 from ..database_url import Address, read_address
-from ..name_rules import Decision, Layers, decide
+from ..name_rules import decide
 
 
 class TableLists(Section):
@@ -51,6 +50,9 @@ class DatabaseSection(Section):
         return read_address(self.url, folder).with_account(self.user, self.password)
 
 
+Databases = Mapping[str, DatabaseSection]
+
+
 class RoleDatabase(Section):
     """Narrows one database for a role."""
 
@@ -78,59 +80,41 @@ class RoleDatabases(Section):
     settings: dict[str, RoleDatabase] = Field(default_factory=dict)
     """How the role uses each database, by its name."""
 
+    def narrow(self, declared: Databases) -> Databases:
+        """Return the databases that the role may use, with its settings. Its table lists apply later."""
+        narrowed = {}
+        for name, section in declared.items():
+            if decide(name, [("databases", self)], "").allowed:
+                own = self.settings.get(name, RoleDatabase())
+                given = {key: value for key, value in own if value is not None and key != "tables"}
+                password = {"password": own.password} if own.user else {}
+                narrowed[name] = section.model_copy(update=given | password)
+        return narrowed
 
-def decide_database(name: str, declared: Mapping[str, DatabaseSection], layers: Layers) -> Decision:
-    """Decide whether a database may be used."""
-    if name not in declared:
-        return Decision(False, f"there is no [databases.{name}] section")
-    return decide(name, layers, f"it is declared as [databases.{name}]")
+    def withheld_files(self, declared: Databases, folder: Path) -> Iterator[tuple[str, Path]]:
+        """Yield the SQLite files that the role may not read in full, and so may not attach either."""
+        usable = self.narrow(declared)
+        for name, section in declared.items():
+            lists = (section.tables, self.settings.get(name, RoleDatabase()).tables)
+            if name in usable and all(each == TableLists() for each in lists):
+                continue
+            with contextlib.suppress(ValueError):
+                if (address := section.address(folder)).dialect == "sqlite":
+                    for what, suffix in (("file", ""), ("log", "-wal"), ("journal", "-journal")):
+                        yield f"the {what} of the restricted database {name}", Path(f"{address.name}{suffix}")
 
-
-def narrow_databases(
-    declared: Mapping[str, DatabaseSection], role: RoleDatabases
-) -> dict[str, DatabaseSection]:
-    """Return only the databases that a role may use, with its settings. Its table lists are applied later."""
-    layers = [("databases", role)]
-    return {
-        name: each.model_copy(update=_overrides(role.settings.get(name, RoleDatabase())))
-        for name, each in declared.items()
-        if decide_database(name, declared, layers).allowed
-    }
-
-
-def _overrides(own: RoleDatabase) -> dict[str, Any]:
-    given = {key: value for key, value in own if value is not None and key != "tables"}
-    return given | ({"password": own.password} if own.user else {})
-
-
-def withheld_files(
-    declared: Mapping[str, DatabaseSection], role: RoleDatabases, folder: Path
-) -> Iterator[tuple[str, Path]]:
-    """Yield the SQLite files that a role may not read in full, and so may not attach either."""
-    usable = narrow_databases(declared, role)
-    for name, section in declared.items():
-        lists = (section.tables, role.settings.get(name, RoleDatabase()).tables)
-        if name in usable and all(each == TableLists() for each in lists):
-            continue
-        with contextlib.suppress(ValueError):
-            if (address := section.address(folder)).dialect == "sqlite":
-                for what, suffix in (("file", ""), ("log", "-wal"), ("journal", "-journal")):
-                    yield f"the {what} of the restricted database {name}", Path(f"{address.name}{suffix}")
-
-
-def database_problems(
-    declared: Mapping[str, DatabaseSection], role: RoleDatabases
-) -> Iterator[tuple[str, str]]:
-    """Yield where a role would widen a database or has a rule that cannot apply, by its key."""
-    for name, own in role.settings.items():
-        key, base = f"databases.settings.{name}", declared.get(name)
-        if base is None:
-            yield key, f"there is no valid [databases.{name}] section"
-            continue
-        if own.writable and not base.writable:
-            yield f"{key}.writable", f"databases.{name}.writable is false; a role cannot switch it on"
-        if own.password is not None and own.user is None:
-            yield f"{key}.password", "needs user, the account that it belongs to"
-        for limit in ("row_limit", "timeout"):
-            if (getattr(own, limit) or 0) > getattr(base, limit):
-                yield f"{key}.{limit}", f"is above databases.{name}.{limit}; a role can only lower a limit"
+    def problems(self, declared: Databases) -> Iterator[tuple[str, str]]:
+        """Yield where the role would widen a database or has a rule that cannot apply, by its key."""
+        for name, own in self.settings.items():
+            key, base = f"databases.settings.{name}", declared.get(name)
+            if base is None:
+                yield key, f"there is no valid [databases.{name}] section"
+                continue
+            if own.writable and not base.writable:
+                yield f"{key}.writable", f"databases.{name}.writable is false; a role cannot switch it on"
+            if own.password is not None and own.user is None:
+                yield f"{key}.password", "needs user, the account that it belongs to"
+            for limit in ("row_limit", "timeout"):
+                if (getattr(own, limit) or 0) > getattr(base, limit):
+                    above = f"is above databases.{name}.{limit}"
+                    yield f"{key}.{limit}", f"{above}; a role can only lower a limit"

@@ -111,12 +111,8 @@ def _range(*bounds: int) -> list[int]:
     return list(numbers)
 
 
-def _sum(numbers: Sequence[Number]) -> Number:
-    return functools.reduce(functools.partial(apply_operator, ast.Add), [0, *numbers])
-
-
-def _prod(numbers: Sequence[Number]) -> Number:
-    return functools.reduce(functools.partial(apply_operator, ast.Mult), [1, *numbers])
+def _fold(kind: type[ast.operator], start: Number, numbers: Sequence[Number]) -> Number:
+    return functools.reduce(functools.partial(apply_operator, kind), numbers, start)
 
 
 def _percentile(numbers: Sequence[Number], percent: Number) -> Number:
@@ -145,57 +141,34 @@ def _variadic_exact(function: Callable[[Any], Any]) -> Callable[..., Any]:
     return _variadic(lambda numbers: function([Fraction(n) if isinstance(n, int) else n for n in numbers]))
 
 
+def _from_math(*names: str) -> dict[str, Callable[..., Any]]:
+    return {name: getattr(math, name) for name in names}
+
+
 CONSTANTS: dict[str, float] = {"pi": math.pi, "e": math.e, "tau": math.tau}
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "round": _round,
-    "floor": math.floor,
-    "ceil": math.ceil,
-    "trunc": math.trunc,
+    **_from_math("floor", "ceil", "trunc"),
     "int": math.trunc,
     "float": float,
     "pow": _pow,
     "sqrt": _sqrt,
-    "isqrt": math.isqrt,
-    "cbrt": math.cbrt,
-    "exp": math.exp,
-    "expm1": math.expm1,
+    **_from_math("isqrt", "cbrt", "exp", "expm1"),
     "log": _log,
     "ln": lambda number: math.log(number),
-    "log2": math.log2,
-    "log10": math.log10,
-    "log1p": math.log1p,
-    "sin": math.sin,
-    "cos": math.cos,
-    "tan": math.tan,
-    "asin": math.asin,
-    "acos": math.acos,
-    "atan": math.atan,
-    "atan2": math.atan2,
-    "sinh": math.sinh,
-    "cosh": math.cosh,
-    "tanh": math.tanh,
-    "asinh": math.asinh,
-    "acosh": math.acosh,
-    "atanh": math.atanh,
-    "degrees": math.degrees,
-    "radians": math.radians,
-    "hypot": math.hypot,
-    "factorial": math.factorial,
-    "comb": math.comb,
-    "perm": math.perm,
-    "gcd": math.gcd,
-    "lcm": math.lcm,
-    "gamma": math.gamma,
-    "lgamma": math.lgamma,
-    "erf": math.erf,
-    "erfc": math.erfc,
+    **_from_math("log2", "log10", "log1p"),
+    **_from_math("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    **_from_math("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    **_from_math("degrees", "radians", "hypot"),
+    **_from_math("factorial", "comb", "perm", "gcd", "lcm"),
+    **_from_math("gamma", "lgamma", "erf", "erfc"),
     "range": _range,
     "len": len,
     "sorted": sorted,
-    "sum": _variadic(_sum),
-    "prod": _variadic(_prod),
+    "sum": _variadic(functools.partial(_fold, ast.Add, 0)),
+    "prod": _variadic(functools.partial(_fold, ast.Mult, 1)),
     "min": _variadic(min),
     "max": _variadic(max),
     "mean": _variadic_exact(statistics.mean),

@@ -44,16 +44,21 @@ def evaluate(expression: str) -> Any:
     )
 
     def on_operator(node: ast.BinOp) -> Any:
-        return _check_finite(
-            apply_operator(type(node.op), interpreter.run(node.left), interpreter.run(node.right))
-        )
+        left, right = interpreter.run(node.left), interpreter.run(node.right)
+        return _check_finite(apply_operator(type(node.op), left, right))
 
     interpreter.set_nodehandler("binop", on_operator)
     interpreter.set_nodehandler("generatorexp", interpreter.on_listcomp)
     try:
         return _for_json(interpreter.run(parse(expression), expr=expression))
     except Exception as error:
-        raise _explain(error) from None
+        # asteval raises anew at each level of the tree, and the first error is the one that says why.
+        first: BaseException = error
+        while first.__context__ and not first.__suppress_context__:
+            first = first.__context__
+        if not isinstance(first, CalculationError):
+            first = CalculationError(_MESSAGES.get(type(first)) or f"Cannot work it out: {str(first)[:200]}.")
+        raise first from None
 
 
 def _with_plain_errors(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,15 +95,6 @@ def _for_json(value: Any) -> Any:
     if isinstance(value, int) and value.bit_length() > 4 * MAX_RESULT_CHARS:
         raise CalculationError(_TOO_LONG)
     return value
-
-
-def _explain(error: BaseException) -> CalculationError:
-    # asteval raises anew at each level of the tree, and the first error is the one that says why.
-    while error.__context__ and not error.__suppress_context__:
-        error = error.__context__
-    if isinstance(error, CalculationError):
-        return error
-    return CalculationError(_MESSAGES.get(type(error)) or f"Cannot work it out: {str(error)[:200]}.")
 
 
 def _limit_process(host_pid: int) -> None:

@@ -1,20 +1,19 @@
-"""Simplifies the JSON schemas of an MCP server's tools, and checks arguments against them."""
+"""Makes an MCP server's schemas, names and texts safe to show, and checks arguments against the schemas."""
 
-import itertools
 import json
+import keyword
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from referencing.exceptions import Unresolvable
 
-from fumehood.tools.arguments import Arguments, Problems, coerce, format_problems, shortened, suggest
+from fumehood.tools.arguments import Arguments, Problems, coerce, format_problems, quote_value, suggest
 from fumehood.tools.context import ToolError
 from fumehood.tools.schemas import Schema
 from fumehood.tools.values import plain
 from fumehood.utils.json_schemas import Validator
-
-from .texts import parameter_names, sanitize
 
 _MAX_DEPTH = 12
 _MAX_CHARS = 20_000
@@ -30,6 +29,7 @@ _MAX_VALUE_CHARS = {"enum": 2000, "const": 200, "default": 200, "pattern": 200}
 MAX_PARAMETERS = 200
 _MAX_ERRORS = 50
 _MAX_RULE_CHARS = 300
+MAX_NAME_CHARS = 64
 
 
 class SchemaSimplifier:
@@ -97,9 +97,8 @@ class SchemaSimplifier:
         annotations = {}
         for key in keys:
             text = json.dumps(node.get(key), ensure_ascii=False)
-            can_show = (
-                len(text) <= _MAX_VALUE_CHARS[key] and text.isprintable() and self._redact(text) == text
-            )
+            is_plain = len(text) <= _MAX_VALUE_CHARS[key] and text.isprintable()
+            can_show = is_plain and self._redact(text) == text
             if key in node and can_show and (key != "pattern" or node[key].isprintable()):
                 annotations[key] = node[key]
         if description := sanitize(self._redact(node.get("description", "")), _MAX_DESCRIPTION_CHARS):
@@ -145,31 +144,25 @@ class ServerArguments(Arguments):
             raise ValueError(f"it has over {MAX_PARAMETERS} parameters")
         self._python_names = parameter_names(properties)
         self._server_names = {name: original for original, name in self._python_names.items()}
-        self.schema = {
-            "type": "object",
-            "properties": {
-                self._python_names[name]: simplifier.simplify(each) for name, each in properties.items()
-            },
-            "required": [self._python_names[name] for name in properties if name in required],
-            "additionalProperties": False,
-        }
-        self._show()
+        shown = {self._python_names[name]: simplifier.simplify(each) for name, each in properties.items()}
+        needed = [self._python_names[name] for name in properties if name in required]
+        self.set_schema(
+            {"type": "object", "properties": shown, "required": needed, "additionalProperties": False}
+        )
 
     def read(self, given: object, *, later: Collection[str] = ()) -> tuple[dict[str, Any], list[str]]:
         if not isinstance(given, Mapping):
             return {}, ["they must be given by name, as a JSON object"]
         try:
             data = plain(given)
-            faults: Problems = [
-                ((name,), f"is unknown{suggest(name, self._server_names)}")
-                for name in itertools.islice(
-                    (name for name in data if name not in self._server_names), _MAX_ERRORS
-                )
+            unknown = [name for name in data if name not in self._server_names][:_MAX_ERRORS]
+            problems: Problems = [
+                ((name,), f"is unknown{suggest(name, self._server_names)}") for name in unknown
             ]
             data = {name: value for name, value in data.items() if name in self._server_names}
             converted, found = coerce(data, self.schema, {})
             # `coerce` removes unknown keys, so only it can report them.
-            found = [fault for fault in found if fault[1].startswith("is unknown")]
+            found = [problem for problem in found if problem[1].startswith("is unknown")]
             found += self._validate(converted, later)
             # A conversion follows the simplified schema, and may spoil what the full one accepts.
             if found and not self._validate(data, later):
@@ -180,38 +173,65 @@ class ServerArguments(Arguments):
             return {}, ["they cannot be checked, as the server's schema has a $ref that leads outside it"]
         except TimeoutError:
             return {}, ["they cannot be checked, as a pattern in the server's schema takes too long on them"]
-        return ({}, format_problems(faults + found)) if faults or found else (converted, [])
+        return ({}, format_problems(problems + found)) if problems or found else (converted, [])
 
     def as_sent(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments under the server's own names."""
         return {self._server_names[name]: value for name, value in arguments.items()}
 
     def _validate(self, data: dict[str, Any], later: Collection[str]) -> Problems:
-        faults: Problems = []
+        problems: Problems = []
         for error in self._validator.errors(self.as_sent(data)):
             at = tuple(error.absolute_path)
             if error.validator == "required":
-                found = [
-                    ((*at, name), "is missing")
-                    for name in error.validator_value
-                    if name not in error.instance
-                ]
+                missing = [name for name in error.validator_value if name not in error.instance]
+                found = [((*at, name), "is missing") for name in missing]
             else:
                 found = [(at, _describe_error(error))] if at or not later else []
             for path, message in found:
                 path = (*(self._python_names.get(str(first), first) for first in path[:1]), *path[1:])
                 if not (len(path) == 1 and path[0] in later):
-                    faults.append((path, message))
-        return faults
+                    problems.append((path, message))
+        return problems
 
 
 def _describe_error(error: Any) -> str:
     """Describe a validation error. The library's own message would quote the whole value."""
     if error.validator == "additionalProperties" and "patternProperties" not in error.schema:
         known = error.schema.get("properties", {})
-        return f"has the unknown key {shortened(next(key for key in error.instance if key not in known))}"
+        return f"has the unknown key {quote_value(next(key for key in error.instance if key not in known))}"
     rule = json.dumps(error.validator_value, ensure_ascii=False)
     if error.validator == "type":
-        return f"must be of type {rule}, not {shortened(error.instance)}"
+        return f"must be of type {rule}, not {quote_value(error.instance)}"
     rule = f"{error.validator} {rule}" if len(rule) <= _MAX_RULE_CHARS else error.validator
-    return f"must satisfy {rule}, which {shortened(error.instance)} does not"
+    return f"must satisfy {rule}, which {quote_value(error.instance)} does not"
+
+
+def sanitize(text: str, limit: int) -> str:
+    """Shorten a text, and remove control and invisible characters, in which instructions can hide."""
+    kept = "".join(
+        each if each.isprintable() or each == "\n" else " " if each.isspace() else ""
+        for each in text[: 2 * limit]
+    ).strip()
+    return kept if len(kept) <= limit else f"{kept[: limit - 3]}..."
+
+
+def parameter_names(given: Collection[str]) -> dict[str, str]:
+    """Map each parameter's name to a Python identifier. A name that is one already stays as it is."""
+    preferred = {name: _identifier(name) for name in given}
+    taken = {name for name in given if preferred[name] == name}
+    names = {}
+    for original, name in preferred.items():
+        while name != original and name in taken:
+            name += "_"
+        taken.add(name)
+        names[original] = name
+    return names
+
+
+def _identifier(text: str) -> str:
+    # Python reads names in this normal form.
+    letters = unicodedata.normalize("NFKC", text[:MAX_NAME_CHARS])
+    name = "".join(each if f"a{each}".isidentifier() else "_" for each in letters)
+    name = name if name.isidentifier() else f"_{name}"
+    return f"{name}_" if keyword.iskeyword(name) or name == "__debug__" else name

@@ -17,13 +17,20 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
 from fumehood.policy.sections.mcp import McpServer
-from fumehood.tools.registry import ServerUnusableError
 
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
 _TAIL_LINES = 5
 _MAX_LINE_BYTES = 4096
 # Room beyond max_size for the list of tools, and for the notifications that come ahead of a result.
 _SPARE_BYTES = 4 * 2**20
+
+
+class ServerUnusableError(Exception):
+    """An MCP server cannot be used. Any caller may read `reason`, but only the operator `detail`."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.detail = reason, detail
 
 
 class StdioTransport:

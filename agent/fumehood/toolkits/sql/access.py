@@ -12,8 +12,9 @@ from fumehood.policy.database_url import Address, check_file
 from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError
 from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT, CancellationToken
 
-from .drivers.base import DatabaseConnection
-from .guard import CheckedStatement, TableRules, check_statement
+from .drivers import DatabaseConnection
+from .guard import CheckedStatement, check_statement
+from .guard.tables import TableRules
 
 # The server's own limit is a backstop: ours comes first, and has the better message.
 _SERVER_GRACE = 1.0
@@ -77,7 +78,7 @@ class DatabaseAccess:
         if writes and not self.settings.writable:
             rule = f"{self.policy_key('writable')} is false"
             raise ToolDeniedError(f"The database {self.name} is read-only: {rule}.", rule=rule)
-        driver = _connection_class(self.address)
+        driver = check_driver(self.address)
         with (
             self._slot(),
             contextlib.closing(self._open(driver, writes)) as connection,
@@ -166,7 +167,8 @@ def _choose_database(policy: Policy, name: str | None) -> str:
     raise ToolDeniedError(f"The database {name[:100]!r} cannot be used: {rule}. {choices}", rule=rule)
 
 
-def _connection_class(address: Address) -> type[DatabaseConnection]:
+def check_driver(address: Address) -> type[DatabaseConnection]:
+    """Return the database's connection class, or raise a ToolError that says how to install its driver."""
     if address.dialect == "sqlite":
         from .drivers.sqlite import SqliteConnection
 
@@ -183,11 +185,6 @@ def _connection_class(address: Address) -> type[DatabaseConnection]:
         raise ToolError(
             f"The {address.product} driver is not installed. Run: pip install 'fumehood[{address.dialect}]'"
         ) from None
-
-
-def check_driver(address: Address) -> None:
-    """Raise a ToolError that names the install command, if the database's driver is missing."""
-    _connection_class(address)
 
 
 @contextlib.contextmanager

@@ -13,8 +13,8 @@ from fumehood.tools.context import ToolDeniedError, ToolError
 from fumehood.tools.values import plain
 
 from .access import DatabaseAccess
-from .drivers.base import DatabaseConnection, Row
-from .guard.tables import decide_system_table
+from .drivers import DatabaseConnection, Row
+from .guard.tables import decide_table
 
 _MAX_SAMPLE_CHARS = 200
 _QUOTES = str.maketrans("", "", '"`[]')
@@ -57,9 +57,8 @@ class DatabaseCatalog:
         return self._summary(entry) | {"columns": columns} | keys | sample
 
     def _is_visible(self, schema: str, name: str) -> bool:
-        rules = self._access.rules
-        decision = decide_system_table(schema, name, self._access.address.dialect, rules, writes=False)
-        return (decision or rules.ruling(schema, name, default_schema=self._default_schema)).allowed
+        dialect, rules = self._access.address.dialect, self._access.rules
+        return decide_table(schema, name, dialect, rules, self._default_schema, writes=False).allowed
 
     def _find(self, name: str) -> _TableEntry:
         """Find a table by its listed name, else without quotes, else in any letter case or schema."""
@@ -78,7 +77,7 @@ class DatabaseCatalog:
                 raise ToolError(f"Several tables are called {name!r}. Name one of: {names}.")
         schema, _, table = bare.rpartition(".")
         # By the name alone, so that the answer does not tell whether a hidden table exists.
-        decision = self._access.rules.ruling(schema or None, table, default_schema=self._default_schema)
+        decision = self._access.rules.decide(schema or None, table, default_schema=self._default_schema)
         if not decision.allowed:
             raise ToolDeniedError(f"The table {name!r} is off limits: {decision.rule}.", rule=decision.rule)
         default_last = sorted(self._entries, key=lambda each: each.schema == self._default_schema)
@@ -167,29 +166,20 @@ class DatabaseCatalog:
             # MySQL shows keys only to an account that may read the whole table.
             self._access.check_deadline()
             return {"keys_error": str(self._access.tool_error(connection, getattr(error, "orig", error)))}
-        targets = [
-            (each, each["referred_schema"] or entry.schema, each["referred_table"]) for each in foreign
-        ]
-        return {
-            "primary_key": primary["constrained_columns"],
-            "foreign_keys": [
-                {
-                    "columns": each["constrained_columns"],
-                    "table": self._sql_name(schema, table),
-                    "references": each["referred_columns"],
-                }
-                for each, schema, table in targets
-                if self._is_visible(schema, table)
-            ],
-        }
+        foreign_keys = []
+        for key in foreign:
+            schema, table = key["referred_schema"] or entry.schema, key["referred_table"]
+            if self._is_visible(schema, table):
+                target = {"table": self._sql_name(schema, table), "references": key["referred_columns"]}
+                foreign_keys.append({"columns": key["constrained_columns"], **target})
+        return {"primary_key": primary["constrained_columns"], "foreign_keys": foreign_keys}
 
     def _sample(self, entry: _TableEntry, columns: list[str], count: int) -> dict[str, Any]:
         connection, count = self._connection, min(count, self._access.settings.row_limit)
         listed, table = ", ".join(map(self._quoted, columns)), ".".join(map(self._quoted, entry[:2]))
+        query = connection.escape(f"SELECT {listed} FROM {table} LIMIT {count}")
         try:
-            rows = list(
-                connection.read(connection.escape(f"SELECT {listed} FROM {table} LIMIT {count}")).rows
-            )
+            rows = list(connection.read(query).rows)
         except connection.driver_error as error:
             self._access.check_deadline()
             return {"sample_error": str(self._access.tool_error(connection, error))}

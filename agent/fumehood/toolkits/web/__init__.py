@@ -92,10 +92,10 @@ def web_search(
         time_range: Only pages this recent.
         category: Such as "news", "science" or "it".
     """
-    from . import searxng
+    from .search import search_web
 
     params = {"q": query, "language": language, "time_range": time_range, "categories": category}
-    return searxng.search(context, limit, params)
+    return search_web(context, limit, params)
 
 
 @_WEB
@@ -141,6 +141,6 @@ def github_search(
         limit: Items on a page.
         page: Which page.
     """
-    from . import github
+    from .search import search_github
 
-    return github.search(context, query, kind, sort, order, limit, page)
+    return search_github(context, query, kind, sort, order, limit, page)

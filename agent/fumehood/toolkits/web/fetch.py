@@ -141,15 +141,13 @@ def decode_reply(reply: HttpReply, body_format: str, encoding: str | None) -> di
 
 
 def send(request: HttpRequest, context: BuiltinContext) -> HttpReply:
-    """Send a request, follow its redirects, and return the last reply, whatever its status.
-
-    The work runs on an event loop, since a blocking read cannot be cancelled.
-    """
+    """Send a request, follow its redirects, and return the last reply, whatever its status."""
     cancelled = ToolError(f"The request to {request.target.origin} was cancelled.")
     if context.cancelled.is_set():
         raise cancelled
     try:
-        reply: HttpReply = resolved(_send_with_timeout(request, context.policy), context.cancelled)
+        # The work runs on an event loop, since a blocking read cannot be cancelled.
+        reply: HttpReply = resolved(_follow_redirects(request, context.policy), context.cancelled)
     except concurrent.futures.CancelledError:
         raise cancelled from None
     return reply
@@ -178,24 +176,19 @@ def excerpt(text: str, context: BuiltinContext) -> str:
     return line if len(line) <= _MAX_EXCERPT else f"{line[:_MAX_EXCERPT]}..."
 
 
-async def _send_with_timeout(request: HttpRequest, policy: Policy) -> HttpReply:
-    try:
-        async with asyncio.timeout(policy.http.timeout):
-            return await _follow_redirects(request, policy)
-    except TimeoutError:
-        effect = " It may still have had its effect." if request.method == "POST" else ""
-        limit = f"{policy.http.timeout:g} s (http.timeout)"
-        raise ToolError(f"The request to {request.target.origin} took more than {limit}.{effect}") from None
-
-
 async def _follow_redirects(first: HttpRequest, policy: Policy) -> HttpReply:
     request = first
     try:
-        for _ in range(policy.http.max_redirects + 1):
-            reply = await _send_once(request, policy)
-            if not reply.is_redirect:
-                return reply
-            request = _next_request(request, reply)
+        async with asyncio.timeout(policy.http.timeout):
+            for _ in range(policy.http.max_redirects + 1):
+                reply = await _send_once(request, policy)
+                if not reply.is_redirect:
+                    return reply
+                request = _next_request(request, reply)
+    except TimeoutError:
+        effect = " It may still have had its effect." if first.method == "POST" else ""
+        limit = f"{policy.http.timeout:g} s (http.timeout)"
+        raise ToolError(f"The request to {first.target.origin} took more than {limit}.{effect}") from None
     except ToolError as error:
         if request is not first and not first.service:
             # Whoever posted must not conclude that nothing was sent.

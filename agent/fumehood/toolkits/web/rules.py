@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import httpx2
 
-from fumehood.policy.hosts import DEFAULT_PORTS, Address, Origin, as_address, canonical_host, host_pattern
+from fumehood.policy.hosts import DEFAULT_PORTS, IPAddress, Origin, as_address, canonical_host, host_pattern
 from fumehood.policy.sections.http import HttpSection
 from fumehood.tools.context import ToolDeniedError, ToolError
 
@@ -34,10 +34,7 @@ class ParsedUrl(NamedTuple):
 def parse_url(
     url: str, params: Mapping[str, Any] | None = None, *, base: ParsedUrl | None = None
 ) -> ParsedUrl:
-    """Parse a URL, or raise a ToolError that says why it cannot be used.
-
-    The `params` that are not None are added to the URL's own query. `base` resolves a relative URL.
-    """
+    """Parse a URL, relative to `base`, and add the `params` that are not None. May raise ToolError."""
     try:
         parsed = httpx2.URL(str(base)).join(url) if base else httpx2.URL(url.strip())
         if parsed.scheme not in DEFAULT_PORTS or not parsed.raw_host:
@@ -60,7 +57,7 @@ def parse_url(
     return ParsedUrl(origin, path)
 
 
-def is_public(address: Address) -> bool:
+def is_public(address: IPAddress) -> bool:
     """Return whether an IP address is on the public internet."""
     if address in _NAT64:
         address = ipaddress.IPv4Address(address.packed[-4:])
@@ -88,9 +85,8 @@ def check_host(
     lists = {"http.allow": http.allow, "http.allow_post": http.allow_post if method == "POST" else None}
     for key, patterns in lists.items():
         if patterns is not None and not any(host_pattern(each).allows(origin) for each in patterns):
-            listed = ", ".join(patterns[:_MAX_HOSTS_SHOWN]) + (
-                ", ..." if len(patterns) > _MAX_HOSTS_SHOWN else ""
-            )
+            more = ", ..." if len(patterns) > _MAX_HOSTS_SHOWN else ""
+            listed = ", ".join(patterns[:_MAX_HOSTS_SHOWN]) + more
             raise ToolDeniedError(
                 f"{origin} is not in {key}, which lists {listed or 'no host'}. "
                 f'To permit it, add "{origin}" there in the policy.',
@@ -99,8 +95,8 @@ def check_host(
 
 
 def usable_addresses(
-    origin: Origin, addresses: Sequence[Address], http: HttpSection, *, service: Origin | None = None
-) -> list[Address]:
+    origin: Origin, addresses: Sequence[IPAddress], http: HttpSection, *, service: Origin | None = None
+) -> list[IPAddress]:
     """Return those of an allowed host's IP addresses that the policy permits, or raise ToolDeniedError."""
     for address in addresses:
         _check_denials(origin._replace(host=str(address)), origin, http)
@@ -108,7 +104,7 @@ def usable_addresses(
     is_named = origin == service or any(each.host == origin.host and each.allows(origin) for each in patterns)
     networks = [ipaddress.ip_network(each) for each in http.private_addresses]
 
-    def is_listed(address: Address) -> bool:
+    def is_listed(address: IPAddress) -> bool:
         is_itself = address.is_loopback if origin.host == "localhost" else origin.host == str(address)
         return (is_named and is_itself) or any(address in network for network in networks)
 

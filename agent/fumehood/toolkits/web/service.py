@@ -40,8 +40,12 @@ class JsonService:
             HttpRequest(target, headers={**headers, **self.headers}, service=target.origin), self.context
         )
 
-    def parse(self, reply: HttpReply, schema: type[Schema]) -> Schema:
-        """Parse a reply's body, or raise a ToolError if it does not fit the schema."""
+    def parse(self, reply: HttpReply, schema: type[Schema], detail: str = "", advice: str = "") -> Schema:
+        """Parse a successful reply, or raise a ToolError. `detail` and `advice` explain a failing status."""
+        check_url = f"Check {self.key} in the policy."
+        if reply.status != 200:
+            advice = advice or (check_url if reply.status == 404 else "")
+            raise status_error(self.name, reply, self.context, detail, advice)
         try:
             return schema.model_validate_json(reply.content)
         except ValidationError as error:
@@ -51,14 +55,8 @@ class JsonService:
             )
             raise ToolError(
                 f"The reply from {reply.target.origin} is not the JSON that {self.name} documents "
-                f"({problem}). Check {self.key} in the policy."
+                f"({problem}). {check_url}"
             ) from None
-
-    def status_error(self, reply: HttpReply, detail: str = "", advice: str = "") -> ToolError:
-        """Return the error for a reply with a failing status. A 404 suggests that the URL is wrong."""
-        if not advice and reply.status == 404:
-            advice = f"Check {self.key} in the policy."
-        return status_error(self.name, reply, self.context, detail, advice)
 
 
 def parse_error(reply: HttpReply, schema: type[Schema]) -> Schema:

@@ -14,7 +14,7 @@ from pymysql.cursors import SSCursor
 
 from fumehood.policy.database_url import Address
 
-from .base import CONNECT_SECONDS, DatabaseConnection, RowStream
+from . import CONNECT_SECONDS, DatabaseConnection, RowStream
 
 # In these SQL modes, the server would read a statement differently from the guard.
 _OTHER_GRAMMARS = {

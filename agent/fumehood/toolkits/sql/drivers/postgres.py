@@ -9,7 +9,7 @@ from psycopg.types.string import TextLoader
 
 from fumehood.policy.database_url import Address
 
-from .base import CONNECT_SECONDS, DatabaseConnection, RowStream
+from . import CONNECT_SECONDS, DatabaseConnection, RowStream
 
 _CHUNK_ROWS = 200
 _TYPES = {

@@ -8,7 +8,7 @@ from typing import Any
 
 from fumehood.policy.database_url import Address
 
-from .base import DatabaseConnection, RowStream
+from . import DatabaseConnection, RowStream
 
 _MAX_VALUE_BYTES = 64 * 2**20
 # The wait for another program's lock cannot be interrupted.

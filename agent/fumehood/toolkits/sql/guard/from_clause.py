@@ -27,11 +27,7 @@ class _BracketLevel:
 
 
 def expand_short_forms(tokens: list[SqlToken], dialect: Dialect) -> list[SqlToken]:
-    """Rewrite the short forms in which sqlglot would miss a table.
-
-    `TABLE t` and SQLite's `x IN t` become queries. The modifier is dropped from `UPDATE IGNORE t` and the
-    like.
-    """
+    """Rewrite what hides a table from sqlglot: `TABLE t`, SQLite's `x IN t`, and `UPDATE IGNORE t`."""
 
     def new_tokens(*texts: str) -> list[SqlToken]:
         return [SqlToken("word" if text.isalpha() else "symbol", text, token.start) for text in texts]

@@ -45,7 +45,7 @@ class TableRules:
         """Return whether any list can exclude a table."""
         return any(allow is not None or deny for _, allow, deny in self._layers)
 
-    def ruling(self, schema: str | None, table: str, *, default_schema: str | None) -> Decision:
+    def decide(self, schema: str | None, table: str, *, default_schema: str | None) -> Decision:
         """Decide whether the lists allow a table."""
         schema = schema or default_schema or ""
         for key, _, deny in self._layers:
@@ -74,12 +74,12 @@ def _fold(name: str) -> str:
     return name.translate(_LOOKALIKES).lower()
 
 
-def decide_system_table(
-    schema: str | None, table: str, dialect: Dialect, rules: TableRules, *, writes: bool
-) -> Decision | None:
-    """Decide on a table of the server's system catalogs, or return None for any other table."""
+def decide_table(
+    schema: str | None, table: str, dialect: Dialect, rules: TableRules, default: str | None, *, writes: bool
+) -> Decision:
+    """Decide on a table by the lists, unless it is a system catalog. `default` is the default schema."""
     if not first_match(_fold(f"{schema or ''}.{table}"), _CATALOGS[dialect].split()):
-        return None
+        return rules.decide(schema, table, default_schema=default)
     if writes or table.lower() not in _STRUCTURE[dialect].split():
         return Decision(False, "the server's catalogs can show other tables' data, accounts and settings")
     if rules.restricts:

@@ -162,9 +162,7 @@ class OpenMeteo(WeatherProvider):
         settings = self._context.policy.http.weather
         service = JsonService(self.name, f"http.weather.{key}", base_url(settings, key), self._context)
         reply = service.get(path, {**params, "apikey": settings.api_key or None})
-        if reply.status != 200:
-            raise service.status_error(reply, parse_error(reply, _OpenMeteoError).reason)
-        return service.parse(reply, schema)
+        return service.parse(reply, schema, parse_error(reply, _OpenMeteoError).reason)
 
 
 def _location_params(place: Place) -> dict[str, Any]:

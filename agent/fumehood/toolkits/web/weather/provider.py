@@ -10,9 +10,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
-from fumehood.tools.context import BuiltinContext, ToolError
+from fumehood.tools.context import BuiltinContext
 
-_MAX_PLACES_SHOWN = 5
 _HAN = re.compile("[\u3400-\u9fff]")
 _ADMINISTRATIVE_SUFFIX = re.compile("(?<=..)(特别行政区|(壮族|回族|维吾尔)?自治区|省|市|区|县)$")
 
@@ -57,39 +56,6 @@ def name_key(name: str) -> str:
     """Return a name in a form for comparing: 北京 equals 北京市, and Xi'an equals xian."""
     letters = filter(str.isalnum, unicodedata.normalize("NFKD", name.casefold()))
     return _ADMINISTRATIVE_SUFFIX.sub("", "".join(letters))
-
-
-def split_city(city: str) -> tuple[str, list[str]]:
-    """Split the `city` argument into a name and the regions that follow it."""
-    name, *regions = (part.strip() for part in re.split("[,，、]", city))
-    if not name:
-        raise ToolError('Give a city, such as "Paris" or "Paris, Texas".')
-    return name, list(filter(None, regions))
-
-
-def choose_place(name: str, regions: Sequence[str], found: Sequence[Place]) -> tuple[Place, list[str]]:
-    """Return the best place within the regions, and the labels of the others with that name."""
-    if not found:
-        raise ToolError(
-            f"No place is called {name!r}. Check the spelling, or try its English name. "
-            "A region or country goes after it, behind a comma."
-        )
-    fitting = [place for place in found if all(map(place.is_in, regions))]
-    if not fitting:
-        raise ToolError(
-            f"No {name!r} was found in {', '.join(regions)}. There are: {'; '.join(_labels(found))}."
-        )
-    chosen = fitting[0]
-    names = (name_key(name), name_key(chosen.name))
-    return chosen, _labels(
-        [each for each in fitting if name_key(each.name) in names and each.label != chosen.label]
-    )
-
-
-def _labels(places: Sequence[Place]) -> list[str]:
-    labels = list(dict.fromkeys(place.label for place in places))
-    rest = len(labels) - _MAX_PLACES_SHOWN
-    return labels[:_MAX_PLACES_SHOWN] + ([f"and {rest} more"] if rest > 0 else [])
 
 
 class CurrentWeather(NamedTuple):

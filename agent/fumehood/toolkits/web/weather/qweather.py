@@ -141,10 +141,8 @@ class QWeather(WeatherProvider):
             raise _NoDataError("QWeather has no data for this place and time.")
         if has_code:
             reply = reply._replace(status=int(error.code))
-        if reply.status != 200:
-            advice = "Check http.weather.api_key and url in the policy." if reply.status in (401, 403) else ""
-            raise service.status_error(reply, ": ".join(filter(None, (error.title, error.detail))), advice)
-        return service.parse(reply, schema)
+        advice = "Check http.weather.api_key and url in the policy." if reply.status in (401, 403) else ""
+        return service.parse(reply, schema, ": ".join(filter(None, (error.title, error.detail))), advice)
 
 
 def _forecast_day(day: _Forecast, place: Place) -> DailyWeather:

@@ -1,4 +1,4 @@
-"""Implements `github_search` with GitHub's REST API."""
+"""Implements `web_search` with SearXNG's search API, and `github_search` with GitHub's REST API."""
 
 import math
 import re
@@ -10,8 +10,14 @@ from pydantic import AliasPath, BaseModel, Field
 from fumehood.tools.context import BuiltinContext, ToolError
 
 from .fetch import HttpReply, excerpt
-from .service import JsonService, parse_error
+from .service import JsonService, Schema, parse_error
 
+MAX_PAGES = 5
+_SEARXNG_ADVICE = {
+    401: "Put the instance's user and password in http.search.url.",
+    403: 'Add "json" to search.formats in the instance\'s settings.yml.',
+    429: "Its limiter blocks programs: add this machine to pass_ip in its limiter.toml.",
+}
 MAX_RESULTS = 1000
 _SORTS = {
     "repositories": ("stars", "forks", "updated"),
@@ -23,6 +29,59 @@ _Item = TypeVar("_Item", bound=BaseModel)
 
 _blocked_until: dict[tuple[str, str | None], float] = {}
 """When the rate limit ends, for each URL and token. GitHub may ban a client that keeps calling until then."""
+
+
+class _SearxngResult(BaseModel):
+    url: str | None = None
+    title: str | None = None
+    content: str | None = None
+    published: str | None = Field(default=None, alias="publishedDate")
+
+
+class _SearxngPage(BaseModel):
+    results: list[_SearxngResult]
+    answers: list[str | dict[str, Any]] = []
+    """Older versions of SearXNG send each answer as plain text."""
+    suggestions: list[str] = []
+    corrections: list[str] = []
+    unresponsive_engines: list[list[str]] = []
+
+
+class _SearxngError(BaseModel):
+    error: str = ""
+
+
+def search_web(context: BuiltinContext, limit: int, params: dict[str, Any]) -> dict[str, Any]:
+    """Return up to `limit` distinct results, reading as many pages as that takes."""
+    if not (url := context.policy.http.search.url):
+        raise ToolError("web_search needs a SearXNG instance. Set http.search.url in the policy.")
+    service = JsonService("SearXNG", "http.search.url", url.rstrip("/").removesuffix("/search"), context)
+    pages: list[_SearxngPage] = []
+    found: dict[str, _SearxngResult] = {}
+    # SearXNG has no page size and no total, so the end is a page with nothing new.
+    while len(found) < limit and len(pages) < MAX_PAGES:
+        reply = service.get("/search", {**params, "format": "json", "pageno": len(pages) + 1})
+        detail = parse_error(reply, _SearxngError).error
+        pages.append(service.parse(reply, _SearxngPage, detail, _SEARXNG_ADVICE.get(reply.status, "")))
+        new = {each.url: each for each in pages[-1].results if each.url and each.url not in found}
+        if not new:
+            break
+        found |= new
+    failed = list(dict.fromkeys(": ".join(each) for page in pages for each in page.unresponsive_engines))
+    answers = [each if isinstance(each, str) else each.get("answer") for each in pages[0].answers]
+    if failed and not found and not any(answers):
+        raise ToolError(
+            f"SearXNG found nothing, but these engines failed, so results may exist: {'; '.join(failed)}."
+        )
+    return {
+        "results": [
+            {"title": each.title, "url": each.url, "snippet": each.content, "published": each.published}
+            for each in list(found.values())[:limit]
+        ],
+        "answers": list(filter(None, answers)),
+        "suggestions": pages[0].corrections + pages[0].suggestions,
+        "failed_engines": failed,
+    }
 
 
 class _Repository(BaseModel):
@@ -58,7 +117,7 @@ class _Issue(BaseModel):
     body: str | None = Field(default=None, exclude=True)
 
 
-class _SearchPage(BaseModel, Generic[_Item]):
+class _GitHubPage(BaseModel, Generic[_Item]):
     total_count: int
     incomplete_results: bool
     items: list[_Item]
@@ -73,7 +132,7 @@ class _GitHubError(BaseModel):
         return "; ".join(str(each) for each in (self.message, *details) if each)
 
 
-def search(
+def search_github(
     context: BuiltinContext, query: str, kind: str, sort: str | None, order: str, limit: int, page: int
 ) -> dict[str, Any]:
     """Return one page of the repositories or issues that match a query."""
@@ -86,20 +145,17 @@ def search(
     if kind == "issues" and not _NAMES_A_KIND.search(query):
         query += " is:issue"  # GitHub refuses a query that names neither issues nor pull requests.
     params = {"q": query, "sort": sort, "order": sort and order, "per_page": limit, "page": page}
-    service, reply = _get(context, f"/search/{kind}", params)
-    found: _SearchPage[Any] = service.parse(
-        reply, _SearchPage[_Issue] if kind == "issues" else _SearchPage[_Repository]
-    )
+    schema = _GitHubPage[_Issue] if kind == "issues" else _GitHubPage[_Repository]
+    found: _GitHubPage[Any] = _ask_github(context, f"/search/{kind}", params, schema)
     if found.incomplete_results and context.origin == "code":
         raise ToolError("GitHub ran out of time, and its results may be incomplete. Narrow the query.")
+    items = [_format_issue(each, context) if kind == "issues" else each.model_dump() for each in found.items]
     has_more = found.items and page * limit < min(found.total_count, MAX_RESULTS)
     return {
         "total": found.total_count,
         "incomplete": found.incomplete_results,
         "next_page": page + 1 if has_more else None,
-        "items": [
-            _format_issue(each, context) if kind == "issues" else each.model_dump() for each in found.items
-        ],
+        "items": items,
     }
 
 
@@ -112,29 +168,26 @@ def _format_issue(issue: _Issue, context: BuiltinContext) -> dict[str, Any]:
     }
 
 
-def _get(context: BuiltinContext, path: str, params: dict[str, Any]) -> tuple[JsonService, HttpReply]:
+def _ask_github(context: BuiltinContext, path: str, params: dict[str, Any], schema: type[Schema]) -> Schema:
     settings = context.policy.http.github
     account = (settings.url, settings.token)
-    if (wait := _blocked_until.get(account, 0) - time.monotonic()) > 0:
-        raise _rate_limit_error(wait, settings.token)
-    headers = {"accept": "application/vnd.github+json", "x-github-api-version": "2022-11-28"}
-    if settings.token:
-        headers["authorization"] = f"Bearer {settings.token}"
-    service = JsonService("GitHub", "http.github.url", settings.url, context, headers)
-    reply = service.get(path, params)
-    if reply.status == 200:
-        return service, reply
-    detail = str(parse_error(reply, _GitHubError))
-    if wait := _seconds_to_wait(reply, detail):
+    if (wait := _blocked_until.get(account, 0) - time.monotonic()) <= 0:
+        headers = {"accept": "application/vnd.github+json", "x-github-api-version": "2022-11-28"}
+        if settings.token:
+            headers["authorization"] = f"Bearer {settings.token}"
+        service = JsonService("GitHub", "http.github.url", settings.url, context, headers)
+        reply = service.get(path, params)
+        detail = str(parse_error(reply, _GitHubError))
+        if not (wait := _seconds_to_wait(reply, detail)):
+            advice = "Check http.github.token in the policy." if reply.status == 401 else ""
+            return service.parse(reply, schema, detail, advice)
         _blocked_until[account] = time.monotonic() + wait
-        raise _rate_limit_error(wait, settings.token)
-    raise service.status_error(
-        reply, detail, "Check http.github.token in the policy." if reply.status == 401 else ""
-    )
+    advice = "" if settings.token else " A token in the policy's http.github.token raises it."
+    raise ToolError(f"GitHub's rate limit is reached. Try again in {math.ceil(wait)} s.{advice}")
 
 
 def _seconds_to_wait(reply: HttpReply, detail: str) -> float:
-    """Return how long GitHub's rate limit lasts, or 0 if the reply reports another error."""
+    """Return how long GitHub's rate limit lasts, or 0 if the reply is not about that."""
     if reply.status not in (403, 429):
         return 0
     after, reset = reply.headers.get("retry-after", ""), reply.headers.get("x-ratelimit-reset", "")
@@ -145,8 +198,3 @@ def _seconds_to_wait(reply: HttpReply, detail: str) -> float:
     else:
         return _DEFAULT_WAIT if reply.status == 429 or "rate limit" in detail.lower() else 0
     return min(max(wait, 1), _MAX_WAIT)
-
-
-def _rate_limit_error(wait: float, token: str | None) -> ToolError:
-    advice = "" if token else " A token in the policy's http.github.token raises it."
-    return ToolError(f"GitHub's rate limit is reached. Try again in {math.ceil(wait)} s.{advice}")
