@@ -1,4 +1,4 @@
-"""What the agent yields while it works on a question. Tell events apart by `type`; more may be added."""
+"""The answer to a question, and the events on the way to it. Tell events apart by `type`; more may come."""
 
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
@@ -12,12 +12,14 @@ from .evidence.claims import Claim
 
 @dataclass(frozen=True)
 class Usage:
+    """What a question took: the tokens sent to the model (input), the tokens it wrote (output), and steps."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     steps: int = 0
-    """Replies of the model."""
+    """How many replies the model gave."""
     estimated: bool = False
-    """The endpoint did not count every reply, so some tokens were estimated from the text."""
+    """Whether some tokens were estimated from the text, because the endpoint did not count them."""
 
     @property
     def total_tokens(self) -> int:
@@ -26,10 +28,14 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
+    """The agent's answer to one question, with its files and the evidence for its numbers."""
+
     text: str
+    """The answer in Markdown, or in JSON if an `output` type was given."""
     files: list[File] = field(default_factory=list)
     """Charts and files made for this question. `Agent.download` gives their content."""
     usage: Usage = Usage()
+    """The tokens and steps that this question took."""
     limit: str | None = None
     """Why the work was cut short, such as `steps`, `tokens` or `time`. The text is then a best effort."""
     unsupported: list[str] = field(default_factory=list)
@@ -40,13 +46,14 @@ class Answer:
     """With `output`, the validated answer, of which `text` is the JSON. None if a limit prevented one."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the answer as JSON data."""
         value = self.value.model_dump(mode="json") if isinstance(self.value, BaseModel) else self.value
         return asdict(replace(self, value=value))
 
 
 @dataclass(frozen=True)
 class TextDelta:
-    """More of the model's words. They are the answer, unless a call follows them."""
+    """The model wrote more `text`. It is part of the answer, unless a tool call follows it."""
 
     text: str
     type: Literal["text"] = "text"
@@ -54,23 +61,25 @@ class TextDelta:
 
 @dataclass(frozen=True)
 class ReasoningDelta:
+    """The model wrote more `text` of its reasoning, which is not part of the answer."""
+
     text: str
     type: Literal["reasoning"] = "reasoning"
 
 
 @dataclass(frozen=True)
 class Retrying:
-    """The reply so far is void, and the model is asked again."""
+    """The reply so far is discarded for this `reason`, and the model is asked again."""
 
     reason: str
     type: Literal["retry"] = "retry"
     again: bool = True
-    """False where an earlier answer takes its place instead. That answer's text follows."""
+    """False if the model is not asked again, and the text of an earlier answer follows instead."""
 
 
 @dataclass(frozen=True)
 class Code:
-    """A cell starts. Its `stdout`, `stderr` and `display` events follow, then its `result`."""
+    """A cell starts with this `code`. Its `stdout`, `stderr` and `display` events follow, then `result`."""
 
     code: str
     type: Literal["code"] = "code"
@@ -78,20 +87,22 @@ class Code:
 
 @dataclass(frozen=True)
 class ToolUsed:
-    """A call other than a cell ended, or a call was too malformed to run."""
+    """A call of the named `tool` has ended, or was too malformed to run. Cells have their own events."""
 
     tool: str
     arguments: str
+    """The arguments, as JSON text."""
     ok: bool
     output: str
+    """The result as text if the call is `ok`, and otherwise the error."""
     type: Literal["tool"] = "tool"
     origin: str = "model"
-    """`code` for a call that a cell made. Its result went to the cell, so `output` is only ever an error."""
+    """`model`, or `code` for a cell's call. The cell got that result, so `output` is empty or an error."""
 
 
 @dataclass(frozen=True)
 class Answered:
-    """The last event of every question."""
+    """The `answer` is complete. This is the last event of every question."""
 
     answer: Answer
     type: Literal["answer"] = "answer"

@@ -4,6 +4,7 @@ import pytest
 
 from fumehood import Agent
 from fumehood.models.scripted import ScriptedServer
+from recorded import command, held, original, policy_with, resume  # noqa: F401
 
 
 @pytest.fixture

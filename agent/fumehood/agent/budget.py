@@ -1,4 +1,4 @@
-"""What one question may spend, and whether it has been called off."""
+"""The `Budget`, which tracks the time, steps and tokens of one question, and its cancellation."""
 
 import math
 import time
@@ -15,7 +15,7 @@ class Stopped(Exception):
 
 
 class TokenQuota(Protocol):
-    """Tokens that several questions share."""
+    """A limit on tokens that several questions share."""
 
     @property
     def is_spent(self) -> bool: ...
@@ -24,6 +24,8 @@ class TokenQuota(Protocol):
 
 
 class Budget:
+    """Counts what one question has spent, and says when its work must stop."""
+
     def __init__(self, limits: AgentSection, quota: TokenQuota | None = None) -> None:
         self.usage = Usage()
         self.token = CancellationToken()
@@ -42,19 +44,19 @@ class Budget:
 
     @property
     def interruption(self) -> str | None:
-        """Why work must stop at once."""
+        """Why work must stop at once: `cancelled`, `time`, or None if it may go on."""
         if self.cancelled:
             return "cancelled"
         return "time" if self.time_left <= 0 else None
 
     @property
     def is_overdrawn(self) -> bool:
-        """Not even a last reply can be afforded."""
+        """Whether the shared quota is spent, so that not even a last reply may be requested."""
         return bool(self._quota and self._quota.is_spent)
 
     @property
     def limit(self) -> str | None:
-        """Why no further step may begin."""
+        """The limit that allows no further step: `cancelled`, `time`, `tokens`, `steps` or None."""
         if interruption := self.interruption:
             return interruption
         if self.is_overdrawn:
@@ -64,14 +66,17 @@ class Budget:
         return "tokens" if self.usage.total_tokens >= self._limits.max_tokens else None
 
     def start_clock(self, seconds: float) -> None:
+        """Set the deadline to `seconds` from now."""
         self.began = self.began or time.monotonic()
         self._deadline = time.monotonic() + seconds
 
     def check(self) -> None:
+        """Raise `Stopped` if the question is cancelled or out of time."""
         if self.interruption:
             raise Stopped
 
     def count(self, input_tokens: int, output_tokens: int, *, estimated: bool) -> None:
+        """Add the tokens of one request to the usage and to the quota."""
         self.usage = replace(
             self.usage,
             input_tokens=self.usage.input_tokens + input_tokens,
@@ -82,4 +87,5 @@ class Budget:
             self._quota.spend(input_tokens + output_tokens)
 
     def count_step(self) -> None:
+        """Add one reply of the model to the usage."""
         self.usage = replace(self.usage, steps=self.usage.steps + 1)

@@ -32,7 +32,7 @@ from .output_type import OutputType
 from .profiles import Columns, TableProfiles
 from .recorder import Recorder
 from .replay.policy import policy_for, secret_hider
-from .resume import Resumption
+from .resume import ResumedConversation
 
 _WIND_DOWN_SECONDS = 15.0
 # A cell's own clock ends it first, unless that stood still for a tool or an approval.
@@ -89,14 +89,14 @@ class ActiveConversation:
         self._busy = threading.Lock()
         self._budget: Budget | None = None
         self._is_closed = False
-        self.resumed: Resumption | None = None
+        self.resumed: ResumedConversation | None = None
         self._recorder: Recorder | None = None
         with ExitStack() as parts:
             if resume is not None:
                 resume = store.find(resume, caller=caller or local_user())
                 if record:
                     parts.enter_context(store.locked(resume))
-                self.resumed = Resumption(store.load(resume))
+                self.resumed = ResumedConversation(store.load(resume))
                 policy = policy_for(self.resumed.conversation, policy)
             endpoint = resolve_endpoint(policy, model=model, base_url=base_url, api_key=api_key, api=api)
             # The record closes after the sandbox, so that a question which is stopped by closing is stored.
@@ -108,9 +108,8 @@ class ActiveConversation:
             self._model = parts.enter_context(closing(Model(endpoint, policy.model, model_options)))
             self.artifacts = parts.enter_context(closing(Artifacts(self.session)))
             if record:
-                writer = after_sandbox.enter_context(
-                    closing(store.writer(resume, secret_hider(self.session.gate)))
-                )
+                writer = store.writer(resume, secret_hider(self.session.gate))
+                after_sandbox.callback(writer.close)
                 self._recorder = Recorder(writer, self.session, self.artifacts, endpoint.model, self.resumed)
                 parts.callback(self._recorder.wait_for_hashes)
             self._parts = parts.pop_all()
@@ -135,10 +134,7 @@ class ActiveConversation:
         return bool(self._recorder and self._recorder.writer.is_broken)
 
     def start(self) -> None:
-        """Start the sandbox, and load the model if it is the built-in one.
-
-        A failure closes the conversation.
-        """
+        """Start the sandbox, and load the model if it is built in. A failure closes the conversation."""
         with self._closed_on_failure():
             self.session.start()
             self._model.load()
@@ -158,28 +154,25 @@ class ActiveConversation:
     def ask(
         self, question: str, budget: Budget, approver: Approver | None, output: OutputType | None = None
     ) -> Generator[Event, None, None]:
-        """Work on a question, yielding events of which `Answered` is the last.
-
-        Closing the generator stops it.
-        """
+        """Work on a question, yielding events up to `Answered`. Closing the generator stops the work."""
         with self._turn(budget):
             self.restore(CallContext("model", approver))
             self._model.load()
-            request = self._request()
+            policy, request = self.session.policy, self._request()
             text = self._begin_question(question, budget, output)
-            seconds = self.session.policy.agent.max_time + _OVERTIME_SECONDS
-            with budget.token.with_timeout(seconds) as cancel:
+            with budget.token.with_timeout(policy.agent.max_time + _OVERTIME_SECONDS) as cancel:
                 dispatcher = Dispatcher(
                     self.session,
                     CallContext("model", approver, cancel),
                     self.artifacts,
                     self._history,
+                    budget,
                     question=text,
                     window=self._model.window,
-                    middleware=self._recorder.tool_calls.invoke if self._recorder else None,
+                    middleware=self._recorder.record_tool_call if self._recorder else None,
                 )
-                loop = Loop(self.session.policy, self._model, dispatcher, self._history, self._explain)
-                with closing(loop.run(request, budget, output)) as events:
+                loop = Loop(policy, self._model, dispatcher, self._history, budget, output, self._explain)
+                with closing(loop.run(request)) as events:
                     while not isinstance(event := next(events), Answered):
                         yield self._announce(event)
             text = withholding.with_results(event.answer.text, dispatcher.withheld)
@@ -198,7 +191,7 @@ class ActiveConversation:
         self.check_open()
         files = self.session.runner.upload(source, name)
         self._unannounced += files
-        self.artifacts.make_way()
+        self.artifacts.rename_clashing_figures()
         return files
 
     def upload_and_record(self, file: File, content: Received) -> None:
@@ -237,9 +230,8 @@ class ActiveConversation:
     def _begin_question(self, question: str, budget: Budget, output: OutputType | None) -> str:
         """Add the question to the history, with the profile of any new tables, and return that text."""
         uploads, self._unannounced = self._unannounced, []
-        profile = (
-            self._profiles.describe_new(question, self._model.window, budget.token) if self._runs_code else ""
-        )
+        window = self._model.window
+        profile = self._profiles.describe_new(question, window, budget.token) if self._runs_code else ""
         text = prompt.question(question, uploads, profile, output.text if output else None)
         for listener in self._listeners:
             listener.on_question(question, profile, self._profiles.columns, budget)

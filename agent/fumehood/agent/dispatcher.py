@@ -1,12 +1,14 @@
-"""The tools that the model is shown, and the one place where its calls are carried out."""
+"""Defines the tools that the model is shown, runs its calls, and refuses the cells that it only repeats."""
 
+import ast
 import re
+from collections import Counter
 from collections.abc import Generator
 from contextlib import closing
 
 from fumehood.events import Code, Event, Retrying, ToolUsed
 from fumehood.evidence import Source
-from fumehood.models.messages import Json, ToolCall, ToolDefinition, ToolMessage
+from fumehood.models.messages import Json, ToolCall, ToolDefinition, ToolMessage, parse_python
 from fumehood.privacy import withholding
 from fumehood.session import figures
 from fumehood.session.artifacts import Artifacts
@@ -20,42 +22,50 @@ from fumehood_sandbox.result import Finished, Result, head_and_tail
 from . import prompt
 from .budget import Budget
 from .history import History
-from .repeats import Repeats, printed
 
-_SHORTEST_CELL = 0.05
+_MAX_RUNS = 3
+"""How often the same cell may run for one question, whatever ran in between."""
+_ALREADY_WORKED = (
+    "[not run] You have already run this code, and its output is above. Answer the question from it now. "
+    "If a result is missing or wrong, change the code."
+)
+_ALREADY_FAILED = (
+    "[not run] You have already run this code, and it failed as shown above. Write the line at fault in "
+    "another way. If there is none, say that you could not compute the result."
+)
+_MIN_CELL_SECONDS = 0.05
 _LIBRARY_FRAME = re.compile(r'^  File "(?!<cell )[^\n]*\n(?:    [^\n]*\n)*', re.MULTILINE)
 _NOT_RUN = "[stopped] This call did not run."
 
 
-def _tool(name: str, description: str, argument: str, **optional: dict[str, str]) -> ToolDefinition:
-    properties = {argument: {"type": "string"}, **optional}
-    return ToolDefinition(
-        name, description, {"type": "object", "properties": properties, "required": [argument]}
-    )
-
-
-_CORE = (
-    _tool(
+_STRING = {"type": "string"}
+_CHECKPOINT = {"type": "boolean", "description": "Leave out, unless a result advises false."}
+_CORE_TOOLS = (
+    ToolDefinition(
         "run_code",
         "Run Python in the sandbox, as one notebook cell. Returns what it printed, its last expression, "
         "any error, and the files that it wrote. Variables last between calls.",
-        "code",
-        checkpoint={"type": "boolean", "description": "Leave out, unless a result advises false."},
+        {"type": "object", "properties": {"code": _STRING, "checkpoint": _CHECKPOINT}, "required": ["code"]},
     ),
-    _tool("calculate", calculator.DESCRIPTION, "expression"),
+    ToolDefinition(
+        "calculate",
+        calculator.DESCRIPTION,
+        {"type": "object", "properties": {"expression": _STRING}, "required": ["expression"]},
+    ),
 )
 
 
 def tools_for_model(gate: Gate) -> list[ToolDefinition]:
-    core = {tool.name: tool for tool in _CORE}
+    """Return the definitions of the tools that the model may call directly."""
+    core = {tool.name: tool for tool in _CORE_TOOLS}
     return [
         core.get(name) or ToolDefinition(**gate.definitions[name].for_chat()["function"])
         for name in gate.for_model
     ]
 
 
-class _Unusable(Exception):
-    """Tells the model what was wrong with its call."""
+class _MalformedCall(Exception):
+    """A call cannot be run as it was sent. The message tells the model why."""
 
 
 class Dispatcher:
@@ -67,58 +77,59 @@ class Dispatcher:
         context: CallContext,
         artifacts: Artifacts,
         history: History,
+        budget: Budget,
         *,
         question: str,
         window: int,
         middleware: ToolMiddleware | None,
     ) -> None:
         self._session, self._gate, self._policy = session, session.gate, session.policy
-        self._context, self._middleware = context, middleware
+        self._context, self._budget, self._middleware = context, budget, middleware
         self._artifacts, self._history, self._question = artifacts, history, question
         self._withholds = withholding.withholds_values(self._policy)
         self._max_chars = min(self._policy.agent.max_output_chars, window // 2)
         self.withheld: list[str] = []
         """The results that went to the user alone."""
-        self.repeats = Repeats()
+        self.repeats = RepeatDetector()
 
-    def dispatch(self, call: ToolCall, budget: Budget, advises: bool) -> Generator[Event, None, ToolMessage]:
-        """Yield what the user sees, and return what the model reads. `advises` adds what to do next."""
-        if budget.interruption:
+    def dispatch(self, call: ToolCall, advises: bool) -> Generator[Event, None, ToolMessage]:
+        """Run a call, yield its events, and return what the model reads. `advises` adds what to do next."""
+        if self._budget.interruption:
             return ToolMessage(call.id, _NOT_RUN)
         try:
             arguments = self._arguments(call)
             if call.name == "run_code":
                 checkpoint = arguments.get("checkpoint") not in (False, "false", "False")
-                if objection := self.repeats.objection(arguments["code"]):
+                if refusal := self.repeats.check(arguments["code"]):
                     yield Retrying("The model sent the same cell again, so it was not run")
-                    return ToolMessage(call.id, objection)
-                return (yield from self._run_code(call.id, arguments["code"], checkpoint, budget, advises))
+                    return ToolMessage(call.id, refusal)
+                return (yield from self._run_code(call.id, arguments["code"], checkpoint, advises))
             self.repeats.forget()
-            ok, output, instead = self._call(call.name, arguments)
-        except _Unusable as error:
-            ok, output, instead = False, str(error), None
+            ok, output, replacement = self._call(call.name, arguments)
+        except _MalformedCall as error:
+            ok, output, replacement = False, str(error), None
         if ok:
-            self._history.add_source(Source.from_call(call.id, call.name, call.arguments, output))
+            self._history.sources += (Source.from_call(call.id, call.name, call.arguments, output),)
         yield ToolUsed(call.name, call.arguments, ok, output)
-        text = instead or (output if ok else f"[error] {output}")
+        text = replacement or (output if ok else f"[error] {output}")
         return ToolMessage(call.id, head_and_tail(text, self._max_chars))
 
     def _arguments(self, call: ToolCall) -> Json:
         if call.cut_off:
-            raise _Unusable(
+            raise _MalformedCall(
                 "Your reply was cut off, so this call did not run. Send it again in smaller parts."
             )
         try:
             arguments = call.parse()
         except ValueError as error:
-            raise _Unusable(
+            raise _MalformedCall(
                 f"The arguments are not a valid JSON object ({error}). Send the call again."
             ) from None
         if not call.name:
-            raise _Unusable(f"The call names no tool. The tools are {', '.join(self._gate.for_model)}.")
+            raise _MalformedCall(f"The call names no tool. The tools are {', '.join(self._gate.for_model)}.")
         code = arguments.get("code")
         if call.name == "run_code" and not (isinstance(code, str) and code.strip()):
-            raise _Unusable('run_code needs {"code": "..."}, with a string that is not empty.')
+            raise _MalformedCall('run_code needs {"code": "..."}, with a string that is not empty.')
         return arguments
 
     def _call(self, name: str, arguments: Json) -> tuple[bool, str, str | None]:
@@ -127,23 +138,21 @@ class Dispatcher:
         arguments = withholding.arguments_for(self._policy, tool, arguments)
         with self._artifacts.collecting():
             result = self._session.call_tool(name, arguments, self._context)
-        output, replacement = (
-            self._gate.format_result(result),
-            withholding.replacement_for(self._policy, tool, result),
-        )
+        output = self._gate.format_result(result)
+        replacement = withholding.replacement_for(self._policy, tool, result)
         if replacement and result.ok:
             self.withheld.append(output)
         return result.ok, output, replacement
 
     def _run_code(
-        self, call_id: str, code: str, checkpoint: bool, budget: Budget, advises: bool
+        self, call_id: str, code: str, checkpoint: bool, advises: bool
     ) -> Generator[Event, None, ToolMessage]:
         yield Code(code)
-        if budget.cancelled:
-            self._history.add_source(Source.from_cell(call_id, code, result := Result(status="cancelled")))
+        if self._budget.cancelled:
+            self._history.sources += (Source.from_cell(call_id, code, result := Result(status="cancelled")),)
             yield Finished(result)
             return ToolMessage(call_id, _NOT_RUN)
-        timeout = min(max(budget.time_left, _SHORTEST_CELL), self._policy.limits.cell_timeout)
+        timeout = min(max(self._budget.time_left, _MIN_CELL_SECONDS), self._policy.limits.cell_timeout)
         used_tools = False
         request = CellRequest(code, timeout, checkpoint, self._middleware)
         with closing(self._session.stream(request, self._context)) as events:
@@ -152,7 +161,7 @@ class Dispatcher:
                 yield event
         result = event.result
         self._artifacts.collect(code, result)
-        self._history.add_source(Source.from_cell(call_id, code, result))
+        self._history.sources += (Source.from_cell(call_id, code, result),)
         yield event
         self.repeats.add(code, result, used_tools=used_tools)
         if self._withholds and result.ok:
@@ -161,13 +170,66 @@ class Dispatcher:
         charts = figures.charts_of(code, result, self._session.runner.download) if sees else ()
         text = result.for_model(max_chars=self._max_chars)
         if not result.ok:
-            text = _without_library_frames(text)
+            text = _LIBRARY_FRAME.sub("", text)  # These frames are long, and do not help to fix the cell.
         # The advice would tell what a withheld output holds.
         elif advises and not self._withholds:
-            text += f"\n\n{prompt.after_cell(self._question, printed(result), result.notes)}"
+            text += f"\n\n{prompt.after_cell(self._question, _printed_text(result), result.notes)}"
         return ToolMessage(call_id, text, charts)
 
 
-def _without_library_frames(text: str) -> str:
-    """Shorten a traceback to the cell's own lines and the messages. The rest is long, and mends nothing."""
-    return _LIBRARY_FRAME.sub("", text)
+class RepeatDetector:
+    """Notices the cells of one question that get a model no further: repeats, errors and empty outputs."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        """How many repeats the model has sent since a cell last ran."""
+        self.without_result = 0
+        """How many cells in a row raised an error, or printed nothing."""
+        self.has_failed = False
+        """Whether the last cell raised an error."""
+        self._runs = Counter[str]()
+        self._worked: dict[str, bool] = {}
+        self._current: set[str] = set()
+
+    def check(self, code: str) -> str | None:
+        """Return what to tell the model in place of running this code, if it is a repeat."""
+        key = _normalised(code)
+        if key not in self._current and self._runs[key] < _MAX_RUNS:
+            self.count = 0
+            return None
+        self.count += 1
+        return _ALREADY_WORKED if self._worked[key] else _ALREADY_FAILED
+
+    def add(self, code: str, result: Result, *, used_tools: bool) -> None:
+        """Remember a cell that has run."""
+        self.has_failed = result.status == "error"
+        has_no_result = self.has_failed or (result.ok and not _printed_text(result))
+        self.without_result = self.without_result + 1 if has_no_result else 0
+        # Even a cell that failed may have changed a variable, so that an earlier one now works.
+        self._current.clear()
+        # A tool may answer otherwise next time, and a cell that was stopped may finish.
+        if result.status in ("ok", "error") and not used_tools:
+            key = _normalised(code)
+            self._current.add(key)
+            self._runs[key] += 1
+            self._worked[key] = result.ok
+
+    def forget(self) -> None:
+        """Note that another tool was called, which may have changed the files."""
+        self.without_result = 0
+        self._current.clear()
+
+
+def _printed_text(result: Result) -> str:
+    """Return the text that the cell's own code printed or showed."""
+    shown = (each.get("text/plain", "") for each in result.displays if "image/png" not in each)
+    lines = [line for line in result.stdout.splitlines() if not line.startswith("load_table: ")]
+    return "\n".join([*lines, *map(str, shown), result.text or ""]).strip()
+
+
+def _normalised(code: str) -> str:
+    """Return the code without its comments and layout."""
+    try:
+        return ast.dump(parse_python(code))
+    except (ValueError, RecursionError):
+        return code.strip()

@@ -13,28 +13,16 @@ class History:
     """The messages, questions and evidence of one conversation."""
 
     def __init__(self, listeners: Iterable[Callable[[Message], None]] = ()) -> None:
-        """Each listener is called with every message that is added, but not with restored ones."""
         self._listeners = list(listeners)
-        self._messages: list[Message] = []
-        self._sources: list[Source] = []
-        self._questions: list[str] = []
-
-    @property
-    def messages(self) -> tuple[Message, ...]:
-        return tuple(self._messages)
-
-    @property
-    def sources(self) -> tuple[Source, ...]:
-        """Cells, direct tool calls, and each profile as `Source("profile", "", text)`."""
-        return tuple(self._sources)
-
-    @property
-    def questions(self) -> tuple[str, ...]:
-        """In the user's own words."""
-        return tuple(self._questions)
+        self.messages: tuple[Message, ...] = ()
+        self.sources: tuple[Source, ...] = ()
+        """The evidence: the outputs of cells and of direct tool calls, and the profiles of tables."""
+        self.questions: tuple[str, ...] = ()
+        """The questions, in the user's own words."""
 
     def add(self, message: Message) -> None:
-        self._messages.append(message)
+        """Append a message, and pass it to each listener."""
+        self.messages += (message,)
         for listener in self._listeners:
             listener(message)
 
@@ -44,46 +32,41 @@ class History:
         self.add(UserMessage(text, is_question=False))
 
     def with_unused_ids(self, reply: AssistantMessage) -> AssistantMessage:
-        """Some servers number each reply's calls anew, and evidence names a cell by its call's id."""
-        used = {message.call_id for message in self._messages if isinstance(message, ToolMessage)}
+        """Return the reply with a new id for each call whose id has been used before.
+
+        Some servers number each reply's calls anew, and evidence names a cell by its call's id.
+        """
+        used = {message.call_id for message in self.messages if isinstance(message, ToolMessage)}
         calls = (replace(call, id=new_call_id()) if call.id in used else call for call in reply.calls)
         return replace(reply, calls=tuple(calls))
 
-    def restore(
-        self, messages: Iterable[Message], sources: Iterable[Source], questions: Iterable[str]
-    ) -> None:
-        self._messages, self._sources, self._questions = list(messages), list(sources), list(questions)
-
-    def begin_question(self, text: str, *, asked: str | None = None, profile: str = "") -> None:
-        """`text` is what the model gets. The user's words and the profile are parts of it."""
-        # Mended here and not in a `finally`, so that it holds wherever a KeyboardInterrupt struck.
+    def begin_question(self, text: str, *, asked: str, profile: str) -> None:
+        """Add a question. The model gets `text`, which includes the user's words and the profile."""
+        # Repaired here and not in a `finally`, so that it holds wherever a KeyboardInterrupt struck.
         self._answer_open_calls()
-        if self._messages and not isinstance(self._messages[-1], AssistantMessage):
+        if self.messages and not isinstance(self.messages[-1], AssistantMessage):
             self.add(AssistantMessage("(I was stopped before I could answer.)"))
-        self._questions.append(text if asked is None else asked)
+        self.questions += (asked,)
         if profile:
-            self._sources.append(Source(evidence.PROFILE, "", profile))
+            self.sources += (Source(evidence.PROFILE, "", profile),)
         self.add(UserMessage(text))
 
-    def conclude(self, text: str) -> None:
+    def add_final_answer(self, text: str) -> None:
         """Have the model remember `text` as its answer, since that is what the user read."""
         self._answer_open_calls()
-        if isinstance(self._messages[-1], AssistantMessage):
+        if isinstance(self.messages[-1], AssistantMessage):
             # Some chat templates refuse two replies in a row.
             self.add(UserMessage("That reply was cut off, and the user did not see it.", is_question=False))
         self.add(AssistantMessage(text))
 
-    def add_source(self, source: Source) -> None:
-        """Keep the output of a cell or a call as evidence."""
-        self._sources.append(source)
-
-    def traced(self, text: str, limit: str | None) -> Answer:
-        claims = evidence.trace(text, self._questions, self._sources)
+    def trace_answer(self, text: str, limit: str | None) -> Answer:
+        """Return the text as an `Answer`, with each of its numbers traced to the evidence."""
+        claims = evidence.trace(text, self.questions, self.sources)
         return Answer(text=text, limit=limit, evidence=claims, unsupported=evidence.unsupported(claims))
 
     def _answer_open_calls(self) -> None:
         answered = set()
-        for message in reversed(self._messages):
+        for message in reversed(self.messages):
             if not isinstance(message, ToolMessage):
                 for call in message.calls if isinstance(message, AssistantMessage) else ():
                     if call.id not in answered:

@@ -15,12 +15,12 @@ from fumehood_sandbox.result import head_and_tail
 Output = type[BaseModel] | Mapping[str, Any]
 
 MAX_CHARS = 20_000
-MAX_DEPTH = 32
+_MAX_DEPTH = 32
 _SHOWN_PROBLEMS = 10
-_MOST_STARTS_TRIED = 20
+_MAX_STARTS_TRIED = 20
 _BLOCK = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL | re.IGNORECASE)
-_NAMES = ("properties", "$defs", "definitions")
-_DATA = ("const", "enum", "default", "examples")
+_NAME_MAPS = ("properties", "$defs", "definitions")
+_KEYWORDS_WITH_DATA = ("const", "enum", "default", "examples")
 
 
 class MisfitError(ModelError):
@@ -28,7 +28,7 @@ class MisfitError(ModelError):
 
 
 class OutputType:
-    """A pydantic model or a JSON Schema. Raises `UsageError` for anything else."""
+    """The type that an answer must have: a pydantic model or a JSON Schema. Others raise `UsageError`."""
 
     def __init__(self, output: Output) -> None:
         self._model = output if isinstance(output, type) and issubclass(output, BaseModel) else None
@@ -56,7 +56,7 @@ class OutputType:
         try:
             return text, self._model.model_validate_json(text)
         except ValidationError as error:
-            raise _misfit([(each["loc"], each["msg"]) for each in error.errors()]) from None
+            raise _mismatch([(each["loc"], each["msg"]) for each in error.errors()]) from None
 
     def _check(self, data: object) -> None:
         from referencing.exceptions import Unresolvable
@@ -68,11 +68,11 @@ class OutputType:
                 "the schema cannot be checked: it takes too long, or a $ref leads nowhere"
             ) from None
         if errors:
-            raise _misfit([(tuple(each.absolute_path), each.message) for each in errors])
+            raise _mismatch([(tuple(each.absolute_path), each.message) for each in errors])
 
 
 def output_type(output: Output | None, policy: Policy) -> OutputType | None:
-    """Check what a caller gave as `output`."""
+    """Check what a caller gave as `output`, and return it as an `OutputType`."""
     if output is not None and withholding.withholds_values(policy):
         raise UsageError(
             'The policy sets privacy.share = "schema", so the model sees no values and cannot give a typed '
@@ -99,8 +99,8 @@ def _validator_of(schema: dict[str, Any]) -> Any:
 
 def _keywords(node: object, depth: int = 0, *, are_names: bool = False) -> Iterator[tuple[str, object]]:
     """Yield every keyword of a schema, but not the names of its properties."""
-    if depth > MAX_DEPTH:
-        raise _invalid(f"it is nested more than {MAX_DEPTH} deep")
+    if depth > _MAX_DEPTH:
+        raise _invalid(f"it is nested more than {_MAX_DEPTH} deep")
     if isinstance(node, list):
         for item in node:
             yield from _keywords(item, depth + 1)
@@ -110,13 +110,13 @@ def _keywords(node: object, depth: int = 0, *, are_names: bool = False) -> Itera
         for key, value in node.items():
             if not are_names:
                 yield key, value
-            if are_names or key not in _DATA:
-                yield from _keywords(value, depth + 1, are_names=not are_names and key in _NAMES)
+            if are_names or key not in _KEYWORDS_WITH_DATA:
+                yield from _keywords(value, depth + 1, are_names=not are_names and key in _NAME_MAPS)
 
 
 def _json_in(reply: str) -> Any:
     """Return the whole reply as JSON, else its last block, else the object or list that ends it."""
-    starts = [each.start() for each in re.finditer(r"[\[{]", reply)][:_MOST_STARTS_TRIED]
+    starts = [each.start() for each in re.finditer(r"[\[{]", reply)][:_MAX_STARTS_TRIED]
     for text in [reply, *_BLOCK.findall(reply)[-1:], *(reply[start:] for start in starts)]:
         try:
             return json.loads(text, strict=False)
@@ -125,8 +125,8 @@ def _json_in(reply: str) -> Any:
     raise ValueError("it is not JSON")
 
 
-def _misfit(problems: list[tuple[tuple[object, ...], str]]) -> ValueError:
-    named = (f"{'.'.join(map(str, path)) or 'the whole'}: {words:.200}" for path, words in problems)
+def _mismatch(problems: list[tuple[tuple[object, ...], str]]) -> ValueError:
+    named = (f"{'.'.join(map(str, path)) or 'the whole'}: {message:.200}" for path, message in problems)
     return ValueError("; ".join(list(named)[:_SHOWN_PROBLEMS]))
 
 

@@ -1,4 +1,4 @@
-"""What the agent itself says to the model."""
+"""The agent's own text for the model: the system prompt, a question's frame, and notes during the work."""
 
 import re
 from collections.abc import Sequence
@@ -6,16 +6,11 @@ from datetime import date
 
 from fumehood_sandbox.result import File, head_and_tail, list_files
 
-_MAX_LISTED = 30
-_MAX_CHARS = 40
-FOR_GUESS = (
-    "[Automatic check] The user has not seen that answer, because you ran no code for it. Run code on the "
-    "attached data now, and print the result. Then answer from the output, with no word of this check."
-)
-NO_CODE = "Here the policy does not let you run code or read files. Use the tools that you are shown, if any."
 SMALL_WINDOW = 16_384
-"""A model with no more than this gets the short prompt. It is likely to be small, and to read slowly."""
-_REMINDED_CHARS = 800
+"""A context of at most this many tokens gets the short prompt, since its model is likely small and slow."""
+_MAX_NUMBERS = 30
+_MAX_DIGITS = 40
+_MAX_REMINDER_CHARS = 800
 
 _ROLE = """\
 You are a careful data analyst. You answer questions by running Python in a sandbox that works like a \
@@ -56,12 +51,46 @@ line of an error, but no value and no output. Whatever a cell prints or shows go
 below your answer. So write defensive code that prints only the final, labelled results. Then say what \
 you computed and how, and state no figure or finding. Never try to learn a value in any other way."""
 
+FOR_GUESS = (
+    "[Automatic check] The user has not seen that answer, because you ran no code for it. Run code on the "
+    "attached data now, and print the result. Then answer from the output, with no word of this check."
+)
+NO_CODE = "Here the policy does not let you run code or read files. Use the tools that you are shown, if any."
 
-def format_numbers(numbers: Sequence[str]) -> str:
-    """Join numbers with semicolons, since they may hold commas, and shorten a long list."""
-    named = [n if len(n) <= _MAX_CHARS else f"{n[:_MAX_CHARS]}..." for n in numbers[:_MAX_LISTED]]
-    more = f" and {len(numbers) - _MAX_LISTED:,} more" if len(numbers) > _MAX_LISTED else ""
-    return "; ".join(named) + more
+
+def system(environment: str, *instructions: str | None, withholds: bool = False, brief: bool = False) -> str:
+    """Return the system prompt. What changes least comes first, so that servers can cache it."""
+    role = _BRIEF_ROLE if brief else _ROLE
+    parts = [role, _WITHHELD if withholds else None, environment, f"Today is {date.today()}.", *instructions]
+    return "\n\n".join(filter(None, parts))
+
+
+def question(text: str, uploads: list[File], profile: str = "", schema: str | None = None) -> str:
+    """Return the message for a question, with any new files, their profile and the answer's schema."""
+    attached = f"[Newly attached: {list_files(uploads)}]" if uploads else ""
+    typed = f"Give your final answer as JSON and nothing else. It must fit this JSON Schema: {schema}"
+    return "\n\n".join(filter(None, [attached, profile, text, schema and typed]))
+
+
+def after_cell(question: str, output: str, notes: Sequence[str]) -> str:
+    """Return advice on a successful cell's output, for a weak model that loses sight of the question."""
+    if any("came out as nan" in note for note in notes):  # As the guest's `hints.py` words it.
+        return "Unless nan is the answer, the output is wrong. Change the code as the note says."
+    if not output:
+        return "Nothing was printed. The variables are kept, so send only the lines that print the results."
+    if re.search(r"\bnan\b", output):
+        return (
+            "A result is nan, since a column has missing values. Unless nan is the answer, change the code "
+            'to call .dropna() on that column, as in df["a"].dropna().'
+        )
+    if re.search(r"\{[A-Za-z_]\w*(:[^{}\s]*)?\}", output):
+        return "A name was printed in place of its value. Change the code to put f before each such string."
+    asked = head_and_tail(question.rpartition("\n\n")[2], _MAX_REMINDER_CHARS)
+    return (
+        f"[The user wrote: {asked}]\n"
+        "The cell worked, so do not send it again. The user reads only your answer. If the output has the "
+        "results, write them out now, in the format and spelling that the user asked for."
+    )
 
 
 def for_unsupported(numbers: Sequence[str]) -> str:
@@ -75,50 +104,23 @@ def for_unsupported(numbers: Sequence[str]) -> str:
     )
 
 
-def system(environment: str, *instructions: str | None, withholds: bool = False, brief: bool = False) -> str:
-    """Return the system prompt. What changes least comes first, so that servers can cache it."""
-    role = _BRIEF_ROLE if brief else _ROLE
-    parts = [role, _WITHHELD if withholds else None, environment, f"Today is {date.today()}.", *instructions]
-    return "\n\n".join(filter(None, parts))
-
-
-def question(text: str, uploads: list[File], profile: str = "", schema: str | None = None) -> str:
-    attached = f"[Newly attached: {list_files(uploads)}]" if uploads else ""
-    typed = (
-        schema and f"Give your final answer as JSON and nothing else. It must fit this JSON Schema: {schema}"
-    )
-    return "\n\n".join(filter(None, [attached, profile, text, typed]))
-
-
-def after_cell(question: str, output: str, notes: Sequence[str]) -> str:
-    """Return what to say after a cell that worked to a weak model, which has lost sight of the question."""
-    if any("came out as nan" in note for note in notes):
-        return "Unless nan is the answer, the output is wrong. Change the code as the note says."
-    if not output:
-        return "Nothing was printed. The variables are kept, so send only the lines that print the results."
-    if re.search(r"\bnan\b", output):
-        return (
-            "A result is nan, since a column has missing values. Unless nan is the answer, change the code "
-            'to call .dropna() on that column, as in df["a"].dropna().'
-        )
-    if re.search(r"\{[A-Za-z_]\w*(:[^{}\s]*)?\}", output):
-        return "A name was printed in place of its value. Change the code to put f before each such string."
-    asked = head_and_tail(question.rpartition("\n\n")[2], _REMINDED_CHARS)
-    return (
-        f"[The user wrote: {asked}]\n"
-        "The cell worked, so do not send it again. The user reads only your answer. If the output has the "
-        "results, write them out now, in the format and spelling that the user asked for."
-    )
-
-
-def for_misfit(problem: str) -> str:
+def for_schema_mismatch(problem: str) -> str:
+    """Return the message that asks again for an answer which fits the schema."""
     return (
         f"[Automatic check] That does not fit the schema ({problem}). Give the answer again, as JSON alone."
     )
 
 
 def wrap_up(limit: str) -> str:
+    """Return the message that asks for a last answer, once `limit` is reached."""
     return (
         f"You have run out of {limit} for this question, and can run nothing more. Give your best answer "
         "from the outputs so far, in the language of the question, and say what is unfinished or unchecked."
     )
+
+
+def format_numbers(numbers: Sequence[str]) -> str:
+    """Join numbers with semicolons, since they may hold commas, and shorten a long list."""
+    named = [n if len(n) <= _MAX_DIGITS else f"{n[:_MAX_DIGITS]}..." for n in numbers[:_MAX_NUMBERS]]
+    more = f" and {len(numbers) - _MAX_NUMBERS:,} more" if len(numbers) > _MAX_NUMBERS else ""
+    return "; ".join(named) + more

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -13,17 +13,21 @@ from fumehood.session.session import Session
 from fumehood.store.conversation import CONTENTS
 from fumehood.store.reader import SPEAKERS
 from fumehood.store.writer import ConversationWriter, sha256_of
+from fumehood.tools.gate.call import Call, CallDenied, Invoke
 from fumehood_sandbox.errors import FumehoodError
-from fumehood_sandbox.result import File, Finished, Result
+from fumehood_sandbox.result import File, Finished, Result, head_and_tail
 
 from .budget import Budget
+from .profiles import Columns
+from .replay import tool_calls
 from .replay.policy import setup_of
-from .replay.tool_calls import ToolCallRecorder
-from .resume import Resumption
+from .resume import ResumedConversation
 
 MAX_OUTPUTS = 2**30
-"""For one conversation."""
-_HASHED_AT_ONCE = 8 * 2**20
+"""The bytes of outputs that one conversation may store."""
+_MIN_BYTES_ON_DISK = 4096
+_MAX_SHOWN_CHARS = 2000
+_MAX_BYTES_HASHED_AT_ONCE = 8 * 2**20
 _SPEAKER = {kind: name for name, kind in SPEAKERS.items()}
 
 
@@ -36,12 +40,11 @@ class Recorder:
         session: Session,
         artifacts: Artifacts,
         model: str,
-        resumed: Resumption | None,
+        resumed: ResumedConversation | None,
     ) -> None:
         self.writer, self._session, self._artifacts = writer, session, artifacts
         self._model, self._resumed = model, resumed
-        self.tool_calls = ToolCallRecorder(session.gate, writer)
-        self._turns = self._outputs_size = 0
+        self._turns = self._cells = self._outputs_size = self._replies_size = 0
         self._has_begun = False
         self._inputs: set[str] = set()
         self._tables: set[str] = set()
@@ -51,21 +54,17 @@ class Recorder:
         self._open_calls: list[ToolCall] = []
         self._budget: Budget | None = None
 
-    def on_question(
-        self, question: str, profile: str, columns: Mapping[str, Mapping[str, str]], budget: Budget
-    ) -> None:
-        if not self._has_begun:
-            self._begin()
-        self._note_inputs()
-        if tables := {name: dict(types) for name, types in columns.items() if name not in self._tables}:
+    def on_question(self, question: str, profile: str, columns: Columns, budget: Budget) -> None:
+        self._begin()
+        self._add_new_inputs()
+        if tables := {name: types for name, types in columns.items() if name not in self._tables}:
             self.writer.add("columns", tables=tables)
             self._tables.update(tables)
         self._question, self._budget = {"question": question, "profile": profile}, budget
 
     def add_upload(self, file: File, content: Path) -> None:
         """Store an uploaded file at once. Other inputs are stored with the next question."""
-        if not self._has_begun:
-            self._begin()
+        self._begin()
         self.writer.add_upload(file, content, self._turns)
         self._inputs.add(file.name)
 
@@ -88,30 +87,50 @@ class Recorder:
     def on_event(self, event: Event) -> None:
         match event:
             case Code():
-                self._note_inputs(during=True)
-                self.tool_calls.cell += 1
+                self._add_new_inputs(is_mid_turn=True)
+                self._cells += 1
                 call = self._open_calls[0]
                 checkpoint = str(call.parse().get("checkpoint")).lower() != "false"
-                cell = {"number": self.tool_calls.cell, "checkpoint": checkpoint}
+                cell = {"number": self._cells, "checkpoint": checkpoint}
                 self.writer.add("cell", id=call.id, code=event.code, **cell)
             case Finished():
-                self._result(event.result)
+                self._add_result(event.result)
             case ToolUsed(origin="model"):
                 call_id = self._open_calls[0].id
                 fields = {"arguments": event.arguments, "ok": event.ok, "output": event.output}
                 self.writer.add("call", id=call_id, tool=event.tool, **fields)
             case Answered():
-                self._answer(event.answer)
+                self._add_answer(event.answer)
+
+    def record_tool_call(self, call: Call, proceed: Invoke) -> Generator[bytes, None, None]:
+        """Pass on a call from code as `ToolMiddleware`, and store its reply for a replay."""
+        entry: dict[str, object] = {"cell": self._cells, "key": tool_calls.key_of(call, self.writer.hide)}
+        size = 0
+        try:
+            with contextlib.closing(proceed(call)) as pieces, self.writer.content() as content:
+                yield (kind := next(pieces))
+                for piece in pieces:
+                    size += len(piece)
+                    if self._replies_size + size <= tool_calls.MAX_REPLIES:
+                        content.write(piece)
+                    yield piece
+                entry["format"] = kind.decode()
+                if self._replies_size + size <= tool_calls.MAX_REPLIES:
+                    entry["reply"] = content.keep()
+                    self._replies_size += max(size, _MIN_BYTES_ON_DISK)
+        except BaseException as error:
+            entry |= {"error": call.error or f"{call.tool} failed.", "denied": isinstance(error, CallDenied)}
+            raise
+        finally:
+            arguments = head_and_tail(call.format_arguments(self._session.gate.redactor), _MAX_SHOWN_CHARS)
+            self.writer.add("reply", tool=call.tool[:_MAX_SHOWN_CHARS], arguments=arguments, **entry)
 
     def wait_for_hashes(self) -> None:
-        """Wait until the large inputs are hashed.
-
-        That needs the sandbox's copies, so call it before closing.
-        """
+        """Wait until the large inputs are hashed. Call this before the sandbox closes with their copies."""
         for hasher in self._hashers:
             hasher.join()
 
-    def _answer(self, answer: Answer) -> None:
+    def _add_answer(self, answer: Answer) -> None:
         hide, claims = self.writer.hide, answer.evidence
         if (text := hide(answer.text)) != answer.text:
             moved = ((claim, len(hide(answer.text[: claim.start]))) for claim in claims)
@@ -126,11 +145,13 @@ class Recorder:
             limit=answer.limit,
             claims=list(map(asdict, claims)),
             unsupported=answer.unsupported,
-            files=self._stored(answer.files),
+            files=self._store_files(answer.files),
             usage=asdict(answer.usage),
         )
 
     def _begin(self) -> None:
+        if self._has_begun:
+            return
         gate, runner = self._session.gate, self._session.runner
         setup = replace(setup_of(gate), model=self._model, backend=runner.backend, image=runner.image)
         if resumed := self._resumed:
@@ -142,29 +163,29 @@ class Recorder:
         self.writer.add("session", **asdict(setup))
         self._has_begun = True
 
-    def _continue(self, resumed: Resumption) -> None:
+    def _continue(self, resumed: ResumedConversation) -> None:
         earlier = resumed.conversation
-        self._turns, self.tool_calls.cell = len(earlier.turns), len(earlier.cells)
-        self._inputs = set(resumed.as_recorded)
+        self._turns, self._cells = len(earlier.turns), len(earlier.cells)
+        self._inputs = set(resumed.unchanged_inputs)
         files = [file for cell in earlier.cells for file in cell.files if file.kept]
         files += [file for turn in earlier.turns for file in turn.files if file.kept]
         self._kept = {file.sha256 for file in files}
         self._outputs_size = sum({file.sha256: file.size for file in files}.values())
         for reply in {call.reply for cell in earlier.cells for call in cell.calls if call.reply}:
             with contextlib.suppress(OSError):
-                self.tool_calls.used += (earlier.folder / CONTENTS / reply).stat().st_size
+                self._replies_size += (earlier.folder / CONTENTS / reply).stat().st_size
 
-    def _result(self, result: Result) -> None:
+    def _add_result(self, result: Result) -> None:
         names = ("status", "state", "stdout", "stderr", "text", "displays", "notes", "duration")
         self.writer.add(
             "result",
-            cell=self.tool_calls.cell,
+            cell=self._cells,
             **{name: getattr(result, name) for name in names},
             error=result.error and asdict(result.error),
-            files=self._stored(result.files),
+            files=self._store_files(result.files),
         )
 
-    def _stored(self, files: Iterable[File]) -> list[dict[str, object]]:
+    def _store_files(self, files: Iterable[File]) -> list[dict[str, object]]:
         entries: list[dict[str, object]] = []
         for file in files:
             # An agent that is closed in mid-question has lost its outputs.
@@ -177,13 +198,13 @@ class Recorder:
                 entries.append(asdict(file) | {"sha256": sha256, "kept": sha256 in self._kept})
         return entries
 
-    def _note_inputs(self, *, during: bool = False) -> None:
-        room, later = _HASHED_AT_ONCE, []
+    def _add_new_inputs(self, *, is_mid_turn: bool = False) -> None:
+        room, later = _MAX_BYTES_HASHED_AT_ONCE, []
         for file in self._session.runner.inputs:
             if file.name not in self._inputs:
                 self._inputs.add(file.name)
                 path = self._session.runner.input_paths.get(file.name)
-                self.writer.add("input", **asdict(file), path=path, turn=self._turns - during)
+                self.writer.add("input", **asdict(file), path=path, turn=self._turns - is_mid_turn)
                 if file.size <= room:
                     room -= file.size
                     self._hash([file.name])
@@ -195,13 +216,9 @@ class Recorder:
             self._hashers.append(hasher)
 
     def _hash(self, names: list[str]) -> None:
-        """Of the sandbox's copy, which is what the code reads. Bytes have no path, so they are kept."""
+        """Record the hash of the sandbox's copy of each input. One that has no path is stored whole."""
+        runner = self._session.runner
         for name in names:
-            with (
-                contextlib.suppress(FumehoodError, OSError),
-                self._session.runner.open_output(name) as content,
-            ):
-                has_path = self._session.runner.input_paths.get(name)
-                self.writer.add(
-                    "hash", name=name, sha256=(sha256_of if has_path else self.writer.keep)(content)
-                )
+            with contextlib.suppress(FumehoodError, OSError), runner.open_output(name) as content:
+                digest = sha256_of if runner.input_paths.get(name) else self.writer.keep
+                self.writer.add("hash", name=name, sha256=digest(content))

@@ -1,28 +1,28 @@
-"""Hides secrets and the policy's patterns in text that leaves the host's hands."""
+"""Hides secrets and the policy's patterns in text that goes to a model, a log or a record."""
 
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, quote_plus
 
+from fumehood.policy import Policy
 from fumehood.policy.sections.gate import compile_pattern
 from fumehood_sandbox.result import CellError, Result
 
-if TYPE_CHECKING:
-    from fumehood.policy import Policy
-
 MARK = "[redacted]"
 _TOO_SLOW = "[redacted: privacy.redact took too long on this text]"
-# A shorter one, such as "root", would also match ordinary data. It is hidden only as a URL's password.
-_SHORTEST_SECRET = 6
+# A shorter secret, such as "root", would also match ordinary data. It is hidden only as a URL's password.
+_MIN_SECRET_CHARS = 6
 _SECONDS_PER_PATTERN = 2.0
 _CHARS_PER_SECOND = 1_000_000
 _READ_BY_MODELS = ("text/plain", "text/markdown")
 
 
 class Redactor:
-    def __init__(self, policy: "Policy", extra_secrets: Iterable[str] = ()) -> None:
+    """Replaces the policy's secrets, and the matches of `privacy.redact`, with a mark."""
+
+    def __init__(self, policy: Policy, extra_secrets: Iterable[str] = ()) -> None:
         secrets = filter(None, {*policy.secrets(), *extra_secrets})
         self.secrets = sorted({form for secret in secrets for form in _forms(secret)})
         self._patterns = [compile_pattern(pattern) for pattern in policy.privacy.redact]
@@ -30,6 +30,7 @@ class Redactor:
         self.active = bool(self.secrets or self._patterns)
 
     def text(self, text: str) -> str:
+        """Return the text with each secret and each match replaced."""
         try:
             # All are sought in the original, so that hiding one cannot break up another that overlaps it.
             spans = sorted(self._spans(text))
@@ -45,7 +46,7 @@ class Redactor:
         return "".join([*parts, text[reached:]])
 
     def value(self, data: Any) -> Any:
-        """JSON data with every text redacted, keys too."""
+        """Return JSON data with every text redacted, including the keys."""
         if not self.active:
             return data
         if isinstance(data, str):
@@ -70,11 +71,8 @@ class Redactor:
             "error": error and CellError(*map(self.text, (error.name, error.message, error.traceback))),
             "notes": self.value(result.notes),
             "displays": [
-                {
-                    kind: self.value(shown) if kind in _READ_BY_MODELS else shown
-                    for kind, shown in each.items()
-                }
-                for each in result.displays
+                each | {kind: self.value(each[kind]) for kind in _READ_BY_MODELS if kind in each}
+                for each in map(dict, result.displays)
             ],
         }
         return replace(result, **hidden)
@@ -91,7 +89,7 @@ class Redactor:
 
 
 def _forms(secret: str) -> set[str]:
-    """As it is, and as a URL, JSON or a `repr` would spell it."""
+    """Return the secret as it is, and as a URL, JSON or a `repr` would write it."""
     raw = secret.encode(errors="replace")
     forms = {secret, quote(raw, safe=""), quote_plus(raw), json.dumps(secret)[1:-1], repr(secret)[1:-1]}
-    return forms if len(secret) >= _SHORTEST_SECRET else {f":{form}@" for form in forms}
+    return forms if len(secret) >= _MIN_SECRET_CHARS else {f":{form}@" for form in forms}

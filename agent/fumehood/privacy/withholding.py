@@ -75,10 +75,7 @@ def replacement_for(policy: Policy, tool: "Definition | None", result: "ToolResu
 
 
 def protect(policy: Policy, redactor: Redactor, result: Result, code: str, number: int) -> Result:
-    """Return a cell's result with a `for_model` that obeys the policy.
-
-    Its fields stay whole, for the caller.
-    """
+    """Return a cell's result with a `for_model` that obeys the policy. The caller still sees its fields."""
     if withholds_values(policy):
         shared = Result(status="ok", text=_describe_cell(result, code, number))
     elif not redactor.active or (shared := redactor.result(result)) == result:

@@ -1,4 +1,4 @@
-"""What the user receives: the sandbox's outputs, and the figures that were only shown."""
+"""Tracks the files that the user receives: the sandbox's outputs, and figures that were only shown."""
 
 import contextlib
 import itertools
@@ -30,19 +30,22 @@ class Artifacts:
 
     @property
     def all(self) -> list[File]:
+        """Every output and every kept figure."""
         figures = [File(name, size) for name, (_, size) in list(self._figures.items())]
         return [*self._session.runner.outputs, *figures]
 
     @property
     def recent(self) -> list[File]:
-        """Made or changed since `begin_question`, and still there."""
+        """The files that were made or changed since `begin_question`, and are still there."""
         return [file for file in self.all if file.name in self._recent]
 
     def begin_question(self) -> None:
+        """Start a new list of `recent` files."""
         self._recent = set()
 
     def collect(self, code: str, result: Result) -> None:
-        self.make_way()
+        """Note the files that a cell wrote, and keep the figures that it only showed."""
+        self.rename_clashing_figures()
         self._recent.update(file.name for file in result.files)
         for suffix, content in unsaved_figures(code, result):
             if not self._is_output(content):
@@ -50,13 +53,13 @@ class Artifacts:
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
-        """Around a tool that the model calls directly, which may write outputs too."""
+        """Note the files that are written in this block, by a tool that the model calls directly."""
         before = self._session.runner.output_versions
         yield
-        self.make_way()
+        self.rename_clashing_figures()
         self._recent.update(name for name, _ in self._session.runner.output_versions - before)
 
-    def make_way(self) -> None:
+    def rename_clashing_figures(self) -> None:
         """Rename each figure whose name a real file has since taken."""
         for name in self._real_names() & self._figures.keys():
             new_name = self._free_name(Path(name).suffix)
@@ -65,6 +68,7 @@ class Artifacts:
                 self._recent.add(new_name)
 
     def open(self, name: str) -> BinaryIO:
+        """Open an output or a figure for the user to download."""
         if name in self._figures:
             return self._figures[name][0].open("rb")
         try:
@@ -75,18 +79,17 @@ class Artifacts:
             raise FileError(f"There is no output named {name!r}. The outputs are: {known}.") from None
 
     def peek(self, name: str) -> BinaryIO:
-        """For fumehood's own use, which the audit log does not count as a download."""
-        return (
-            self.open(name)
-            if name in self._figures
-            else self._session.runner.open_output(name, is_download=False)
-        )
+        """Open a file for fumehood's own use, which the audit log does not count as a download."""
+        if name in self._figures:
+            return self.open(name)
+        return self._session.runner.open_output(name, is_download=False)
 
     def close(self) -> None:
+        """Delete the kept figures."""
         cleanup.remove_scratch(self._folder)
 
     def _is_output(self, content: bytes) -> bool:
-        """Whether the cell only showed a file that the user gets anyway."""
+        """Return whether a shown figure is also an output, and if so count that output as recent."""
         for file in self._session.runner.outputs:
             if file.size == len(content) and self._session.runner.download(file.name) == content:
                 self._recent.add(file.name)

@@ -1,4 +1,4 @@
-"""Finding the pictures that a cell showed and did not save."""
+"""Finds a cell's pictures: those that it showed without saving them, and those to send to a model."""
 
 import base64
 import re
@@ -7,8 +7,8 @@ from typing import Any
 
 from fumehood_sandbox.result import Result
 
-MAX_IMAGES = 4
-MAX_BYTES = 3 * 2**20
+_MAX_CHARTS = 4
+_MAX_CHART_BYTES = 3 * 2**20
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 _SUFFIXES = {"image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "image/svg+xml": ".svg"}
 _CHART_FILES = (".png", ".jpg", ".jpeg", ".svg", ".pdf", ".webp")
@@ -16,32 +16,25 @@ _PLOT_CALLS = re.compile(r"\b(savefig|show|close)\(")
 _COMMENT_LINES = re.compile(r"^\s*#.*", re.MULTILINE)
 
 
+def unsaved_figures(code: str, result: Result) -> list[tuple[str, bytes]]:
+    """Return the suffix and the content of each figure that the cell showed but did not save."""
+    shown = list(dict.fromkeys(filter(None, map(_picture, result.displays))))
+    files = sum(file.name.lower().endswith(_CHART_FILES) for file in result.files)
+    flags = _saved(code, len(shown), files)
+    return [picture for picture, is_saved in zip(shown, flags, strict=True) if not is_saved]
+
+
 def charts_of(code: str, result: Result, download: Callable[[str], bytes]) -> tuple[str, ...]:
-    """As data URLs: the pictures that the cell saved, then those that it only showed."""
-    saved = [
-        file.name
-        for file in result.files
-        if file.name.lower().endswith((".png", ".jpg", ".jpeg")) and file.size <= MAX_BYTES
-    ]
-    pictures = [
-        *map(download, saved[:MAX_IMAGES]),
-        *(content for _, content in unsaved_figures(code, result)),
-    ]
+    """Return the pictures for a model as data URLs: first those that the cell saved, then the others."""
+    small = [file.name for file in result.files if file.size <= _MAX_CHART_BYTES]
+    saved = [name for name in small if name.lower().endswith((".png", ".jpg", ".jpeg"))][:_MAX_CHARTS]
+    pictures = [*map(download, saved), *(content for _, content in unsaved_figures(code, result))]
     return tuple(
         f"data:{kind};base64,{base64.b64encode(picture).decode()}"
         for picture in dict.fromkeys(pictures)
         for signature, kind in _SIGNATURES.items()
-        if picture.startswith(signature) and len(picture) <= MAX_BYTES
-    )[:MAX_IMAGES]
-
-
-def unsaved_figures(code: str, result: Result) -> list[tuple[str, bytes]]:
-    """Each as a suffix and its content."""
-    shown = list(dict.fromkeys(filter(None, map(_picture, result.displays))))
-    files = sum(file.name.lower().endswith(_CHART_FILES) for file in result.files)
-    return [
-        picture for picture, saved in zip(shown, _saved(code, len(shown), files), strict=True) if not saved
-    ]
+        if picture.startswith(signature) and len(picture) <= _MAX_CHART_BYTES
+    )[:_MAX_CHARTS]
 
 
 def _picture(bundle: Mapping[str, Any]) -> tuple[str, bytes] | None:
@@ -55,7 +48,7 @@ def _picture(bundle: Mapping[str, Any]) -> tuple[str, bytes] | None:
 
 
 def _saved(code: str, shown: int, files: int) -> list[bool]:
-    """Which of the shown figures were saved too, judged by the order of the cell's calls.
+    """Return for each shown figure whether it was saved too, judged by the order of the cell's calls.
 
     The bytes cannot tell, as size and margins differ. In doubt a chart is doubled, not lost.
     """

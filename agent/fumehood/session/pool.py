@@ -59,10 +59,7 @@ class SandboxPool:
         return self._source.pool.counts()
 
     def wait_ready(self, *, timeout: float | None = None) -> None:
-        """Wait until the pool is full, for at most `timeout` seconds.
-
-        Raises if a sandbox cannot be started.
-        """
+        """Wait at most `timeout` seconds until the pool is full. Raise if a sandbox cannot start."""
         self._source.pool.wait_ready(None if timeout is None else _seconds("timeout", timeout))
 
     def acquire(

@@ -30,7 +30,7 @@ from fumehood_sandbox.log import notice
 from fumehood_sandbox.result import CellEvent, Finished, Result, head_and_tail
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.describe import describe, describe_inputs
-from fumehood_sandbox.runtime.hooks import Denial, ToolCall, ToolFailure, ToolReply, ToolStub
+from fumehood_sandbox.runtime.hooks import Denial, GuestCall, ToolFailure, ToolReply, ToolStub
 from fumehood_sandbox.runtime.runner import Runner
 
 from .sources import SandboxSource, start_sandbox
@@ -122,10 +122,7 @@ class Session:
             return self._runner
 
     async def astart(self) -> None:
-        """Start the sandbox without blocking the event loop.
-
-        A failure or a cancellation closes the session.
-        """
+        """Start the sandbox without blocking the event loop. A failure or cancellation closes the session."""
         try:
             if not self._runner:
                 await aio.call(self.start, self._closing.set)
@@ -135,10 +132,7 @@ class Session:
 
     @property
     def runner(self) -> Runner:
-        """The sandbox, for its files and facts.
-
-        Cells go through `run` or `stream`, so that the gate sees them.
-        """
+        """The sandbox, for its files and facts. Cells go through `run` or `stream`, to pass the gate."""
         return self._runner or self.start()
 
     def describe(self, *, brief: bool = False, with_inputs: bool = True) -> str:
@@ -154,10 +148,7 @@ class Session:
     def stream(
         self, request: CellRequest, context: CallContext
     ) -> Generator[CellEvent | ToolUsed, None, None]:
-        """Check a cell, and return a generator that runs it and yields its events.
-
-        Closing it stops the cell.
-        """
+        """Check a cell, and return a generator that runs it and yields its events. Closing that stops it."""
         return _GatedCell(self, request, context).stream()
 
     def call_tool(self, name: str, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
@@ -165,7 +156,7 @@ class Session:
         return _serving(self, context).run(self.gate.call, Call(name, arguments, context, self))
 
     @property
-    def waiting_call(self) -> ToolCall | None:
+    def waiting_call(self) -> GuestCall | None:
         """The call from a cell that the current tool serves, if any. That cell waits for the tool."""
         return _served(self).from_cell
 
@@ -207,7 +198,7 @@ class _Served:
     """The call that a tool is serving."""
 
     context: CallContext
-    from_cell: ToolCall | None = None
+    from_cell: GuestCall | None = None
 
 
 # A tool may use its caller's sandbox. This tells the session on whose behalf it does so.
@@ -219,7 +210,7 @@ def _served(session: Session) -> _Served:
 
 
 def _serving(
-    session: Session, context: CallContext, from_cell: ToolCall | None = None
+    session: Session, context: CallContext, from_cell: GuestCall | None = None
 ) -> contextvars.Context:
     """Return a copy of the current context variables, for a tool that serves this call."""
     variables = contextvars.copy_context()
@@ -284,7 +275,7 @@ class _GatedCell:
         except Failure as failure:
             raise Denial(str(failure)) from None
 
-    def _answer(self, asked: ToolCall) -> ToolReply:
+    def _answer(self, asked: GuestCall) -> ToolReply:
         context = CallContext("code", self._context.approver, asked.cancelled)
         pieces = self._invoke(Call(asked.name, asked.arguments, context, self._session))
         variables = self._variables.copy().run(_serving, self._session, context, asked)

@@ -17,7 +17,7 @@ VERSION = 1
 RECORD = "record.jsonl"
 CONTENTS = "contents"
 
-# It names a file, so it must never be a path.
+# A hash names a file, so it must never be a path.
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 
@@ -35,28 +35,32 @@ class NotStoredError(RecordError):
 
 @dataclass(frozen=True, kw_only=True)
 class Input:
+    """A file that was attached or uploaded."""
+
     name: str
     size: int
     sha256: Sha256 | None = None
-    """None if the process was killed before it had read the whole file."""
+    """The hash, or None if the process was killed before it had read the whole file."""
     path: str | None = None
-    """None for uploaded bytes, which the record holds."""
+    """The path on the host, or None for an upload, whose content is stored."""
     turn: int = 0
     """The index of the first turn that had it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredFile:
+    """One version of a file that a cell wrote or that the user received."""
+
     name: str
     size: int
     sha256: Sha256
     kept: bool = True
-    """False past the cap on a conversation's outputs: `Conversation.open` then raises."""
+    """Whether the content is stored. Past the cap on a conversation's outputs, it is not."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Words:
-    """What the model said before a call."""
+    """The text that the model wrote before a call."""
 
     text: str
 
@@ -67,14 +71,14 @@ class CodeCall:
 
     tool: str
     arguments: str
-    """For a reader: JSON, cut if long."""
+    """The arguments as JSON for a person to read, cut if they are long."""
     key: str = ""
     """A digest of the whole arguments."""
     error: str | None = None
     denied: bool = False
     format: str = "json"
     reply: Sha256 | None = None
-    """None after an error, and past the cap on replies."""
+    """The hash of the stored reply, or None after an error and past the cap on replies."""
 
     @property
     def ok(self) -> bool:
@@ -83,14 +87,16 @@ class CodeCall:
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
+    """A cell that the model ran, with the fields of its `Result` and the tool calls that it made."""
+
     id: str
     """The id of the model's call, by which a claim names it."""
     number: int
-    """From 1, through the whole conversation."""
+    """The position in the whole conversation, from 1."""
     code: str
     checkpoint: bool = True
     status: str = "unfinished"
-    """As a `Result`'s; `unfinished` if the record ends before the cell did."""
+    """The status of its `Result`, or `unfinished` if the record ends before the cell did."""
     state: str = "kept"
     stdout: str = ""
     stderr: str = ""
@@ -105,7 +111,7 @@ class Cell:
 
 @dataclass(frozen=True, kw_only=True)
 class DirectCall:
-    """A tool that the model called itself."""
+    """A tool call that the model made itself, not from code."""
 
     id: str
     tool: str
@@ -119,6 +125,8 @@ Step = Words | Cell | DirectCall
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
+    """A number in an answer, with its position in the text and its source."""
+
     text: str
     start: int
     end: int
@@ -128,6 +136,8 @@ class Claim:
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
+    """The answer that the user got, with the evidence for its numbers."""
+
     text: str
     limit: str | None = None
     claims: tuple[Claim, ...] = ()
@@ -154,16 +164,18 @@ class Setup:
     hidden: tuple[int, ...] = ()
     """The indexes of the earlier turns that its model was not shown."""
     barred: tuple[int, ...] = ()
-    """Those of them whose data was kept from its code too."""
+    """The indexes of the hidden turns whose data was kept from code too."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Turn:
+    """One question, with the work on it and its answer."""
+
     question: str
     time: str = ""
     steps: tuple[Step, ...] = ()
     answer: Answer | None = None
-    """None if the turn was cut off."""
+    """The answer, or None if the turn was cut off."""
     files: tuple[StoredFile, ...] = ()
     """What the user received, with the figures that were only shown."""
     usage: Usage = field(default_factory=Usage)
@@ -177,22 +189,24 @@ class Turn:
 
     @property
     def versions(self) -> list[StoredFile]:
-        """Each file as each cell left it, and then as the user received it."""
+        """Every version of the turn's files: as each cell left them, then as the user received them."""
         return [*(file for cell in self.cells for file in cell.files), *self.files]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conversation:
+    """A whole stored conversation, as read from its folder."""
+
     id: str
     created: str
-    """In ISO 8601 and UTC, as is `updated`."""
+    """The time of creation, in ISO 8601 and UTC like `updated`."""
     updated: str
     folder: Path
     caller: str = ""
     setup: Setup = Setup()
-    """The latest."""
+    """The setup of the latest turns."""
     inputs: tuple[Input, ...] = ()
-    """A name comes again if the file had changed by the time of a resume."""
+    """Every version of the inputs. A name comes again if the file had changed by the time of a resume."""
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For each table among the inputs, the type of each column."""
     turns: tuple[Turn, ...] = ()
@@ -218,6 +232,7 @@ class Conversation:
         return [cell for turn in self.turns for cell in turn.cells]
 
     def open(self, file: StoredFile) -> BinaryIO:
+        """Open a stored file for reading."""
         if not file.kept:
             raise FileError(
                 f"{file.name} was too large to store. `fumehood replay {self.id}` makes it again."
@@ -225,6 +240,7 @@ class Conversation:
         return self.open_content(file.sha256, file.name)
 
     def open_content(self, sha256: str, name: str) -> BinaryIO:
+        """Open the content with this hash for reading. `name` stands for it in errors."""
         path = self.folder / CONTENTS / sha256
         if path.is_symlink() or path.parent.is_symlink():  # The folder may have come from someone else.
             raise FileError(

@@ -13,22 +13,8 @@ from pydantic import TypeAdapter
 from fumehood.events import Usage
 from fumehood.models.messages import AssistantMessage, Message, ToolMessage, UserMessage
 
-from .conversation import (
-    RECORD,
-    VERSION,
-    Answer,
-    Cell,
-    CodeCall,
-    Conversation,
-    DirectCall,
-    Input,
-    RecordError,
-    Setup,
-    Step,
-    StoredFile,
-    Turn,
-    Words,
-)
+from . import conversation as stored
+from .conversation import RECORD, VERSION, Cell, Conversation, Input, RecordError, Turn
 
 SPEAKERS: dict[str, type[Message]] = {"user": UserMessage, "assistant": AssistantMessage, "tool": ToolMessage}
 _T = TypeVar("_T")
@@ -53,10 +39,10 @@ def read_conversation(folder: Path) -> Conversation:
     reader, number = _Reader(folder), 0
     try:
         for number, entry in enumerate(_entries(folder), 1):  # noqa: B007
-            reader.take(entry)
+            reader.add(entry)
         return reader.finish()
     except (ValueError, LookupError, TypeError):
-        raise _damage(folder, number) from None
+        raise _damaged(folder, number) from None
 
 
 def read_summary(folder: Path) -> Summary:
@@ -89,17 +75,14 @@ def read_header(folder: Path) -> _Entry:
 def read_first_question(folder: Path) -> str:
     """Return the first question without reading on, or an empty text if there is none."""
     with contextlib.suppress(RecordError):
-        return next(
-            (str(each.get("question")) for each in _entries(folder) if each.get("kind") == "question"), ""
-        )
+        for entry in _entries(folder):
+            if entry.get("kind") == "question":
+                return str(entry.get("question"))
     return ""
 
 
 def _entries(folder: Path) -> Iterator[dict[str, Any]]:
-    """Yield the record's lines, of which the first describes it.
-
-    A last line that a kill cut short is left out.
-    """
+    """Yield the record's lines, from its header on. A last line that a kill cut short is left out."""
     path, number = folder / RECORD, 0
     try:
         with path.open("rb") as file:
@@ -113,7 +96,7 @@ def _entries(folder: Path) -> Iterator[dict[str, Any]]:
                 if number == 1:
                     _check_version(path, entry)
                 if not isinstance(entry, dict):
-                    raise _damage(folder, number)
+                    raise _damaged(folder, number)
                 yield entry
     except OSError as error:
         raise RecordError(f"Cannot read {path}: {error.strerror}.") from None
@@ -121,16 +104,15 @@ def _entries(folder: Path) -> Iterator[dict[str, Any]]:
         _check_version(path, None)
 
 
-def _damage(folder: Path, line: int) -> RecordError:
+def _damaged(folder: Path, line: int) -> RecordError:
     return RecordError(
         f"Line {line} of {folder / RECORD} is damaged. Restore it, or delete the conversation."
     )
 
 
 def _check_version(path: Path, first: object) -> None:
-    version = (
-        first.get("version") if isinstance(first, dict) and first.get("kind") == "conversation" else None
-    )
+    header = first if isinstance(first, dict) and first.get("kind") == "conversation" else {}
+    version = header.get("version")
     if type(version) is not int:
         raise RecordError(f"{path} is not the record of a conversation. `fumehood history` lists those.")
     if version > VERSION:
@@ -146,36 +128,31 @@ def _read(kind: type[_T], value: object) -> _T:
     return cast(_T, _adapter(cast(Any, kind)).validate_python(value))
 
 
-class _OpenTurn:
-    def __init__(self, turn: Turn) -> None:
-        self.turn = turn
-        self.steps: list[Step] = []
-        self.messages: list[Message] = []
-
-
 class _Reader:
+    """Builds a `Conversation` from the lines of its record."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._head: _Entry = {}
         self._updated = ""
-        self._setup = Setup()
+        self._setup = stored.Setup()
         self._inputs: list[Input] = []
         self._latest_input: dict[str, int] = {}
         self._columns: dict[str, dict[str, str]] = {}
-        self._turns: list[_OpenTurn] = []
+        self._turns: list[Turn] = []
         self._cells: dict[int, Cell] = {}
-        self._calls: dict[int, list[CodeCall]] = {}
+        self._calls: dict[int, list[stored.CodeCall]] = {}
 
-    def take(self, entry: _Entry) -> None:
+    def add(self, entry: _Entry) -> None:
         self._updated = _read(str, entry.get("time", self._updated))
         match entry["kind"]:
             case "conversation":
                 self._head = {name: _read(str, entry[name]) for name in ("id", "time", "caller")}
-                self._setup = _read(Setup, {"role": entry.get("role")})
+                self._setup = _read(stored.Setup, {"role": entry.get("role")})
             case "session":
-                self._setup = _read(Setup, entry)
+                self._setup = _read(stored.Setup, entry)
             case "input":
-                self._input(_read(Input, entry))
+                self._add_input(_read(Input, entry))
             case "removal":
                 self._inputs = [each for each in self._inputs if each.name != entry["name"]]
                 self._latest_input = {each.name: index for index, each in enumerate(self._inputs)}
@@ -185,22 +162,23 @@ class _Reader:
             case "columns":
                 self._columns |= _read(dict[str, dict[str, str]], entry["tables"])
             case "question":
-                self._turns.append(_OpenTurn(replace(_read(Turn, entry), setup=self._setup)))
+                self._turns.append(replace(_read(Turn, entry), setup=self._setup, steps=(), messages=()))
             case "message":
-                self._message(_read(SPEAKERS[entry["from"]], entry), entry)
+                self._add_message(_read(SPEAKERS[entry["from"]], entry), entry)
             case "cell":
                 cell = _read(Cell, entry)
                 self._cells[cell.number], self._calls[cell.number] = cell, []
-                self._turns[-1].steps.append(cell)
+                self._update(steps=(*self._turns[-1].steps, cell))
             case "reply":
-                self._calls[entry["cell"]].append(_read(CodeCall, entry))
+                self._calls[entry["cell"]].append(_read(stored.CodeCall, entry))
             case "result":
                 self._cells[entry["cell"]] = _read(Cell, vars(self._cells[entry["cell"]]) | entry)
             case "call":
-                self._turns[-1].steps.append(_read(DirectCall, entry))
+                self._update(steps=(*self._turns[-1].steps, _read(stored.DirectCall, entry)))
             case "answer":
-                files = _read(tuple[StoredFile, ...], entry["files"])
-                self._update(answer=_read(Answer, entry), files=files, usage=_read(Usage, entry["usage"]))
+                files = _read(tuple[stored.StoredFile, ...], entry["files"])
+                answer, usage = _read(stored.Answer, entry), _read(Usage, entry["usage"])
+                self._update(answer=answer, files=files, usage=usage)
 
     def finish(self) -> Conversation:
         return Conversation(
@@ -212,10 +190,10 @@ class _Reader:
             setup=self._setup,
             inputs=self._versions(),
             columns=self._columns,
-            turns=tuple(map(self._closed, self._turns)),
+            turns=tuple(map(self._completed, self._turns)),
         )
 
-    def _input(self, new: Input) -> None:
+    def _add_input(self, new: Input) -> None:
         index = self._latest_input.get(new.name)
         if index is not None and self._inputs[index].turn >= len(self._turns):
             self._inputs[index] = new  # No question ever had the earlier one.
@@ -224,31 +202,31 @@ class _Reader:
             self._inputs.append(new)
 
     def _versions(self) -> tuple[Input, ...]:
-        """A file that has only moved is one input, at its latest path."""
+        """Return each version of the inputs. A file that has only moved is one, at its latest path."""
         versions: dict[tuple[str, str | None], Input] = {}
         for each in self._inputs:
             first = versions.pop((each.name, each.sha256), each)
             versions[each.name, each.sha256] = replace(each, turn=first.turn)
         return tuple(versions.values())
 
-    def _message(self, message: Message, entry: _Entry) -> None:
-        self._turns[-1].messages.append(message)
+    def _add_message(self, message: Message, entry: _Entry) -> None:
+        self._update(messages=(*self._turns[-1].messages, message))
         if isinstance(message, AssistantMessage) and message.calls and message.text.strip():
-            self._turns[-1].steps.append(Words(text=message.text))
+            self._update(steps=(*self._turns[-1].steps, stored.Words(text=message.text)))
         if "usage" in entry:
             self._update(usage=_read(Usage, entry["usage"]))
 
     def _update(self, **fields: Any) -> None:
-        self._turns[-1].turn = replace(self._turns[-1].turn, **fields)
+        self._turns[-1] = replace(self._turns[-1], **fields)
 
-    def _closed(self, opened: _OpenTurn) -> Turn:
+    def _completed(self, turn: Turn) -> Turn:
         steps = tuple(
             replace(self._cells[step.number], calls=tuple(self._calls[step.number]))
             if isinstance(step, Cell)
             else step
-            for step in opened.steps
+            for step in turn.steps
         )
-        turn = replace(opened.turn, steps=steps, messages=tuple(opened.messages))
+        turn = replace(turn, steps=steps)
         if turn.answer:
             return turn
         written = {file.name: file for cell in turn.cells for file in cell.files}

@@ -75,12 +75,9 @@ class ConversationStore:
         elif _START_OF_ID.fullmatch(wanted):
             pattern = wanted if _ID.fullmatch(wanted) else f"{wanted}*"
             found = (record.parent.name for record in self._root.glob(f"{pattern}/{RECORD}"))
-        own = (
-            id
-            for id in found
-            if caller is None or reader.read_header(self._root / id).get("caller") == caller
-        )
-        matches = list(itertools.islice(own, 1 if wanted == LAST else 2))
+        if caller is not None:
+            found = (id for id in found if reader.read_header(self._root / id).get("caller") == caller)
+        matches = list(itertools.islice(found, 1 if wanted == LAST else 2))
         if len(matches) > 1:
             raise RecordError(f"Several conversations begin with {wanted}. Give more of the id.")
         if not matches and wanted == LAST:
@@ -168,14 +165,12 @@ class ConversationStore:
 
     @contextlib.contextmanager
     def _changing(self, conversation: Conversation) -> Iterator[ConversationWriter]:
-        with (
-            locked(conversation.folder),
-            contextlib.closing(ConversationWriter(conversation.folder)) as writer,
-        ):
+        folder = conversation.folder
+        with locked(folder), contextlib.closing(ConversationWriter(folder)) as writer:
             writer.open()
             yield writer
             if conversation.inputs:
-                _discard_unused(conversation, reader.read_conversation(conversation.folder))
+                _discard_unused(conversation, reader.read_conversation(folder))
 
 
 def _discard_unused(before: Conversation, after: Conversation) -> None:

@@ -23,67 +23,12 @@ from fumehood_sandbox.result import File
 
 from .conversation import CONTENTS, RECORD, VERSION, InUseError, NotStoredError, RecordError
 
-PIECE = 2**20
-# What the record is read by. A password such as "postgres" must not alter these.
-_STRUCTURE = frozenset(
+CHUNK_BYTES = 2**20
+# The reader depends on these fields, so a password such as "postgres" is not hidden in them.
+_STRUCTURAL_FIELDS = frozenset(
     {"kind", "from", "time", "id", "call_id", "source", "name", "path", "tool", "status", "state", "format"}
     | {"sha256", "reply", "key", "caller", "role", "policy", "backend", "image", "share", "rules", "redact"}
 )
-
-
-def sha256_of(content: BinaryIO) -> str:
-    return hashlib.file_digest(cast(io.BufferedReader, content), "sha256").hexdigest()
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other writers away from a conversation. The lock also ends if this process dies."""
-    lock = filelock.FileLock(folder / "lock", mode=0o600, thread_local=False)
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise InUseError(f"The conversation {folder.name} is open elsewhere. Close it there first.") from None
-    except OSError as error:
-        raise RecordError(f"Cannot write to {folder}: {error.strerror}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-class Content:
-    """Bytes on their way into the record, under their SHA-256."""
-
-    def __init__(self, folder: Path, guard: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
-        self._path, self._guard = folder / f"{secrets.token_hex(8)}.part", guard
-        self._digest = hashlib.sha256()
-        self._file: BinaryIO | None = None
-        with guard():
-            self._file = open(self._path, "xb", opener=_private)  # noqa: SIM115
-
-    def write(self, piece: bytes) -> None:
-        self._digest.update(piece)
-        with self._guard():
-            if self._file:
-                self._file.write(piece)
-
-    def keep(self) -> str:
-        with self._guard():
-            if self._file:
-                self._file.close()
-                self._path.replace(self._path.with_name(self._digest.hexdigest()))
-        return self._digest.hexdigest()
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            if self._file:
-                self._file.close()
-        with contextlib.suppress(OSError):
-            self._path.unlink()
 
 
 class ConversationWriter:
@@ -106,48 +51,48 @@ class ConversationWriter:
         return os.path.exists(self._folder / RECORD)
 
     def create(self, caller: str, role: str | None = None) -> None:
-        """`role` holds until a session names one."""
+        """Create and lock a new record, and open it. `role` holds until a `session` line names one."""
         head = {"kind": "conversation", "version": VERSION, "id": self.id, "caller": caller}
         head |= {"role": role} if role else {}
         with self._guard():
             for folder in (self._folder.parent.parent, self._folder.parent, self._folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._cleanup.enter_context(locked(self._folder))
-            with open(begun := self._folder / "record.part", "wb", opener=_private) as file:
+            with open(begun := self._folder / "record.part", "wb", opener=_open_private) as file:
                 file.write(self._line(head))
             begun.replace(self._folder / RECORD)
             self.open()
 
     def open(self) -> None:
-        """Also clears away what a kill has left."""
+        """Open the record for appending, and clear away what a killed process has left."""
         with self._guard():
             (self._folder / CONTENTS).mkdir(mode=0o700, exist_ok=True)
             for leftover in (self._folder / CONTENTS).glob("*.part"):
                 leftover.unlink()
             file = self._cleanup.enter_context(open(self._folder / RECORD, "r+b"))  # noqa: SIM115
-            _mend(file)
+            _repair_end(file)
             self._file = file
 
     def add(self, kind: str, /, **fields: object) -> None:
+        """Append one line of this kind."""
         with self._writing, self._guard():
             if self._file and not self.is_broken:
                 self._file.write(self._line({"kind": kind, **fields}))
                 self._file.flush()
 
-    def content(self) -> contextlib.closing[Content]:
-        return contextlib.closing(Content(self._folder / CONTENTS, self._guard))
+    def content(self) -> "contextlib.closing[PendingContent]":
+        """Begin a file that is written in pieces, for a `with` block."""
+        return contextlib.closing(PendingContent(self._folder / CONTENTS, self._guard))
 
     def keep(self, source: BinaryIO) -> str:
+        """Store the content of an open file, and return its SHA-256."""
         with self.content() as content:
-            while piece := source.read(PIECE):
+            while piece := source.read(CHUNK_BYTES):
                 content.write(piece)
             return content.keep()
 
     def add_upload(self, file: File, content: Path, turn: int) -> None:
-        """Store an uploaded file.
-
-        One line holds its name and hash, so a kill leaves the whole file or none.
-        """
+        """Store an uploaded file. One line holds its name and hash, so a kill leaves all of it or none."""
         with content.open("rb") as source:
             sha256 = self.keep(source)
         self.add("input", **asdict(file), sha256=sha256, path=None, turn=turn)
@@ -155,6 +100,7 @@ class ConversationWriter:
             raise NotStoredError(f"{file.name} could not be stored.")
 
     def close(self) -> None:
+        """Close the record, and release any lock that `create` took."""
         with self._writing, self._guard():
             self._file = None
             self._cleanup.close()
@@ -175,16 +121,74 @@ class ConversationWriter:
 
     def _without_secrets(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {
-                key: item if key in _STRUCTURE else self._without_secrets(item) for key, item in value.items()
-            }
+            hidden = value.keys() - _STRUCTURAL_FIELDS
+            return value | {key: self._without_secrets(value[key]) for key in hidden}
         if isinstance(value, list | tuple):
             return list(map(self._without_secrets, value))
         return self.hide(value) if isinstance(value, str) else value
 
 
-def _mend(file: BinaryIO) -> None:
-    """Go to the end. A last line without its line end is kept only if a reader would take it."""
+class PendingContent:
+    """A file that is being written to the conversation's folder. Closing it discards it, unless kept."""
+
+    def __init__(self, folder: Path, guard: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+        self._path, self._guard = folder / f"{secrets.token_hex(8)}.part", guard
+        self._digest = hashlib.sha256()
+        self._file: BinaryIO | None = None
+        with guard():
+            self._file = open(self._path, "xb", opener=_open_private)  # noqa: SIM115
+
+    def write(self, piece: bytes) -> None:
+        """Append a piece."""
+        self._digest.update(piece)
+        with self._guard():
+            if self._file:
+                self._file.write(piece)
+
+    def keep(self) -> str:
+        """Name the file by its SHA-256, and return that."""
+        with self._guard():
+            if self._file:
+                self._file.close()
+                self._path.replace(self._path.with_name(self._digest.hexdigest()))
+        return self._digest.hexdigest()
+
+    def close(self) -> None:
+        """Delete the file, unless it was kept."""
+        with contextlib.suppress(OSError):
+            if self._file:
+                self._file.close()
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+
+
+def sha256_of(content: BinaryIO) -> str:
+    """Return the SHA-256 of the rest of an open file."""
+    return hashlib.file_digest(cast(io.BufferedReader, content), "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other writers away from a conversation. The lock also ends if this process dies."""
+    lock = filelock.FileLock(folder / "lock", mode=0o600, thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise InUseError(f"The conversation {folder.name} is open elsewhere. Close it there first.") from None
+    except OSError as error:
+        raise RecordError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _repair_end(file: BinaryIO) -> None:
+    """Seek to the end. A last line without a line break is completed if it is valid, else removed."""
     last = b"\n"
     for last in file:  # noqa: B007
         pass

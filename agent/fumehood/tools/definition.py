@@ -1,4 +1,4 @@
-"""One tool, as the gate, the sandbox and the model see it."""
+"""The `Definition` of a tool, and its descriptions for the sandbox and for a model."""
 
 import copy
 import textwrap
@@ -24,11 +24,10 @@ _TRAITS = "__fumehood_traits__"
 
 
 class ToolDefinitionError(UsageError):
-    """Tools cannot be loaded. The message lists every fault."""
+    """Tools cannot be loaded. The message lists every problem."""
 
-    def __init__(self, faults: list[str]) -> None:
-        super().__init__("\n".join(["The tools cannot be loaded:", *(f"  {fault}" for fault in faults)]))
-        self.faults = faults
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("\n  ".join(["The tools cannot be loaded:", *problems]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +62,7 @@ class Definition:
     description: str
     arguments: Arguments = field(repr=False)
     returns: Mapping[str, Any]
-    """A JSON Schema."""
+    """The JSON Schema of the result."""
     returns_text: str
     function: Callable[..., Any] = field(repr=False)
     context_parameter: str | None = None
@@ -72,12 +71,12 @@ class Definition:
     cache: float | None = None
     """Seconds for which a result may be reused."""
     approval: bool = False
-    """A person confirms each call, unless the policy waives that."""
+    """Whether a person confirms each call, unless the policy waives that."""
     sends_data: bool = False
     origin: str = ""
-    """Where it was found."""
+    """Where the tool was found."""
     offered: bool = False
-    """The program passed it as `tools=`."""
+    """Whether the program passed the tool as `tools=`."""
 
     @property
     def is_builtin(self) -> bool:
@@ -90,7 +89,7 @@ class Definition:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """A JSON Schema."""
+        """The JSON Schema of the arguments."""
         return self.arguments.schema
 
     @property
@@ -98,18 +97,19 @@ class Definition:
         return f"{self.name}({self.arguments.signature}) -> {self.returns_text}"
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments as the function takes them, with defaults. A `ToolError` names each bad one."""
-        bound, faults = self.arguments.read(arguments)
-        if faults:
-            listed = "; ".join(faults)
+        """Return the arguments as the function takes them, with defaults. A `ToolError` names bad ones."""
+        bound, problems = self.arguments.read(arguments)
+        if problems:
+            listed = "; ".join(problems)
             raise ToolError(f"Bad arguments for {self.name}: {listed}. The signature is {self.signature}")
         return bound
 
     def invoke(self, bound: Mapping[str, Any], context: ToolContext) -> Any:
-        """The function's own value, which may be an awaitable."""
+        """Call the function, and return its value, which may be an awaitable."""
         return self.function(**bound, **({self.context_parameter: context} if self.context_parameter else {}))
 
     def stub(self) -> ToolStub:
+        """Return the tool as code in the sandbox sees it."""
         sections = [self.description]
         if notes := self.arguments.notes:
             sections.append("\n    ".join(["Args:", *notes]))
@@ -118,9 +118,11 @@ class Definition:
         return ToolStub(self.name, "\n\n".join(sections), self.arguments.shown, self.returns_text)
 
     def for_chat(self) -> dict[str, Any]:
+        """Return the tool's declaration for the Chat Completions API."""
         return {"type": "function", "function": self._declaration()}
 
     def for_responses(self) -> dict[str, Any]:
+        """Return the tool's declaration for the Responses API."""
         # Strict is the default there, and would make every optional argument required.
         return {"type": "function", **self._declaration(), "strict": False}
 

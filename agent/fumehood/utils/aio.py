@@ -15,6 +15,7 @@ CALLERS_LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("fumehoo
 
 
 def on_event_loop() -> bool:
+    """Return whether an event loop is running on this thread."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -24,19 +25,10 @@ def on_event_loop() -> bool:
 
 async def call(function: Callable[[], _T], cancel: Callable[[], object] = lambda: None) -> _T:
     """Run `function` on a thread. If the caller is cancelled, call `cancel` and wait for the function."""
-    outcome: concurrent.futures.Future[_T] = concurrent.futures.Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(function())
-        except BaseException as error:
-            outcome.set_exception(error)
-
     context = contextvars.copy_context()
     context.run(CALLERS_LOOP.set, asyncio.get_running_loop())
     # Not the loop's executor: a few dozen long cells would take all of its threads.
-    threading.Thread(target=context.run, args=(work,), name="fumehood-async", daemon=True).start()
-    future = asyncio.wrap_future(outcome)
+    future = asyncio.wrap_future(context.run(start_thread, function, "fumehood-async"))
     try:
         await asyncio.wait([future])
     except asyncio.CancelledError:
@@ -50,11 +42,24 @@ async def call(function: Callable[[], _T], cancel: Callable[[], object] = lambda
 
 
 async def iterate(items: Generator[_T, None, None], cancel: Callable[[], object]) -> AsyncGenerator[_T, None]:
-    def step() -> list[_T]:
-        return [item for item in [next(items, None)] if item is not None]
-
+    """Yield the items of a blocking generator, each fetched as by `call`. No item may be None."""
     try:
-        while batch := await call(step, cancel):
-            yield batch[0]
+        while (item := await call(lambda: next(items, None), cancel)) is not None:
+            yield item
     finally:
         await call(items.close)
+
+
+def start_thread(function: Callable[[], _T], name: str = "fumehood-gate") -> concurrent.futures.Future[_T]:
+    """Run `function` on a new daemon thread, with a copy of the current context variables."""
+    future: concurrent.futures.Future[_T] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), name=name, daemon=True).start()
+    return future

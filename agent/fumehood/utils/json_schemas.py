@@ -18,8 +18,9 @@ _deadline = ContextVar[float]("deadline")
 
 
 class Validator:
+    """Validates within time limits, and fetches nothing. An invalid schema raises `SchemaError`."""
+
     def __init__(self, schema: Mapping[str, Any]) -> None:
-        """Raises `jsonschema.SchemaError` if the schema is not valid."""
         dialect = validators.validator_for(schema, default=Draft202012Validator)
         dialect.check_schema(schema, format_checker=None)
         # With `$schema`, a reference to the top would bring the dialect's own `pattern` back.
@@ -43,7 +44,7 @@ def _timed(dialect: Any) -> Any:
             if isinstance(value, str) and not regex.search(expression, value, timeout=_SECONDS_PER_PATTERN):
                 yield ValidationError(f"does not match {expression!r}")
         except regex.error:
-            return  # In JavaScript's own syntax.
+            return  # The pattern uses syntax that only JavaScript has.
 
     def timed(keyword: Callable[..., Any]) -> Callable[..., Any]:
         def check(*arguments: Any) -> Any:

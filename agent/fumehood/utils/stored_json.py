@@ -13,24 +13,24 @@ from pydantic import BaseModel
 
 from fumehood_sandbox.errors import UsageError
 
-_PATIENCE_SECONDS = 10
+_LOCK_WAIT_SECONDS = 10
 
 _M = TypeVar("_M", bound=BaseModel)
 
 
 class StoreError(UsageError):
-    """The message names a path of the host, so it is not for remote callers."""
+    """The file cannot be read or written. The message names a path, so it is not for remote callers."""
 
 
 class StoredJson(Generic[_M]):
-    """Safe from any thread. `remedy` tells the operator what to do about a damaged file."""
+    """Reads and writes one such file, from any thread. `remedy` says what to do if the file is damaged."""
 
     def __init__(self, path: Path, model: type[_M], *, version: int, remedy: str) -> None:
         self._path, self._model, self._version, self._remedy = path, model, version, remedy
         self._cached: tuple[object, _M] | None = None
 
     def read(self) -> _M | None:
-        """None if it was never written. While the file stays the same, this costs one `stat`."""
+        """Return the content, or None if there is no file. While it is unchanged, this costs one `stat`."""
         try:
             status = os.stat(self._path)
             identity = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -48,11 +48,11 @@ class StoredJson(Generic[_M]):
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[_M | None]:
-        """What the file holds, which no one else changes during this block."""
+        """Lock the file against other writers for a `with` block, and provide its content."""
         lock = filelock.FileLock(self._path.with_suffix(".lock"), mode=0o600)
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with lock.acquire(timeout=_PATIENCE_SECONDS, poll_interval=0.005):
+            with lock.acquire(timeout=_LOCK_WAIT_SECONDS, poll_interval=0.005):
                 self._cached = None  # Two writes within one tick of the clock can look alike.
                 yield self.read()
         except filelock.Timeout:
@@ -64,7 +64,7 @@ class StoredJson(Generic[_M]):
             ) from None
 
     def write(self, content: _M) -> None:
-        """Inside `locked`. Readers see all of the old file or all of the new."""
+        """Replace the content, inside `locked`. Readers see all of the old file or all of the new."""
         text = json.dumps({"version": self._version, **content.model_dump()}, indent=1, ensure_ascii=False)
         with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
             draft = Path(folder, self._path.name)

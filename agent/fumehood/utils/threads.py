@@ -1,8 +1,7 @@
-"""Runs other people's code, sync or async, on threads that can be left behind."""
+"""Runs a user's code, sync or async, on threads that nobody has to wait for."""
 
 import asyncio
 import concurrent.futures
-import contextvars
 import functools
 import inspect
 import math
@@ -16,11 +15,14 @@ from typing import Any, TypeVar
 
 from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT, CancellationToken
 
-from .aio import CALLERS_LOOP
+from .aio import CALLERS_LOOP, start_thread
 
 _T = TypeVar("_T")
 _AHEAD = 2
 _END = object()
+# A process has one loop for all blocking callers, since a tool's async client stays tied to its first loop.
+_shared_loop = functools.cache(lambda process_id: background_loop("fumehood-loop"))
+_shared_loop_lock = threading.Lock()
 
 
 def iterate_in_thread(
@@ -56,7 +58,7 @@ def iterate_in_thread(
     item = None
     try:
         check()
-        _start(produce)
+        start_thread(produce)
         with cancel.on_cancel(lambda: produced.put((None, None))):
             while True:
                 try:
@@ -81,8 +83,10 @@ def resolved(value: Any, cancel: CancellationToken) -> Any:
     """Return `value`, or its result if it is awaitable. For an async caller, their own loop runs it."""
     if not inspect.isawaitable(value):
         return value
-    loop = CALLERS_LOOP.get() or _spare_loop(os.getpid())
-    future = asyncio.run_coroutine_threadsafe(_contained(value), loop)
+    if not (loop := CALLERS_LOOP.get()):
+        with _shared_loop_lock:
+            loop = _shared_loop(os.getpid())
+    future = asyncio.run_coroutine_threadsafe(_catching(value), loop)
     with cancel.on_cancel(future.cancel):
         result, error = future.result()
     if error:
@@ -90,7 +94,7 @@ def resolved(value: Any, cancel: CancellationToken) -> Any:
     return result
 
 
-async def _contained(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+async def _catching(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
     # Raised in a task, SystemExit would end the loop.
     try:
         return await awaitable, None
@@ -98,45 +102,16 @@ async def _contained(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | No
         return None, error
 
 
-def _start(work: Callable[[], object]) -> None:
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(work,), name="fumehood-gate", daemon=True).start()
-
-
-class _Daemons(concurrent.futures.ThreadPoolExecutor):
-    """For `asyncio.to_thread`. Python waits for an ordinary executor's threads before it exits."""
+class _DaemonExecutor(concurrent.futures.ThreadPoolExecutor):
+    """Serves `asyncio.to_thread` with daemon threads, since Python waits for ordinary ones at exit."""
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[_T]:
-        future: concurrent.futures.Future[_T] = concurrent.futures.Future()
-        future.set_running_or_notify_cancel()
-
-        def work() -> None:
-            try:
-                future.set_result(fn(*args, **kwargs))
-            except BaseException as error:
-                future.set_exception(error)
-
-        _start(work)
-        return future
-
-
-_making_loop = threading.Lock()
-
-
-def _spare_loop(process: int) -> asyncio.AbstractEventLoop:
-    """One for all blocking callers, since a tool's async client stays tied to the loop that it first met."""
-    with _making_loop:
-        return _loop_of(process)
-
-
-@functools.cache
-def _loop_of(process: int) -> asyncio.AbstractEventLoop:
-    return background_loop("fumehood-loop")
+        return start_thread(functools.partial(fn, *args, **kwargs))
 
 
 def background_loop(name: str) -> asyncio.AbstractEventLoop:
-    """A running loop that holds up no exit."""
+    """Start and return an event loop on a thread that does not delay the process's exit."""
     loop = asyncio.new_event_loop()
-    loop.set_default_executor(_Daemons())
+    loop.set_default_executor(_DaemonExecutor())
     threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
     return loop

@@ -1,4 +1,4 @@
-"""What `commands.allow` means, in words. The kernel enforces it: see `guest/commands.py`."""
+"""Explains what `commands.allow` permits. The kernel enforces the rule, inside the sandbox."""
 
 import posixpath
 
@@ -13,7 +13,7 @@ _FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin")
 
 
 def ruling(policy: SandboxPolicy, name: str) -> tuple[bool, str]:
-    """Whether a program may start if the sandbox has it, and the rule that says so."""
+    """Return whether a program may start if the sandbox has it, and the rule that says so."""
     allow = policy.commands.allow
     if _short(name) in ALWAYS:
         return True, "Python and /bin/sh are always allowed"
@@ -24,6 +24,7 @@ def ruling(policy: SandboxPolicy, name: str) -> tuple[bool, str]:
 
 
 def startable(found: list[str]) -> str:
+    """List these programs as text, after those that are always allowed."""
     return ", ".join(["python", "sh", *(name for name in found if name not in ALWAYS)])
 
 

@@ -1,4 +1,4 @@
-"""One started guest, as frames in and out. Threads do the I/O, so Ctrl-C can never cut a frame in two."""
+"""The `Connection` to a started guest. Threads do the I/O, so that Ctrl-C can never cut a frame in two."""
 
 import contextlib
 import itertools
@@ -15,21 +15,25 @@ _ANSWER_SECONDS = 120
 _ATOMIC_WRITE = 4096
 
 
-class Listener(Protocol):
+class FrameListener(Protocol):
+    """Receives the frames that answer no request. The running cell is the listener."""
+
     def on_frame(self, message: Frame) -> None:
-        """Raises ProtocolError for a frame that is not valid here."""
+        """Handle a frame, or raise `ProtocolError` if it is not valid here."""
 
     def on_disconnect(self, reason: str) -> bool:
-        """The guest is gone. Returns whether a result will say so."""
+        """Handle the loss of the guest, and return whether a result will report it."""
 
 
 class Connection:
+    """Sends frames to one guest and receives its frames, after sending it the `payload` that it runs."""
+
     def __init__(self, process: Process, payload: bytes) -> None:
         self.process = process
         self.ended: str | None = None
         """Why the guest is gone."""
         self.loss_reported = False
-        self._listener: Listener | None = None
+        self._listener: FrameListener | None = None
         self._awaited = {"hello", "ready"}
         self._lock = threading.Lock()
         self._writing = threading.Lock()
@@ -43,11 +47,11 @@ class Connection:
         threading.Thread(target=self._write, name="fumehood-writer", daemon=True).start()
 
     def send(self, frames: Iterable[Frame]) -> None:
-        """Never blocks, and is safe in a signal handler. Frames are drawn as fast as the guest reads."""
+        """Queue frames, to be taken as fast as the guest reads. Never blocks; safe in a signal handler."""
         self._unsent.put(map(Frame.encode, frames))
 
     def send_now(self, message: Frame) -> None:
-        """Like `send`, but spares a small frame the hop to the writer. Only for a guest that is waiting."""
+        """Send a small frame without the hop to the writer's thread. The guest must be waiting for it."""
         data = message.encode()
         if len(data) <= _ATOMIC_WRITE and self._writing.acquire(blocking=False):
             try:
@@ -58,13 +62,15 @@ class Connection:
         else:
             self._unsent.put([data])
 
-    def listen(self, listener: Listener) -> None:
+    def listen(self, listener: FrameListener) -> None:
+        """Pass further frames to `listener`, and tell it at once if the guest is gone."""
         with self._lock:
             self._listener, ended = listener, self.ended
         if ended:
             self.loss_reported = listener.on_disconnect(ended)
 
     def ask(self, frames: Iterable[Frame], answer: str) -> Frame:
+        """Send frames, and return the guest's reply of the kind `answer`."""
         self._awaited.add(answer)
         self.send(frames)
         try:
@@ -75,6 +81,7 @@ class Connection:
             raise
 
     def expect(self, kind: str) -> Frame:
+        """Return the next awaited frame. If none of this kind comes, close and raise `SandboxError`."""
         with contextlib.suppress(queue.Empty):
             answer = self._answers.get(timeout=_ANSWER_SECONDS)
             if answer and answer.kind == kind:
@@ -83,6 +90,7 @@ class Connection:
         raise SandboxError(f"The sandbox failed: {self.ended}. {self.process.last_words()}".strip())
 
     def close(self, reason: str) -> None:
+        """End the guest. The first `reason` given is the one reported."""
         with self._closing:
             if self._closed_for is None:
                 self._closed_for = reason

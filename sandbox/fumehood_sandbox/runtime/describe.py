@@ -1,4 +1,4 @@
-"""What a model needs to know about its sandbox."""
+"""Describes a sandbox and its inputs to a model."""
 
 import re
 
@@ -21,12 +21,9 @@ _NAMED_INPUTS = 50
 def describe(runner: Runner, *, brief: bool = False) -> str:
     """Describe the libraries and the limits. `brief` leaves out what an error would tell in good time."""
     limits, installed = runner.policy.limits, runner.hello.libraries
-    added = [
-        re.split(r"[^\w.-]", each)[0].lower().replace("_", "-") for each in runner.policy.sandbox.packages
-    ]
-    libraries = [
-        f"{name} {installed[name]}" for name in dict.fromkeys([*_NOTABLE, *added]) if name in installed
-    ]
+    added = [re.split(r"[^\w.-]", each)[0] for each in runner.policy.sandbox.packages]
+    notable = dict.fromkeys([*_NOTABLE, *(name.lower().replace("_", "-") for name in added)])
+    libraries = [f"{name} {installed[name]}" for name in notable if name in installed]
     lines = [
         f"Code runs in Python {runner.hello.python}, as in a notebook: variables last from cell to cell, "
         "the last expression is shown, and figures are shown to the user.",
@@ -54,6 +51,7 @@ def describe(runner: Runner, *, brief: bool = False) -> str:
 
 
 def describe_inputs(inputs: list[File]) -> str:
+    """List the attached files with their sizes."""
     if not inputs:
         return "No file is attached."
     lines = [f"- {file.name!r} ({format_size(file.size)})" for file in inputs[:_NAMED_INPUTS]]

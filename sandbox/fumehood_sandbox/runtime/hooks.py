@@ -19,7 +19,7 @@ class ToolStub:
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class GuestCall:
     """A call made by sandboxed code, with its arguments by name. Both are untrusted."""
 
     name: str
@@ -31,7 +31,7 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ToolReply:
-    """A result for sandboxed code. It has no size limit, and is drawn only as fast as the code reads it."""
+    """A result for sandboxed code. It has no size limit, and is made only as fast as the code reads it."""
 
     format: Literal["json", "table", "arrow"]
     """`arrow` is an IPC stream, and `table` is JSON: {"columns": [...], "types": [...], "rows": [[...]]}.
@@ -41,7 +41,7 @@ class ToolReply:
     `float` (with "inf", "-inf" and "nan" as text).
     """
     chunks: Iterable[bytes]
-    """Drawn on the handler's thread. It may raise `ToolFailure`; a generator is closed if the cell ends."""
+    """The content, read on the handler's thread. It may raise `ToolFailure`. A cell's end closes it."""
 
 
 class ToolFailure(Exception):
@@ -52,7 +52,7 @@ class Denial(ToolFailure):
     """The policy or a person refuses. A cell that this ends has the status `denied`."""
 
 
-ToolHandler = Callable[[ToolCall], ToolReply]
+ToolHandler = Callable[[GuestCall], ToolReply]
 """Runs on a thread of its own, while the cell's clock stands still."""
 
 
@@ -60,6 +60,6 @@ Admission = Callable[[CancellationToken], None]
 """Runs before a cell, on the caller's thread, and raises `Denial` to refuse it. It gets the cell's token."""
 
 
-def refuse_all(call: ToolCall) -> ToolReply:
+def refuse_all(call: GuestCall) -> ToolReply:
     """Deny the call. This is the handler of a cell that has no tools."""
     raise Denial(f"There is no tool named {call.name!r} in this sandbox.")

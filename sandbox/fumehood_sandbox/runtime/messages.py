@@ -1,6 +1,6 @@
-"""What a guest may say. The host trusts no frame: each is parsed into one of these, or refused."""
+"""The messages that a guest may send. The host trusts no frame: it parses each into one, or refuses it."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
@@ -8,21 +8,26 @@ from pydantic_core import from_json
 from fumehood_sandbox.guest.frames import ProtocolError
 
 _Short = Annotated[str, Field(max_length=2000)]
-_Model = TypeVar("_Model", bound="Message")
 
 
-class Message(BaseModel):
+class GuestMessage(BaseModel):
+    """The base of the messages, which are validated strictly."""
+
     model_config = ConfigDict(frozen=True, strict=True, defer_build=True)
 
     @classmethod
-    def read(cls: type[_Model], source: dict[str, Any] | bytes) -> _Model:
+    def read(cls, source: dict[str, Any] | bytes) -> Self:
+        """Parse a frame's fields or its JSON body, or raise `ProtocolError`."""
         try:
             return cls.model_validate(strict_json(source) if isinstance(source, bytes) else source)
         except ValidationError:
-            raise ProtocolError(f"a malformed {cls.__name__.lower()} frame") from None
+            kind = cls.__name__.removesuffix("Message").lower()
+            raise ProtocolError(f"a malformed {kind} frame") from None
 
 
-class Hello(Message):
+class HelloMessage(GuestMessage):
+    """What a guest that has started reports of its libraries and its protections."""
+
     python: _Short
     libraries: dict[_Short, _Short]
     seccomp: bool
@@ -31,29 +36,37 @@ class Hello(Message):
     gaps: dict[_Short, _Short] = {}
 
 
-class Printed(Message):
+class PrintedMessage(GuestMessage):
+    """The stream to which a cell printed, and the size of any output that was dropped."""
+
     stream: Literal["stdout", "stderr"]
     size: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
-class Named(Message):
+class NamedMessage(GuestMessage):
+    """The name of an output file, and the reason if it was skipped."""
+
     name: _Short
     reason: _Short = ""
 
 
-class Call(Message):
+class CallMessage(GuestMessage):
+    """A tool call that a cell makes."""
+
     name: _Short
     arguments: dict[str, Any]
 
 
-class Performed(Message):
+class PerformedMessage(GuestMessage):
     """The outcome of a task."""
 
     value: Any = None
     problem: str | None = None
 
 
-class Death(Message):
+class WorkerExit(GuestMessage):
+    """How the worker died, and whether its checkpoint took over."""
+
     exit_code: Annotated[int, Field(ge=-128, le=255)]
     killed_for: Literal["protocol", "ignored"] | None
     oom: bool
@@ -63,35 +76,37 @@ class Death(Message):
     casualties: list[_Short] = []
 
 
-class Done(Message):
+class DoneMessage(GuestMessage):
     """The supervisor's account of a cell."""
 
     stopped_by: Literal["timeout", "cancelled"] | None = None
-    death: Death | None = None
-    earlier_death: Death | None = None
+    death: WorkerExit | None = None
+    earlier_death: WorkerExit | None = None
     child_oom: bool = False
     displays_dropped: bool = False
     refused: Annotated[list[_Short], Field(max_length=100)] = []
     """Programs that `commands.allow` kept from starting."""
 
 
-class Raised(Message):
+class RaisedError(GuestMessage):
+    """The exception that ended a cell."""
+
     name: str
     message: str
     traceback: str
     cause: str
 
 
-class Report(Message):
+class ReportMessage(GuestMessage):
     """The worker's account of a cell."""
 
     text: str | None = None
-    error: Raised | None = None
+    error: RaisedError | None = None
     hint: str = ""
 
 
 def strict_json(body: bytes) -> Any:
-    """Refuses NaN, lone surrogates and deep nesting, which would fail later in someone's encoder."""
+    """Parse JSON, but refuse NaN, lone surrogates and deep nesting, on which a later encoder would fail."""
     try:
         return from_json(body, allow_inf_nan=False)
     except ValueError:

@@ -34,10 +34,12 @@ class _Ticket:
 
 
 class Pool:
+    """Starts sandboxes ahead of need, up to a cap, and hands them out in order. A thread refills it."""
+
     def __init__(
         self, policy: SandboxPolicy, backend: Backend, *, size: int, max_sandboxes: int, idle_timeout: float
     ) -> None:
-        self._kinds, self._backend = [policy], backend
+        self._policies, self._backend = [policy], backend
         self._size, self._cap, self._idle_timeout = size, max_sandboxes, idle_timeout
         self._parallel_starts = os.cpu_count() or 1
         self._changed = threading.Condition()
@@ -54,14 +56,10 @@ class Pool:
         threading.Thread(target=self._manage, name="fumehood-pool", daemon=True).start()
 
     def counts(self) -> dict[str, int]:
+        """Return how many sandboxes are `warm`, `starting` and `in_use`, and how many callers `waiting`."""
         with self._changed:
-            groups = {
-                "warm": self._warm,
-                "starting": self._starting,
-                "in_use": self._leased,
-                "waiting": self._queue,
-            }
-            return {name: len(group) for name, group in groups.items()}
+            sandboxes = {"warm": len(self._warm), "starting": len(self._starting)}
+            return sandboxes | {"in_use": len(self._leased), "waiting": len(self._queue)}
 
     @property
     def failure(self) -> Exception | None:
@@ -69,17 +67,14 @@ class Pool:
         return self._last_error if self._failures and not self._warm else None
 
     def keep_warm(self, policy: SandboxPolicy) -> None:
-        """Keep as many again ready for this policy, unless those that are kept already fit it."""
+        """Keep `size` sandboxes ready for this policy too, unless those that are kept already fit it."""
         with self._changed:
-            if all(policy.confinement() != kind.confinement() for kind in self._kinds):
-                self._kinds.append(policy)
+            if all(policy.confinement() != known.confinement() for known in self._policies):
+                self._policies.append(policy)
                 self._changed.notify_all()
 
     def acquire(self, policy: SandboxPolicy, timeout: float, cancel: CancellationToken) -> Runner:
-        """Wait for an unused sandbox that fits the policy.
-
-        Callers are served in the order of their arrival.
-        """
+        """Wait for an unused sandbox that fits the policy. Callers are served in the order of arrival."""
         ticket = _Ticket(policy)
         with cancel.on_cancel(lambda: self._withdraw(ticket)), self._changed:
             self._check_open()
@@ -109,6 +104,7 @@ class Pool:
             )
 
     def release(self, runner: Runner) -> None:
+        """Destroy a sandbox, and free its place."""
         if os.getpid() != self._owner:
             return
         try:
@@ -121,6 +117,7 @@ class Pool:
                 self._changed.notify_all()
 
     def wait_ready(self, timeout: float | None) -> None:
+        """Wait until the pool is full, or raise the error of a failed start."""
         with self._changed:
             self._last_demand, self._last_error = time.monotonic(), None
             self._refill_at = self._retry_at = 0
@@ -138,6 +135,7 @@ class Pool:
                 raise self._last_error
 
     def close(self) -> None:
+        """Destroy every sandbox, and fail the callers who wait."""
         if os.getpid() != self._owner:
             return
         with self._changed:
@@ -193,12 +191,11 @@ class Pool:
             for runner in [runner for runner in spare if runner in self._warm][:1]:
                 self._discard(runner)
         if refill:
-            kept = self._kinds * self._size
+            kept = self._policies * self._size
             room = max(len(kept) - len(spare), 0)
             wanted += [policy for policy in kept if not _take_fitting(spare, policy)][:room]
-        for policy in wanted[
-            : max(min(self._cap - self._total(), self._parallel_starts - len(self._starting)), 0)
-        ]:
+        free = min(self._cap - self._total(), self._parallel_starts - len(self._starting))
+        for policy in wanted[: max(free, 0)]:
             self._starting.append(runner := Runner(policy))
             threading.Thread(
                 target=self._start, args=(runner, list(self._queue)), name="fumehood-start", daemon=True

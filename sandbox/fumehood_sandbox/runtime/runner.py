@@ -24,12 +24,12 @@ from fumehood_sandbox.policy import SandboxPolicy
 from fumehood_sandbox.result import CellEvent, File, Result
 from fumehood_sandbox.units import format_size
 
-from . import verdict
 from .cancellation import CancellationToken
-from .cell import Cell
+from .cell import HostCell
 from .connection import Connection
-from .hooks import Admission, Denial, ToolCall, ToolFailure, ToolHandler, ToolStub, refuse_all
-from .messages import Hello, Performed
+from .endings import CLOSED
+from .hooks import Admission, Denial, GuestCall, ToolFailure, ToolHandler, ToolStub, refuse_all
+from .messages import HelloMessage, PerformedMessage
 
 MAX_CODE = 4 * 2**20
 # For models that can send nothing but code.
@@ -37,7 +37,9 @@ _NO_CHECKPOINT = re.compile(r"\s*# ?checkpoint ?= ?False\b")
 
 
 class Runner:
-    hello: Hello
+    """One sandbox with its inputs and outputs. Its cells run one after another, from any thread."""
+
+    hello: HelloMessage
     partial: dict[str, str]
     """The protections that are not enforced in full, and what holds instead."""
     _backend: Backend
@@ -51,12 +53,13 @@ class Runner:
         self._observer: Observer = ignore
         self._inputs = Inputs(policy)
         self._scratch = cleanup.new_scratch()
+        self._staged = self._scratch / "inputs"
         self._outputs = Outputs(self._scratch, policy.limits.writable)
-        self._cell: Cell | None = None
-        self._admitting: set[Cell] = set()
+        self._cell: HostCell | None = None
+        self._admitting: set[HostCell] = set()
         self._cells, self._tasks = itertools.count(1), itertools.count(1)
         self._lost: str | None = None
-        self._unheard: Result | None = None
+        self._unreported_task: Result | None = None
         self._started = self._closed = False
         self._owner = os.getpid()
         self._turn = threading.Lock()  # Held while a cell waits for the one before it.
@@ -99,7 +102,7 @@ class Runner:
         return self._outputs.versions
 
     def start(self, backend: Backend, *, warm: bool = False) -> None:
-        """`warm` also imports and exercises pandas and matplotlib."""
+        """Start the sandbox. `warm` also imports and exercises pandas and matplotlib."""
         self._backend = backend
         cleanup.make_scratch(self._scratch)
         staging.make_readable_folder(self._staged)
@@ -115,12 +118,14 @@ class Runner:
         observer("start", {"backend": self.backend, "partial": self.partial})
 
     def upload(self, source: PathLike | bytes, name: str | None = None) -> list[File]:
+        """Check a file, a folder or bytes against the file rules, and attach it."""
         with self._guest:
             self._check_open()
             selected = self._inputs.select_one(source, name, [file.name for file in self.outputs])
             return self.attach(selected)
 
     def attach(self, selected: list[Input]) -> list[File]:
+        """Copy inputs that have passed the file rules into the sandbox, and return them."""
         files = [File(item.name, item.size) for item in selected]
         if not files:
             return []
@@ -158,9 +163,8 @@ class Runner:
         checkpoint: bool = True,
         admit: Admission | None = None,
         on_tool_call: ToolHandler = refuse_all,
-    ) -> Cell:
+    ) -> HostCell:
         """Check the code and the timeout, and return a cell for `run` or `stream`."""
-        limits = self.policy.limits
         if not isinstance(code, str):
             raise UsageError(f"Code must be text, not {type(code).__name__}.")
         if len(code) > MAX_CODE or len(encoded := code.encode(errors="replace")) > MAX_CODE:
@@ -169,23 +173,24 @@ class Runner:
             )
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise UsageError(f"The timeout must be a number of seconds above zero, not {timeout!r}.")
-        cell = Cell(
-            encoded, min(timeout or math.inf, limits.cell_timeout), self.policy, self._outputs, on_tool_call
-        )
+        seconds = min(timeout or math.inf, self.policy.limits.cell_timeout)
+        cell = HostCell(encoded, seconds, self.policy, self._outputs, on_tool_call)
         cell.admit = admit
         cell.checkpoint = bool(checkpoint) and not _NO_CHECKPOINT.match(code)
         return cell
 
-    def run(self, cell: Cell) -> Result:
+    def run(self, cell: HostCell) -> Result:
+        """Run a cell, and return its result."""
         with self._running(cell):
             return cell.result()
 
-    def stream(self, cell: Cell) -> Generator[CellEvent, None, None]:
+    def stream(self, cell: HostCell) -> Generator[CellEvent, None, None]:
+        """Run a cell, and yield its events. Closing the generator stops the cell."""
         with self._running(cell):
             yield from cell.events()
 
     def perform(
-        self, task: str, arguments: dict[str, Any], cancel: CancellationToken, during: ToolCall | None = None
+        self, task: str, arguments: dict[str, Any], cancel: CancellationToken, during: GuestCall | None = None
     ) -> Any:
         """Run a function of `guest/tasks.py` for a tool: as a cell, or within the cell that made the call."""
         if len(request := to_json([task, arguments])) > MAX_BODY:
@@ -193,17 +198,17 @@ class Runner:
         if during:
             answer = during.ask_worker(request)
         else:
-            cell = Cell(request, self.policy.limits.cell_timeout, self.policy, self._outputs, refuse_all)
+            cell = HostCell(request, self.policy.limits.cell_timeout, self.policy, self._outputs, refuse_all)
             cell.task = task
             with cancel.on_cancel(cell.interrupt), self._running(cell):
                 result = cell.result()
             if result.state != "kept":  # The next cell's result must still tell of that.
-                self._unheard = result
+                self._unreported_task = result
             if result.text is None:
                 raise ToolFailure(result.for_model())
             answer = result.text.encode()
         try:
-            performed = Performed.read(answer)
+            performed = PerformedMessage.read(answer)
         except ProtocolError:
             raise ToolFailure("The sandbox gave a malformed answer.") from None
         if performed.problem is not None:
@@ -211,6 +216,7 @@ class Runner:
         return performed.value
 
     def interrupt(self) -> None:
+        """Stop the running cell, and those that wait to be admitted."""
         for cell in filter(None, [self._cell, *self._admitting]):
             cell.interrupt()
 
@@ -220,6 +226,7 @@ class Runner:
             self._connection.send([frame("exit")])
 
     def close(self) -> None:
+        """End the sandbox, and delete the host's copies of its files."""
         # A forked child inherits this object, but not the sandbox.
         if self._closed or os.getpid() != self._owner:
             return
@@ -227,17 +234,13 @@ class Runner:
         self.interrupt()
         with self._guest:
             if self._started:
-                self._connection.close(verdict.CLOSED)
+                self._connection.close(CLOSED)
             cleanup.remove_scratch(self._scratch)
         if self._started:
             self._observer("close", {})
 
-    @property
-    def _staged(self) -> Path:
-        return self._scratch / "inputs"
-
     @contextlib.contextmanager
-    def _running(self, cell: Cell) -> Iterator[None]:
+    def _running(self, cell: HostCell) -> Iterator[None]:
         """Start the cell in its turn. Leaving early, by Ctrl-C or by closing a stream, stops it."""
         try:
             self._start_in_turn(cell)
@@ -245,14 +248,13 @@ class Runner:
         except BaseException:
             cell.interrupt()
             cell.wait()
+            cell.calls.close()  # A cell that failed to start would keep its caller alive.
             raise
 
-    def _start_in_turn(self, cell: Cell) -> None:
+    def _start_in_turn(self, cell: HostCell) -> None:
         self._check_open()
-        admit, cell.admit = (
-            cell.admit,
-            None,
-        )  # The runner keeps its last cell, which must not keep the caller.
+        # The runner keeps its last cell, which must not keep the caller alive.
+        admit, cell.admit = cell.admit, None
         try:
             self._admitting.add(cell)
             if admit:
@@ -275,7 +277,7 @@ class Runner:
                     cell.observer("task", {"number": cell.number, "name": cell.task})
                 else:
                     cell.observer("cell", {"number": cell.number, "code": cell.code.decode()})
-                    cell.task_before, self._unheard = self._unheard, None
+                    cell.task_before, self._unreported_task = self._unreported_task, None
                 cell.lost_before, self._lost = self._lost, None
                 cell.start(connection)
 
@@ -306,7 +308,7 @@ class Runner:
         }
         connection = Connection(process, payload(settings))
         try:
-            self.hello = Hello.read(connection.expect("hello").fields)
+            self.hello = HelloMessage.read(connection.expect("hello").fields)
             if self.hello.commands_gap and self.policy.commands.required:
                 raise SandboxError(
                     f"The policy sets commands.required, but here programs are {self.hello.commands_gap}. "

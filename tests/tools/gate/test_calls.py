@@ -143,7 +143,7 @@ def test_a_wrong_rate_names_the_right_form(limit):
         Policy(tools={"limits": {"x": limit}})
 
 
-class Unspeakable(Exception):
+class UnprintableError(Exception):
     def __str__(self):
         raise ValueError
 
@@ -156,7 +156,7 @@ class Unspeakable(Exception):
         (ToolDeniedError("Not that host.", rule="http.allow"), "denied", "Not that host."),
         (SystemExit(3), "error", "fail failed: SystemExit: 3"),
         (KeyboardInterrupt(), "error", "fail failed: KeyboardInterrupt"),
-        (Unspeakable(), "error", "fail failed: Unspeakable"),
+        (UnprintableError(), "error", "fail failed: UnprintableError"),
         (GeneratorExit(), "error", "fail failed: GeneratorExit"),
         (asyncio.CancelledError(), "error", "fail failed: CancelledError"),
     ],

@@ -1,4 +1,4 @@
-"""What a model is told about its tables before its first step. The sandbox does the reading."""
+"""Describes the attached tables to a model before its first step. The sandbox does the reading."""
 
 import posixpath
 import re
@@ -12,33 +12,20 @@ from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.hooks import ToolFailure
 
 from ..prompt import SMALL_WINDOW
-from .schemas import Profile
-from .text import describe
+from .profile import Profile, describe
 
-SUFFIXES = (
-    ".csv",
-    ".tsv",
-    ".tab",
-    ".xlsx",
-    ".xlsm",
-    ".xls",
-    ".ods",
-    ".parquet",
-    ".json",
-    ".jsonl",
-    ".ndjson",
-)
+_TABLE_NAME = re.compile(r"\.(csv|tsv|tab|xlsx|xlsm|xls|ods|parquet|json|jsonl|ndjson)\Z")
 _MAX_TOKENS = 3000
 _MAX_TABLES = 25
 _MAX_SHEETS = 6
-_LEAST_IN_A_SERIES = 4
-_SECONDS = 20.0
+_MIN_FILES_IN_SERIES = 4
+_MAX_SECONDS = 20.0
 
 Columns = dict[str, dict[str, str]]
 
 
 class Survey:
-    """Profiles of these inputs. Of a series of files, only the first and the last are read."""
+    """Reads the profiles of some inputs. Of a series of files, only the first and the last are read."""
 
     def __init__(
         self, session: Session, names: Iterable[str], cancel: CancellationToken | None = None
@@ -47,7 +34,7 @@ class Survey:
         self.profiles: list[Profile] = []
         self.columns: Columns = {}
         self._unseen = 0
-        with (cancel or CancellationToken()).with_timeout(_SECONDS) as self._stop:
+        with (cancel or CancellationToken()).with_timeout(_MAX_SECONDS) as self._stop:
             for first, *alike in _series(names):
                 if len(self.profiles) >= _MAX_TABLES or self._stop.is_set():
                     self._unseen += 1 + len(alike)
@@ -56,19 +43,18 @@ class Survey:
 
     @property
     def shared(self) -> list[Profile]:
-        """As much of them as the policy lets a model see."""
+        """The profiles, reduced to what the policy lets a model see."""
         gate = self._session.gate
         withholds = withholding.withholds_values(gate.policy)
         profiles = [each.without_values() if withholds else each for each in self.profiles]
-        return (
-            [_redacted(each, gate.redactor.text) for each in profiles] if gate.redactor.active else profiles
-        )
+        return [_redacted(each, gate.redactor.text) if gate.redactor.active else each for each in profiles]
 
     @property
     def text(self) -> str:
-        return self.sized_for(self._session.policy.model.context_window)
+        return self.describe(self._session.policy.model.context_window)
 
-    def sized_for(self, window: int, question: str = "") -> str:
+    def describe(self, window: int, question: str = "") -> str:
+        """Return the profiles as text, sized for a context of `window` tokens."""
         tokens, is_brief = min(window // 6, _MAX_TOKENS), bool(question) and window <= SMALL_WINDOW
         return describe(self.shared, self._unseen, tokens, question, is_brief=is_brief)
 
@@ -115,22 +101,23 @@ class TableProfiles:
         if not cancel.is_set():
             self.described.update(new)
         self.columns |= survey.columns
-        return survey.sized_for(window, question)
+        return survey.describe(window, question)
 
 
 def is_table(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not posixpath.basename(name).startswith(("~$", "."))
+    """Return whether a file's name is that of a table, and not of a hidden file or of Excel's lock."""
+    return bool(_TABLE_NAME.search(name.lower())) and not posixpath.basename(name).startswith(("~$", "."))
 
 
 def _series(names: Iterable[str]) -> list[list[str]]:
-    """Names that differ only in their digits, such as monthly exports, go together."""
+    """Group the names that differ only in their digits, such as those of monthly exports."""
     groups: dict[str, list[str]] = {}
     for name in names:
         groups.setdefault(re.sub(r"\d+", "0", name), []).append(name)
     series = []
     for group in groups.values():
         group.sort(key=lambda name: [digits.zfill(20) for digits in re.findall(r"\d+", name)])
-        series += [group] if len(group) >= _LEAST_IN_A_SERIES else [[name] for name in group]
+        series += [group] if len(group) >= _MIN_FILES_IN_SERIES else [[name] for name in group]
     return series
 
 

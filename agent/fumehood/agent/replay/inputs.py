@@ -14,17 +14,19 @@ from fumehood_sandbox.files import inputs
 
 
 @dataclass(frozen=True)
-class Returned:
+class RestoredInput:
+    """The state in which a recorded input was found."""
+
     name: str
     state: str
     """`same`, `changed`, `unverified`, `replaced`, `gone`, `blocked` or `denied`."""
     message: str = ""
     is_latest: bool = False
-    """Its content is the last that the record has under this name."""
+    """Whether its content is the last that the record has under this name."""
 
 
 class InputRestorer:
-    """`swaps` maps an input, or a folder of inputs, to the path that takes its place."""
+    """Attaches recorded inputs again. `swaps` maps an input, or a folder of them, to a replacement path."""
 
     def __init__(self, conversation: Conversation, session: Session, swaps: Mapping[str, str]) -> None:
         self._conversation, self._session = conversation, session
@@ -35,20 +37,20 @@ class InputRestorer:
         for each in conversation.inputs:
             self.first_turn[each.name] = min(each.turn, self.first_turn.get(each.name, each.turn))
             self._versions[each.name].update(filter(None, [each.sha256]))
-        self.missing: list[Returned] = []
+        self.missing: list[RestoredInput] = []
         self._due = collections.defaultdict[int, list[inputs.Input]](list)
         self._replacements: set[str] = set()
         self._present = {file.name for file in session.runner.inputs}
         swapped: set[str] = set()
         for old, new in swaps.items():
-            swapped.update(names := within(old, self.recorded))
+            swapped.update(names := under(old, self.recorded))
             self._swap(old, new, min(self.first_turn[name] for name in names))
         for name, each in self.recorded.items():
             if name not in swapped and name not in self._present:
                 self._find(each)
 
-    def attach(self, turn: int) -> list[Returned]:
-        """Those that came with this turn. One that the caller has attached anew stands for the old."""
+    def attach(self, turn: int) -> list[RestoredInput]:
+        """Attach and return the inputs of this turn. One that the caller has attached replaces the old."""
         names = [name for name in self._present if self.first_turn.get(name) == turn]
         due, blocked = self._due.pop(turn, []), []
         names += self._attach([each for each in due if not each.is_received])
@@ -59,12 +61,13 @@ class InputRestorer:
                 raise
             except FileError as error:
                 # An upload cannot be taken back, so a name that the code has used must not end everything.
-                blocked.append(Returned(each.name, "blocked", f"{each.name} is left out. {error}"))
+                blocked.append(RestoredInput(each.name, "blocked", f"{each.name} is left out. {error}"))
         return [*map(self._compare, names), *blocked]
 
     def _attach(self, due: list[inputs.Input]) -> list[str]:
         # Admitted again, for the limits on all inputs together.
-        admitted = self._session.input_rules._admit(due, [file.name for file in self._session.runner.outputs])
+        taken = [file.name for file in self._session.runner.outputs]
+        admitted = self._session.input_rules._admit(due, taken)  # noqa: SLF001  # It has no public name yet.
         return [file.name for file in self._session.runner.attach(admitted)]
 
     def _swap(self, old: str, new: str, turn: int) -> None:
@@ -90,30 +93,29 @@ class InputRestorer:
                 raise FileError("It was uploaded, and the conversation ended before it was stored.")
             self._due[self.first_turn[each.name]] += self._rules.select_one(source, each.name, ())
         except FileDeniedError as error:
-            self.missing.append(Returned(each.name, "denied", str(error)))
+            self.missing.append(RestoredInput(each.name, "denied", str(error)))
         except FileError as error:
             why = str(error).removesuffix(" Check the path.")
-            self.missing.append(Returned(each.name, "gone", f"{each.name} is gone. {why}"))
+            self.missing.append(RestoredInput(each.name, "gone", f"{each.name} is gone. {why}"))
 
-    def _compare(self, name: str) -> Returned:
+    def _compare(self, name: str) -> RestoredInput:
         if name in self._replacements:
-            return Returned(name, "replaced")
+            return RestoredInput(name, "replaced")
         recorded = self.recorded[name]
         with self._session.runner.open_output(name) as content:
             is_same = os.fstat(content.fileno()).st_size == recorded.size
             if is_same and not recorded.sha256:
-                return Returned(
-                    name, "unverified", f"{name} has its old size, but its hash was never stored."
-                )
+                message = f"{name} has its old size, but its hash was never stored."
+                return RestoredInput(name, "unverified", message)
             is_same = is_same and sha256_of(content) == recorded.sha256
         if not is_same:
-            return Returned(name, "changed", f"{name} has changed since the conversation.")
+            return RestoredInput(name, "changed", f"{name} has changed since the conversation.")
         if len(self._versions[name]) > 1:
             message = f"{name} changed during the conversation, between two resumes."
-            return Returned(name, "changed", message, is_latest=True)
-        return Returned(name, "same", is_latest=True)
+            return RestoredInput(name, "changed", message, is_latest=True)
+        return RestoredInput(name, "same", is_latest=True)
 
 
-def within(old: str, names: Mapping[str, object]) -> list[str]:
-    """The input of this name, or those in the folder of this name."""
+def under(old: str, names: Mapping[str, object]) -> list[str]:
+    """Return the names that are `old` itself, or that lie in the folder `old`."""
     return [name for name in names if name == old or name.startswith(f"{old}/")]

@@ -1,4 +1,4 @@
-"""What a person is asked, before a call that needs their word."""
+"""Asks a person to approve a call, and shows them its arguments."""
 
 import json
 from collections.abc import Generator
@@ -7,11 +7,11 @@ from concurrent.futures import CancelledError
 from fumehood.utils.threads import iterate_in_thread, resolved
 
 from ..context import ApprovalRequest, Approver
-from .call import Refusal, cancellation, words_of
+from .call import CallDenied, cancelled_failure, message_of
 
 
-class NotApproved(Refusal):
-    """`answer` is `refused`, `unanswered` or `failed`."""
+class NotApproved(CallDenied):
+    """A call did not get its approval. Its `answer` is `refused`, `unanswered` or `failed`."""
 
     def __init__(self, tool: str, answer: str, reason: str) -> None:
         super().__init__(f"{tool} needs a person's approval, {reason}.", f"approval: {answer}")
@@ -28,24 +28,23 @@ def ask(approve: Approver | None, request: ApprovalRequest) -> None:
         try:
             answer = resolved(approve(request), request.cancelled)
         except BaseException as error:
-            reason = f"and asking failed ({type(error).__name__}: {words_of(error)})"
+            reason = f"and asking failed ({type(error).__name__}: {message_of(error)})"
             raise NotApproved(request.tool, "failed", reason) from None
         yield answer
 
     try:
         (answer,) = iterate_in_thread(answers(), request.cancelled)
     except CancelledError:
-        raise cancellation(request.tool) from None
-    # Not any true value: input() gives "no", which is one.
-    if answer is not True:
-        if answer is False or answer is None:
-            raise NotApproved(request.tool, "refused", "which was refused")
+        raise cancelled_failure(request.tool) from None
+    if answer is False or answer is None:
+        raise NotApproved(request.tool, "refused", "which was refused")
+    if answer is not True:  # Not any true value: input() gives "no", which is one.
         reason = f"and approve= gave a {type(answer).__name__} in place of True or False"
         raise NotApproved(request.tool, "failed", reason)
 
 
 def describe(arguments: dict[str, object]) -> str:
-    """All of them, uncut. Each line has a margin, so that none can pass for the program's own."""
+    """Return all the arguments, uncut. Each line is indented, so that none can pass for the program's own."""
     lines = []
     for name, value in arguments.items():
         if isinstance(value, str) and "\n" in value:
@@ -56,9 +55,5 @@ def describe(arguments: dict[str, object]) -> str:
 
 
 def _visible(text: str) -> str:
-    """Stricter than `printable`: nothing is dropped, and invisible characters are spelt out too."""
+    """Escape every character that is not printable. Unlike `printable`, it drops none."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def answer_of(failure: BaseException) -> str:
-    return failure.answer if isinstance(failure, NotApproved) else "cancelled"

@@ -1,4 +1,4 @@
-"""One call, while it passes the gate."""
+"""A call on its way through the gate, the middleware that may wrap it, and the ways in which it fails."""
 
 import time
 from collections.abc import Callable, Generator
@@ -16,42 +16,6 @@ from ..values import plain
 
 if TYPE_CHECKING:
     from fumehood.session.session import Session
-
-
-class Failure(ToolFailure):
-    """`outcome` is `invalid`, `error`, `timeout` or `cancelled`, or one of a `Refusal`."""
-
-    def __init__(self, outcome: str, message: str) -> None:
-        super().__init__(message)
-        self.outcome = outcome
-
-
-class Refusal(Failure, Denial):
-    """`outcome` is `denied` or `rate_limited`."""
-
-    def __init__(self, message: str, rule: str, outcome: str = "denied") -> None:
-        super().__init__(outcome, message)
-        self.rule = rule
-
-
-def cancellation(name: str) -> Failure:
-    return Failure("cancelled", f"The call of {name} was cancelled.")
-
-
-def failure_of(name: str, error: BaseException, outcome: str = "error") -> Failure:
-    """Whatever a tool's own code raised."""
-    if isinstance(error, ToolDeniedError):
-        return Refusal(words_of(error), error.rule)
-    if isinstance(error, FumehoodError):
-        return Failure(outcome, words_of(error) or f"{name} failed.")
-    return Failure(outcome, f"{name} failed: {type(error).__name__}: {words_of(error)}".removesuffix(": "))
-
-
-def words_of(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return ""
 
 
 @dataclass(eq=False)
@@ -78,6 +42,7 @@ class Call:
 
     @property
     def arguments(self) -> Any:
+        """The validated arguments, or before validation the given ones."""
         return self.given if self.validated is None else self.validated
 
     def format_arguments(self, redactor: Redactor) -> str:
@@ -94,3 +59,41 @@ Invoke = Callable[[Call], Generator[bytes, None, None]]
 
 ToolMiddleware = Callable[[Call, Invoke], Generator[bytes, None, None]]
 """Wraps the calls that a cell makes, to record their replies or to answer in the tool's place."""
+
+
+class Failure(ToolFailure):
+    """A call failed. Its `outcome` is `invalid`, `error`, `timeout` or `cancelled`, unless it was denied."""
+
+    def __init__(self, outcome: str, message: str) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+
+class CallDenied(Failure, Denial):
+    """A `rule` refused the call. Its `outcome` is `denied` or `rate_limited`."""
+
+    def __init__(self, message: str, rule: str, outcome: str = "denied") -> None:
+        super().__init__(outcome, message)
+        self.rule = rule
+
+
+def cancelled_failure(name: str) -> Failure:
+    """Return the failure of a call that was cancelled."""
+    return Failure("cancelled", f"The call of {name} was cancelled.")
+
+
+def failure_of(name: str, error: BaseException, outcome: str = "error") -> Failure:
+    """Convert an exception from a tool's own code into a `Failure`."""
+    if isinstance(error, ToolDeniedError):
+        return CallDenied(message_of(error), error.rule)
+    if isinstance(error, FumehoodError):
+        return Failure(outcome, message_of(error) or f"{name} failed.")
+    return Failure(outcome, f"{name} failed: {type(error).__name__}: {message_of(error)}".removesuffix(": "))
+
+
+def message_of(error: BaseException) -> str:
+    """Return an exception's message, or an empty text if its `__str__` fails."""
+    try:
+        return str(error)
+    except Exception:
+        return ""

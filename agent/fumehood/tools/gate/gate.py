@@ -21,14 +21,14 @@ from ..registry import Registry
 from ..result import ToolResult, as_text, from_json, now
 from ..values import plain
 from . import approval
-from .call import Call, Failure, Refusal, cancellation, failure_of
-from .execution import Execution
+from .call import Call, CallDenied, Failure, cancelled_failure, failure_of
+from .execution import Executor
 from .limits import check_rate, rate_of
 
-_LONGEST_NAME = 100
+_MAX_NAME_CHARS = 100
 _UNKNOWN_TOOL = "(other)"
 _SECONDS_FOR_LAST_RECORDS = 2.0
-_RUNS_A_CELL = "Run this code in the sandbox."
+_CELL_DESCRIPTION = "Run this code in the sandbox."
 
 
 class Metrics(Protocol):
@@ -48,19 +48,20 @@ class Gate:
         self.policy, self.caller, self.redactor = policy, caller, redactor
         self.audit = AuditTrail(policy, caller, redactor.value)
         self._registry, self._metrics = registry, metrics
-        self._execution = Execution(policy, caller, redactor)
+        self._executor = Executor(policy, caller, redactor)
         self._decisions = {name: policy.ruling_on_tool(name) for name in CORE_TOOLS} | {
             name: policy.ruling_on_tool(name, offered=tool.offered, asks_approval=tool.approval)
             for name, tool in registry.items()
         }
         self._rates = {name: rate_of(policy, name) for name in self._decisions}
         self.definitions = {name: tool for name, tool in registry.items() if self._decisions[name].allowed}
-        self._under_way: set[Call] = set()
+        self._running: set[Call] = set()
         self._changed = threading.Condition()
         self._closed = CancellationToken()
 
     @property
     def for_code(self) -> list[Definition]:
+        """The tools that code can call."""
         return [tool for name, tool in self.definitions.items() if name not in CORE_TOOLS]
 
     @property
@@ -69,6 +70,7 @@ class Gate:
         return [name for name, decision in self._decisions.items() if decision.allowed and decision.direct]
 
     def needs_approval(self, name: str) -> bool:
+        """Return whether a person must approve each call of this tool."""
         return self._decisions[name].needs_approval
 
     def format_result(self, result: ToolResult) -> str:
@@ -78,7 +80,7 @@ class Gate:
         return self.definitions[result.tool].traits.format(result.result) or '""'
 
     def outage_of(self, name: str) -> str | None:
-        """Why there is no such tool, if its MCP server could not be asked."""
+        """Return why a tool is missing, if the cause is that its MCP server could not be reached."""
         return self._registry.outage_of(name)
 
     def call(self, call: Call) -> ToolResult:
@@ -108,31 +110,28 @@ class Gate:
         )
 
     def invoke(self, call: Call) -> Generator[bytes, None, None]:
-        """Run a call and yield its result in pieces, or raise a `Failure`.
-
-        The call ends with the last piece.
-        """
-        self._under_way.add(call)
+        """Run a call and yield its result in pieces, or raise a `Failure`. The last piece ends the call."""
+        self._running.add(call)
         try:
             with self._cancellable(call):
                 if call.cancelled.is_set():
-                    raise cancellation(call.tool)
+                    raise cancelled_failure(call.tool)
                 tool = self._permitted(call)
                 bound = _validated(call, tool)
-                self._clear(call, tool.description)
+                self._check_rate_and_approval(call, tool.description)
                 # Ahead of the work, which thus never happens unrecorded, even if this process is killed.
                 self.audit.record(
                     "call", tool=call.tool, arguments=call.arguments, origin=call.context.origin
                 )
-                yield from self._execution.pieces(call, tool, bound)
+                yield from self._executor.run(call, tool, bound)
         except Failure as failure:
             raise self._fail(call, failure) from None
         except BaseException as error:
-            is_fault = isinstance(error, Exception)
-            self._fail(call, failure_of(call.tool, error) if is_fault else cancellation(call.tool))
+            is_error = isinstance(error, Exception)
+            self._fail(call, failure_of(call.tool, error) if is_error else cancelled_failure(call.tool))
             raise
         finally:
-            self._conclude(call)
+            self._record_end(call)
 
     def admit_cell(self, call: Call) -> None:
         """Raise a `Failure` if a cell may not run. One that runs is recorded by the sandbox's observer."""
@@ -141,12 +140,12 @@ class Gate:
             return
         try:
             if not decision.allowed:
-                raise Refusal(f"run_code is denied: {decision.rule}.", decision.rule)
+                raise CallDenied(f"run_code is denied: {decision.rule}.", decision.rule)
             with self._cancellable(call):
-                self._clear(call, _RUNS_A_CELL)
+                self._check_rate_and_approval(call, _CELL_DESCRIPTION)
         except Failure as failure:
             self._fail(call, failure)
-            self._conclude(call)
+            self._record_end(call)
             raise
 
     def count_cell(self, origin: str, result: Result) -> None:
@@ -158,7 +157,7 @@ class Gate:
         """Cancel the calls under way, and wait for their records, but never for a tool."""
         self._closed.set()
         with self._changed:
-            self._changed.wait_for(lambda: not self._under_way, _SECONDS_FOR_LAST_RECORDS)
+            self._changed.wait_for(lambda: not self._running, _SECONDS_FOR_LAST_RECORDS)
 
     @contextlib.contextmanager
     def _cancellable(self, call: Call) -> Iterator[None]:
@@ -166,36 +165,32 @@ class Gate:
             yield
 
     def _permitted(self, call: Call) -> Definition:
-        name = call.tool
-        decision = self._decisions.get(name) or self.policy.ruling_on_tool(name[:_LONGEST_NAME])
+        name, origin = call.tool, call.context.origin
+        decision = self._decisions.get(name) or self.policy.ruling_on_tool(name[:_MAX_NAME_CHARS])
         if name not in self._decisions and decision.allowed and (outage := self.outage_of(name)):
             raise Failure("error", outage)
         if name not in self._decisions and (decision.allowed or name not in self._registry.names):
             # What the policy does not allow may never have been looked for.
             rule = "none by that name is installed" if decision.allowed else decision.rule
-            choices = self._choices(call.context.origin)
-            message = f"There is no tool {name[:_LONGEST_NAME]!r} here: {rule}. {choices}"
-            raise Refusal(message, rule)
+            message = f"There is no tool {name[:_MAX_NAME_CHARS]!r} here: {rule}. {self._choices(origin)}"
+            raise CallDenied(message, rule)
         if not decision.allowed:
-            raise Refusal(
-                f"{name} is denied: {decision.rule}. {self._choices(call.context.origin)}", decision.rule
-            )
-        if name in CORE_TOOLS and call.context.origin == "code":
-            raise Refusal(f"{name} cannot be called from code. Write Python.", "it is not for code")
+            raise CallDenied(f"{name} is denied: {decision.rule}. {self._choices(origin)}", decision.rule)
+        if name in CORE_TOOLS and origin == "code":
+            raise CallDenied(f"{name} cannot be called from code. Write Python.", "it is not for code")
         if name == "run_code":
             raise Failure("invalid", "run_code needs a sandbox. Use `fumehood run`, or Sandbox.run.")
-        if call.context.origin == "model" and not decision.direct:
+        if origin == "model" and not decision.direct:
             rule = "it matches nothing in tools.direct"
-            raise Refusal(f"Call this from code, as tools.{name}(...): {rule}.", rule)
+            raise CallDenied(f"Call this from code, as tools.{name}(...): {rule}.", rule)
         return self._registry[name]
 
     def _choices(self, origin: str) -> str:
-        names = {"model": self.for_model, "code": [tool.name for tool in self.for_code]}.get(
-            origin, list(self.definitions)
-        )
+        by_origin = {"model": self.for_model, "code": [tool.name for tool in self.for_code]}
+        names = by_origin.get(origin, list(self.definitions))
         return f"The tools are {', '.join(names)}." if names else "No tool is allowed."
 
-    def _clear(self, call: Call, description: str) -> None:
+    def _check_rate_and_approval(self, call: Call, description: str) -> None:
         rate = self._rates[call.tool]
         if self.needs_approval(call.tool):
             if rate:  # Nobody is asked about a call that would then be refused.
@@ -216,28 +211,23 @@ class Gate:
         try:
             approval.ask(call.context.approver, request)
         except (Failure, KeyboardInterrupt) as failure:
-            self.audit.record("approval", tool=call.tool, outcome=approval.answer_of(failure))
+            answer = failure.answer if isinstance(failure, approval.NotApproved) else "cancelled"
+            self.audit.record("approval", tool=call.tool, outcome=answer)
             raise
         self.audit.record("approval", tool=call.tool, outcome="approved")
 
     def _fail(self, call: Call, failure: Failure) -> Failure:
         call.outcome, call.error = failure.outcome, self.redactor.text(str(failure))
         failure.args = (call.error,)
-        call.rule = failure.rule if isinstance(failure, Refusal) else None
+        call.rule = failure.rule if isinstance(failure, CallDenied) else None
         return failure
 
-    def _conclude(self, call: Call) -> None:
-        call.duration = time.monotonic() - call.began
+    def _record_end(self, call: Call) -> None:
+        call.duration = seconds = time.monotonic() - call.began
+        origin = call.context.origin
         if self._metrics:
             tool = call.tool if call.tool in self._decisions else _UNKNOWN_TOOL
-            self._metrics.count(
-                tool,
-                call.context.origin,
-                call.outcome,
-                call.duration,
-                cached=call.cached,
-                retries=call.retries,
-            )
+            self._metrics.count(tool, origin, call.outcome, seconds, cached=call.cached, retries=call.retries)
         try:
             if call.rule:
                 self.audit.record("denial", what="tool", subject=call.tool, rule=call.rule)
@@ -245,7 +235,7 @@ class Gate:
                 "tool",
                 tool=call.tool,
                 arguments=call.arguments,
-                origin=call.context.origin,
+                origin=origin,
                 outcome=call.outcome,
                 error=call.error,
                 duration=round(call.duration, 6),
@@ -253,7 +243,7 @@ class Gate:
             )
         finally:
             with self._changed:
-                self._under_way.discard(call)
+                self._running.discard(call)
                 self._changed.notify_all()
 
 

@@ -1,4 +1,4 @@
-"""One conversation is held once, with a bit of everything. Each test gets a copy in its own home."""
+"""Fixtures for tests of stored conversations. One is recorded, and each test gets a copy in its home."""
 
 import json
 import os

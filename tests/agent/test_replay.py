@@ -8,7 +8,7 @@ import pytest
 
 from fumehood import Agent
 from fumehood.agent.replay import tool_calls
-from fumehood.agent.replay.comparison import Comparison
+from fumehood.agent.replay.steps import Comparison
 from fumehood.models.scripted import Reply, ScriptedServer
 from fumehood.session.session import Session
 from fumehood.store.conversation import Cell, StoredFile

@@ -117,7 +117,7 @@ def test_a_turn_is_withheld_only_if_its_model_had_read_a_withheld_one(held, poli
     quiet = replace(charged, steps=())
     unaware = replace(quiet, setup=replace(quiet.setup, hidden=(0, 1), barred=(0, 1)))
     with Session(policy_with()) as session:
-        barred, hidden = ReplayPolicy(session.gate).sort(
+        barred, hidden = ReplayPolicy(session.gate).withheld_turns(
             replace(conversation, turns=(charged, quiet, unaware)), ()
         )
     assert (list(barred), list(hidden)) == ([0, 1], [0, 1])

@@ -8,7 +8,7 @@ from fumehood_sandbox.result import CellError
 from fumehood_sandbox.units import format_size
 
 from .command_rules import startable
-from .messages import Death, Done, Report
+from .messages import DoneMessage, ReportMessage, WorkerExit
 
 CLOSED = "it was closed"
 _IGNORED = "The cell ignored the interrupt, so Python was killed."
@@ -19,7 +19,9 @@ _GONE = "All variables and imports are gone; the files are still there."
 
 
 @dataclass
-class Verdict:
+class CellEnding:
+    """How a cell ended: the status, state, error and notes of its `Result`, and denials to audit."""
+
     status: str = "ok"
     state: str = "kept"
     error: CellError | None = None
@@ -27,63 +29,62 @@ class Verdict:
     denials: list[dict[str, str]] = field(default_factory=list)
 
 
-def judge(done: Done, report: Report, policy: SandboxPolicy, timeout: float) -> Verdict:
-    verdict, limits = Verdict(), policy.limits
+def interpret(done: DoneMessage, report: ReportMessage, policy: SandboxPolicy, timeout: float) -> CellEnding:
+    """Work out how a cell ended, from the supervisor's and the worker's accounts."""
+    ending, limits = CellEnding(), policy.limits
     raised = report.error
-    if done.death and (_starved(done.death) or not done.stopped_by):
-        verdict.status = "out_of_memory" if _starved(done.death) else "crashed"
-        name = "MemoryError" if _starved(done.death) else "Crash"
-        verdict.error = CellError(name, f"Python {_ending(done.death, limits)}.")
+    if done.death and ((is_oom := _ran_out_of_memory(done.death)) or not done.stopped_by):
+        ending.status, name = ("out_of_memory", "MemoryError") if is_oom else ("crashed", "Crash")
+        ending.error = CellError(name, f"Python {_describe_exit(done.death, limits)}.")
     elif done.stopped_by:
-        verdict.status = done.stopped_by
-        verdict.error = stopped(done.stopped_by, timeout, raised.traceback if raised else "")
+        ending.status = done.stopped_by
+        ending.error = stop_error(done.stopped_by, timeout, raised.traceback if raised else "")
     elif raised:
-        verdict.status = _STATUS_BY_CAUSE.get(raised.cause, "error")
+        ending.status = _STATUS_BY_CAUSE.get(raised.cause, "error")
         if raised.cause == "restricted":
-            verdict.denials.append(
-                {"kind": "python", "subject": raised.message[:500], "rule": "python.restricted"}
-            )
+            subject = raised.message[:500]
+            ending.denials.append({"kind": "python", "subject": subject, "rule": "python.restricted"})
         message = raised.message
         if raised.cause == "memory":
             message = f"{message or 'Out of memory'} (the memory limit is {format_size(limits.memory)})"
-        verdict.error = CellError(raised.name, message, raised.traceback)
-        verdict.notes += filter(None, [_advice(raised.cause, limits), report.hint])
+        ending.error = CellError(raised.name, message, raised.traceback)
+        ending.notes += filter(None, [_advice(raised.cause, limits), report.hint])
     elif report.hint:
-        verdict.notes.append(report.hint)
+        ending.notes.append(report.hint)
 
     if done.earlier_death:
-        verdict.state = "rolled_back" if done.earlier_death.recovered else "lost"
-        verdict.notes.append(f"Before this cell, Python {_ending(done.earlier_death, limits)}.")
-        verdict.notes += _aftermath(done.earlier_death, "as the previous cell left them")
+        ending.state = "rolled_back" if done.earlier_death.recovered else "lost"
+        ending.notes.append(f"Before this cell, Python {_describe_exit(done.earlier_death, limits)}.")
+        ending.notes += _recovery_notes(done.earlier_death, "as the previous cell left them")
     if death := done.death:
-        verdict.state = "rolled_back" if death.recovered and verdict.state != "lost" else "lost"
-        verdict.notes += [_IGNORED] if death.killed_for == "ignored" else []
-        verdict.notes += _aftermath(death, "as they were before this cell")
-        if _starved(death) and death.held >= max(_NOTABLE_BYTES, limits.memory / 20):
-            verdict.notes.append(
+        ending.state = "rolled_back" if death.recovered and ending.state != "lost" else "lost"
+        ending.notes += [_IGNORED] if death.killed_for == "ignored" else []
+        ending.notes += _recovery_notes(death, "as they were before this cell")
+        if _ran_out_of_memory(death) and death.held >= max(_NOTABLE_BYTES, limits.memory / 20):
+            ending.notes.append(
                 f"The checkpoint that allows this rollback held at least {format_size(death.held)} "
                 "that the cell had overwritten or freed. With checkpoint=False, as an argument or as a "
                 "comment on its first line, the cell has that memory too, but a second kill would "
                 "then lose all variables."
             )
     elif done.stopped_by:
-        verdict.notes.append("The variables are kept, as the cell left them.")
+        ending.notes.append("The variables are kept, as the cell left them.")
     if done.refused:
-        _add_refusals(verdict, done.refused, policy)
+        _add_refusals(ending, done.refused, policy)
     if done.child_oom:
-        verdict.notes.append(
+        ending.notes.append(
             f"A child process was killed at the memory limit of {format_size(limits.memory)}."
         )
     if done.displays_dropped:
-        verdict.notes.append(
+        ending.notes.append(
             f"Some displays were left out: a cell may show {MAX_DISPLAYS:,}, "
             f"of {format_size(MAX_DISPLAY_BYTES)} in all."
         )
-    return verdict
+    return ending
 
 
-def stopped(reason: str, timeout: float, traceback: str = "") -> CellError:
-    """The error of a timeout or an interrupt. Its traceback shows where the cell was."""
+def stop_error(reason: str, timeout: float, traceback: str = "") -> CellError:
+    """Return the error for a timeout or an interrupt. Its traceback shows where the cell was."""
     error = (
         CellError("TimeoutError", f"The cell was stopped at its time limit of {timeout:g} s.")
         if reason == "timeout"
@@ -93,7 +94,8 @@ def stopped(reason: str, timeout: float, traceback: str = "") -> CellError:
     return CellError(error.name, error.message, where and f"{where}\n{error.name}: {error.message}\n")
 
 
-def sandbox_lost(reason: str) -> str:
+def describe_loss(reason: str) -> str:
+    """Return the note which says that the sandbox is gone, and what remains."""
     if reason == CLOSED:
         return "The sandbox was closed, with its variables and files."
     return (
@@ -102,17 +104,17 @@ def sandbox_lost(reason: str) -> str:
     )
 
 
-def _add_refusals(verdict: Verdict, programs: list[str], policy: SandboxPolicy) -> None:
-    verdict.denials += [{"kind": "command", "subject": path, "rule": "commands.allow"} for path in programs]
-    verdict.notes.append(
+def _add_refusals(ending: CellEnding, programs: list[str], policy: SandboxPolicy) -> None:
+    ending.denials += [{"kind": "command", "subject": path, "rule": "commands.allow"} for path in programs]
+    ending.notes.append(
         f"The policy's commands.allow kept {', '.join(map(repr, programs))} from starting. "
         f"Only these programs may start: {startable(list(policy.commands.allow))}."
     )
-    if verdict.status == "error" and verdict.error and verdict.error.name in _FAILED_STARTS:
-        verdict.status = "denied"
+    if ending.status == "error" and ending.error and ending.error.name in _FAILED_STARTS:
+        ending.status = "denied"
 
 
-def _aftermath(death: Death, since: str) -> list[str]:
+def _recovery_notes(death: WorkerExit, since: str) -> list[str]:
     if not death.recovered:
         return [_GONE]
     notes = [f"Variables and imports are back {since}. Changes to files stay; child processes have ended."]
@@ -121,12 +123,12 @@ def _aftermath(death: Death, since: str) -> list[str]:
     return notes
 
 
-def _starved(death: Death) -> bool:
+def _ran_out_of_memory(death: WorkerExit) -> bool:
     return death.oom and death.exit_code == -9 and not death.killed_for
 
 
-def _ending(death: Death, limits: Limits) -> str:
-    if _starved(death):
+def _describe_exit(death: WorkerExit, limits: Limits) -> str:
+    if _ran_out_of_memory(death):
         return f"was killed at the memory limit of {format_size(limits.memory)}"
     if death.killed_for == "protocol":
         return "was stopped, because code wrote to the sandbox's control socket"

@@ -18,7 +18,7 @@ from fumehood.store.writer import ConversationWriter
 from fumehood_sandbox import paths
 from support import load
 
-VERSION_1 = Path(__file__).parents[2] / "records" / "version-1"
+VERSION_1 = Path(__file__).parents[1] / "records" / "version-1"
 
 
 @pytest.mark.parametrize("which", ["just held", "version 1"])

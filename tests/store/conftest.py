@@ -1,0 +1,1 @@
+from recorded import command, held, original, policy_with, resume  # noqa: F401
