@@ -33,7 +33,7 @@ def replay(command, tmp_path, monkeypatch, make_policy):
 
 
 def test_a_version_1_record_replays_with_its_tool_calls_from_the_record(replay):
-    done = replay(Path(__file__).parents[2] / "records" / "version-1", "--json")
+    done = replay(Path(__file__).parents[1] / "records" / "version-1", "--json")
     report = json.loads(done.out)
     assert (done.status, report["same"], report["from_record"]) == (0, True, {"charge": 1})
     assert [cell["skipped"] for cell in report["cells"]] == [None, "it crashed", None, None, None]

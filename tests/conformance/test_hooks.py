@@ -1,8 +1,10 @@
 """The runner's handler for tool calls, and its observer."""
 
 import contextlib
+import functools
 import json
 import threading
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -131,3 +133,13 @@ def test_a_cell_that_cannot_be_observed_does_not_run(host, monkeypatch):
         patch.setattr(host, "seen", SimpleNamespace(append=lambda _: 1 / 0))
         host.run("ran = 1")
     assert host.run("ran").error.name == "NameError"
+
+
+def test_a_cell_that_fails_to_start_lets_go_of_its_handler(host, monkeypatch):
+    handler = functools.partial(host.handle)
+    reference, cell = weakref.ref(handler), host.runner.new_cell("1", on_tool_call=handler)
+    monkeypatch.setattr(host, "seen", SimpleNamespace(append=lambda _: 1 / 0))
+    with pytest.raises(ZeroDivisionError):
+        host.runner.run(cell)
+    del handler
+    assert reference() is None

@@ -15,13 +15,13 @@ from support import eventually, host_processes, ok, processes_of, run, sandbox_o
 OWNER = """
 import json, os, sys, time
 from fumehood import Policy, Sandbox
-from fumehood_sandbox import link
+from fumehood_sandbox.runtime.connection import Connection
 moment = sys.argv[2]
 def wait_to_be_killed(*_):
     print("now", flush=True)
     time.sleep(60)
 if moment == "start":
-    link.Link.expect = wait_to_be_killed
+    Connection.expect = wait_to_be_killed
 sandbox = json.loads(sys.argv[1])
 if moment == "create" and sandbox["backend"] == "kubernetes":
     from fumehood_sandbox.backends.kubernetes.pod import Pod
