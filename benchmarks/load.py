@@ -1,4 +1,4 @@
-"""`make bench-load`: many clients on one `fumehood serve`, with faults mixed in. Exits with 1 on a miss."""
+"""`make bench-load` runs many clients on one server, with failures mixed in. It exits with 1 on a miss."""
 
 import argparse
 import collections
@@ -31,7 +31,7 @@ ADDED_CELLS = 3
 
 
 def overhead(server):
-    """In turns with the library, so that a slow moment of the machine hits both."""
+    """Measure what HTTP adds to a cell. It alternates with the library, so that a slow moment hits both."""
     client = server.client("timer")
     path = f"/v1/sandboxes/{client.post('/v1/sandboxes').json()['id']}"
 
@@ -61,6 +61,7 @@ def overhead(server):
 
 
 def load(server, model, count, seconds):
+    """Run `count` clients against the server for `seconds`."""
     process, everyone = psutil.Process(server.process.pid), []
     everyone += [Client(server, number, everyone) for number in range(count)]
     with concurrent.futures.ThreadPoolExecutor(count) as threads:
@@ -90,6 +91,8 @@ def load(server, model, count, seconds):
 
 
 def leaks(server, engine):
+    """Check that the server has left nothing behind."""
+
     def containers():
         listed = engine.api.containers(all=True, filters={"label": "fumehood.sandbox"})
         return sum(f"-{server.process.pid}-" in each["Labels"]["fumehood.sandbox"] for each in listed)
@@ -138,7 +141,7 @@ def main():
 
 
 def replies():
-    """Questions take these in any order. One that is given the cell reads its own caller's file."""
+    """Yield the model's replies, which questions take in any order. The cell reads its own caller's file."""
     while True:
         yield Reply(code="print(open('mine.txt').read())")
         yield Reply(text="Done.")

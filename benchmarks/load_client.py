@@ -18,6 +18,8 @@ _PAUSE_SECONDS = 2.0
 
 
 class Client:
+    """One caller, who sends a random mix of requests and checks each reply."""
+
     def __init__(self, server, number, everyone):
         self._port, self._everyone = server.port, everyone
         self._http, self._random = server.client(f"client{number}"), random.Random(number)

@@ -1,4 +1,4 @@
-"""A scripted model that tests can add to, and one conversation with a server."""
+"""Helpers for tests that hold a conversation with a server."""
 
 import collections
 import contextlib
@@ -13,6 +13,8 @@ ENDLESS = "print('begun', flush=True)\nwhile True: pass"
 
 
 class Model(ScriptedServer):
+    """A scripted model, to whose `script` a test can add replies while it runs."""
+
     def __init__(self):
         self.script = collections.deque()
         super().__init__(self, api_key=KEY)
@@ -35,6 +37,8 @@ class Model(ScriptedServer):
 
 
 class Talk:
+    """One conversation with a server, in which the test supplies the model's replies."""
+
     def __init__(self, client, model):
         self.client, self.model = client, model
         created = client.post("/v1/conversations")
@@ -61,7 +65,7 @@ class Talk:
             yield events(reply)
 
     def run(self, code):
-        """The cell's result, with the types of all events under `events`."""
+        """Have the model run a cell, and return its result with the types of all events under `events`."""
         with self.stream(Reply(code=code), DONE) as stream:
             seen = list(stream)
         assert seen[-1]["type"] == "answer", seen
@@ -73,17 +77,21 @@ class Talk:
 
 
 def until(stream, kind):
+    """Read a stream up to the first event of this type, and return that event."""
     return next(event for event in stream if event["type"] == kind)
 
 
 def listed(client, **params):
+    """Return the ids of the client's conversations."""
     return [each["id"] for each in client.get("/v1/conversations", params=params).json()["conversations"]]
 
 
 def used(client):
+    """Return how much of each quota the client has used."""
     return client.get("/v1/me").json()["used"]
 
 
 def audited(server, kind):
+    """Return the server's audit records of one kind."""
     *lines, _ = (server.home / "audit.jsonl").read_bytes().split(b"\n")  # The last may be half written.
     return [record for record in map(json.loads, lines) if record["kind"] == kind]

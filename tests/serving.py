@@ -19,7 +19,7 @@ ANY_PARTIAL = ["memory", "swap", "cpus", "processes", "commands", "system calls"
 
 
 class Server:
-    """A real process on a free loopback port. `sections` are the policy's. Its data is in `folder`."""
+    """A real server process on a free loopback port, with its data in `folder` and a policy of `sections`."""
 
     def __init__(self, folder, backend, *, arguments=(), environment=(), **sections):
         self.folder, self.home = Path(folder), Path(folder) / "home"
@@ -36,7 +36,7 @@ class Server:
         self.port = 0
 
     def start(self):
-        """Also after `stop`, on the same port."""
+        """Start the server, and wait until it is ready. After `stop`, it gets the same port again."""
         command = ["serve", "--port", str(self.port), "--policy", self.policy, *self._arguments]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
@@ -54,6 +54,7 @@ class Server:
         return self
 
     def stop(self, how=signal.SIGTERM):
+        """Send the signal, and return the exit status."""
         self.process.send_signal(how)
         try:
             self.process.communicate(timeout=90)
@@ -62,11 +63,12 @@ class Server:
         return self.process.returncode
 
     def key(self, name, role=None):
+        """Add a key, and return it."""
         with mock.patch.dict(os.environ, FUMEHOOD_HOME=str(self.home)):
             return Keys().add(name, role=role)
 
     def client(self, name=None, role=None):
-        """With a new key, which is its `token`. With no name, it has none."""
+        """Return an HTTP client. Given a name, it has a new key, which is its `token`."""
         client = self._clients.enter_context(httpx2.Client(base_url=self.url, timeout=120, trust_env=False))
         if name:
             client.token = self.key(name, role)
@@ -84,10 +86,11 @@ class Server:
 
 
 def events(response):
-    """The events of a streamed reply, as they come."""
+    """Yield the events of a streamed reply, as they come."""
     assert response.status_code == 200, response.read()
     return (json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:"))
 
 
 def refusal(response):
+    """Return the status and the error code of a reply."""
     return response.status_code, response.json()["error"]["code"]

@@ -15,9 +15,8 @@ from starlette.responses import Response
 from conversing import DONE, ENDLESS, Talk, audited, until
 from fumehood import Policy
 from fumehood.models.scripted import Reply
-from fumehood.server.auth.exchange import MAX_BODY
 from fumehood.server.auth.keys import Keys
-from fumehood.server.auth.middleware import Guard
+from fumehood.server.auth.middleware import MAX_BODY, AuthMiddleware
 from serving import events, refusal
 from support import eventually
 
@@ -319,7 +318,7 @@ def test_replies_have_safe_headers(nobody, ann, box):
 
 
 def test_a_route_keeps_its_own_headers():
-    guard = Guard(Response(headers={"Cache-Control": "no-cache"}), policy=Policy(), host="127.0.0.1")
+    guard = AuthMiddleware(Response(headers={"Cache-Control": "no-cache"}), policy=Policy(), host="127.0.0.1")
 
     async def fetch():
         async with httpx2.AsyncClient(transport=httpx2.ASGITransport(guard)) as client:

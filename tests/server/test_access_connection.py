@@ -7,7 +7,7 @@ import pytest
 import uvicorn
 from starlette.responses import Response
 
-from fumehood.server.auth.connection import MAX_HEADERS, BoundedConnection
+from fumehood.server.auth.middleware import MAX_HEADERS, BoundedConnection
 
 
 def is_answered(protocol, times=1, **request):

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from fumehood import Policy, PolicyError
 from fumehood.policy.caller import Caller
 from fumehood.server.auth.credentials import Credentials
-from fumehood.server.auth.sites import Sites
+from fumehood.server.auth.origins import OriginChecker
 from fumehood.server.errors import ApiError
 from fumehood_sandbox.paths import shipped
 
@@ -75,9 +75,9 @@ def test_trust_alone_signs_no_one_on():
 
 def test_the_name_that_it_listens_on_is_a_host():
     headers = Headers({"host": "box.example:8000"})
-    Sites([], "Box.Example").check(headers)
+    OriginChecker([], "Box.Example").check(headers)
     with pytest.raises(ApiError, match=r"server\.hosts"):
-        Sites([], "0.0.0.0").check(headers)
+        OriginChecker([], "0.0.0.0").check(headers)
 
 
 def test_the_team_policy_works_with_its_server_part_uncommented():

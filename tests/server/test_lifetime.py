@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from fumehood import PolicyError
-from fumehood.server import running
+from fumehood.server import app
 from serving import events, refusal
 from support import eventually, processes_of
 
@@ -76,11 +76,11 @@ def test_idle_sandboxes_expire_and_the_drain_has_an_end(make_server):
 
 
 def test_a_protection_that_is_only_partial_stops_the_start(make_policy, monkeypatch):
-    monkeypatch.setattr("fumehood.Sandbox.partial_limits", {"cpus": "not limited"})
+    monkeypatch.setattr("fumehood_sandbox.runtime.runner.Runner.partial", {"cpus": "not limited"})
 
     def serve(policy):
         stop = {"on_ready": lambda port: os.kill(os.getpid(), signal.SIGTERM)}
-        running.serve(policy, host="127.0.0.1", port=0, model=None, base_url=None, **stop)
+        app.serve(policy, host="127.0.0.1", port=0, model=None, base_url=None, **stop)
 
     with pytest.raises(PolicyError, match=r'(?s)cpus: not limited.*accept_partial = \["cpus"\]'):
         serve(make_policy(server={"warm_sandboxes": 0}))

@@ -9,9 +9,9 @@ import pytest
 
 from fumehood import Policy
 from fumehood.policy.caller import Caller
-from fumehood.server.auth import tokens
-from fumehood.server.auth.tokens import DailyTokens
+from fumehood.server import quotas
 from fumehood.server.errors import ApiError
+from fumehood.server.quotas import DailyTokens
 from fumehood_sandbox import paths
 
 POLICY = Policy(server={"quotas": {"daily_tokens": 2000}}, roles={"guest": {"quotas": {"daily_tokens": 100}}})
@@ -21,7 +21,7 @@ ANN, GUEST = Caller("key:ann"), Caller("user:ann", "guest")
 @pytest.fixture(autouse=True)
 def set_clock(monkeypatch):
     def set_to(time):
-        monkeypatch.setattr(tokens, "_now", lambda: datetime.fromisoformat(time))
+        monkeypatch.setattr(quotas, "_now", lambda: datetime.fromisoformat(time))
 
     set_to("2026-03-01T23:00:00Z")
     return set_to

@@ -1,6 +1,9 @@
-"""Every refusal and failure, in one shape: `{"error": {"code": ..., "message": ...}}`."""
+"""Turns every refusal and failure into one reply: `{"error": {"code": ..., "message": ...}}`."""
 
+import contextlib
 import math
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -8,47 +11,49 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from fumehood.agent.output_type import MisfitError
 from fumehood.audit import AuditError
+from fumehood.store.conversation import InUseError, NotStoredError, RecordError
+from fumehood.tools.result import to_json
 from fumehood_sandbox.errors import FileDeniedError, FumehoodError, ModelError, PolicyError, UsageError
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.runtime.pool import PoolTimeoutError
 
-from .replies import Json
-
-_SHOWN_FAULTS = 10
-_TEXT = {"type": "string"}
+_MAX_PROBLEMS = 10
+_FOR_THE_OPERATOR = re.compile(r"`fumehood |OPENAI_|FUMEHOOD_")
 
 
 class ApiError(FumehoodError):
-    """The message goes to the caller, and names the fix."""
+    """An error with an HTTP status. Its message goes to the caller, and names the fix."""
 
     def __init__(self, status: int, code: str, message: str, *, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.retry_after = status, code, retry_after
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the body of the reply."""
         return {"error": {"code": self.code, "message": str(self)}}
 
     def response(self) -> Response:
+        """Return the whole reply, with its status and headers."""
         headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
         if self.retry_after is not None:
             headers["Retry-After"] = str(max(1, math.ceil(self.retry_after)))
-        return Json(self.to_dict(), self.status, headers)
+        return Response(to_json(self.to_dict()), self.status, headers, "application/json")
 
 
-def _object(**properties: object) -> dict[str, object]:
-    return {"type": "object", "properties": properties, "required": list(properties)}
+def server_failure(action: str = "do this now", status: int = 503, code: str = "unavailable") -> ApiError:
+    """Return the error for a failure that only the operator can fix. Log its cause first."""
+    return ApiError(status, code, f"The server cannot {action}. Its log tells the operator why.")
 
 
-# Spelt out, since FastAPI would give a model the media type of the route's own reply.
-_ERROR = {"application/json": {"schema": _object(error=_object(code=_TEXT, message=_TEXT))}}
-DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    "4XX": {"content": _ERROR, "description": "Refused. The message names the fix."},
-    "5XX": {"content": _ERROR, "description": "No sandbox or model can be reached."},
-}
+def disk_failure() -> ApiError:
+    """Return the error for a conversation that cannot be written."""
+    return server_failure("write to its disk", 507, "disk")
 
 
-def api_error_of(error: FumehoodError) -> ApiError:
+def to_api_error(error: FumehoodError) -> ApiError:
+    """Return what a remote caller is told of an error. A message that describes the host is only logged."""
     match error:
         case ApiError():
             return error
@@ -60,19 +65,54 @@ def api_error_of(error: FumehoodError) -> ApiError:
             return ApiError(502, "model", str(error))
         case UsageError() if not isinstance(error, AuditError | PolicyError):
             return ApiError(400, "invalid", str(error))
-    # These are the operator's to mend, and their messages describe the host.
     notice(str(error))
-    return ApiError(503, "unavailable", "The server cannot do this now. Its log tells the operator why.")
+    return server_failure()
 
 
-def handle_problems(app: FastAPI) -> None:
+def to_conversation_error(error: FumehoodError) -> ApiError:
+    """Do as `to_api_error` for an error of the agent or the store, which may name paths and commands."""
+    if isinstance(error, ApiError | FileDeniedError) or not isinstance(error, UsageError | ModelError):
+        return to_api_error(error)
+    if isinstance(error, MisfitError):
+        # The caller can fix this, and the message may quote their data, so it stays out of the log.
+        return ApiError(422, "output", str(error))
+    notice(str(error))
+    match error:
+        case ModelError():
+            sentences = re.split(r"(?<=\.) ", str(error))
+            public = [each for each in sentences if not _FOR_THE_OPERATOR.search(each)]
+            advice = [] if public == sentences else ["The server's operator can mend this."]
+            return ApiError(502, "model", " ".join(public + advice))
+        case NotStoredError():
+            return disk_failure()
+        case InUseError():
+            return ApiError(409, "busy", "Another process holds this conversation. Try again.", retry_after=5)
+        case RecordError():
+            message = "This conversation cannot be opened. Delete it, or ask the operator to restore it."
+            return ApiError(409, "damaged", message)
+    return server_failure()
+
+
+@contextlib.contextmanager
+def conversation_errors() -> Iterator[None]:
+    """Convert the errors of this block with `to_conversation_error`."""
+    try:
+        yield
+    except FumehoodError as error:
+        raise to_conversation_error(error) from None
+
+
+def add_error_handlers(app: FastAPI) -> None:
+    """Have the app reply to every error in the form of an `ApiError`."""
+
     @app.exception_handler(FumehoodError)
     async def failed(_: Request, error: FumehoodError) -> Response:
-        return api_error_of(error).response()
+        return to_api_error(error).response()
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:
-        return ApiError(422, "invalid", "; ".join(map(_fault, error.errors()[:_SHOWN_FAULTS]))).response()
+        problems = map(_format_problem, error.errors()[:_MAX_PROBLEMS])
+        return ApiError(422, "invalid", "; ".join(problems)).response()
 
     @app.exception_handler(HTTPException)
     async def unrouted(_: Request, error: HTTPException) -> Response:
@@ -84,11 +124,24 @@ def handle_problems(app: FastAPI) -> None:
         return response
 
     @app.exception_handler(ClientDisconnect)
-    async def gone(*_: object) -> Response:
+    async def disconnected(*_: object) -> Response:
         return ApiError(400, "invalid", "The connection ended before the request did.").response()
 
 
-def _fault(fault: dict[str, Any]) -> str:
-    if fault["type"] == "json_invalid" or isinstance(fault.get("input"), bytes):
+def _format_problem(problem: dict[str, Any]) -> str:
+    if problem["type"] == "json_invalid" or isinstance(problem.get("input"), bytes):
         return "The body must be JSON, sent with Content-Type: application/json"
-    return f"{'.'.join(map(str, fault['loc'][1:] or fault['loc'])):.100}: {fault['msg']}"
+    return f"{'.'.join(map(str, problem['loc'][1:] or problem['loc'])):.100}: {problem['msg']}"
+
+
+def _object(**properties: object) -> dict[str, object]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+# The OpenAPI schema is written by hand, since FastAPI would give a model the media type of the route's reply.
+_TEXT = {"type": "string"}
+_ERROR = {"application/json": {"schema": _object(error=_object(code=_TEXT, message=_TEXT))}}
+ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"content": _ERROR, "description": "Refused. The message names the fix."},
+    "5XX": {"content": _ERROR, "description": "No sandbox or model can be reached."},
+}

@@ -35,9 +35,10 @@ class ServerMetrics:
                 ("retries", "Further tries of idempotent tools."),
             ]
         )
+        self.replies = Counter("fumehood_http_replies", "Replies, by status.", ["status"], registry=registry)
         sandboxes = Gauge("fumehood_pool", "Sandboxes, and callers waiting.", ["state"], registry=registry)
         for state in pool.counts():
-            sandboxes.labels(state).set_function(functools.partial(_count_of, pool, state))
+            sandboxes.labels(state).set_function(functools.partial(lambda key: pool.counts()[key], state))
 
     def count(
         self, tool: str, origin: str, outcome: str, seconds: float, *, cached: bool = False, retries: int = 0
@@ -51,10 +52,11 @@ class ServerMetrics:
         self._retries.labels(tool).inc(retries)
 
 
-class CountReplies:
-    def __init__(self, app: ASGIApp, *, registry: CollectorRegistry) -> None:
-        self._app = app
-        self._replies = Counter("fumehood_http_replies", "Replies, by status.", ["status"], registry=registry)
+class MetricsMiddleware:
+    """Counts the HTTP replies by status."""
+
+    def __init__(self, app: ASGIApp, *, metrics: ServerMetrics) -> None:
+        self._app, self._replies = app, metrics.replies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def counting(message: Message) -> None:
@@ -67,7 +69,3 @@ class CountReplies:
         except Exception:
             self._replies.labels(500).inc()
             raise
-
-
-def _count_of(pool: Pool, state: str) -> int:
-    return pool.counts()[state]

@@ -1,38 +1,94 @@
-"""What the routes share."""
+"""The objects that all routes share."""
 
-from typing import Annotated
+import asyncio
+import functools
+import secrets
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
 
-from fastapi import Depends, Request
-
-from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
 from fumehood.session.sources import PoolSource
+from fumehood.tools.context import ApprovalRequest, Approver
+from fumehood.utils import aio
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
-from .approvals import Approvals
-from .auth.tokens import DailyTokens
-from .leases import Leases
+from .errors import ApiError
+from .leases import Leases, Sandboxes
 from .metrics import ServerMetrics
-from .sandboxes import Sandboxes
-from .shares import Shares
-from .storage import Storage
+from .quotas import DailyTokens, StorageQuota
+from .responses import Emit
+
+_T = TypeVar("_T")
+THREADS_PER_CALLER = 2
 
 
 class Services:
-    def __init__(self, source: PoolSource, *, model: str | None = None, base_url: str | None = None) -> None:
-        self.source, self.model, self.base_url = source, model, base_url
-        self.policy: Policy = source.policy
+    """The state of one running server. A route gets it as `ServicesDep`."""
+
+    def __init__(self, source: PoolSource, model: str | None, base_url: str | None) -> None:
+        self.policy, self.pool, self.model, self.base_url = source.policy, source.pool, model, base_url
         self.metrics = ServerMetrics(source.pool)
         self.leases = Leases(self.policy)
         self.sandboxes = Sandboxes(source, self.leases, self.metrics)
         self.approvals = Approvals(self.policy.server.approval_timeout)
-        self.shares = Shares()
+        self.limiter = ConcurrencyLimiter()
         self.tokens = DailyTokens(self.policy)
-        self.storage = Storage(self.policy)
-        self.storage.meters.append(self.sandboxes.stored_bytes)
+        self.storage = StorageQuota(self.policy, [self.sandboxes.stored_bytes])
 
 
-async def _services(request: Request) -> Services:
-    services: Services = request.app.state.services
-    return services
+class ConcurrencyLimiter:
+    """Limits each caller's threads for reading and rendering records, so that none holds up the others."""
+
+    def __init__(self) -> None:
+        self._slots = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
+
+    async def call(self, caller: Caller, function: Callable[[], _T]) -> _T:
+        """Run `function` on a thread once the caller has a free slot, and return its result."""
+        slots = self._slots.setdefault(caller.name, asyncio.Semaphore(THREADS_PER_CALLER))
+        async with slots:
+            return await aio.call(function)
 
 
-Serving = Annotated[Services, Depends(_services)]
+@dataclass
+class _PendingApproval:
+    caller: Caller
+    ended: CancellationToken = field(default_factory=CancellationToken)
+    approved: bool = False
+
+
+class Approvals:
+    """The calls that wait for their caller's approval."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._pending: dict[str, _PendingApproval] = {}
+
+    def approver(self, caller: Caller, emit: Emit | None) -> Approver:
+        """Return the approver of one request, which asks its caller on the request's stream."""
+        return functools.partial(self._ask, caller, emit)
+
+    def answer(self, caller: Caller, id: str, approved: bool) -> None:
+        """Approve or refuse one of the caller's waiting calls."""
+        pending = self._pending.get(id)
+        if not pending or pending.caller != caller or pending.ended.is_set():
+            raise ApiError(404, "not_found", "No such call waits. It may have been answered, or stopped.")
+        pending.approved = approved
+        pending.ended.set()
+
+    def _ask(self, caller: Caller, emit: Emit | None, request: ApprovalRequest) -> bool:
+        if emit is None:
+            raise LookupError('only a request with "stream": true can ask')
+        id = f"ap_{secrets.token_hex(12)}"
+        self._pending[id] = pending = _PendingApproval(caller)
+        call = {"tool": request.tool, "arguments": request.arguments, "description": request.description}
+        try:
+            emit({"type": "approval", "id": id, **call})
+            with request.cancelled.on_cancel(pending.ended.set):
+                if not pending.ended.wait(self._timeout):
+                    raise TimeoutError(f"nobody answered within {self._timeout:g} s")
+            return pending.approved
+        finally:
+            del self._pending[id]
+            emit({"type": "approval_ended", "id": id, "approved": pending.approved})

@@ -1,4 +1,4 @@
-"""`fumehood keys`"""
+"""`fumehood keys` adds, lists and revokes the server's keys."""
 
 import json
 import sys
@@ -18,6 +18,7 @@ SUMMARY = "add, list and revoke the keys of `fumehood serve`"
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.add_argument("action", nargs="?", choices=["add", "list", "revoke"], help="default: list")
     parser.add_argument("name", metavar="NAME", nargs="?", help="the person or program that holds the key")
     parser.add_argument("--role", metavar="NAME", help="with add: its role (default: none, the base policy)")
@@ -26,6 +27,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    """Carry out the action, and return the exit status."""
     from fumehood.server.auth.keys import Keys
 
     from ..environment import load_policy
@@ -48,11 +50,11 @@ def _add(keys: "Keys", policy: "Policy", arguments: Namespace) -> tuple[object, 
     role = arguments.role
     if policy.source:
         policy.for_role(role)
-    is_successor = keys.was_revoked(arguments.name)
+    was_revoked = keys.was_revoked(arguments.name)
     token = keys.add(arguments.name, role=role)
     key = next(key for key in keys.active() if key.caller == keys.caller_of(token))
     _tell(f"Added the key {key.name}{f', with the role {role}' if role else ''}. It is shown only now.")
-    if is_successor:
+    if was_revoked:
         _tell("It takes over the conversations of the revoked key of that name.")
     if role and not policy.source:
         _tell(f"The server's policy must have [roles.{role}]. With --policy, that is checked here.")
@@ -61,7 +63,7 @@ def _add(keys: "Keys", policy: "Policy", arguments: Namespace) -> tuple[object, 
             "It has no role, so it may do all that the base policy allows. To narrow it, revoke it and add "
             f"it with --role. The roles are {', '.join(policy.roles)}."
         )
-    return _described(key) | {"key": token}, token
+    return _to_dict(key) | {"key": token}, token
 
 
 def _list(keys: "Keys", policy: "Policy", _: Namespace) -> tuple[object, str]:
@@ -79,19 +81,19 @@ def _list(keys: "Keys", policy: "Policy", _: Namespace) -> tuple[object, str]:
         "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
         for row in rows
     ]
-    return {"keys": list(map(_described, found))}, "\n".join(map(str.rstrip, lines)) if found else ""
+    return {"keys": list(map(_to_dict, found))}, "\n".join(map(str.rstrip, lines)) if found else ""
 
 
 def _revoke(keys: "Keys", _: "Policy", arguments: Namespace) -> tuple[object, str]:
     key = keys.revoke(arguments.name)
     text = f"Revoked the key {key.name}. Its conversations stay, and go to the next key of that name."
-    return _described(key), text
+    return _to_dict(key), text
 
 
-def _described(key: "Key") -> dict[str, object]:
+def _to_dict(key: "Key") -> dict[str, object]:
     return {"name": key.name, "role": key.role, "created": key.created}
 
 
 def _tell(text: str) -> None:
-    """Not on stdout, which a script reads for the key."""
+    """Print a remark on stderr, since a script reads the key from stdout."""
     print(printable(text), file=sys.stderr)

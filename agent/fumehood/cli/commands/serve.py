@@ -1,4 +1,4 @@
-"""`fumehood serve`"""
+"""`fumehood serve` runs the server."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -8,10 +8,11 @@ from .. import extras, options, status
 
 SUMMARY = "serve the web page, the HTTP API and MCP"
 
-_EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     parser.add_argument("--port", type=int, default=8000, help="the port; 0 is any free one (default: 8000)")
     options.add_model(parser)
@@ -20,14 +21,15 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    """Serve until a signal arrives, and return the exit status."""
     if not 0 <= arguments.port <= 65535:
         raise UsageError(f"--port must be from 0 to 65535, not {arguments.port}.")
     extras.require("server")
 
     from fumehood.models import local
     from fumehood.models.settings import resolve_endpoint
+    from fumehood.server.app import serve
     from fumehood.server.auth.keys import Keys
-    from fumehood.server.running import serve
     from fumehood_sandbox.errors import ModelError
     from fumehood_sandbox.log import notice
 
@@ -44,10 +46,10 @@ def run(arguments: Namespace) -> int:
     keys.active()  # A damaged file stops the start.
 
     def announce(port: int) -> None:
-        host = _EVERYWHERE.get(arguments.host, arguments.host)
+        host = _LOOPBACK_OF_WILDCARD.get(arguments.host, arguments.host)
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
         if token := keys.add_first():
-            # In the fragment, which a browser sends to no server and no log.
+            # The key goes in the fragment, which a browser sends to no server and no log.
             print(
                 f"Open {address}#token={token}\nThe link holds your key, which is shown only now.", flush=True
             )

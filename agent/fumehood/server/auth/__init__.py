@@ -1,1 +1,4 @@
-"""Who is calling, whether they may, and how much they have used."""
+"""Decides who is calling, and whether to let the request in.
+
+`fumehood keys` works without the extra `server`, so this module and `keys` import no web library.
+"""

@@ -1,4 +1,4 @@
-"""Turns a key, or the word of a trusted proxy, into a caller."""
+"""Identifies the caller by a key, or by the name that a trusted proxy sends."""
 
 import ipaddress
 from collections.abc import Sequence
@@ -12,20 +12,22 @@ from fumehood.policy.hosts import as_address
 from fumehood.utils.stored_json import StoreError
 from fumehood_sandbox.log import notice_once
 
-from ..errors import ApiError
+from ..errors import ApiError, server_failure
 from .keys import TOKEN_PREFIX, Keys
 
 _NEW_KEY = "The server's operator makes one with `fumehood keys add NAME`."
 
 
 class Credentials:
+    """Checks a request's key or proxy header against the stored keys and the policy."""
+
     def __init__(self, policy: Policy) -> None:
         self._keys, self._roles, self._proxy = Keys(), policy.roles, policy.server.proxy
         self._trusted = [ipaddress.ip_network(each) for each in self._proxy.trusted]
-        self._listed = set(map(folded, self._proxy.roles))
+        self._folded_names = set(map(folded, self._proxy.roles))
 
     def token_in(self, headers: Headers) -> str | None:
-        """Other schemes and tokens are ignored, since sign-on proxies often forward their own."""
+        """Return the request's key, if any. Other tokens are ignored, since proxies forward their own."""
         offered = (value.partition(" ") for value in headers.getlist("authorization"))
         bearers = {token.strip() for scheme, _, token in offered if scheme.lower() == "bearer"}
         ours = [token for token in bearers if token.startswith(TOKEN_PREFIX)]
@@ -34,23 +36,22 @@ class Credentials:
         return ours[0] if ours else None
 
     def caller(self, token: str | None, headers: Headers, peer: Sequence[Any] | None) -> Caller:
-        """A key decides even if it is wrong: its holder must not go on as someone else unawares."""
+        """Return the caller, or raise a 401 or 403. A wrong key never falls back on the proxy's name."""
         if token:
-            return self.holder(token)
+            return self.caller_of_key(token)
         if self._proxy.user_header and (names := headers.getlist(self._proxy.user_header)):
             self._check_peer(peer[0] if peer else "")
-            return self._signed_on(names)
-        raise _unauthorized(
-            f"This needs a key, sent as `Authorization: Bearer {TOKEN_PREFIX}...`. {_NEW_KEY}"
-        )
+            return self._caller_from_proxy(names)
+        message = f"This needs a key, sent as `Authorization: Bearer {TOKEN_PREFIX}...`. {_NEW_KEY}"
+        raise _unauthorized(message)
 
-    def holder(self, token: str) -> Caller:
+    def caller_of_key(self, token: str) -> Caller:
+        """Return the holder of a key. Raise if it is wrong or revoked, or if its role does not exist."""
         try:
             caller = self._keys.caller_of(token)
         except StoreError as error:
             notice_once(str(error))
-            message = "The server cannot read its keys. Its log tells the operator why."
-            raise ApiError(503, "unavailable", message) from None
+            raise server_failure("read its keys") from None
         if caller is None:
             raise _unauthorized(f"This key is wrong, or was revoked. {_NEW_KEY}")
         if caller.role is not None and caller.role not in self._roles:
@@ -66,21 +67,20 @@ class Credentials:
                 f"came from {address}. Go through the proxy, or send a key."
             )
 
-    def _signed_on(self, values: list[str]) -> Caller:
+    def _caller_from_proxy(self, values: list[str]) -> Caller:
         try:
-            name = _person(values)
+            name = _user_name(values)
         except ValueError as error:
-            raise _unauthorized(
-                f"The proxy must name one person in {self._proxy.user_header}: {error}."
-            ) from None
-        if name not in self._proxy.roles and folded(name) in self._listed:
-            # It may be that person, slipping out of their role, or another, slipping into it.
+            message = f"The proxy must name one person in {self._proxy.user_header}: {error}."
+            raise _unauthorized(message) from None
+        if name not in self._proxy.roles and folded(name) in self._folded_names:
+            # The listed person could escape their role this way, or another person could gain it.
             message = f"You signed on as {name!r}, but server.proxy.roles spells that name differently."
             raise ApiError(403, "role", f"{message} Sign on in that spelling, or have it corrected.")
         return Caller(f"user:{name}", self._proxy.roles.get(name, self._proxy.role))
 
 
-def _person(values: list[str]) -> str:
+def _user_name(values: list[str]) -> str:
     if len(values) > 1 or "," in values[0]:  # Some proxies join repeated headers with commas.
         raise ValueError("it is repeated or holds a comma")
     if values[0] == "(null)" or values[0].startswith("{"):  # Everyone would share that name.

@@ -1,1 +1,9 @@
-"""The routes under /v1, other than those of conversations."""
+"""The server's routes, with one module for each resource.
+
+A new route goes in its resource's module, and a new module's router in `ROUTERS`. Every route needs a caller,
+unless `auth.middleware` lists its path as open. `app` adds /mcp, whose route has a lifetime of its own.
+"""
+
+from . import conversations, page, sandboxes, status, tools
+
+ROUTERS = (sandboxes.router, tools.router, status.router, conversations.router, page.router)

@@ -1,4 +1,4 @@
-"""/v1/tools and /v1/approvals"""
+"""The routes of /v1/tools and /v1/approvals."""
 
 import contextlib
 from dataclasses import dataclass
@@ -10,17 +10,16 @@ from fumehood.tools.context import CallContext
 from fumehood.tools.result import ToolResult
 from fumehood.utils import aio
 
-from ..auth.identity import Calling
-from ..replies import Json
-from ..services import Serving
-from ..work import Emit, EventStream, attended
-from .schemas import STREAMED, Body
+from ..responses import Emit, EventStream, Json, cancel_on_disconnect
+from .common import STREAMED, Body, CallerDep, ServicesDep
 
-router = APIRouter(tags=["tools"])
+router = APIRouter(prefix="/v1", tags=["tools"])
 
 
 @dataclass
 class Tool:
+    """A tool that the caller may use."""
+
     name: str
     description: str
     signature: str
@@ -31,51 +30,54 @@ class Tool:
 
 @dataclass
 class ToolList:
+    """The caller's tools."""
+
     tools: list[Tool]
 
 
-class ToolCall(Body):
+class ToolCallRequest(Body):
+    """A call of a tool."""
+
     arguments: dict[str, Any] = {}  # noqa: RUF012
     sandbox: str | None = None
-    """For a tool that works on a sandbox's files."""
+    """The id of a sandbox, for a tool that works on its files."""
     stream: bool = False
     """Reply with server-sent events, of which the last is the `result`. An approval needs this."""
 
 
-class Verdict(Body):
+class ApprovalAnswer(Body):
+    """The decision on a call that waits for approval."""
+
     approved: bool
 
 
 @router.get("/tools")
-async def list_tools(caller: Calling, services: Serving) -> ToolList:
-    """The tools that the policy allows this caller."""
+async def list_tools(caller: CallerDep, services: ServicesDep) -> ToolList:
+    """List the tools that the policy allows you."""
     async with services.sandboxes.bare_session(caller) as session:
-        gate = session.gate
-        return ToolList(
-            [
-                Tool(
-                    name, t.description, t.signature, t.parameters, dict(t.returns), gate.needs_approval(name)
-                )
-                for name, t in sorted(gate.definitions.items())
-            ]
-        )
+        needs_approval = session.gate.needs_approval
+        tools = [
+            Tool(name, t.description, t.signature, t.parameters, dict(t.returns), needs_approval(name))
+            for name, t in sorted(session.gate.definitions.items())
+        ]
+    return ToolList(tools)
 
 
 @router.post("/tools/{name}", response_model=ToolResult, responses=STREAMED)
 async def call_tool(
-    name: str, call: ToolCall, request: Request, caller: Calling, services: Serving
+    name: str, call: ToolCallRequest, request: Request, caller: CallerDep, services: ServicesDep
 ) -> Response:
     """Call a tool through the gate. Its failure or denial is a result, with status 200."""
 
     async def work(emit: Emit | None) -> dict[str, Any]:
         context = CallContext("api", services.approvals.approver(caller, emit))
-        async with contextlib.AsyncExitStack() as held:
+        async with contextlib.AsyncExitStack() as stack:
             if call.sandbox is None:
-                session = await held.enter_async_context(services.sandboxes.bare_session(caller))
+                session = await stack.enter_async_context(services.sandboxes.bare_session(caller))
             else:
-                session = held.enter_context(services.sandboxes.find(caller, call.sandbox).used())
+                session = stack.enter_context(services.sandboxes.find(caller, call.sandbox).used())
                 if (tool := session.gate.definitions.get(name)) and tool.traits.runs_in_sandbox:
-                    await services.storage.check(caller)
+                    services.storage.check(caller)
             result = await aio.call(
                 lambda: session.call_tool(name, call.arguments, context), context.cancel.set
             )
@@ -84,10 +86,12 @@ async def call_tool(
     async def streaming(emit: Emit) -> None:
         emit({"type": "result", "result": await work(emit)})
 
-    return EventStream(streaming) if call.stream else Json(await attended(request, work(None)))
+    if call.stream:
+        return EventStream(streaming)
+    return Json(await cancel_on_disconnect(request, work(None)))
 
 
 @router.post("/approvals/{id}", status_code=204)
-async def answer_approval(id: str, verdict: Verdict, caller: Calling, services: Serving) -> None:
+async def answer_approval(id: str, answer: ApprovalAnswer, caller: CallerDep, services: ServicesDep) -> None:
     """Answer an `approval` event of one of your own streams."""
-    services.approvals.answer(caller, id, verdict.approved)
+    services.approvals.answer(caller, id, answer.approved)

@@ -1,4 +1,4 @@
-// Every request to the server. The key travels only here, as a header.
+// Sends every request to the server. Only this module sends the key, as a header.
 
 /** Fires `unauthorized` and `unreachable`. */
 export const connection = new EventTarget();
@@ -8,7 +8,7 @@ export function useKey(key) {
   currentKey = key;
 }
 
-/** `code` is the server's, or `offline` or `dropped`. */
+/** A failed request. `code` is the server's error code, or `offline` or `dropped`. */
 export class Failure extends Error {
   constructor({ code, message = "" }, status = 0, retryAfter = null) {
     super(message);
@@ -26,7 +26,7 @@ export function filePath(id, name) {
   return `${conversationPath(id)}/files/${parts.map(encodeURIComponent).join("/")}`;
 }
 
-/** With `key`, that one is tried in place of the current one, and a refusal signs nobody out. */
+/** Sends a request. A given `key` replaces the current one, and its refusal signs nobody out. */
 export async function request(path, { method = "GET", body, signal, key } = {}) {
   const headers = authorization(key === undefined ? currentKey : key);
   if (body) headers["Content-Type"] = "application/json";
@@ -53,7 +53,7 @@ export async function request(path, { method = "GET", body, signal, key } = {}) 
 export const json = async (path, options) => reached((await request(path, options)).json());
 export const bytes = async (path) => reached((await request(path)).blob());
 
-/** Through XMLHttpRequest, since `fetch` reports no progress. */
+/** Uploads a file through XMLHttpRequest, since `fetch` reports no progress. */
 export function upload(path, file, onProgress, signal) {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
@@ -94,7 +94,7 @@ function refusal(status, text, retryAfter, isCurrentKey) {
   try {
     return new Failure(JSON.parse(text).error, status, Number(retryAfter) || null);
   } catch {
-    // A proxy's own page.
+    // The reply is not JSON, such as a proxy's own error page.
     return status >= 502 ? unreachable() : new Failure({ code: "http", message: `HTTP ${status}` }, status);
   }
 }

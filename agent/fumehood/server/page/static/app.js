@@ -12,7 +12,7 @@ import { visible } from "./text.js";
 import { say } from "./words.js";
 
 export class App {
-  /** By id, with null for the one not yet begun. Besides the current one: those at work, or with a draft. */
+  /** The current chat, and any that is working or has a draft, by id. One not yet begun is under null. */
   #chats = new Map();
   #chat = null;
   #stage = h("div.stage");
@@ -67,7 +67,7 @@ export class App {
     this.route();
   }
 
-  /** A new conversation has got its id. */
+  /** Handles a new conversation getting its id. */
   begun(chat) {
     this.#chats.delete(null);
     this.#chats.set(chat.id, chat);

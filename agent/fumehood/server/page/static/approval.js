@@ -1,4 +1,4 @@
-// Asks for a person's word on a call. What they see is exactly what would be sent.
+// Asks a person to approve a call. What they see is exactly what would be sent.
 
 import { request } from "./api.js";
 import { announce, button, deliberate, fill, h, notice } from "./dom.js";
@@ -7,7 +7,7 @@ import { icon } from "./icons.js";
 import { visible } from "./text.js";
 import { say } from "./words.js";
 
-// All that has no glyph or passes for a space, except the space and the line end themselves.
+// Matches all that has no glyph or looks like a space, except the space and the line end themselves.
 const UNSEEN = /((?:(?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]){1,1000})/u;
 const MAX_PIECES = 2000;
 
@@ -59,7 +59,7 @@ export class ApprovalCard {
   }
 }
 
-/** A string as it reads, between quotes that the style sheet draws. Anything else as JSON. */
+/** Shows a string as it reads, between quotes that the style sheet draws, and anything else as JSON. */
 function shown(value) {
   return typeof value === "string"
     ? h("pre.quoted", {}, exactly(value))

@@ -1,4 +1,4 @@
-// One question, from its uploads to its stored answer. Whatever fails, the typed text is not lost.
+// Runs one question, from its uploads to its stored answer. Whatever fails, the typed text is not lost.
 
 import { conversationPath, json, request } from "./api.js";
 import { announce } from "./dom.js";
@@ -6,7 +6,7 @@ import { LiveTurn } from "./live.js";
 import { eventsOf } from "./stream.js";
 import { say } from "./words.js";
 
-// After this, Stop hangs up, which stops the question too.
+// After this delay, Stop closes the connection, which stops the question too.
 const PATIENCE = 15_000;
 
 export class Asking {
@@ -35,7 +35,7 @@ export class Asking {
     } finally {
       this.abandon();
       this.#turn?.end();
-      // If the record cannot be had, what was streamed stays.
+      // If the record cannot be fetched, what was streamed stays.
       if (this.#turn && !(await this.#chat.catchUp().catch(() => true))) this.#giveBack();
     }
   }

@@ -1,4 +1,4 @@
-// Files that are dropped anywhere on the page, or pasted.
+// Accepts files that are dropped anywhere on the page, or pasted.
 
 import { attempt } from "./dialogs.js";
 import { h } from "./dom.js";
@@ -7,7 +7,7 @@ import { say } from "./words.js";
 
 export const MAX_FILES = 200;
 
-/** `take` gets a list of `{name, file}`. Returns the veil that is shown during a drag. */
+/** Passes such files to `take`, as a list of `{name, file}`. Returns the overlay that is shown during a drag. */
 export function acceptFiles(take) {
   const veil = h("div.veil", { hidden: true }, h("p", {}, icon("upload"), say("dropNow")));
   let depth = 0;
@@ -46,7 +46,7 @@ async function dropped(transfer) {
   return found;
 }
 
-/** A folder's hidden files stay behind: nobody means to upload `.git` or `.env`. */
+/** Lists a folder's files, except hidden ones: nobody means to upload `.git` or `.env`. */
 async function* filesAmong(entries) {
   for (const entry of entries) {
     if (entry.isFile) yield entry;

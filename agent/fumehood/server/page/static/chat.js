@@ -15,7 +15,7 @@ import { say } from "./words.js";
 export class Chat {
   title = "";
   exists = false;
-  /** By number, those of the turns that are shown. */
+  /** The steps of the turns that are shown, by number. */
   steps = new Map();
   files = new Files(this);
   /** Holds the turn that has no record yet. */
@@ -24,7 +24,7 @@ export class Chat {
   #loading = null;
   #first = 0;
   #next = 0;
-  /** The last turn had no answer, and may have got one since. */
+  /** Whether the last turn had no answer, and so may have got one since. */
   #isOpenEnded = false;
   #state = h("div.state");
   #turns = h("div");
@@ -81,7 +81,7 @@ export class Chat {
       await this.#loading;
       await this.#asking.run();
     } catch (error) {
-      // The sign-in form says that.
+      // The sign-in form reports this failure.
       if (error.code !== "unauthorized") this.composer.showProblem(failureNotice(error));
     }
     this.#asking = null;
@@ -103,7 +103,7 @@ export class Chat {
     this.#loading ??= this.#open().finally(() => (this.#loading = null));
   }
 
-  /** Adds the turns that were stored since the last look, in place of the live one. Says if there were any. */
+  /** Adds the turns that were stored since the last load, in place of the live one. Returns whether any were. */
   async catchUp() {
     const known = this.#next;
     const { turns, title, uploaded } = await json(`${viewPath(this.id)}?start=${known - this.#isOpenEnded}`);

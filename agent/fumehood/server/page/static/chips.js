@@ -1,4 +1,4 @@
-// A file that waits in the composer, and goes up with the next question.
+// A file that waits in the composer, and is uploaded with the next question.
 
 import { Failure, filePath, upload } from "./api.js";
 import { h, iconButton } from "./dom.js";
@@ -8,7 +8,7 @@ import { say } from "./words.js";
 
 export class Chip {
   isUploaded = false;
-  /** The server has this file, or an earlier one that it will replace. */
+  /** Whether the server has this file, or an earlier one that it will replace. */
   isOnServer = false;
   #file;
   #detail = h("small");

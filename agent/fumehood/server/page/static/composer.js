@@ -13,7 +13,7 @@ const touch = matchMedia("(pointer: coarse)");
 const IME_KEY = 229;
 
 export class Composer {
-  /** By name. */
+  /** The attached files, by name. */
   chips = new Map();
   #app;
   #onTakeBack;
@@ -80,7 +80,7 @@ export class Composer {
     this.#field.focus();
   }
 
-  /** Unless that would raise a keyboard over what the person came to read. */
+  /** Focuses the box, unless that would raise a keyboard over what the person came to read. */
   offerFocus() {
     if (!touch.matches) this.focus();
   }
@@ -101,7 +101,7 @@ export class Composer {
     this.offerFocus();
   }
 
-  /** Files that the server has, and that no question has used yet. */
+  /** Shows the files that the server has, and that no question has used yet. */
   addUploaded(files) {
     for (const file of files) if (!this.chips.has(file.name)) this.#chip(file.name, file).markUploaded();
   }

@@ -34,7 +34,7 @@ export function confirmed(title, text, action) {
   );
 }
 
-/** For an action that has no place of its own to show a failure. */
+/** Shows a failure in a dialog, for an action that has no place of its own for that. */
 export async function attempt(action) {
   try {
     await action();

@@ -24,14 +24,14 @@ export function button(kind, label, onclick, symbol) {
   return h(`button.${kind}`, { type: "button", onclick }, symbol && icon(symbol), h("span", {}, label));
 }
 
-/** For a button that appears where another was: the second half of a double click is not meant for it. */
+/** Ignores the second half of a double click, for a button that appears where another was. */
 export const deliberate = (action) => (event) => event.detail < 2 && action();
 
 export function iconButton(symbol, label, onclick) {
   return h("button.tool", { type: "button", "aria-label": label, title: label, onclick }, icon(symbol));
 }
 
-/** `kind` is `info`, `warning` or `danger`. */
+/** Builds a notice. `kind` is `info`, `warning` or `danger`. */
 export function notice(kind, title, text, ...actions) {
   const words = h("p", {}, title && [h("strong", {}, title), " "], text);
   return h(`div.notice.${kind}`, {}, icon(kind === "info" ? "info" : "warning"), words, actions);

@@ -1,4 +1,4 @@
-// Text that is still arriving. However fast it comes, it is drawn a few times a second.
+// Draws text that is still arriving. However fast it comes, it is drawn a few times a second.
 
 import { json } from "./api.js";
 import { fill, h } from "./dom.js";
@@ -12,7 +12,7 @@ const MAX_WORDS = 30_000;
 const DRAW_EVERY = 60;
 const FORMAT_EVERY = 700;
 
-/** The server's rendering, or null: plain text will do until the record is there. */
+/** Fetches the server's rendering, or null: plain text will do until the record is there. */
 export async function drafted(kind, text) {
   if (text.length > MAX_DRAFT) return null;
   return json("/page/drafts", { method: "POST", body: { kind, text: text.toWellFormed() } }).catch(
@@ -20,7 +20,7 @@ export async function drafted(kind, text) {
   );
 }
 
-/** The end of an output. */
+/** Shows the end of a growing output. */
 export class Tail {
   #text = "";
   #dropped = 0;
@@ -56,7 +56,7 @@ export class Tail {
   }
 }
 
-/** The model's words: formatted up to a recent line end, and plain from there on. */
+/** Shows the model's words, formatted up to a recent line end, and plain from there on. */
 export class DraftWords {
   #text = "";
   #done = 0;
@@ -82,7 +82,7 @@ export class DraftWords {
     if (this.#isFormatting || end <= this.#done || end > MAX_WORDS || !this.element.isConnected) return;
     this.#isFormatting = true;
     const shapes = await drafted("prose", this.#text.slice(0, end));
-    if (!shapes) return; // For good, so as not to use up a rate that is already short.
+    if (!shapes) return; // Never retry, since the rate limit may be the cause.
     this.#done = end;
     fill(this.#formatted, prose(shapes));
     this.#rest.reset(this.#text.slice(end));

@@ -36,7 +36,7 @@ async function show(chat, turn, shape, number) {
     { tabindex: -1 },
     h("p", {}, h("b", {}, shape.text), " · ", number.title, !place && ` · ${say("notLocated")}`),
     button("quiet", say("backToAnswer"), goBack, "back"),
-    // A question, a profile, or the part of a long output that is not shown.
+    // The number came from a question, a profile, or the part of a long output that is not shown.
     place &&
       !isInPlace &&
       h(

@@ -7,7 +7,7 @@ import { icon } from "./icons.js";
 import { size, visible } from "./text.js";
 import { say } from "./words.js";
 
-/** With no type that a browser would display. */
+/** Saves a file, with no type that a browser would display. */
 export function save(content, name) {
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   h("a", { href, download: name }).click();

@@ -1,4 +1,4 @@
-// Says that the server is gone, until it is back.
+// Shows a notice while the server cannot be reached.
 
 import { connection } from "./api.js";
 import { announce, h } from "./dom.js";

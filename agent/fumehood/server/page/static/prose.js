@@ -6,7 +6,7 @@ import { framed } from "./tables.js";
 const TAGS = new Set("p em strong s br hr ul ol li blockquote pre table thead tbody tr th td".split(" "));
 const MAX_DEPTH = 40;
 
-/** `makers` turn the shapes `number`, `file` and `picture` into elements. */
+/** Builds the elements. `makers` turn the shapes `number`, `file` and `picture` into elements. */
 export function prose(shapes, makers = {}) {
   const root = h("div.prose");
   const open = [root];

@@ -1,4 +1,4 @@
-// What this browser remembers. Where it refuses storage, a value lasts as long as the page.
+// Stores values in the browser. Where it refuses storage, a value lasts as long as the page.
 
 const fallback = new Map();
 
@@ -10,7 +10,7 @@ export function recall(name) {
   }
 }
 
-/** Null forgets. */
+/** Stores a value, or removes it if it is null. */
 export function remember(name, value) {
   fallback.delete(name);
   try {

@@ -16,7 +16,7 @@ export class Scroller {
     this.port = h("div.port", { tabindex: 0, role: "region", "aria-label": say("conversation") }, content);
     this.element = h("div.scroller", {}, this.port, this.#jump);
     this.port.addEventListener("scroll", () => {
-      // Growth alone moves the end away too, so only a move of the person's own lets go.
+      // Growth alone moves the end away too, so only the person's own scrolling stops the following.
       const moved = this.port.scrollTop - this.#top;
       if (moved > 0 && this.#distance() <= NEAR) [this.isFollowing, this.#limit] = [true, null];
       else if (this.#distance() > NEAR && (moved < 0 || (moved > 0 && this.#limit))) this.isFollowing = false;
@@ -31,7 +31,7 @@ export class Scroller {
     for (const each of [content, this.port]) this.#observer.observe(each);
   }
 
-  /** With `limit`, only as far as leaves the top of that element in view. */
+  /** Scrolls to the end or, with `limit`, only as far as leaves the top of that element in view. */
   follow(limit = null) {
     this.isFollowing = true;
     this.#limit = limit;

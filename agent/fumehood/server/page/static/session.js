@@ -1,4 +1,4 @@
-// Finds out who is here: by a link's key, a remembered key, the proxy's sign-on, or a form.
+// Identifies the user by a link's key, a remembered key, the proxy's sign-on, or a form.
 
 import { json, useKey } from "./api.js";
 import { confirmed } from "./dialogs.js";
@@ -8,7 +8,7 @@ import { icon } from "./icons.js";
 import { recall, remember } from "./saved.js";
 import { say } from "./words.js";
 
-/** The key in the address, which is removed from there and from this entry of the history. */
+/** Returns the key in the address, and removes it from there and from this entry of the history. */
 export function takeLinkKey() {
   const key = new URLSearchParams(location.hash.slice(1)).get("token");
   if (key !== null) history.replaceState(null, "", location.pathname);

@@ -58,7 +58,7 @@ export class Sidebar {
     }
   }
 
-  /** `activityOf` gives `working` or `waiting` for the id of a conversation that is. */
+  /** Draws the list. `activityOf` gives `working` or `waiting` for the id of a busy conversation. */
   mark(current, activityOf) {
     for (const link of this.#list.querySelectorAll("a")) {
       link.ariaCurrent = link.dataset.id === current ? "page" : null;

@@ -81,7 +81,7 @@ export function outputBlock(output) {
   );
 }
 
-/** The first line that does something. */
+/** Returns the first line of code that does something. */
 function titleOf(runs) {
   const lines = runs
     .map(([, text]) => text)

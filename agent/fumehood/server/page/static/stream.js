@@ -5,7 +5,7 @@ import { Failure } from "./api.js";
 // The server sends something every 15 seconds.
 const SILENCE = 60_000;
 
-/** Ends after the `answer`. An `error`, or an end without either, is thrown. */
+/** Yields the events up to the `answer`. An `error`, or an end without either, is thrown. */
 export async function* eventsOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
@@ -31,7 +31,7 @@ export async function* eventsOf(response) {
   }
 }
 
-/** What a person approves keeps its numbers as they were written: a double would round a long id. */
+/** Parses an event. An approval keeps its numbers as they were written: a double would round a long id. */
 function parse(text) {
   const event = JSON.parse(text);
   if (event.type !== "approval" || !JSON.rawJSON) return event;

@@ -1,4 +1,4 @@
-// Untrusted text and sizes, made fit to read.
+// Formats untrusted text and sizes for display.
 
 import { language } from "./words.js";
 
@@ -6,7 +6,7 @@ const COLOURS = /\x1b\[[0-9;]*[A-Za-z]/g;
 const LINE_END = /\r\n?|[\u2028\u2029]/g;
 const HIDDEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\p{Cs}]/gu;
 
-/** With whatever could hide or reorder words spelt out, as in a report. */
+/** Escapes any character that could hide or reorder words, as a report does. */
 export function visible(text) {
   const spelt = (hidden) => `\\u${hidden.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return text.replace(COLOURS, "").replace(LINE_END, "\n").replace(HIDDEN, spelt);

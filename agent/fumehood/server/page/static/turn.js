@@ -50,7 +50,7 @@ export function storedTurn(chat, turn) {
   return h("article.turn", { tabindex: -1 }, questionBlock(chat, turn.question, turn.inputs), reply);
 }
 
-/** Where the answer has nothing else to show, the table that the work ended on is what was asked for. */
+/** Returns the work's last table, which is shown if the answer has nothing else to show. */
 function finalTable({ steps }) {
   const table = steps.at(-1)?.outputs?.findLast(({ type }) => type === "table");
   return table && dataTable(table);

@@ -204,5 +204,5 @@ export function say(name, ...values) {
   return WORDS[name][isChinese ? 1 : 0].replaceAll("{}", () => values.shift());
 }
 
-/** For a value from an open set, such as a status. One that has no words stands for itself. */
+/** Translates a value from an open set, such as a status. An unknown value is shown as it is. */
 export const named = (set, value) => (knows(`${set}_${value}`) ? say(`${set}_${value}`) : value);

@@ -8,11 +8,9 @@ import pytest
 
 from export.made import PNG, answer, cell, conversation, hostile, stored
 from fumehood.evidence import Source, trace
-from fumehood.server.page import schemas
-from fumehood.server.page.locating import locate
-from fumehood.server.page.steps import step_shape
-from fumehood.server.page.turns import turn_shapes
-from fumehood.server.replies import Json
+from fumehood.server.page.evidence import locate
+from fumehood.server.page.rendering import render_code, render_step, render_table, render_turns
+from fumehood.server.responses import Json
 from fumehood.store.conversation import Turn
 
 
@@ -51,7 +49,7 @@ def test_later_turns_keep_their_step_numbers_and_reach_earlier_files(tmp_path):
         question="?", steps=(cell("x"),), answer=answer(""), files=(stored(tmp_path, "a.csv", b"1"),)
     )
     second = Turn(question="?", steps=(cell("y", id="b"),), answer=answer("[it](sandbox:/mnt/data/a.csv)"))
-    (shown,) = turn_shapes(conversation(tmp_path, first, second), 1, 2)
+    (shown,) = render_turns(conversation(tmp_path, first, second), 1, 2)
     assert shown["steps"][0]["number"] == 2
     assert shown["answer"]["prose"][1]["file"] == {"name": "a.csv", "size": 1, "turn": 0, "media": None}
 
@@ -59,12 +57,12 @@ def test_later_turns_keep_their_step_numbers_and_reach_earlier_files(tmp_path):
 def test_a_turn_that_was_cut_off_keeps_the_figures_that_it_showed(tmp_path):
     picture = base64.b64encode(PNG).decode()
     turn = Turn(question="?", steps=(cell("plot()", displays=({"image/png": picture},)),))
-    (shown,) = turn_shapes(conversation(tmp_path, turn), 0, 1)
+    (shown,) = render_turns(conversation(tmp_path, turn), 0, 1)
     assert [chart["base64"] for chart in shown["charts"]] == [picture]
 
 
 def test_a_hostile_record_can_be_sent(tmp_path):
-    body = Json(list(turn_shapes(hostile(tmp_path, "http://127.0.0.1:9"), 0, 1))).body.decode()
+    body = Json(list(render_turns(hostile(tmp_path, "http://127.0.0.1:9"), 0, 1))).body.decode()
     assert set(re.findall(r'"tag": "(\w+)"', body)) <= {"p", "pre", "br"} and '"kept' in body
 
 
@@ -73,19 +71,19 @@ def test_a_table_keeps_only_text_and_bounded_spans():
     html += '<td onclick="y"><b>10<sup>2</table><p>3 rows'
     head, value = {"head": True, "text": "a\\u202e"}, {"head": False, "text": "10^2"}
     rows = [{"head": False, "cells": [head | {"rowspan": 1000, "colspan": 1}, value]}]
-    assert schemas.table(html) == {"rows": rows, "note": "3 rows"}
-    assert schemas.table("<p>No table</p>") is None
+    assert render_table(html) == {"rows": rows, "note": "3 rows"}
+    assert render_table("<p>No table</p>") is None
 
 
 def test_tables_past_a_steps_share_are_plain_text():
     large = {"text/html": f"<table>{'<tr><td>1</td></tr>' * 3500}</table>", "text/plain": "1"}
-    outputs = step_shape(cell("x", displays=(large,) * 3))["outputs"]
+    outputs = render_step(cell("x", displays=(large,) * 3))["outputs"]
     assert [output["type"] for output in outputs] == ["table", "table", "stdout"]
 
 
 def test_highlighting_changes_no_character():
     code = "\tdef f(x):  # 注释\n\n    return f'{x!r:>3}' $ 1e3 '"
-    assert "".join(text for _, text in schemas.code(code)) == code
+    assert "".join(text for _, text in render_code(code)) == code
 
 
 def test_every_word_that_the_page_says_exists_in_both_languages():

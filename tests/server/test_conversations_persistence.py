@@ -9,7 +9,7 @@ import pytest
 
 from conversing import DONE, ENDLESS, Model, Talk, audited, listed, until, used
 from fumehood.models.scripted import Reply
-from fumehood.server.conversations.conversations import MAX_CONVERSATIONS
+from fumehood.server.conversations.manager import MAX_CONVERSATIONS
 from serving import refusal
 from support import eventually
 

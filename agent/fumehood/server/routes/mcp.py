@@ -1,4 +1,4 @@
-"""MCP on Streamable HTTP, at /mcp."""
+"""The route /mcp, which serves MCP over Streamable HTTP."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from sse_starlette.sse import AppStatus
 from starlette.routing import Route
@@ -22,28 +21,27 @@ from fumehood.tools.context import ToolError
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import File
 
-from .auth.identity import SCOPE_KEY
-from .errors import ApiError, api_error_of
-from .leases import Lease
-from .services import Services
+from ..auth.middleware import CALLER_KEY
+from ..errors import ApiError, to_api_error
+from ..leases import Lease
+from ..services import Services
 
-_HANG_UP = "fumehood.mcp.hang_up"
+_DISCONNECTED_KEY = "fumehood.mcp.disconnected"
 
 
 @contextlib.asynccontextmanager
-async def mount(app: FastAPI, services: Services) -> AsyncIterator[None]:
-    """Adds the routes, for as long as the server runs."""
-    # If it finds uvicorn's server, it cuts each reply short at the first signal. Running calls are to drain.
+async def open_route(services: Services) -> AsyncIterator[Route]:
+    """Provide the route, which works until this block ends."""
+    # Otherwise sse_starlette cuts each reply short at the first signal, and running calls cannot drain.
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
     async with serving(
-        lambda context: _SharedHost(services, _in_scope(context, SCOPE_KEY)),
-        lambda context: _in_scope(context, _HANG_UP),
+        lambda context: _SharedHost(services, _in_scope(context, CALLER_KEY)),
+        lambda context: _in_scope(context, _DISCONNECTED_KEY),
     ) as server:
-        # With no security settings of its own: the guard has checked Host and Origin.
+        # It needs no security settings, since AuthMiddleware has checked Host and Origin.
         manager = StreamableHTTPSessionManager(server)
-        app.router.routes.append(Route("/mcp", _Endpoint(Sessions(manager.handle_request))))
         async with manager.run():
-            yield
+            yield Route("/mcp", _McpEndpoint(Sessions(manager.handle_request)))
 
 
 def _in_scope(context: Context, key: str) -> Any:
@@ -51,7 +49,9 @@ def _in_scope(context: Context, key: str) -> Any:
     return context.request.scope[key]
 
 
-class _Endpoint:
+class _McpEndpoint:
+    """The ASGI app behind the route."""
+
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
 
@@ -62,15 +62,15 @@ class _Endpoint:
             await refusal(405, message, Allow="POST, DELETE")(scope, receive, send)
             return
         # In the older protocol, the SDK lets a call run on when its connection has ended.
-        scope[_HANG_UP] = hang_up = asyncio.Event()
+        scope[_DISCONNECTED_KEY] = disconnected = asyncio.Event()
         try:
-            await self._sessions.handle(scope[SCOPE_KEY].name, scope, receive, send)
+            await self._sessions.handle(scope[CALLER_KEY].name, scope, receive, send)
         finally:
-            hang_up.set()
+            disconnected.set()
 
 
 class _SharedHost:
-    """A caller's sandboxes are those of /v1/sandboxes, under the same quotas."""
+    """Gives MCP the caller's sandboxes, which are those of /v1/sandboxes under the same quotas."""
 
     is_local = False
     attached: Sequence[File] = ()
@@ -84,14 +84,10 @@ class _SharedHost:
 
     @contextlib.asynccontextmanager
     async def sandbox(self, handle: str | None) -> AsyncIterator[Held]:
-        # A model that forgets its handles must not run into the quota.
-        lease = (
-            self._find(handle)
-            if handle
-            else await self._services.sandboxes.open(self.caller, yields="to_owner")
-        )
+        # New ones are evictable, so that a model which forgets its handles does not run into the quota.
+        lease = self._find(handle) if handle else await self._services.sandboxes.open(self.caller, "by_owner")
         with lease.used() as session:
-            yield Held(lease.id, session, lease.stops)
+            yield Held(lease.id, session, lease.cancellations)
 
     async def close_sandbox(self, handle: str | None) -> None:
         await self._services.leases.close(self._find(handle or ""))
@@ -99,8 +95,8 @@ class _SharedHost:
     @contextlib.asynccontextmanager
     async def room_for(self, size: int) -> AsyncIterator[None]:
         if not size:
-            await self._services.storage.check(self.caller)
-        async with self._services.storage.reserved(self.caller, size) if size else contextlib.nullcontext():
+            self._services.storage.check(self.caller)
+        with self._services.storage.reserve(self.caller, size) if size else contextlib.nullcontext():
             yield
 
     async def deliver(self, held: Held, figures: Figures) -> list[Path]:
@@ -110,7 +106,7 @@ class _SharedHost:
         return f"With their key, the user can GET /v1/sandboxes/{handle}/files/NAME from this server."
 
     def explain(self, error: FumehoodError) -> str:
-        return str(error if isinstance(error, Refused | ToolError) else api_error_of(error))
+        return str(error if isinstance(error, Refused | ToolError) else to_api_error(error))
 
     def _find(self, handle: str) -> Lease[Session]:
         try:

@@ -1,4 +1,4 @@
-"""Where exactly a traced number was printed. A claim names only the step."""
+"""Finds exactly where a number in an answer was printed. A stored claim names only the step."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,17 +7,16 @@ from fumehood.evidence.numerals import numerals, plain
 from fumehood.export.text import commented, visible
 from fumehood.store.conversation import Cell, Conversation, DirectCall, Turn
 
-from .schemas import Shape
-from .steps import outputs_of
+from .rendering import Shape, render_outputs
 
-_CONTEXT = 100
+_CONTEXT_CHARS = 100
 _GROUPS = 32
 
 
 def locate(conversation: Conversation, index: int, start: int) -> Shape | None:
-    """The evidence for the number at `start` in a turn's answer, between the text on either side of it.
+    """Return the printed form of the number at `start` in a turn's answer, with the text around it.
 
-    Where that text reaches the end of a line or of a table's cell, a line end stands for it.
+    A line end in that text stands for the end of a line or of a table's cell.
     """
     turns = conversation.turns[: index + 1]
     answer = turns[index].answer if index < len(turns) else None
@@ -27,15 +26,16 @@ def locate(conversation: Conversation, index: int, start: int) -> Shape | None:
     lines = list(dict.fromkeys(_lines(turns, claim.source)))
     # Whether "1.2 million" may be printed as 1.2 depends on the words of the whole conversation.
     said = [*lines, *(turn.question for turn in turns), *(cell.code for turn in turns for cell in turn.cells)]
-    finder = _Finder(answer.text, start, Source("", commented("\n".join(said).replace("\0", "")), ""))
+    finder = _PieceFinder(answer.text, start, Source("", commented("\n".join(said).replace("\0", "")), ""))
     if (at := finder.among(lines)) is None:
         return None
     line = lines[at]
-    start, end, found = 0, min(len(line), _CONTEXT), list(numerals(plain(line)))
-    # Twice, where what looks like one number is a list, as in a line of CSV.
+    start, end, found = 0, min(len(line), _CONTEXT_CHARS), list(numerals(plain(line)))
+    # This runs twice where what looks like one number is a list, as in a line of CSV.
     while (at := finder.among([line[each.start : each.end] for each in found])) is not None:
         start, end, found = found[at].start, found[at].end, found[at].parts()
-    return _excerpt(line, start, end)
+    before, after = f"\n{line[:start]}", f"{line[end:]}\n"
+    return {"before": before[-_CONTEXT_CHARS:], "number": line[start:end], "after": after[:_CONTEXT_CHARS]}
 
 
 def _lines(turns: Sequence[Turn], source: str) -> Iterator[str]:
@@ -45,25 +45,20 @@ def _lines(turns: Sequence[Turn], source: str) -> Iterator[str]:
         return
     steps = [step for turn in turns for step in turn.steps if isinstance(step, Cell | DirectCall)]
     for step in [step for step in steps if step.id == source][-1:]:
-        for output in outputs_of(step):
+        for output in render_outputs(step):
             cells = [cell["text"] for row in output.get("rows", ()) for cell in row["cells"]]
             for text in [*cells, output.get("note") or output.get("text", "")]:
                 yield from text.split("\n")
 
 
-def _excerpt(line: str, start: int, end: int) -> Shape:
-    before, after = f"\n{line[:start]}", f"{line[end:]}\n"
-    return {"before": before[-_CONTEXT:], "number": line[start:end], "after": after[:_CONTEXT]}
-
-
-class _Finder:
+class _PieceFinder:
     """Traces the answer again with pieces of the output as its sources, so that the same rules decide."""
 
     def __init__(self, answer: str, start: int, context: Source) -> None:
         self._answer, self._start, self._context = answer, start, context
 
     def among(self, pieces: Sequence[str]) -> int | None:
-        """The index of the piece that bears the number out. In rounds, since each source has a cost."""
+        """Return the index of the piece that supports the number. It searches in groups, for speed."""
         size = max(-(-len(pieces) // _GROUPS), 1)
         groups = [
             Source(str(at), "", "\n".join(pieces[at : at + size])) for at in range(0, len(pieces), size)

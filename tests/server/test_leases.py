@@ -1,4 +1,4 @@
-"""Orders of events that a real server meets only now and then."""
+"""Tests leases and the concurrency limiter under orders of events that a real server rarely meets."""
 
 import asyncio
 import io
@@ -11,28 +11,28 @@ from fumehood import Policy, Sandbox, SandboxPool
 from fumehood.policy.caller import Caller
 from fumehood.server.errors import ApiError
 from fumehood.server.leases import Leases
-from fumehood.server.shares import AT_ONCE, Shares
+from fumehood.server.services import THREADS_PER_CALLER, ConcurrencyLimiter
 
 ANN, BOB = Caller("key:ann"), Caller("key:bob")
 
 
 def test_one_callers_long_work_leaves_threads_for_the_others():
-    shares, release, begun = Shares(), threading.Event(), []
+    limiter, release, begun = ConcurrencyLimiter(), threading.Event(), []
 
     def long_work():
         begun.append(True)
         release.wait(60)
 
     async def main():
-        queued = asyncio.gather(*(shares.call(ANN, long_work) for _ in range(50)))
-        while len(begun) < AT_ONCE:
+        queued = asyncio.gather(*(limiter.call(ANN, long_work) for _ in range(50)))
+        while len(begun) < THREADS_PER_CALLER:
             await asyncio.sleep(0.01)
-        seen = await shares.call(BOB, lambda: len(begun))
+        seen = await limiter.call(BOB, lambda: len(begun))
         release.set()
         await queued
         return seen
 
-    assert (asyncio.run(main()), len(begun)) == (AT_ONCE, 50)
+    assert (asyncio.run(main()), len(begun)) == (THREADS_PER_CALLER, 50)
 
 
 def test_a_sandbox_that_is_still_opening_when_the_server_stops_is_ended(make_policy):
@@ -57,16 +57,16 @@ def test_a_sandbox_that_is_still_opening_when_the_server_stops_is_ended(make_pol
 
 
 @pytest.mark.parametrize(
-    ("yields", "asker", "makes_room"),
-    [("never", ANN, False), ("to_owner", ANN, True), ("to_owner", BOB, False), ("to_anyone", BOB, True)],
+    ("evictable", "asker", "makes_room"),
+    [("never", ANN, False), ("by_owner", ANN, True), ("by_owner", BOB, False), ("by_anyone", BOB, True)],
 )
-def test_whom_an_idle_sandbox_makes_room_for_on_a_full_server(yields, asker, makes_room):
+def test_who_may_evict_an_idle_sandbox_on_a_full_server(evictable, asker, makes_room):
     leases = Leases(Policy(server={"max_sandboxes": 1}))
 
     async def main():
-        first = await leases.open(ANN, io.BytesIO, yields=yields)
+        first = await leases.open(ANN, io.BytesIO, evictable=evictable)
         (second,) = await asyncio.gather(leases.open(asker, io.BytesIO), return_exceptions=True)
-        await leases.ended(first.id)
+        await leases.wait_closed(first.id)
         return first.held.closed, isinstance(second, ApiError)
 
     assert asyncio.run(main()) == (makes_room, not makes_room)

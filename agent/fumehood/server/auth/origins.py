@@ -1,4 +1,4 @@
-"""Keeps other sites' pages out: those that point a name of theirs here, and those that call across."""
+"""Keeps other sites' pages from calling the server, by DNS rebinding or by cross-site requests."""
 
 import contextlib
 import functools
@@ -10,10 +10,12 @@ from fumehood.policy.hosts import DEFAULT_PORTS, HostPattern, Origin, as_address
 
 from ..errors import ApiError
 
-_LONGEST = 300
+_MAX_HOST_CHARS = 300
 
 
-class Sites:
+class OriginChecker:
+    """Checks the Host, Origin and Sec-Fetch-Site headers against the server's own names."""
+
     def __init__(self, hosts: Sequence[str], listening_on: str) -> None:
         listed = list(map(host_pattern, hosts))
         self._public = {Origin("https", each.host, int(each.port or 443)) for each in listed}
@@ -22,14 +24,15 @@ class Sites:
             self._names.add(canonical_host(listening_on))
 
     def check(self, headers: Headers) -> None:
-        host = _only(headers.getlist("host"))
+        """Raise an `ApiError` unless Host, and Origin if there is one, name this server."""
+        host = _parse_single(headers.getlist("host"))
         if not host or host.scheme:
             raise ApiError(400, "host", "The request needs one Host header, with this server's name.")
         if host.host not in self._names and not _is_address(host.host):
             message = f'This server does not answer to "{host.host}". Its operator can add that name'
             raise ApiError(403, "host", f"{message} to server.hosts in the policy.")
         origins = headers.getlist("origin")
-        if origins and not self._is_own(_only(origins), host, headers):
+        if origins and not self._is_own(_parse_single(origins), host, headers):
             raise ApiError(
                 403,
                 "origin",
@@ -38,7 +41,7 @@ class Sites:
             )
 
     def check_initiator(self, headers: Headers) -> None:
-        """A link or an image sends no Origin, yet the proxy would sign it on."""
+        """Refuse another site's link or image, which sends no Origin but which the proxy would sign on."""
         if headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
             message = "Another site's page may not call this server. Open the server's own page."
             raise ApiError(403, "origin", message)
@@ -47,10 +50,10 @@ class Sites:
         if not named or not named.scheme:
             return False
         # Behind TLS our own scheme is unknown, so Host is read in the Origin's.
-        usual = DEFAULT_PORTS[named.scheme]
-        origin = Origin(named.scheme, named.host, int(named.port or usual))
+        default_port = DEFAULT_PORTS[named.scheme]
+        origin = Origin(named.scheme, named.host, int(named.port or default_port))
         if origin.host == host.host:
-            if origin.port == int(host.port or usual):
+            if origin.port == int(host.port or default_port):
                 return True
             if host.port:
                 return False
@@ -60,8 +63,8 @@ class Sites:
         return origin in self._public or headers.get("sec-fetch-site") == "same-origin"
 
 
-def _only(values: list[str]) -> HostPattern | None:
-    if len(values) == 1 and len(values[0]) <= _LONGEST and "*" not in values[0]:
+def _parse_single(values: list[str]) -> HostPattern | None:
+    if len(values) == 1 and len(values[0]) <= _MAX_HOST_CHARS and "*" not in values[0]:
         with contextlib.suppress(ValueError):
             return host_pattern(values[0])
     return None

@@ -1,0 +1,262 @@
+"""Creates, finds and deletes the callers' conversations.
+
+The stored record is the conversation. Its sandbox may end while it is idle; the next question starts another.
+"""
+
+import asyncio
+import contextlib
+import threading
+import time
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, TypeVar
+
+from fumehood.agent.output_type import output_type
+from fumehood.audit import AuditTrail
+from fumehood.events import Answer
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
+from fumehood.privacy.redaction import Redactor
+from fumehood.store.conversation import Conversation, RecordError
+from fumehood.store.store import ConversationInfo, ConversationStore
+from fumehood.utils import aio
+from fumehood_sandbox.errors import FumehoodError
+from fumehood_sandbox.files import cleanup
+from fumehood_sandbox.log import notice
+
+from ..errors import ApiError, conversation_errors, disk_failure, to_conversation_error
+from ..responses import Emit
+from ..services import Services
+from .questions import RunningQuestion, ServedConversation
+
+_T = TypeVar("_T")
+MAX_CONVERSATIONS = 2000  # For each caller.
+_MIN_SWEEP_SECONDS, _MAX_SWEEP_SECONDS = 1.0, 600.0
+_SERVER_CALLERS = ("key:", "user:")
+
+
+class Conversations:
+    """The conversations in one store. Apart from `audit`, use it only on the event loop."""
+
+    def __init__(self, services: Services, store: ConversationStore) -> None:
+        self.services, self.store, self._index = services, store, _ConversationIndex(store)
+        self.running: dict[str, RunningQuestion] = {}
+        self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+    async def create(self, caller: Caller) -> ConversationInfo:
+        """Store a new, empty conversation."""
+
+        def write() -> ConversationInfo | None:
+            with contextlib.closing(self.store.writer()) as writer:
+                writer.create(caller.name, caller.role)
+            return self._index.refresh(writer.id)
+
+        async with self._lock(caller.name):
+            if len(self._index.of(caller)) >= MAX_CONVERSATIONS:
+                message = f"You have {MAX_CONVERSATIONS:,} conversations, the most allowed. Delete some."
+                raise ApiError(429, "conversations", message, retry_after=60)
+            self.services.storage.check(caller)
+            if not (entry := await aio.call(write)):
+                raise disk_failure()
+            return entry
+
+    async def of(self, caller: Caller) -> list[ConversationInfo]:
+        """Return the caller's conversations, the most recently changed first."""
+        await asyncio.to_thread(self._index.refresh_changed, [entry.id for entry in self._index.of(caller)])
+        return sorted(self._index.of(caller), key=lambda entry: (entry.changed, entry.created), reverse=True)
+
+    def stored_bytes(self, caller: Caller) -> int:
+        """Return the size of the caller's conversations."""
+        return sum(entry.size for entry in self._index.of(caller))
+
+    def owned(self, caller: Caller, id: str) -> ConversationInfo:
+        """Return the caller's conversation, or raise a 404. Owning it is enough to stop or delete it."""
+        entry = self._index.entries.get(id)
+        if not entry or entry.owner.name != caller.name:
+            message = f"You have no conversation {id!r:.60}. It may have been deleted, or expired."
+            raise ApiError(404, "not_found", f"{message} Start a new one.")
+        return entry
+
+    async def find(self, caller: Caller, id: str) -> ConversationInfo:
+        """Return the caller's conversation if their present role may read it.
+
+        It may hold what only its original role may see. A caller with no role has full access.
+        """
+        await asyncio.to_thread(self._index.refresh_changed, [self.owned(caller, id).id])
+        entry = self.owned(caller, id)
+        if caller.role not in (None, entry.owner.role):
+            then = f"the role {entry.owner.role}" if entry.owner.role else "no role"
+            message = f"You had {then} when this conversation began, and have the role {caller.role} now."
+            raise ApiError(403, "role", f"{message} You can only delete it. Start a new one.")
+        return entry
+
+    async def load(self, caller: Caller, id: str) -> Conversation:
+        """Read the record of the caller's conversation."""
+        return await self.view(caller, id, lambda conversation: conversation)
+
+    async def view(self, caller: Caller, id: str, render: Callable[[Conversation], _T]) -> _T:
+        """Read the record, and return what `render` makes of it. Both run on one of the caller's threads."""
+        await self.find(caller, id)
+        try:
+            return await self.services.limiter.call(caller, lambda: render(self.store.load(id)))
+        except RecordError as error:
+            await self.find(caller, id)  # It may just have been deleted.
+            raise to_conversation_error(error) from None
+
+    async def policy_of(self, caller: Caller, id: str) -> Policy:
+        """Return the policy of the role under which the caller's conversation began."""
+        role = (await self.find(caller, id)).owner.role
+        if role is not None and role not in self.services.policy.roles:
+            message = f"This conversation has the role {role}, which no longer exists. Start a new one."
+            raise ApiError(403, "role", message)
+        return self.services.policy.for_role(role)
+
+    @contextlib.asynccontextmanager
+    async def changing(self, id: str) -> AsyncIterator[None]:
+        """Lock a conversation for a question, an upload or its deletion, and index it again afterwards."""
+        async with self._lock(id):
+            try:
+                yield
+            finally:
+                await aio.call(lambda: self._index.refresh(id))
+
+    async def ask(
+        self, caller: Caller, id: str, text: str, schema: dict[str, Any] | None, emit: Emit | None
+    ) -> Answer:
+        """Check the quotas, and answer a question. Without `emit`, nobody can be asked for an approval."""
+        question = RunningQuestion(self.services, self.store, caller, emit)
+        policy = await self.policy_of(caller, id)
+        output = await aio.call(lambda: output_type(schema, policy))
+        await aio.call(lambda: self.services.tokens.check(caller))
+        self.services.storage.check(caller)
+        if (previous := self.running.get(id)) and previous.budget.cancelled:
+            await previous.ended.wait()
+        if self.running.setdefault(id, question) is not question:
+            message = "This conversation is still working on a question. Wait for it, or interrupt it."
+            raise ApiError(409, "busy", message)
+        try:
+            with conversation_errors():
+                async with self.changing(id):
+                    return await question.answer(self.owned(caller, id), text, output)
+        finally:
+            del self.running[id]
+            question.ended.set()
+
+    async def interrupt(self, caller: Caller, id: str) -> None:
+        """Stop the running question, if any, and wait until the conversation can take another."""
+        if question := self.running.get(self.owned(caller, id).id):
+            question.budget.token.set()
+            await question.ended.wait()
+
+    async def close_sandbox(self, caller: Caller, id: str) -> None:
+        """Destroy the conversation's sandbox, if it has one."""
+        if lease := self.services.leases.find(caller, id, ServedConversation):
+            await self.services.leases.close(lease)
+        await self.services.leases.wait_closed(id)
+
+    async def delete(self, caller: Caller, id: str, reason: str = "request") -> None:
+        """Stop any question, and delete the conversation with its files."""
+
+        def record() -> None:
+            self.audit(caller).record("deletion", conversation=id, reason=reason)
+
+        if question := self.running.get(self.owned(caller, id).id):
+            question.budget.token.set()
+        async with self.changing(id):
+            self.owned(caller, id)
+            await self.close_sandbox(caller, id)
+            try:
+                with conversation_errors():
+                    await aio.call(lambda: self.store.delete(id, record))
+            except OSError as error:
+                notice(f"The conversation {id} cannot be deleted: {error}")
+                raise disk_failure() from None
+
+    @contextlib.asynccontextmanager
+    async def expiring(self, seconds: float) -> AsyncIterator[None]:
+        """Delete the conversations that are unchanged for `seconds`: now, and at times during this block."""
+
+        async def keep_sweeping() -> None:
+            while True:
+                await asyncio.sleep(min(max(seconds / 4, _MIN_SWEEP_SECONDS), _MAX_SWEEP_SECONDS))
+                await self._sweep(time.time() - seconds)
+
+        await self._sweep(time.time() - seconds)
+        sweeping = asyncio.create_task(keep_sweeping())
+        try:
+            yield
+        finally:
+            sweeping.cancel()
+            await asyncio.wait([sweeping])
+
+    def audit(self, caller: Caller) -> AuditTrail:
+        """Return the audit trail for what a caller does outside a sandbox."""
+        return AuditTrail(self.services.policy, caller, Redactor(self.services.policy).value)
+
+    async def _sweep(self, oldest: float) -> None:
+        entries = self._index.entries
+        # The operator may have deleted or restored some.
+        await asyncio.to_thread(lambda: self._index.refresh_changed({*self.store.ids(), *list(entries)}))
+        for id in list(entries):
+            entry = entries.get(id)  # It may have been used while the others were being deleted.
+            if entry and entry.changed < oldest and id not in self.running and not self._lock(id).locked():
+                try:
+                    await self.delete(entry.owner, id, reason="retention")
+                except FumehoodError:
+                    notice(f"The conversation {id} has expired, but cannot be deleted yet.")
+
+    def _lock(self, name: str) -> asyncio.Lock:
+        return self._locks.setdefault(name, asyncio.Lock())
+
+
+@contextlib.asynccontextmanager
+async def open_conversations(services: Services) -> AsyncIterator[Conversations]:
+    """Provide the server's conversations, and delete those that expire while it runs."""
+    settings = services.policy.server
+    async with contextlib.AsyncExitStack() as stack:
+        conversations = Conversations(services, ConversationStore())
+        # Those that were stored earlier expire even if storing is now off.
+        await stack.enter_async_context(conversations.expiring(settings.retention))
+        if not services.policy.agent.store:
+            # The records are then temporary, and are cleaned up just as a sandbox's files are.
+            cleanup.make_scratch(folder := cleanup.new_scratch())
+            stack.callback(cleanup.remove_scratch, folder)
+            stack.push_async_callback(services.leases.close_all)
+            conversations = Conversations(services, ConversationStore(folder))
+            seconds = min(settings.retention, settings.idle_timeout)
+            await stack.enter_async_context(conversations.expiring(seconds))
+        services.storage.meters.append(conversations.stored_bytes)
+        yield conversations
+
+
+class _ConversationIndex:
+    """Caches what the store knows of the server's conversations. Only refreshing waits for the disk."""
+
+    def __init__(self, store: ConversationStore) -> None:
+        self._store = store
+        self.entries: dict[str, ConversationInfo] = {}
+        self._by_owner: dict[str, dict[str, ConversationInfo]] = {}
+        self._changing = threading.Lock()
+
+    def of(self, caller: Caller) -> list[ConversationInfo]:
+        """Return the entries of the caller's conversations."""
+        return list(self._by_owner.get(caller.name, {}).values())
+
+    def refresh_changed(self, ids: Iterable[str]) -> None:
+        """Read again those of these conversations whose record has changed."""
+        for id in ids:
+            self.refresh(id, only_if_changed=True)
+
+    def refresh(self, id: str, *, only_if_changed: bool = False) -> ConversationInfo | None:
+        """Read a conversation's entry again, and return it if it belongs to a caller of the server."""
+        with self._changing:
+            old = self.entries.get(id)
+            new = self._store.info(id, old if only_if_changed else None)
+            new = new if new and new.owner.name.startswith(_SERVER_CALLERS) else None
+            if new:
+                self.entries[id] = self._by_owner.setdefault(new.owner.name, {})[id] = new
+            elif old:
+                del self.entries[id]
+            if old and not (new and new.owner.name == old.owner.name):
+                del self._by_owner[old.owner.name][id]
+            return new

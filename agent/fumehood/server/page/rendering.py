@@ -1,0 +1,285 @@
+"""Renders turns, Markdown, code and tables as flat JSON ("shapes"), from which the page builds elements.
+
+No HTML is ever sent to the page.
+"""
+
+import base64
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from html.parser import HTMLParser
+from typing import Any
+
+from markdown_it.token import Token
+from pygments import token as syntax
+from pygments.lexers.python import PythonLexer
+
+from fumehood.export import prose
+from fumehood.export.attachments import PICTURES, Attachment, sanitized_table, suffix_of
+from fumehood.export.text import one_line, visible
+from fumehood.session.figures import unsaved_figures
+from fumehood.store.conversation import Answer, Cell, Conversation, DirectCall, Turn, Words
+from fumehood_sandbox.result import File, Result, head_and_tail
+
+Shape = dict[str, Any]
+
+_MAX_PICTURE = 20 * 2**20
+_MAX_CHARTS = 24
+_MAX_OUTPUT = 40_000
+_MAX_DISPLAYS = 30
+_MAX_CALLS = 20
+# Characters of HTML in one step. Laying out more cells would freeze the page, so the rest are plain text.
+_MAX_TABLES = 150_000
+_MAX_HIGHLIGHTED = 20_000
+_MAX_SPAN = 1000
+_KINDS = {
+    syntax.Comment: "comment",
+    syntax.String: "string",
+    syntax.Number: "literal",
+    syntax.Keyword.Constant: "literal",
+    syntax.Keyword: "keyword",
+    syntax.Operator.Word: "keyword",
+    syntax.Name.Builtin: "name",
+    syntax.Name.Function: "name",
+    syntax.Name.Class: "name",
+}
+
+
+def render_turns(conversation: Conversation, start: int, stop: int) -> Iterator[Shape]:
+    """Yield the turns from `start` to `stop`. Steps are numbered through the whole conversation."""
+    files, number = _LinkableFiles(), 0
+    # Some endpoints use a call's id again, and then it means the latest.
+    steps_by_id: dict[str, int] = {}
+    for index, turn in enumerate(conversation.turns[:stop]):
+        steps: list[Shape] = []
+        for step in turn.steps:
+            if not isinstance(step, Words):
+                steps_by_id[step.id] = number = number + 1
+            if index < start:
+                continue
+            if isinstance(step, Words):
+                steps.append({"words": list(render_prose(prose.parse(step.text)))})
+            else:
+                steps.append({"number": number, **render_step(step)})
+        made = files.add(turn, index)
+        if index < start:
+            continue
+        answer = turn.answer and _render_answer(turn.answer, steps_by_id, files)
+        charts = [each for each in made if each.is_picture and not each.is_placed][:_MAX_CHARTS]
+        yield {
+            "index": index,
+            "question": turn.question,
+            "inputs": render_inputs(conversation, index),
+            "steps": steps,
+            "answer": answer,
+            "charts": [*map(files.describe, charts), *([] if turn.answer else _unsaved_charts(turn))],
+            "files": [files.describe(each) for each in made if each not in charts and not each.is_placed],
+        }
+
+
+def render_inputs(conversation: Conversation, index: int) -> list[Shape]:
+    """Return the files that came with a turn or, past the last turn, wait for the next question."""
+    sizes = {each.name: each.size for each in conversation.inputs if each.turn == index}
+    return [{"name": name, "size": size, "turn": index} for name, size in sizes.items()]
+
+
+class _LinkableFiles:
+    """The files that an answer may link to. They are only named here, and the page fetches them."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Attachment] = {}
+        self._shapes: list[Shape] = []
+
+    def add(self, turn: Turn, index: int) -> list[Attachment]:
+        """Register a turn's files, and return them as attachments."""
+        made = []
+        for file in turn.files:
+            is_drawn = file.kept and file.size <= _MAX_PICTURE
+            content = b"" if is_drawn else None
+            made.append(Attachment(len(self._shapes), one_line(file.name), file.size, content))
+            media = PICTURES.get(suffix_of(file.name))
+            self._shapes.append({"name": file.name, "size": file.size, "turn": index, "media": media})
+            self.by_name[file.name] = made[-1]
+        return made
+
+    def describe(self, attachment: Attachment) -> Shape:
+        """Return the shape of a registered file."""
+        return self._shapes[attachment.number]
+
+
+def _render_answer(answer: Answer, steps: Mapping[str, int], files: _LinkableFiles) -> Shape:
+    marks = prose.claim_marks(answer, steps)
+    return {
+        "text": visible(answer.text),
+        "prose": list(render_prose(prose.parse(answer.text, marks, files.by_name.get), files.describe)),
+        "limit": answer.limit,
+        "unsupported": [one_line(each) for each in answer.unsupported],
+    }
+
+
+def _unsaved_charts(turn: Turn) -> list[Shape]:
+    """Return the figures that a turn without an answer showed. An answer would have saved them as files."""
+    figures = []
+    for cell in turn.cells:
+        files = [File(file.name, file.size) for file in cell.files]
+        result = Result(status=cell.status, displays=list(cell.displays), files=files)
+        figures += unsaved_figures(cell.code, result)
+    return [
+        {
+            "name": f"figure-{number}{suffix}",
+            "media": PICTURES[suffix],
+            "base64": base64.b64encode(content).decode(),
+        }
+        for number, (suffix, content) in enumerate(figures[:_MAX_CHARTS], 1)
+    ]
+
+
+def render_step(step: Cell | DirectCall) -> Shape:
+    """Return a cell or a tool call, with its outputs shortened."""
+    outputs = list(render_outputs(step, lambda text: head_and_tail(text, _MAX_OUTPUT), _MAX_DISPLAYS))
+    if isinstance(step, DirectCall):
+        return {
+            "tool": one_line(step.tool),
+            "code": [("", head_and_tail(visible(step.arguments), _MAX_OUTPUT))],
+            "status": "ok" if step.ok else "error",
+            "outputs": outputs,
+        }
+    return {
+        "code": render_code(step.code),
+        "status": step.status,
+        "state": step.state,
+        "duration": step.duration,
+        "calls": [
+            {"tool": call.tool, "arguments": call.arguments, "error": call.error}
+            for call in step.calls[:_MAX_CALLS]
+        ],
+        "outputs": outputs + [{"type": "note", "text": visible(note)} for note in step.notes],
+        "omitted": max(len(step.calls) - _MAX_CALLS, 0) + max(len(step.displays) - _MAX_DISPLAYS, 0),
+    }
+
+
+def render_outputs(
+    step: Cell | DirectCall, shorten: Callable[[str], str] = str, displays: int | None = None
+) -> Iterator[Shape]:
+    """Yield a step's texts and tables. Its pictures are left out, since they are among the turn's files."""
+
+    def text(kind: str, content: object) -> Iterator[Shape]:
+        if shown := shorten(visible(str(content or "")).rstrip()):
+            yield {"type": kind, "text": shown}
+
+    if isinstance(step, DirectCall):
+        yield from text("stdout" if step.ok else "error", step.output)
+        return
+    yield from text("stdout", step.stdout)
+    room = _MAX_TABLES
+    for bundle in step.displays[:displays]:
+        if any(kind.startswith("image/") for kind in bundle):
+            continue
+        html = str(bundle.get("text/html", ""))
+        if len(html) <= room and (table := render_table(html)):
+            room -= len(html)
+            yield {"type": "table", **table}
+        else:
+            yield from text("stdout", bundle.get("text/markdown") or bundle.get("text/plain"))
+    if not any(bundle.get("text/plain") == step.text for bundle in step.displays[:displays]):
+        yield from text("stdout", step.text)
+    yield from text("stderr", step.stderr)
+    if step.error:
+        yield from text("error", step.error.traceback or f"{step.error.name}: {step.error.message}")
+
+
+def render_prose(
+    tokens: Sequence[Token], describe: Callable[[Attachment], Shape] = lambda _: {}
+) -> Iterator[Shape | str]:
+    """Yield Markdown as text and as shapes of type `open`, `close`, `code`, `number`, `file`, `picture`."""
+    for token in tokens:
+        match token.type:
+            case "text":
+                yield token.content
+            case "code_inline":
+                yield {"type": "code", "text": token.content}
+            case "number":
+                yield {"type": "number", "text": token.content, **vars(token.meta["mark"])}
+            case "file" | "picture":
+                yield {"type": token.type, "text": token.content, "file": describe(token.meta["attachment"])}
+            case "inline":
+                yield from render_prose(token.children or (), describe)
+            case "fence":
+                yield from [
+                    {"type": "open", "tag": "pre"},
+                    *render_prose(token.children or ()),
+                    {"type": "close"},
+                ]
+            case _ if token.tag and not token.hidden:
+                if token.nesting >= 0:
+                    yield _opening(token)
+                if token.nesting <= 0:
+                    yield {"type": "close"}
+
+
+def _opening(token: Token) -> Shape:
+    shape: Shape = {"type": "open", "tag": token.tag}
+    if "start" in token.attrs:
+        shape["start"] = int(token.attrs["start"])
+    if "style" in token.attrs:
+        shape["align"] = str(token.attrs["style"]).removeprefix("text-align:")
+    return shape
+
+
+def render_code(text: str) -> list[tuple[str, str]]:
+    """Return Python code as pairs of a kind, for highlighting, and a piece of text."""
+    text = visible(text).strip("\n")
+    if len(text) > _MAX_HIGHLIGHTED:
+        return [("", text)]
+    runs: list[tuple[str, str]] = []
+    for found, piece in PythonLexer(ensurenl=False).get_tokens(text):
+        kind = next((kind for parent, kind in _KINDS.items() if syntax.is_token_subtype(found, parent)), "")
+        runs.append((kind, runs.pop()[1] + piece if runs and runs[-1][0] == kind else piece))
+    return runs
+
+
+def render_table(html: object) -> Shape | None:
+    """Return the rows of a DataFrame's HTML and the text around them, or None if it has no rows."""
+    reader = _TableReader()
+    reader.feed(sanitized_table({"text/html": html}) or "")
+    reader.close()
+    rows = [row for row in reader.rows if row["cells"]]
+    return {"rows": rows, "note": " ".join(reader.note.split())} if rows else None
+
+
+class _TableReader(HTMLParser):
+    """Collects the rows of an HTML table, and any text outside its cells."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows: list[Shape] = []
+        self.note = ""
+        self._cell: Shape | None = None
+        self._is_head = False
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag in ("thead", "tbody", "tfoot"):
+            self._is_head = tag == "thead"
+        elif tag == "tr":
+            self.rows.append({"head": self._is_head, "cells": []})
+        elif tag in ("th", "td") and self.rows:
+            spans = {name: _span(value or "") for name, value in attrs}
+            self._cell = {"head": tag == "th", "text": "", **spans}
+            self.rows[-1]["cells"].append(self._cell)
+        elif tag in ("br", "p"):
+            self.handle_data(" ")
+        elif tag == "sup":
+            self.handle_data("^")  # Otherwise 10 squared would read 102.
+
+    def handle_endtag(self, tag: str) -> None:
+        if tag in ("th", "td"):
+            self._cell = None
+
+    def handle_data(self, data: str) -> None:
+        # Invisible characters are escaped again, since the parser decodes `&#8238;`.
+        if self._cell is None:
+            self.note += visible(data)
+        else:
+            self._cell["text"] += visible(data)
+
+
+def _span(text: str) -> int:
+    return min(int(text[:9]), _MAX_SPAN) if text.isdecimal() else 1
