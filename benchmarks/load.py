@@ -77,10 +77,10 @@ def load(server, model, count, seconds):
         list(threads.map(Client.close, everyone))
     done = sum((client.done for client in everyone), collections.Counter())
     print("Done:", ", ".join(f"{name} {number:,}" for name, number in done.most_common()), file=sys.stderr)
-    faults = [fault for client in everyone for fault in client.faults]
-    for kind, text in faults[:20]:
+    problems = [problem for client in everyone for problem in client.problems]
+    for kind, text in problems[:20]:
         print(f"{kind}: {text:.500}", file=sys.stderr)
-    kinds = collections.Counter(kind for kind, _ in faults)
+    kinds = collections.Counter(kind for kind, _ in problems)
     yield "Actions", "", f"{done.total():,} by {count} clients in {seconds} s", True
     for kind in ("Server errors", "Cross-talk", "Other wrong replies"):
         yield kind, "0", str(kinds[kind]), not kinds[kind]

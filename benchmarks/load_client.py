@@ -24,7 +24,7 @@ class Client:
         self._port, self._everyone = server.port, everyone
         self._http, self._random = server.client(f"client{number}"), random.Random(number)
         self._mark, self._conversation = f"mark-{number}-end", None
-        self.box, self.done, self.faults = None, collections.Counter(), []
+        self.box, self.done, self.problems = None, collections.Counter(), []
 
     def open(self):
         self.box = f"/v1/sandboxes/{self._send('POST', '/v1/sandboxes', 201, patient=True).json()['id']}"
@@ -54,9 +54,9 @@ class Client:
             try:
                 action()
             except AssertionError as error:
-                self.faults.append(("Other wrong replies", f"{action.__name__}: {error}"))
+                self.problems.append(("Other wrong replies", f"{action.__name__}: {error}"))
             except httpx2.TransportError as error:
-                self.faults.append(("Server errors", f"{action.__name__}: {error!r}"))
+                self.problems.append(("Server errors", f"{action.__name__}: {error!r}"))
             self.done[action.__name__] += 1
             time.sleep(self._random.uniform(0, _PAUSE_SECONDS))
 
@@ -148,11 +148,11 @@ class Client:
                 break
             self.done["told_to_wait"] += 1
         if reply.status_code >= 500:
-            self.faults.append(("Server errors", f"{method} {path}: {reply.text}"))
+            self.problems.append(("Server errors", f"{method} {path}: {reply.text}"))
         self._check_marks(f"{method} {path}", reply.text)
         assert reply.status_code == status, f"{method} {path}: {reply.status_code} {reply.text}"
         return reply
 
     def _check_marks(self, source, text):
         if set(_MARK.findall(text)) - {self._mark}:
-            self.faults.append(("Cross-talk", f"{source}: {text}"))
+            self.problems.append(("Cross-talk", f"{source}: {text}"))

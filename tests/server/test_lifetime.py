@@ -76,7 +76,8 @@ def test_idle_sandboxes_expire_and_the_drain_has_an_end(make_server):
 
 
 def test_a_protection_that_is_only_partial_stops_the_start(make_policy, monkeypatch):
-    monkeypatch.setattr("fumehood_sandbox.runtime.runner.Runner.partial", {"cpus": "not limited"})
+    partial = property(lambda _: {"cpus": "not limited"}, lambda *_: None)
+    monkeypatch.setattr("fumehood_sandbox.runtime.runner.Runner.partial", partial, raising=False)
 
     def serve(policy):
         stop = {"on_ready": lambda port: os.kill(os.getpid(), signal.SIGTERM)}

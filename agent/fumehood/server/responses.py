@@ -53,6 +53,17 @@ def download(file: BinaryIO, name: str) -> Response:
     return StreamingResponse(chunks(), 200, headers, BINARY, BackgroundTask(file.close))
 
 
+async def respond(
+    request: Request, work: Callable[[Emit | None], Awaitable[Any]], stream: bool, last_event: str = "result"
+) -> Response:
+    """Reply with what `work` returns: as JSON, or as the last event of a stream to which it can emit."""
+
+    async def streaming(emit: Emit) -> None:
+        emit({"type": last_event, last_event: await work(emit)})
+
+    return EventStream(streaming) if stream else Json(await cancel_on_disconnect(request, work(None)))
+
+
 async def cancel_on_disconnect(request: Request, work: Awaitable[_T]) -> _T:
     """Await `work`, and cancel it if the connection ends. The request's body must have been read."""
     task, watcher = asyncio.ensure_future(work), asyncio.create_task(_wait_for_disconnect(request.receive))

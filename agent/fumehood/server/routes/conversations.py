@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import AfterValidator, Field
 
-from fumehood.events import Answer, Answered, Usage
+from fumehood.events import Answer, Usage
 from fumehood.export import FORMATS, export
 from fumehood.store import conversation as records
 from fumehood.store.store import ConversationInfo
@@ -18,7 +18,7 @@ from fumehood_sandbox.result import CellError, File
 from ..conversations import files
 from ..conversations.manager import MAX_CONVERSATIONS
 from ..errors import ApiError
-from ..responses import Emit, EventStream, Json, cancel_on_disconnect, download, event_to_dict
+from ..responses import Emit, Json, download, respond
 from .common import DOWNLOADED, STREAMED, UPLOADED, Body, CallerDep, ConversationsDep, Files
 
 router = APIRouter(prefix="/v1/conversations", tags=["conversations"])
@@ -171,13 +171,10 @@ async def ask_question(
 ) -> Response:
     """Ask about the conversation's files, one question at a time. Closing the connection stops it."""
 
-    async def streaming(emit: Emit) -> None:
-        emit(event_to_dict(Answered(await manager.ask(caller, id, ask.question, ask.output, emit))))
+    async def work(emit: Emit | None) -> dict[str, Any]:
+        return (await manager.ask(caller, id, ask.question, ask.output, emit)).to_dict()
 
-    if ask.stream:
-        return EventStream(streaming)
-    answer = manager.ask(caller, id, ask.question, ask.output, None)
-    return Json((await cancel_on_disconnect(request, answer)).to_dict())
+    return await respond(request, work, ask.stream, "answer")
 
 
 @router.post("/{id}/interrupt", status_code=204)

@@ -10,11 +10,11 @@ from pydantic import Field
 from fumehood.session.session import CellRequest, Session
 from fumehood.tools.context import CallContext
 from fumehood.utils import aio
-from fumehood_sandbox.result import File, Result
+from fumehood_sandbox.result import File, Finished, Result
 
 from ..errors import ApiError
 from ..leases import Lease
-from ..responses import Emit, EventStream, Json, cancel_on_disconnect, download, event_to_dict
+from ..responses import Emit, cancel_on_disconnect, download, event_to_dict, respond
 from .common import DOWNLOADED, STREAMED, UPLOADED, Body, CallerDep, Files, ServicesDep
 
 router = APIRouter(prefix="/v1/sandboxes", tags=["sandboxes"])
@@ -89,24 +89,22 @@ async def run_code(
     """Run a cell. A failure of the code is a result, with status 200. Closing the connection stops it."""
     cell = CellRequest(run.code, run.timeout, run.checkpoint)
 
-    def execute(session: Session, context: CallContext, emit: Emit | None) -> Result | None:
+    def execute(session: Session, context: CallContext, emit: Emit | None) -> Result:
         if not emit:
             return session.run(cell, context)
         with contextlib.closing(session.stream(cell, context)) as events:
             emit({"type": "accepted"})
-            for event in events:
+            while not isinstance(event := next(events), Finished):
                 emit(event_to_dict(event))
-        return None
+        return event.result
 
-    async def work(emit: Emit | None) -> Any:
+    async def work(emit: Emit | None) -> dict[str, Any]:
         context = CallContext("api", services.approvals.approver(caller, emit))
         services.storage.check(caller)
         with services.sandboxes.using(caller, id, context.cancel) as session:
-            return await aio.call(lambda: execute(session, context, emit), context.cancel.set)
+            return (await aio.call(lambda: execute(session, context, emit), context.cancel.set)).to_dict()
 
-    if run.stream:
-        return EventStream(work)
-    return Json((await cancel_on_disconnect(request, work(None))).to_dict())
+    return await respond(request, work, run.stream)
 
 
 @router.post("/{id}/interrupt", status_code=204)

@@ -10,7 +10,7 @@ from fumehood.tools.context import CallContext
 from fumehood.tools.result import ToolResult
 from fumehood.utils import aio
 
-from ..responses import Emit, EventStream, Json, cancel_on_disconnect
+from ..responses import Emit, respond
 from .common import STREAMED, Body, CallerDep, ServicesDep
 
 router = APIRouter(prefix="/v1", tags=["tools"])
@@ -83,12 +83,7 @@ async def call_tool(
             )
         return result.to_dict() | {"outcome": result.outcome}
 
-    async def streaming(emit: Emit) -> None:
-        emit({"type": "result", "result": await work(emit)})
-
-    if call.stream:
-        return EventStream(streaming)
-    return Json(await cancel_on_disconnect(request, work(None)))
+    return await respond(request, work, call.stream)
 
 
 @router.post("/approvals/{id}", status_code=204)

@@ -7,7 +7,7 @@ import { say } from "./words.js";
 
 export const MAX_FILES = 200;
 
-/** Passes such files to `take`, as a list of `{name, file}`. Returns the overlay that is shown during a drag. */
+/** Calls `take` with a list of `{name, file}`. Returns the overlay that is shown during a drag. */
 export function acceptFiles(take) {
   const veil = h("div.veil", { hidden: true }, h("p", {}, icon("upload"), say("dropNow")));
   let depth = 0;

@@ -103,7 +103,7 @@ export class Chat {
     this.#loading ??= this.#open().finally(() => (this.#loading = null));
   }
 
-  /** Adds the turns that were stored since the last load, in place of the live one. Returns whether any were. */
+  /** Adds the turns that were stored meanwhile, in place of the live one. Returns whether there were any. */
   async catchUp() {
     const known = this.#next;
     const { turns, title, uploaded } = await json(`${viewPath(this.id)}?start=${known - this.#isOpenEnded}`);

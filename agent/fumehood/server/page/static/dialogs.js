@@ -34,7 +34,7 @@ export function confirmed(title, text, action) {
   );
 }
 
-/** Shows a failure in a dialog, for an action that has no place of its own for that. */
+/** Runs an action that has no place of its own to show a failure, and shows any in a dialog. */
 export async function attempt(action) {
   try {
     await action();

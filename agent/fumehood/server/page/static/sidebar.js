@@ -58,7 +58,7 @@ export class Sidebar {
     }
   }
 
-  /** Draws the list. `activityOf` gives `working` or `waiting` for the id of a busy conversation. */
+  /** Marks the current conversation, and those for whose id `activityOf` gives `working` or `waiting`. */
   mark(current, activityOf) {
     for (const link of this.#list.querySelectorAll("a")) {
       link.ariaCurrent = link.dataset.id === current ? "page" : null;
