@@ -328,7 +328,7 @@ def test_a_route_keeps_its_own_headers():
     assert (headers["Cache-Control"], headers["X-Content-Type-Options"]) == ("no-cache", "nosniff")
 
 
-def test_the_largest_cell_fits_however_it_is_spelt(ann, box):
+def test_the_largest_cell_fits_however_it_is_escaped(ann, box):
     body = json.dumps({"code": "#" + "\x01" * (4 * 2**20 - 1)})
     assert len(body) > 24 * 2**20 - 100
     assert ann.post(f"{box}/run", content=body, headers=JSON).status_code == 200

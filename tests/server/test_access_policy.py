@@ -26,7 +26,7 @@ from fumehood_sandbox.paths import shipped
         ("https://[::1]:8443/", "[::1]:8443"),
     ],
 )
-def test_hosts_get_one_spelling(pasted, kept):
+def test_hosts_are_normalized(pasted, kept):
     assert Policy(server={"hosts": [pasted]}).server.hosts == (kept,)
 
 
@@ -45,7 +45,7 @@ def test_hosts_get_one_spelling(pasted, kept):
         ({"proxy": {"roles": {"ann ": "boss"}}}, "end with a space"),
     ],
 )
-def test_faults_name_the_fix(server, complaint):
+def test_errors_name_the_fix(server, complaint):
     with pytest.raises(PolicyError, match=complaint) as raised:
         Policy(server=server)
     assert "secret" not in str(raised.value)

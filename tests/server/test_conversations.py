@@ -312,7 +312,7 @@ def test_hanging_up_ends_the_models_stream_and_its_tokens_count(begin, model):
     assert talk.ask(DONE).json()["text"] == "Done."
 
 
-def test_stopping_while_it_wakes_loses_nothing(begin, server, model):
+def test_stopping_while_it_is_restored_loses_nothing(begin, server, model):
     talk = begin()
     talk.put("a.csv", b"quick")
     talk.run(f"while {READ} == 'slow': pass")

@@ -63,7 +63,7 @@ def test_ordinary_names(keys, name):
 
 
 @pytest.mark.parametrize("name", ["", " ann", "a\nb", "\x1b[2J", "a\u202eb", "a\u200b", "\udcff", "a" * 255])
-def test_faulty_names(keys, name):
+def test_invalid_names(keys, name):
     complaint = keys("add", name, status=2).err
     assert "cannot name a key" in complaint and complaint.strip().isprintable()
     assert not Keys().path.exists()
@@ -124,7 +124,7 @@ def test_changes_are_audited(keys):
     ]
 
 
-def test_a_faulty_audit_log_stops_adding_but_not_revoking(keys):
+def test_a_broken_audit_log_stops_adding_but_not_revoking(keys):
     Keys().add("ann")
     (paths.home() / "audit.jsonl").mkdir()
     assert "Cannot write the audit log" in keys("add", "bob", status=1).err

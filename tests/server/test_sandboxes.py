@@ -181,7 +181,7 @@ def test_cells_sent_at_once_each_get_their_own_result(ann, box):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_request_names_its_fault(ann, box, body, words):
+def test_a_bad_request_names_its_problem(ann, box, body, words):
     reply = ann.post(f"{box}/run", content=body, headers={"Content-Type": "application/json"})
     assert reply.status_code in (400, 413, 422)
     assert words in reply.json()["error"]["message"]

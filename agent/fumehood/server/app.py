@@ -110,7 +110,7 @@ async def _expire_leases(services: Services) -> None:
             _GLIBC.malloc_trim(0)
 
 
-def _lock_home() -> filelock.AcquireReturnProxy:
+def _lock_home() -> contextlib.AbstractContextManager[object]:
     """Keep other servers out of FUMEHOOD_HOME, since quotas and open conversations live in one process."""
     home = paths.home()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -75,7 +75,7 @@ def test_a_table_keeps_only_text_and_bounded_spans():
     assert render_table("<p>No table</p>") is None
 
 
-def test_tables_past_a_steps_share_are_plain_text():
+def test_tables_past_a_steps_limit_are_plain_text():
     large = {"text/html": f"<table>{'<tr><td>1</td></tr>' * 3500}</table>", "text/plain": "1"}
     outputs = render_step(cell("x", displays=(large,) * 3))["outputs"]
     assert [output["type"] for output in outputs] == ["table", "table", "stdout"]
