@@ -78,5 +78,5 @@ def test_a_backlog_is_served_without_the_warm_up(make_policy):
         return box, box.run("import sys; 'pandas' in sys.modules").text
 
     with SandboxPool(make_policy(), size=0) as pool, ThreadPoolExecutor(4) as threads:
-        pool._pool._parallel_starts = 1
+        pool._source.pool._parallel_starts = 1
         assert {text for _, text in list(threads.map(is_warm, range(4)))} == {"True", "False"}
