@@ -9,11 +9,10 @@ from pathlib import Path
 from fumehood import ModelError, Policy, cli
 from fumehood.agent.replay.replay import Replay
 from fumehood.cli import status
+from fumehood.cli.commands.replay import show_replay
 from fumehood.cli.environment import load_policy
-from fumehood.cli.output_folder import OutputFolder
-from fumehood.cli.rerun import show_replay
-from fumehood.cli.saving import Saver, short_path
-from fumehood.cli.screen import Screen
+from fumehood.cli.saving import DownloadFolder, Saver, short_path
+from fumehood.cli.terminal.screen import Screen
 from fumehood.models.settings import resolve_endpoint
 from fumehood.store import ConversationStore
 
@@ -41,7 +40,7 @@ def replay_stored(policy: Policy) -> int:
     print("No model is configured, so this demo replays a stored conversation: its cells run, for real.")
     print(f"They read {short_path(SALES)}, in the sandbox.", flush=True)
     with Screen() as screen, closing(Replay(ConversationStore().load_named(STORED), policy)) as replay:
-        saver = Saver(screen, OutputFolder(None))
+        saver = Saver(screen, DownloadFolder(None))
         # Without the differences, which would quote the record: every number shown is from this run.
         show_replay(screen, replay, saver, differences=False)
         saver.report()

@@ -3,6 +3,8 @@
 It reads the parsers' actions, because argparse's own help varies with the terminal and the version.
 """
 
+# ruff: noqa: SLF001
+
 import argparse
 import re
 
@@ -53,7 +55,7 @@ def parsers() -> dict[str, argparse.ArgumentParser]:
 def commands_page() -> str:
     """Return the page as Markdown. Options that three or more commands share are described once."""
     commands = parsers()
-    summaries = [(f"[`{name}`](#{name})", _sentence(COMMANDS[name].SUMMARY)) for name in commands]
+    summaries = [(f"[`{name}`](#{name})", _sentence(COMMANDS[name].summary)) for name in commands]
     options = [_row(each) for parser in commands.values() for each in parser._actions if each.option_strings]
     shared = [row for row in dict.fromkeys(options) if options.count(row) > 2]
     parts = [INTRODUCTION, _table("Command", summaries), "## Shared options\n", _table("Option", shared)]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from fumehood import Sandbox
-from fumehood.agent.profiles import Survey
+from fumehood.agent.profiles import TableProfiler
 from fumehood.cli import main
 from fumehood.models.context import estimate_tokens
 from fumehood.models.scripted import Reply
@@ -24,7 +24,7 @@ def box(make_policy):
 def profile(box, files):
     for name, content in files.items():
         box.upload(content if isinstance(content, bytes) else content.encode(), name=name)
-    return Survey(box._session, files).text
+    return TableProfiler(box._session, files).text
 
 
 def test_the_model_gets_it_once_and_the_command_prints_the_same(start, sales, capsys):
@@ -86,7 +86,7 @@ def test_many_files_and_columns_stay_within_the_budget(box, tmp_path):
     profile(box, {"wide.csv": wide})
     for name, content in others.items():
         box.upload(content.encode(), name=name)
-    text = Survey(box._session, [*names, "wide.csv", *others]).text
+    text = TableProfiler(box._session, [*names, "wide.csv", *others]).text
     assert estimate_tokens(text) <= 3000
     assert '499 more are named alike, not all checked; load_table("days/*.csv")' in text
     assert '"days/499.csv" has other columns' in text

@@ -14,7 +14,7 @@ from fumehood.session.session import Session
 from fumehood.store.conversation import Cell, StoredFile
 from fumehood.store.writer import ConversationWriter
 from fumehood.tools.context import CallContext
-from fumehood.tools.gate.call import Call, Failure
+from fumehood.tools.gate.call import Failure, GateCall
 from fumehood_sandbox.result import File, Result
 from support import load
 
@@ -90,7 +90,11 @@ def test_new_data_with_live_tools_and_a_reply_past_the_cap(replay, make_policy, 
     cell = load().cells[1]
     with Session(policy) as session, pytest.raises(Failure, match=r"not stored.*needs --live"):
         replayer = tool_calls.ToolCallReplayer(session.gate, load(), cell, lambda tool: None, str)
-        list(replayer.invoke(Call("get_current_time", {}, CallContext("code"), session), session.gate.invoke))
+        list(
+            replayer.invoke(
+                GateCall("get_current_time", {}, CallContext("code"), session), session.gate.invoke
+            )
+        )
 
 
 def test_what_differs_between_any_two_runs_is_no_difference(held):

@@ -108,7 +108,7 @@ def shop(url="postgresql://ann:first-password@db.invalid/shop", **settings):
 )
 def test_recorded_results_need_the_rules_that_they_passed(sections, objection):
     with Session(Policy(**shop())) as then, Session(Policy(**sections)) as now:
-        assert ReplayPolicy(now.gate).objection(setup_of(then.gate), "sql_query") == objection
+        assert ReplayPolicy(now.gate).why_unusable(setup_of(then.gate), "sql_query") == objection
 
 
 def test_a_turn_is_withheld_only_if_its_model_had_read_a_withheld_one(held, policy_with):

@@ -12,7 +12,7 @@ import yaml
 from cluster.kubectl import MANIFESTS, SANDBOXES, admin, kubectl, pods, read
 from cluster.settings import write_kubeconfig
 from fumehood import Policy, Sandbox, SandboxError
-from fumehood.diagnostics.doctor import examine
+from fumehood.diagnostics.doctor import run_checks
 from fumehood_sandbox import backends
 from fumehood_sandbox.backends.kubernetes.manifest import describe_pod
 from support import eventually, ok, sandbox_on
@@ -129,7 +129,9 @@ def sweeps_an_ended_pod(namespace):
 
 
 def doctor_reads_the_policies(_namespace):
-    return not any("may not list" in finding.reason for finding in examine(policy(), lambda _: None).findings)
+    return not any(
+        "may not list" in finding.reason for finding in run_checks(policy(), lambda _: None).findings
+    )
 
 
 NEEDED_FOR = {

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from fumehood import Policy, Sandbox, SandboxError, SandboxPool
-from fumehood.diagnostics.doctor import examine
+from fumehood.diagnostics.doctor import run_checks
 from fumehood_sandbox import backends
 from fumehood_sandbox.backends import payload
 from support import eventually, ok, run, sandbox_on
@@ -130,7 +130,7 @@ def test_nothing_of_the_users_reaches_the_logs_or_the_status():
         for path in (message, "/dev/termination-log", "/proc/1/fd/1"):
             assert run(box, f"open({path!r}, 'w').write('marker-4711')").status == "error"
         assert ok(box, "import os; print(open('marker-4711.txt').read()); os.write(2, b'marker-4711')").stderr
-        box._session.runner.hang_up()
+        box._session.runner.request_exit()
         eventually(lambda: pod.read()["status"]["phase"] in ("Succeeded", "Failed"))
         assert admin(f"logs {where(box)} --all-containers") == ""
         assert "marker-4711" not in json.dumps(pod.read())
@@ -374,7 +374,7 @@ def test_doctor_reports_what_holds(tmp_path):
 def test_doctor_notices_a_missing_network_policy_and_noexec(namespace):
     name = namespace(PODS, EXEC, "--verb=list --resource=networkpolicies")
     lax = Policy(sandbox=sandbox_on("kubernetes"), kubernetes={"namespace": name}, commands={"allow": ["*"]})
-    found = {each.protection: each for each in examine(lax, lambda _: None).findings}
+    found = {each.protection: each for each in run_checks(lax, lambda _: None).findings}
     assert found["network"].status == "enforced" and found["noexec"].status == "partial"
     assert found["network policy"].status == "missing"
     assert "no NetworkPolicy denies all ingress and egress" in found["network policy"].reason

@@ -51,7 +51,7 @@ def _ensure(client, name, recipe, base, fetch, *more) -> str:
             notice(f"Building {tag} for the tests of the deployment, once.")
             with builds.scratch_folder(tag) as scratch:
                 (scratch / "Dockerfile").write_text(recipe)
-                fetched = fetch(scratch, base_image.examine(client, base))
+                fetched = fetch(scratch, base_image.inspect_python(client, base))
                 (scratch / ".dockerignore").write_text(f"*\n!{fetched.name}\n")
                 options = {"network_mode": "none", "forcerm": True, "use_config_proxy": False}
                 client.images.build(path=str(scratch), tag=tag, buildargs={"BASE": base}, **options)

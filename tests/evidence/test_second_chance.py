@@ -4,8 +4,8 @@ from contextlib import ExitStack
 import pytest
 
 from fumehood import Agent
-from fumehood.cli.render import show_question
-from fumehood.cli.screen import Screen
+from fumehood.cli.terminal.events import show_question
+from fumehood.cli.terminal.screen import Screen
 from fumehood.models.scripted import Call, Reply, ScriptedServer
 
 GUESS = Reply(text="It is **42**(at most).")

@@ -7,16 +7,16 @@ from html.parser import HTMLParser
 
 from fumehood.store.conversation import (
     CONTENTS,
-    Answer,
     Cell,
-    Claim,
     CodeCall,
     Conversation,
     DirectCall,
-    Input,
+    ModelText,
+    StoredAnswer,
+    StoredClaim,
     StoredFile,
+    StoredInput,
     Turn,
-    Words,
 )
 from fumehood_sandbox.result import CellError
 
@@ -41,9 +41,9 @@ def answer(text, sources=(), **fields):
     for number, source in dict(sources).items():
         start = text.index(number, at)
         at = start + len(number)
-        claims.append(Claim(text=number, start=start, end=at, source=source))
+        claims.append(StoredClaim(text=number, start=start, end=at, source=source))
     unsupported = tuple(claim.text for claim in claims if claim.source is None)
-    return Answer(text=text, claims=tuple(claims), unsupported=unsupported, **fields)
+    return StoredAnswer(text=text, claims=tuple(claims), unsupported=unsupported, **fields)
 
 
 def stored(folder, name, content):
@@ -89,14 +89,14 @@ def hostile(folder, address):
     calls = (CodeCall(tool="sql_query", arguments=text),)
     shown = {"stdout": text, "stderr": text, "text": text, "displays": displays, "calls": calls}
     steps = (
-        Words(text=text),
+        ModelText(text=text),
         cell(f"x = {text!r}", files=files, **shown),
         cell(text, id="b", status=text, error=CellError(text, text, text)),
         DirectCall(id="c", tool=text, arguments=text, ok=True, output=text),
     )
     said = answer(f"It is 1,234. [Page](page.html) {text.replace('```', '')}", {"1,234": "a"}, limit=text)
     turn = Turn(question=text, steps=steps, answer=said, files=files)
-    return conversation(folder, turn, inputs=(Input(name=text, size=1),))
+    return conversation(folder, turn, inputs=(StoredInput(name=text, size=1),))
 
 
 class Page(HTMLParser):

@@ -13,7 +13,7 @@ from nbclient import NotebookClient
 from export.made import Page, answer, cell, conversation, failed, hostile, stored
 from fumehood.export import export
 from fumehood.export.formats.script import runnable_code
-from fumehood.store.conversation import CodeCall, DirectCall, Turn, Words
+from fumehood.store.conversation import CodeCall, DirectCall, ModelText, Turn
 
 BREAK_OUT = '"""\'\'\'\\\r\nopen("escaped", "w")\ropen("escaped", "w")\x0c\x00\n# coding: utf-7\n```'
 CHECKS = """\
@@ -37,7 +37,7 @@ def analysis(tmp_path):
         CodeCall(tool="send_mail", arguments="{}", error="refused", denied=True),
     )
     steps = (
-        Words(text=BREAK_OUT),
+        ModelText(text=BREAK_OUT),
         cell("table = load_table('/mnt/data/sales.csv')\ntotal = float(table.amount.sum())\ndisplay(table)"),
         failed("before = 10\nopen('escaped', 'w')\nopen('escaped', 'a')", 2),
         failed("undone = 1\nwhile True: pass", 2, status="timeout", state="rolled_back"),
@@ -118,7 +118,7 @@ def test_only_completed_statements_run(code, line, kept):
 @given(st.text("\n\r\x0b\x0c\x00\x85\u2028\ud800\"'\\#x= "))
 def test_no_text_leaves_its_comment(tmp_path_factory, text):
     def statements(words):
-        steps = (Words(text=words), cell(words, status="denied"), cell("x = 1", stdout=words))
+        steps = (ModelText(text=words), cell(words, status="denied"), cell("x = 1", stdout=words))
         turn = Turn(question=words, steps=steps, answer=answer(words))
         return ast.dump(
             ast.parse(export(conversation(tmp_path_factory.getbasetemp(), turn), "script").content)

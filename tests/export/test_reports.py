@@ -12,7 +12,7 @@ from fumehood.export import attachments, export, prose
 from fumehood.export.formats.markdown import MarkdownWriter
 from fumehood.export.labels import labels_for
 from fumehood.export.report import build_report
-from fumehood.store.conversation import CodeCall, DirectCall, Input, StoredFile, Turn
+from fumehood.store.conversation import CodeCall, DirectCall, StoredFile, StoredInput, Turn
 
 VIEWER = MarkdownIt("commonmark", {"html": True}).enable(["table", "strikethrough"])
 PROSE_TAGS = {
@@ -140,7 +140,7 @@ def test_sources_name_no_local_folder_or_secret(tmp_path):
         CodeCall(tool="knowledge_search", arguments="{}", reply=stored(tmp_path, "", passages).sha256),
         CodeCall(tool="http_get", arguments='{"url": "https://me:private@rates.test/a?key=private"}'),
     )
-    inputs = (Input(name="sales.csv", size=5, sha256="ab" * 32, path="/private/sales.csv"),)
+    inputs = (StoredInput(name="sales.csv", size=5, sha256="ab" * 32, path="/private/sales.csv"),)
     made = conversation(tmp_path, Turn(question="?", steps=(cell("x", calls=calls),)), inputs=inputs)
     assert [(each.kind, each.name, each.details) for each in build_report(made).sources] == [
         ("file", "sales.csv", [f"SHA-256 {'ab' * 32}"]),

@@ -53,7 +53,7 @@ def test_a_slow_start_holds_up_neither_answers_nor_the_exit(launch, command):
     slow = command()
     slow.args = [
         "-c",
-        "import sys, time, fumehood.cli, fumehood.mcp.local as local\n"
+        "import sys, time, fumehood.cli, fumehood.mcp.stdio as local\n"
         "local.Session.start = lambda *_, **__: time.sleep(600)\n"
         "local._START_WAIT_SECONDS = local._LAST_WAIT_SECONDS = 0.1\n"
         "fumehood.cli.main(['mcp'])\n"

@@ -1,4 +1,4 @@
-"""Providers' own errors and streams, as their users have reported them. docs/models.md links the reports."""
+"""Providers' errors and streams, as their users reported them. docs/internals/design.md has the links."""
 
 import json
 import threading

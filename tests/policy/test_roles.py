@@ -72,7 +72,7 @@ sandbox_lists = some_of(
 @given(sandbox_lists, sandbox_lists)
 def test_a_role_is_refused_or_gains_no_program_or_module(own, narrowing):
     def permitted(policy):
-        programs = {name for name in PROGRAMS if command_rules.ruling(policy, name)[0]}
+        programs = {name for name in PROGRAMS if command_rules.decide(policy, name)[0]}
         rules = policy.python
         return programs | {
             name for name in MODULES if not rules.restricted or is_allowed(name, rules.imports)

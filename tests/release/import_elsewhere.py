@@ -13,7 +13,7 @@ import grimp
 
 PACKAGES = ("fumehood", "fumehood_sandbox")
 # These run only in a sandbox, in an export, or as programs. The host's imports of them are still followed.
-NOT_IMPORTED = r".*\.((guest|inside)\..*|__main__|export\.runtime|doctor\.probes)"
+NOT_IMPORTED = r".*\.((guest|inside)\..*|__main__|export\.formats\.runtime|doctor\.probes)"
 LINUX_ONLY = {
     "os": r"sched_[gs]et\w+|memfd_create|pidfd_open|copy_file_range|splice|eventfd\w*|pipe2|unshare|setns"
     r"|\w+xattr|[gs]etres[ug]id|posix_fa\w+|fdatasync|O_(PATH|TMPFILE|DIRECT|NOATIME)|(MFD|CLONE)_\w+",

@@ -14,13 +14,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import fumehood
 from fumehood import events
-from fumehood.chains.results import ChainResult, StepResult
+from fumehood.chains.runner import ChainResult, StepResult
 from fumehood.evidence.claims import Claim
 from fumehood.models import scripted
 from fumehood.policy.caller import Caller
 from fumehood.tools.context import ApprovalRequest
 from fumehood.tools.registry import Registry
-from fumehood_sandbox.guest.tables.columns.options import Options
+from fumehood_sandbox.guest.tables.columns.options import ColumnOptions
 from fumehood_sandbox.guest.tables.layout_options import Layout
 from fumehood_sandbox.result import CellError, File, Result
 
@@ -49,7 +49,7 @@ def python():
     for kind in typing.get_args(events.Event):
         for name in typing.get_args(typing.get_type_hints(kind)["type"]):
             yield from _members(f"event.{name}", kind)
-    for options in (Layout, Options):
+    for options in (Layout, ColumnOptions):
         yield from (f"load_table({field.name})" for field in dataclasses.fields(options))
 
 

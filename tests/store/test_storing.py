@@ -13,7 +13,7 @@ import pytest
 from fumehood import Agent, FileError, UsageError
 from fumehood.agent import recorder
 from fumehood.models.scripted import Reply, ScriptedServer
-from fumehood.store.conversation import Cell, DirectCall, Words
+from fumehood.store.conversation import Cell, DirectCall, ModelText
 from fumehood.store.writer import ConversationWriter
 from fumehood_sandbox import paths
 from support import load
@@ -29,7 +29,7 @@ def test_a_record_holds_the_whole_conversation(original, which):
     assert conversation.image and len(conversation.policy) == 64
     assert [(each.name, each.turn) for each in conversation.inputs] == [("amounts.txt", 0), ("region.txt", 1)]
     assert conversation.inputs[0].sha256 == hashlib.sha256(b"1200\n3417\n").hexdigest()
-    assert list(map(type, first.steps)) == [Words, Cell, Cell, Cell, DirectCall]
+    assert list(map(type, first.steps)) == [ModelText, Cell, Cell, Cell, DirectCall]
     assert [cell.status for cell in conversation.cells] == ["ok", "crashed", "error", "ok", "ok"]
     assert (first.cells[0].stdout, first.steps[-1].output) == ("4617\n", "42")
     assert [(claim.text, claim.source) for claim in first.answer.claims] == [("4,617", first.cells[0].id)]

@@ -19,7 +19,7 @@ from fumehood.session.session import Session
 from fumehood.store import ConversationStore
 from fumehood.tools.context import Approver, CallContext
 from fumehood_sandbox.errors import FumehoodError, UsageError
-from fumehood_sandbox.files.inputs import Received
+from fumehood_sandbox.files.inputs import UploadedFile
 from fumehood_sandbox.result import File
 from fumehood_sandbox.runtime.describe import describe_inputs
 
@@ -194,7 +194,7 @@ class ActiveConversation:
         self.artifacts.rename_clashing_figures()
         return files
 
-    def upload_and_record(self, file: File, content: Received) -> None:
+    def upload_and_record(self, file: File, content: UploadedFile) -> None:
         """Attach a file that a remote caller has sent, and store it at once."""
         self.upload(content, file.name)
         if self._recorder:

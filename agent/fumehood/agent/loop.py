@@ -16,7 +16,7 @@ from . import prompt
 from .budget import Budget, Stopped
 from .dispatcher import Dispatcher
 from .history import History
-from .output_type import MisfitError, OutputType
+from .output_type import OutputType, SchemaMismatchError
 
 _MAX_REPEATS = 2
 _MAX_FORCED_FIXES = 2
@@ -152,7 +152,7 @@ class Loop:
             if limit := answer.limit or self.budget.limit:
                 return replace(answer, limit=limit)
             if (tries := tries + 1) > _MAX_SCHEMA_RETRIES:
-                raise MisfitError(
+                raise SchemaMismatchError(
                     f"The model's answer does not fit the output's schema ({problem}). "
                     "Simplify the schema, or choose another model."
                 )

@@ -23,7 +23,7 @@ _NAME_MAPS = ("properties", "$defs", "definitions")
 _KEYWORDS_WITH_DATA = ("const", "enum", "default", "examples")
 
 
-class MisfitError(ModelError):
+class SchemaMismatchError(ModelError):
     """The model works, but gave no answer that fits the schema."""
 
 

@@ -13,7 +13,7 @@ from fumehood.session.session import Session
 from fumehood.store.conversation import CONTENTS
 from fumehood.store.reader import SPEAKERS
 from fumehood.store.writer import ConversationWriter, sha256_of
-from fumehood.tools.gate.call import Call, CallDenied, Invoke
+from fumehood.tools.gate.call import CallDenied, GateCall, Invoke
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import File, Finished, Result, head_and_tail
 
@@ -102,7 +102,7 @@ class Recorder:
             case Answered():
                 self._add_answer(event.answer)
 
-    def record_tool_call(self, call: Call, proceed: Invoke) -> Generator[bytes, None, None]:
+    def record_tool_call(self, call: GateCall, proceed: Invoke) -> Generator[bytes, None, None]:
         """Pass on a call from code as `ToolMiddleware`, and store its reply for a replay."""
         entry: dict[str, object] = {"cell": self._cells, "key": tool_calls.key_of(call, self.writer.hide)}
         size = 0

@@ -11,8 +11,7 @@ from fumehood.tools.context import Approver, CallContext
 from fumehood_sandbox.files.inputs import PathLike
 
 from .plan import Plan, read_plan
-from .results import ChainResult
-from .runner import Run
+from .runner import ChainResult, ChainRun
 
 __all__ = ["Chain"]
 
@@ -67,7 +66,7 @@ class Chain:
         """
         context = CallContext("chain", approve)
         with Session(checked_policy(policy), files=files, tools=tools, role=role, caller=caller) as session:
-            run = Run(self._plan, self._plan.title, session, context, {} if inputs is None else inputs)
+            run = ChainRun(self._plan, session, context, {} if inputs is None else inputs)
             for _ in run:
                 pass
             return run.result({file.name: session.runner.download(file.name) for file in run.outputs})

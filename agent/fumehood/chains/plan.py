@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from fumehood.policy.file import describe_problems
-from fumehood.tools.arguments import Arguments
+from fumehood.tools.arguments import ToolArguments
 from fumehood_sandbox.errors import FileError, UsageError
 from fumehood_sandbox.files.inputs import PathLike
 from fumehood_sandbox.policy import Section, Text
@@ -34,12 +34,16 @@ class ChainError(UsageError):
 
 
 class _InputSection(Section):
+    """One input, as a chain declares it."""
+
     type: Literal["string", "integer", "number", "boolean", "list", "table"] | None = None
     default: Any = None
     description: str = ""
 
 
 class _StepSection(Section):
+    """One step, as a chain declares it."""
+
     tool: Text
     name: Text | None = None
     arguments: dict[str, Any] = Field(default_factory=dict)
@@ -49,6 +53,8 @@ class _StepSection(Section):
 
 
 class _ChainFile(Section):
+    """The top level of a chain's TOML file."""
+
     version: Literal[1]
     description: str = ""
     inputs: Any = None
@@ -80,7 +86,7 @@ class Plan:
         if not isinstance(inputs, Mapping):
             problems.append("inputs: must be a section, with a line like count = { default = 3 } for each")
             inputs = {}
-        self.inputs = Arguments(list(self._parameters(inputs)), {})
+        self.inputs = ToolArguments(list(self._parameters(inputs)), {})
         if not isinstance(steps, list | tuple) or not 0 < len(steps) <= MAX_STEPS:
             problems.append(f"steps: must be a list of 1 to {MAX_STEPS:,} steps, each under [[steps]]")
             return
@@ -106,7 +112,7 @@ class Plan:
             kind = _TYPES[declared.type] if declared.type else next(implied, str)
             parameter = parameter.replace(annotation=kind)
             if declared.default is not None:
-                read, problems = Arguments([parameter], {}).read({name: declared.default})
+                read, problems = ToolArguments([parameter], {}).read({name: declared.default})
                 self.problems += [f"input {name}: the default of {problem}" for problem in problems]
                 parameter = parameter.replace(default=read.get(name))
             yield parameter

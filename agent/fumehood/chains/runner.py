@@ -1,28 +1,65 @@
 """Checks a chain against the policy, and runs its steps in order."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from fumehood.session.session import CellRequest, Session
 from fumehood.tools.arguments import suggest
 from fumehood.tools.context import CallContext, ToolError
 from fumehood.tools.gate import Gate
-from fumehood.tools.result import now
+from fumehood.tools.result import ToolResult, now
 from fumehood.tools.values import plain
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.result import File, Result
 
 from .expressions import Expression, ExpressionError
 from .plan import ChainError, Plan, Step, is_name
-from .results import ChainResult, StepResult
 
 
-class Run:
+@dataclass(frozen=True, kw_only=True)
+class StepResult(ToolResult):
+    """One step's result. Besides a tool's outcomes, it has `skipped` (`when` was false) and `not_run`."""
+
+    name: str
+    """The step's name, which is its tool's unless it was given one."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.name, "outcome": self.outcome, **super().to_dict()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChainResult:
+    """What `Chain.run` returns."""
+
+    steps: dict[str, StepResult]
+    """Each step's result by its name, in order."""
+    error: str | None = None
+    """Why the chain stopped, or None if it reached its end."""
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)
+    """The content of each file that the steps have written, by name."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether the chain reached its end. Steps with `on_error = "continue"` may have failed."""
+        return self.error is None
+
+    @property
+    def result(self) -> Any:
+        """The result of the last step that was not skipped, or None if that step failed."""
+        results = [step.result for step in self.steps.values() if step.outcome != "skipped"]
+        return results[-1] if results else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as a dict, without the files."""
+        steps = [step.to_dict() for step in self.steps.values()]
+        return {"ok": self.ok, "result": self.result, "error": self.error, "steps": steps}
+
+
+class ChainRun:
     """One run of a chain. Creating it raises `ChainError` for any problem; iterating runs the steps."""
 
-    def __init__(
-        self, plan: Plan, title: str, session: Session, context: CallContext, inputs: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, plan: Plan, session: Session, context: CallContext, inputs: Mapping[str, Any]) -> None:
         gate = session.gate
         given, bad_inputs = plan.inputs.read(inputs)
         problems = [*plan.problems, *(f"inputs: {problem}" for problem in bad_inputs)]
@@ -30,7 +67,7 @@ class Run:
         for step in plan.steps:
             problems += [f"step {step.name}: {problem}" for problem in _step_problems(gate, step, can_ask)]
         if problems:
-            raise ChainError(title, [gate.redactor.text(problem) for problem in problems])
+            raise ChainError(plan.title, [gate.redactor.text(problem) for problem in problems])
         self._plan, self._session, self._gate, self._context = plan, session, gate, context
         self._names: dict[str, Any] = {"inputs": given, "steps": {}}
         self._results: dict[str, StepResult] = {}

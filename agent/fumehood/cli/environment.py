@@ -11,7 +11,7 @@ from dotenv import load_dotenv
 from dotenv.parser import parse_stream
 
 from fumehood.policy import Policy
-from fumehood.policy.database_url import Address, check_file, read_address
+from fumehood.policy.database_url import DatabaseAddress, check_file, read_address
 from fumehood_sandbox.errors import FileError, FumehoodError, PolicyError, UsageError
 
 _DATABASE_URL = re.compile(r"(?i)(postgres|mysql|mariadb|sqlite)[\w+]*://")
@@ -94,14 +94,14 @@ def _from_environment(url: str) -> str:
     return url
 
 
-def _checked_address(url: str) -> Address:
+def _checked_address(url: str) -> DatabaseAddress:
     """Parse a URL, and report what is wrong with it now, before a model is paid to find out."""
-    from fumehood.toolkits.sql.access import check_driver
+    from fumehood.toolkits.sql.access import load_driver
 
     try:
         address = read_address(url, Path.cwd())
         check_file(address)
-        check_driver(address)
+        load_driver(address)
     except ValueError as error:
         raise UsageError(f"--db {error}.") from None
     except FumehoodError as error:

@@ -4,13 +4,14 @@ import argparse
 import re
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from fumehood_sandbox.errors import UsageError
 
-from . import extras
 from .commands import COMMANDS
 
+_MODULES_OF_EXTRA = {"server": ("fastapi", "mcp", "prometheus_client", "uvicorn"), "mcp": ("mcp",)}
 _EXAMPLES = """examples:
   fumehood setup
   fumehood ask "Which region grew fastest?" sales.csv
@@ -30,8 +31,8 @@ def dispatch(argv: Sequence[str]) -> int:
 
         print("fumehood", version("fumehood"))
         return 0
-    if extra := COMMANDS[arguments.command].extra:
-        extras.require(extra)
+    if (extra := COMMANDS[arguments.command].extra) and not all(map(find_spec, _MODULES_OF_EXTRA[extra])):
+        raise UsageError(f"This command needs more packages. Run: pip install 'fumehood[{extra}]'")
     return int(import_module(f".commands.{arguments.command}", __package__).run(arguments))
 
 
@@ -46,7 +47,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name, command in COMMANDS.items():
-        subparser = commands.add_parser(name, help=command.SUMMARY, description=command.SUMMARY)
+        subparser = commands.add_parser(name, help=command.summary, description=command.summary)
         subparser.set_defaults(command=name)
         command.configure(subparser)
     if argv and argv[0] in COMMANDS:

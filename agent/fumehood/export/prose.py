@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from fumehood.store.conversation import Answer
+from fumehood.store.conversation import StoredAnswer
 
 from .attachments import Attachment
 from .text import visible
@@ -40,6 +40,8 @@ _SECTION = re.compile(
 
 
 class _MarkdownParser(MarkdownIt):
+    """A Markdown parser that leaves the checking of links to this module."""
+
     def validateLink(self, url: str) -> bool:
         """Accept every URL, since none is rendered as a link."""
         return True
@@ -61,7 +63,7 @@ class Mark:
     step: int | None = None
 
 
-def claim_marks(answer: Answer, steps: Mapping[str, int]) -> list[Mark]:
+def claim_marks(answer: StoredAnswer, steps: Mapping[str, int]) -> list[Mark]:
     """Return a mark for each of an answer's claims. `steps` maps a step's id to its number."""
     marks = []
     for claim in answer.claims:

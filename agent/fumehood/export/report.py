@@ -11,7 +11,15 @@ from typing import Any
 
 from markdown_it.token import Token
 
-from fumehood.store.conversation import Answer, Cell, CodeCall, Conversation, DirectCall, Turn, Words
+from fumehood.store.conversation import (
+    Cell,
+    CodeCall,
+    Conversation,
+    DirectCall,
+    ModelText,
+    StoredAnswer,
+    Turn,
+)
 from fumehood_sandbox.errors import FileError
 from fumehood_sandbox.units import format_size
 
@@ -129,7 +137,7 @@ def build_report(conversation: Conversation) -> AnalysisReport:
 
 
 def _add_answer(
-    part: ReportPart, answer: Answer, steps: Mapping[str, int], attachments: Attachments, labels: Labels
+    part: ReportPart, answer: StoredAnswer, steps: Mapping[str, int], attachments: Attachments, labels: Labels
 ) -> None:
     marks = prose.claim_marks(answer, steps)
     tokens = prose.parse(answer.text, marks, attachments.latest_by_name.get)
@@ -148,7 +156,7 @@ def _add_answer(
 def _steps(turn: Turn, numbers: Iterator[int], labels: Labels) -> Iterator[ReportStep]:
     words = ""
     for step in turn.steps:
-        if isinstance(step, Words):
+        if isinstance(step, ModelText):
             words = f"{words}\n\n{step.text}".strip()
             continue
         if isinstance(step, Cell):

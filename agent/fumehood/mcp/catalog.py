@@ -17,9 +17,8 @@ from fumehood_sandbox.result import head_and_tail, list_files
 from fumehood_sandbox.units import format_size
 
 from . import sandbox_tools
-from .host import Host
+from .call import McpCall, McpCallError, McpHost
 from .sandbox_tools import HANDLE, MAX_DOWNLOAD, MAX_UPLOAD, SandboxTool, way_in
-from .visit import McpCall, Refused
 
 _SANDBOX_TOOLS: dict[str, type[SandboxTool]] = {
     "run_code": sandbox_tools.RunCode,
@@ -42,7 +41,7 @@ _WITHHELD = (
 )
 
 
-async def list_tools(host: Host) -> list[types.Tool]:
+async def list_tools(host: McpHost) -> list[types.Tool]:
     """Return the sandbox tools and the policy's tools that the host's caller may use."""
     async with host.bare_session() as session:
         gate = session.gate
@@ -73,9 +72,9 @@ async def _call_policy_tool(call: McpCall, name: str, arguments: dict[str, Any])
     if tool := bare.gate.definitions.get(name):
         handle = arguments.pop("sandbox", None) if _takes_handle(tool, policy) else None
         if not isinstance(handle, str | None):
-            raise Refused("sandbox must be text: the handle from an earlier result.")
+            raise McpCallError("sandbox must be text: the handle from an earlier result.")
         if tool.traits.runs_in_sandbox:
-            await call.cleanup.enter_async_context(call.host.room_for(0))
+            await call.cleanup.enter_async_context(call.host.reserve_storage(0))
         if handle or tool.traits.runs_in_sandbox or withholding.withholds_results_of(policy, tool):
             await call.sandbox(handle)
         elif call.host.is_local and _takes_handle(tool, policy):
@@ -127,7 +126,7 @@ def _hints(tool: Definition) -> types.ToolAnnotations:
     )
 
 
-def _describe_sandbox_tools(host: Host, gate: Gate) -> list[types.Tool]:
+def _describe_sandbox_tools(host: McpHost, gate: Gate) -> list[types.Tool]:
     def own(
         name: str, description: str, *, reads: bool = False, destroys: bool = False, reaches_out: bool = False
     ) -> types.Tool:
@@ -156,7 +155,7 @@ def _describe_sandbox_tools(host: Host, gate: Gate) -> list[types.Tool]:
     if not withholding.withholds_values(policy):
         download = (
             f"Get a sandbox's file of up to {format_size(MAX_DOWNLOAD)}: as text, as an image, or else "
-            f"in base64. The user needs no call of this. {host.way_out('HANDLE')}"
+            f"in base64. The user needs no call of this. {host.download_hint('HANDLE')}"
         )
         tools.append(own("download_file", download, reads=True))
     close = "End a sandbox, with its variables and files. Use it once the user has what they need from it."
@@ -167,7 +166,7 @@ def _describe_sandbox_tools(host: Host, gate: Gate) -> list[types.Tool]:
     ]
 
 
-def _describe_run_code(host: Host, gate: Gate) -> str:
+def _describe_run_code(host: McpHost, gate: Gate) -> str:
     """Describe `run_code` from the policy alone, since no sandbox may exist yet.
 
     What matters most comes first, because clients cut long descriptions.

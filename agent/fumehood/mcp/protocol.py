@@ -21,8 +21,7 @@ from fumehood.tools.gate.approval import describe
 from fumehood_sandbox.errors import FumehoodError
 
 from . import catalog
-from .host import Host
-from .visit import MAX_REPLY, McpCall, size_on_wire, text_block
+from .call import MAX_REPLY, McpCall, McpHost, size_on_wire, text_block
 
 Context = ServerRequestContext[Any]
 _Reply = types.CallToolResult | types.InputRequiredResult
@@ -43,8 +42,8 @@ _NO_ELICITATION = "this MCP client cannot ask its user, as it does not support e
 
 
 @contextlib.asynccontextmanager
-async def serving(
-    host_of: Callable[[Context], Host],
+async def open_server(
+    host_of: Callable[[Context], McpHost],
     hang_up_of: Callable[[Context], asyncio.Event] = lambda _: asyncio.Event(),
 ) -> AsyncIterator[Server[Any]]:
     """Yield the server, and stop the running calls on leaving.
@@ -86,7 +85,7 @@ class _RunningCall:
     expiry: asyncio.TimerHandle
     """Stops the call if that answer does not come."""
 
-    def __init__(self, host: Host, context: Context, name: str, arguments: dict[str, Any]) -> None:
+    def __init__(self, host: McpHost, context: Context, name: str, arguments: dict[str, Any]) -> None:
         self.host, self.name, self.arguments = host, name, arguments
         self.state, self._context = McpCall(host, CallContext("mcp", self._approve)), context
         self.questions = asyncio.Queue[tuple[types.ElicitRequestFormParams, asyncio.Future[bool]]]()
@@ -129,7 +128,7 @@ class _CallManager:
         self._waiting: dict[str, _RunningCall] = {}
 
     async def serve(
-        self, host: Host, context: Context, params: types.CallToolRequestParams, gone: asyncio.Event
+        self, host: McpHost, context: Context, params: types.CallToolRequestParams, gone: asyncio.Event
     ) -> _Reply:
         """Start or resume a call, and return its result or next question. Cancelling, or `gone`, stops it."""
         if params.request_state is None:
@@ -183,7 +182,7 @@ class _CallManager:
         questions: types.InputRequests = {_QUESTION_KEY: types.ElicitRequest(params=form)}
         return types.InputRequiredResult(input_requests=questions, request_state=token)
 
-    def _resume(self, token: str, host: Host, params: types.CallToolRequestParams) -> _RunningCall | None:
+    def _resume(self, token: str, host: McpHost, params: types.CallToolRequestParams) -> _RunningCall | None:
         call, repeated = self._waiting.get(token), (host.caller, params.name, params.arguments or {})
         if call is None or (call.host.caller, call.name, call.arguments) != repeated:
             return None

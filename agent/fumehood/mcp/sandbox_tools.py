@@ -23,8 +23,7 @@ from fumehood_sandbox.guest.layout import WORK
 from fumehood_sandbox.result import File, Result, list_files
 from fumehood_sandbox.units import format_size
 
-from .host import Held, Host
-from .visit import MAX_REPLY, McpCall, Refused, size_on_wire, text_block
+from .call import MAX_REPLY, McpCall, McpCallError, McpHost, SessionHandle, size_on_wire, text_block
 
 # In base64 these fit a request of 4 MiB, and a reply of MAX_REPLY.
 MAX_UPLOAD = 2 * 2**20
@@ -50,7 +49,7 @@ class SandboxTool(BaseModel):
             shown = error.errors()[:_MAX_SHOWN_PROBLEMS]
             problems = "; ".join(f"{each['loc'][0]!s:.60}: {each['msg']}" for each in shown)
             takes = ", ".join(cls.model_fields)
-            raise Refused(f"Bad arguments for {tool}: {problems}. It takes {takes}.") from None
+            raise McpCallError(f"Bad arguments for {tool}: {problems}. It takes {takes}.") from None
 
     @classmethod
     def json_schema(cls) -> dict[str, Any]:
@@ -79,8 +78,8 @@ class RunCode(SandboxTool):
 
     async def run(self, call: McpCall) -> None:
         if not self.code.strip():
-            raise Refused("code is empty. Give the Python to run.")
-        async with call.host.room_for(0):
+            raise McpCallError("code is empty. Give the Python to run.")
+        async with call.host.reserve_storage(0):
             held = await call.sandbox(self.sandbox)
         request, cancel = CellRequest(self.code, self.timeout, self.checkpoint), call.context.cancel
         held.stops.add(cancel)
@@ -115,12 +114,12 @@ class UploadFile(SandboxTool):
             else:
                 content = base64.b64decode("".join(self.content.split()), validate=True)
         except ValueError:
-            raise Refused(
+            raise McpCallError(
                 f"content is not valid {self.encoding}. Send it again, or check encoding."
             ) from None
         if len(content) > MAX_UPLOAD:
-            raise Refused(f"An upload may have {format_size(MAX_UPLOAD)}. {way_in(call.host)}")
-        async with call.host.room_for(len(content)):
+            raise McpCallError(f"An upload may have {format_size(MAX_UPLOAD)}. {way_in(call.host)}")
+        async with call.host.reserve_storage(len(content)):
             held = await call.sandbox(self.sandbox)
             files = await aio.call(lambda: held.session.runner.upload(content, self.name))
         call.say(f"[ok] In {WORK}, read-only: {list_files(files)}")
@@ -142,8 +141,8 @@ class AttachFile(SandboxTool):
             selected = await aio.call(lambda: session.input_rules.select_one(path, name, taken))
         except FileDeniedError as error:
             # For a folder, the further lines name the denied files in it.
-            raise Refused(str(error).partition(":\n")[0]) from None
-        async with call.host.room_for(sum(each.size for each in selected)):
+            raise McpCallError(str(error).partition(":\n")[0]) from None
+        async with call.host.reserve_storage(sum(each.size for each in selected)):
             files = await aio.call(lambda: session.runner.upload(path, name))
         call.say(f"[ok] In {WORK}, read-only: {list_files(files)}")
 
@@ -155,24 +154,26 @@ class DownloadFile(SandboxTool):
 
     async def run(self, call: McpCall) -> None:
         held = await call.sandbox(_required(call, self.sandbox))
-        way_out = call.host.way_out(held.handle)
+        hint = call.host.download_hint(held.handle)
         if call.withholds:
-            raise Refused(f'With privacy.share = "schema", no file is sent to a model. {way_out}')
+            raise McpCallError(f'With privacy.share = "schema", no file is sent to a model. {hint}')
         name = self.name.removeprefix(f"{WORK}/").removeprefix("./")
         files = [*held.session.runner.inputs, *held.session.runner.outputs]
         if name not in {file.name for file in files}:
-            raise Refused(f"There is no file {name!r:.200}. The files are: {list_files(files) or 'none'}.")
+            raise McpCallError(
+                f"There is no file {name!r:.200}. The files are: {list_files(files) or 'none'}."
+            )
 
         def read() -> types.ContentBlock:
             with held.session.runner.open_output(name) as file:
                 content = file.read(MAX_DOWNLOAD + 1)
             if len(content) > MAX_DOWNLOAD:
                 limit = format_size(MAX_DOWNLOAD)
-                raise Refused(f"{name} has more than {limit}. Read a part of it with code. {way_out}")
+                raise McpCallError(f"{name} has more than {limit}. Read a part of it with code. {hint}")
             if block := _block(call, f"fumehood://{held.handle}/{quote(name)}", content):
                 return block
             reason = "is not plain UTF-8 text, so it cannot be redacted (privacy.redact)"
-            raise Refused(f"{name} {reason}. {way_out}")
+            raise McpCallError(f"{name} {reason}. {hint}")
 
         call.attachments.append(await aio.call(read))
         call.say(f"[ok] The content of {name} follows.")
@@ -197,7 +198,7 @@ class CloseSandbox(SandboxTool):
         call.say("[ok] The sandbox has ended. A call that names none gets a new one.")
 
 
-def way_in(host: Host) -> str:
+def way_in(host: McpHost) -> str:
     """Tell the model how a file that is too large for a message gets into a sandbox."""
     if host.policy.files.roots is not None:
         return "For a larger file, use attach_file."
@@ -206,7 +207,7 @@ def way_in(host: Host) -> str:
     return "For a larger file, the user sends PUT /v1/sandboxes/HANDLE/files/NAME to this server."
 
 
-async def _add_charts(call: McpCall, held: Held, code: str, result: Result) -> None:
+async def _add_charts(call: McpCall, held: SessionHandle, code: str, result: Result) -> None:
     sent = set()
     if withholding.may_send_pictures(call.policy):
         room = MAX_REPLY - size_on_wire(call.lines)
@@ -243,7 +244,7 @@ def _located(call: McpCall, path: str) -> str:
 
 def _required(call: McpCall, handle: str | None) -> str | None:
     if not (handle or call.host.is_local):
-        raise Refused("This needs sandbox: the handle from an earlier result.")
+        raise McpCallError("This needs sandbox: the handle from an earlier result.")
     return handle or None
 
 

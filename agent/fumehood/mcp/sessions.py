@@ -12,7 +12,7 @@ MAX_SESSIONS = 64
 """The most for one caller. Clients often abandon theirs, so a new one ends the least recently used."""
 
 
-class Sessions:
+class HttpSessions:
     """Wraps the SDK's transport, so that callers reach only their own sessions. It is not thread-safe."""
 
     def __init__(self, transport: ASGIApp) -> None:
@@ -37,7 +37,7 @@ class Sessions:
         if id is None:
             await self._transport(scope, receive, send_and_track)
         elif id not in own:
-            await refusal(404, "Session not found. Initialize a new one.")(scope, receive, send)
+            await error_response(404, "Session not found. Initialize a new one.")(scope, receive, send)
         else:
             own[id] = own.pop(id)
             self._busy.append(id)
@@ -57,7 +57,7 @@ class Sessions:
             await self._transport({**scope, "method": "DELETE", "headers": headers}, _no_body, _discard)
 
 
-def refusal(status: int, message: str, **headers: str) -> Response:
+def error_response(status: int, message: str, **headers: str) -> Response:
     """Return an HTTP error with a JSON-RPC body."""
     error = {"code": types.INVALID_REQUEST, "message": message}
     return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, status, headers)

@@ -38,6 +38,8 @@ class ProbeResult:
 
 
 class _NoBudget:
+    """Stands in for a question's budget while an endpoint is tested."""
+
     token, time_left = CancellationToken(), math.inf
 
     def check(self) -> None:

@@ -37,11 +37,15 @@ class ModelTraits(BaseModel):
 
 
 class _TraitsEntry(BaseModel):
+    """The stored traits of one endpoint."""
+
     traits: ModelTraits
     expires: float
 
 
 class _TraitsFile(BaseModel):
+    """The stored file of traits."""
+
     endpoints: dict[str, _TraitsEntry] = {}
 
 

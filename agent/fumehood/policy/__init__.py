@@ -16,7 +16,7 @@ from fumehood_sandbox.units import Duration
 from .file import Key, describe_problems, read_policy_file, without_invalid_keys
 from .name_rules import Decision, decide
 from .roles import Role, narrowed_sections, role_problems
-from .secrets import examine
+from .secrets import find_secrets
 from .sections.databases import DatabaseSection
 from .sections.gate import SCHEMA_TOOLS, PrivacySection
 from .sections.http import HttpSection
@@ -241,7 +241,7 @@ class Policy(SandboxPolicy):
         if self._base:
             return self._base.secrets(), self._base.fingerprint
         # Without defaults, so that a release which adds a key leaves the hash as it was.
-        return examine(self.model_dump(mode="json", exclude_defaults=True), self._variables)
+        return find_secrets(self.model_dump(mode="json", exclude_defaults=True), self._variables)
 
     def _narrow(self, name: str) -> Self:
         role = self.roles[name]

@@ -35,6 +35,6 @@ def normalize_name(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     """Return a form that is the same for names that differ only in case or in full-width letters."""
     return unicodedata.normalize("NFKC", name).casefold()

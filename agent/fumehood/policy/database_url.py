@@ -32,7 +32,7 @@ _URL_PATTERNS = [
 
 
 @dataclass(frozen=True)
-class Address:
+class DatabaseAddress:
     """The parts of a database's URL."""
 
     dialect: Dialect
@@ -45,14 +45,14 @@ class Address:
     password: str | None = field(default=None, repr=False)
     options: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
-    def with_account(self, user: str | None, password: str | None) -> "Address":
+    def with_account(self, user: str | None, password: str | None) -> "DatabaseAddress":
         """Return the address with another account. A new user never inherits the old password."""
         if user is not None:
             return replace(self, user=user, password=password)
         return self if password is None else replace(self, password=password)
 
 
-def read_address(url: str, folder: Path) -> Address:
+def read_address(url: str, folder: Path) -> DatabaseAddress:
     """Parse a URL, or a path relative to `folder`. A ValueError's text continues "the address ..."."""
     if "\0" in url:
         raise ValueError("holds a NUL character")
@@ -72,7 +72,7 @@ def read_address(url: str, folder: Path) -> Address:
         raise ValueError(f"cannot be read. Write {_FORMS}")
     given = {key: unquote(text) for key, text in parts.groupdict().items() if text}
     options = dict(parse_qsl((parts["query"] or "").replace("+", "%2B")))
-    return Address(
+    return DatabaseAddress(
         *known,
         name=given.get("name"),
         host=given.get("host") or given.get("ipv6"),
@@ -83,15 +83,15 @@ def read_address(url: str, folder: Path) -> Address:
     )
 
 
-def _sqlite(path: str, folder: Path) -> Address:
+def _sqlite(path: str, folder: Path) -> DatabaseAddress:
     file = os.path.realpath(folder / os.path.expanduser(path))
     # Such as "me:secret@host/shop" or "host=db password=secret", which must not be shown as a missing file.
     if re.search(r"[@=]|..:", path) and not os.path.isfile(file):
         raise ValueError(f"is neither a URL nor an existing file. Write {_FORMS}")
-    return Address("sqlite", "SQLite", file)
+    return DatabaseAddress("sqlite", "SQLite", file)
 
 
-def check_file(address: Address) -> None:
+def check_file(address: DatabaseAddress) -> None:
     """Raise ValueError, worded like those of `read_address`, if a SQLite file does not exist."""
     if address.dialect == "sqlite" and not os.path.isfile(address.name or ""):
         raise ValueError(f"names {address.name}, and there is no such file. Check the path")

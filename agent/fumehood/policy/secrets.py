@@ -28,7 +28,7 @@ _FREE_TABLES = (("tools", "settings"), ("model", "options"))
 _HIDDEN = "***"
 
 
-def examine(sections: dict[str, Any], variables: Mapping[Key, list[str]]) -> tuple[frozenset[str], str]:
+def find_secrets(sections: dict[str, Any], variables: Mapping[Key, list[str]]) -> tuple[frozenset[str], str]:
     """Return the secrets, and the hash of all else. `variables` holds what `${NAME}` gave each key."""
     found: set[str] = set()
 

@@ -11,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from fumehood.agent.output_type import MisfitError
+from fumehood.agent.output_type import SchemaMismatchError
 from fumehood.audit import AuditError
 from fumehood.store.conversation import InUseError, NotStoredError, RecordError
 from fumehood.tools.result import to_json
@@ -73,7 +73,7 @@ def to_conversation_error(error: FumehoodError) -> ApiError:
     """Do as `to_api_error` for an error of the agent or the store, which may name paths and commands."""
     if isinstance(error, ApiError | FileDeniedError) or not isinstance(error, UsageError | ModelError):
         return to_api_error(error)
-    if isinstance(error, MisfitError):
+    if isinstance(error, SchemaMismatchError):
         # The caller can fix this, and the message may quote their data, so it stays out of the log.
         return ApiError(422, "output", str(error))
     notice(str(error))

@@ -31,6 +31,8 @@ Evictable = Literal["never", "by_owner", "by_anyone"]
 
 
 class _Closable(Protocol):
+    """What a lease holds: anything that has a sandbox, and can be closed."""
+
     def close(self) -> None: ...
 
 

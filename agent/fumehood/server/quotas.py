@@ -22,7 +22,7 @@ from fumehood.policy.sections.server import Quotas, narrowed_quotas
 from fumehood.utils.stored_json import StoredJson, StoreError
 from fumehood_sandbox import paths
 from fumehood_sandbox.files import cleanup
-from fumehood_sandbox.files.inputs import Received
+from fumehood_sandbox.files.inputs import UploadedFile
 from fumehood_sandbox.log import notice_once
 from fumehood_sandbox.units import format_size
 
@@ -71,6 +71,8 @@ def _rate_limit(rate: str) -> RateLimitItem:
 
 
 class _DayCounts(BaseModel):
+    """The stored file of the tokens that each caller has used today."""
+
     day: str
     used: dict[str, int]
 
@@ -170,7 +172,7 @@ class StorageQuota:
             self._reserved -= collections.Counter({caller.name: reserved})
 
     @contextlib.asynccontextmanager
-    async def receive(self, caller: Caller, request: Request) -> AsyncIterator[Received]:
+    async def receive(self, caller: Caller, request: Request) -> AsyncIterator[UploadedFile]:
         """Write the request's body to a file that lasts for this block."""
         if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
             message = "Send the file itself as the body, as `curl -T FILE` does, not a form."
@@ -188,7 +190,7 @@ class StorageQuota:
                 raise ApiError(507, "disk", f"The server cannot store this: {error.strerror}.") from None
             if not announced:  # No room was set aside, and other uploads may have ended meanwhile.
                 self._check_room(caller, self.used(caller))
-            yield Received(folder / "upload")
+            yield UploadedFile(folder / "upload")
 
     def _check_size(self, caller: Caller, size: int) -> None:
         narrowed = self._policy.for_role(caller.role)

@@ -53,6 +53,8 @@ class ConcurrencyLimiter:
 
 @dataclass
 class _PendingApproval:
+    """A call that waits for its caller to answer."""
+
     caller: Caller
     ended: CancellationToken = field(default_factory=CancellationToken)
     approved: bool = False

@@ -18,7 +18,7 @@ from fumehood.privacy import withholding
 from fumehood.privacy.redaction import Redactor
 from fumehood.tools.context import CallContext
 from fumehood.tools.definition import tools_for_code
-from fumehood.tools.gate.call import Call, Failure, ToolMiddleware
+from fumehood.tools.gate.call import Failure, GateCall, ToolMiddleware
 from fumehood.tools.gate.gate import Gate, Metrics
 from fumehood.tools.gate.limits import timeout_of_cells
 from fumehood.tools.registry import Registry
@@ -153,7 +153,7 @@ class Session:
 
     def call_tool(self, name: str, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
         """Call a tool through the gate. A failure or a denial is a result too."""
-        return _serving(self, context).run(self.gate.call, Call(name, arguments, context, self))
+        return _serving(self, context).run(self.gate.call, GateCall(name, arguments, context, self))
 
     @property
     def waiting_call(self) -> GuestCall | None:
@@ -271,17 +271,17 @@ class _GatedCell:
         self._variables = contextvars.copy_context()
         arguments, context = {"code": self._cell.code.decode()}, replace(self._context, cancel=cancel)
         try:
-            self._session.gate.admit_cell(Call("run_code", arguments, context, self._session))
+            self._session.gate.admit_cell(GateCall("run_code", arguments, context, self._session))
         except Failure as failure:
             raise Denial(str(failure)) from None
 
     def _answer(self, asked: GuestCall) -> ToolReply:
         context = CallContext("code", self._context.approver, asked.cancelled)
-        pieces = self._invoke(Call(asked.name, asked.arguments, context, self._session))
+        pieces = self._invoke(GateCall(asked.name, asked.arguments, context, self._session))
         variables = self._variables.copy().run(_serving, self._session, context, asked)
         return ToolReply(cast(Any, variables.run(next, pieces).decode()), pieces)
 
-    def _invoke(self, call: Call) -> Generator[bytes, None, None]:
+    def _invoke(self, call: GateCall) -> Generator[bytes, None, None]:
         gate, middleware = self._session.gate, self._request.middleware
         try:
             yield from middleware(call, gate.invoke) if middleware else gate.invoke(call)

@@ -34,7 +34,7 @@ class NotStoredError(RecordError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Input:
+class StoredInput:
     """A file that was attached or uploaded."""
 
     name: str
@@ -59,7 +59,7 @@ class StoredFile:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Words:
+class ModelText:
     """The text that the model wrote before a call."""
 
     text: str
@@ -120,11 +120,11 @@ class DirectCall:
     output: str
 
 
-Step = Words | Cell | DirectCall
+Step = ModelText | Cell | DirectCall
 
 
 @dataclass(frozen=True, kw_only=True)
-class Claim:
+class StoredClaim:
     """A number in an answer, with its position in the text and its source."""
 
     text: str
@@ -135,12 +135,12 @@ class Claim:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
+class StoredAnswer:
     """The answer that the user got, with the evidence for its numbers."""
 
     text: str
     limit: str | None = None
-    claims: tuple[Claim, ...] = ()
+    claims: tuple[StoredClaim, ...] = ()
     unsupported: tuple[str, ...] = ()
 
 
@@ -174,7 +174,7 @@ class Turn:
     question: str
     time: str = ""
     steps: tuple[Step, ...] = ()
-    answer: Answer | None = None
+    answer: StoredAnswer | None = None
     """The answer, or None if the turn was cut off."""
     files: tuple[StoredFile, ...] = ()
     """What the user received, with the figures that were only shown."""
@@ -205,7 +205,7 @@ class Conversation:
     caller: str = ""
     setup: Setup = Setup()
     """The setup of the latest turns."""
-    inputs: tuple[Input, ...] = ()
+    inputs: tuple[StoredInput, ...] = ()
     """Every version of the inputs. A name comes again if the file had changed by the time of a resume."""
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For each table among the inputs, the type of each column."""

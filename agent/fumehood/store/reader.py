@@ -14,7 +14,7 @@ from fumehood.events import Usage
 from fumehood.models.messages import AssistantMessage, Message, ToolMessage, UserMessage
 
 from . import conversation as stored
-from .conversation import RECORD, VERSION, Cell, Conversation, Input, RecordError, Turn
+from .conversation import RECORD, VERSION, Cell, Conversation, RecordError, StoredInput, Turn
 
 SPEAKERS: dict[str, type[Message]] = {"user": UserMessage, "assistant": AssistantMessage, "tool": ToolMessage}
 _T = TypeVar("_T")
@@ -136,7 +136,7 @@ class _Reader:
         self._head: _Entry = {}
         self._updated = ""
         self._setup = stored.Setup()
-        self._inputs: list[Input] = []
+        self._inputs: list[StoredInput] = []
         self._latest_input: dict[str, int] = {}
         self._columns: dict[str, dict[str, str]] = {}
         self._turns: list[Turn] = []
@@ -152,13 +152,15 @@ class _Reader:
             case "session":
                 self._setup = _read(stored.Setup, entry)
             case "input":
-                self._add_input(_read(Input, entry))
+                self._add_input(_read(StoredInput, entry))
             case "removal":
                 self._inputs = [each for each in self._inputs if each.name != entry["name"]]
                 self._latest_input = {each.name: index for index, each in enumerate(self._inputs)}
             case "hash":
                 index = self._latest_input[entry["name"]]
-                self._inputs[index] = _read(Input, vars(self._inputs[index]) | {"sha256": entry["sha256"]})
+                self._inputs[index] = _read(
+                    StoredInput, vars(self._inputs[index]) | {"sha256": entry["sha256"]}
+                )
             case "columns":
                 self._columns |= _read(dict[str, dict[str, str]], entry["tables"])
             case "question":
@@ -177,7 +179,7 @@ class _Reader:
                 self._update(steps=(*self._turns[-1].steps, _read(stored.DirectCall, entry)))
             case "answer":
                 files = _read(tuple[stored.StoredFile, ...], entry["files"])
-                answer, usage = _read(stored.Answer, entry), _read(Usage, entry["usage"])
+                answer, usage = _read(stored.StoredAnswer, entry), _read(Usage, entry["usage"])
                 self._update(answer=answer, files=files, usage=usage)
 
     def finish(self) -> Conversation:
@@ -193,7 +195,7 @@ class _Reader:
             turns=tuple(map(self._completed, self._turns)),
         )
 
-    def _add_input(self, new: Input) -> None:
+    def _add_input(self, new: StoredInput) -> None:
         index = self._latest_input.get(new.name)
         if index is not None and self._inputs[index].turn >= len(self._turns):
             self._inputs[index] = new  # No question ever had the earlier one.
@@ -201,9 +203,9 @@ class _Reader:
             self._latest_input[new.name] = len(self._inputs)
             self._inputs.append(new)
 
-    def _versions(self) -> tuple[Input, ...]:
+    def _versions(self) -> tuple[StoredInput, ...]:
         """Return each version of the inputs. A file that has only moved is one, at its latest path."""
-        versions: dict[tuple[str, str | None], Input] = {}
+        versions: dict[tuple[str, str | None], StoredInput] = {}
         for each in self._inputs:
             first = versions.pop((each.name, each.sha256), each)
             versions[each.name, each.sha256] = replace(each, turn=first.turn)
@@ -212,7 +214,7 @@ class _Reader:
     def _add_message(self, message: Message, entry: _Entry) -> None:
         self._update(messages=(*self._turns[-1].messages, message))
         if isinstance(message, AssistantMessage) and message.calls and message.text.strip():
-            self._update(steps=(*self._turns[-1].steps, stored.Words(text=message.text)))
+            self._update(steps=(*self._turns[-1].steps, stored.ModelText(text=message.text)))
         if "usage" in entry:
             self._update(usage=_read(Usage, entry["usage"]))
 

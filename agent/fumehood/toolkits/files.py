@@ -15,7 +15,7 @@ from pydantic import Field
 
 from fumehood.tools.context import BuiltinContext, ToolContext, ToolDeniedError, ToolError, is_for_model
 from fumehood.tools.decorator import tool
-from fumehood.tools.definition import Traits
+from fumehood.tools.definition import ToolTraits
 from fumehood.tools.values import Table
 from fumehood_sandbox.files.rules import FileRules
 from fumehood_sandbox.files.staging import open_checked
@@ -25,7 +25,7 @@ from .in_sandbox import perform, require_sandbox
 
 _MAX_PAGE = 4 * 2**20
 _MAX_TEXT = 4 * 2**20
-_READS = Traits(reads_sandbox=True, is_local=True, sections=("files",))
+_READS = ToolTraits(reads_sandbox=True, is_local=True, sections=("files",))
 _NO_ROOTS = "files.roots is not set, so tools reach only attached files and outputs"
 _MODES = {"create": "x", "replace": "w", "append": "a"}
 
@@ -116,7 +116,7 @@ def file_info(path: str, context: BuiltinContext) -> dict[str, Any]:
     }
 
 
-@Traits(runs_in_sandbox=True, is_local=True)
+@ToolTraits(runs_in_sandbox=True, is_local=True)
 @tool
 def write_file(
     name: str,

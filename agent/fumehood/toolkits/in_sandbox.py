@@ -30,7 +30,7 @@ def runner_of(context: BuiltinContext) -> Iterator[Runner]:
 def perform(
     context: BuiltinContext, answer: type[_T], task: str, runner: Runner | None = None, **arguments: Any
 ) -> _T:
-    """Run a function of `guest/tasks.py`, by default in `runner_of(context)`, and validate its answer."""
+    """Run a function of `guest.worker.tasks`, by default in `runner_of(context)`, and validate its answer."""
     try:
         with contextlib.nullcontext(runner) if runner else runner_of(context) as used:
             reply = used.perform(task, arguments, context.cancelled, context.session.waiting_call)

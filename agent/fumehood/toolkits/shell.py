@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError, is_for_model
 from fumehood.tools.decorator import tool
-from fumehood.tools.definition import Traits
+from fumehood.tools.definition import ToolTraits
 from fumehood_sandbox.runtime import command_rules
 from fumehood_sandbox.units import format_size
 
@@ -17,7 +17,7 @@ from .in_sandbox import perform, require_sandbox, runner_of
 # Escaped as JSON, both streams must fit in one frame.
 _MAX_KEPT = 2 * 2**20
 _TIME_TO_ANSWER = 0.5
-_IN_SANDBOX = Traits(runs_in_sandbox=True, is_local=True)
+_IN_SANDBOX = ToolTraits(runs_in_sandbox=True, is_local=True)
 
 
 class _CommandResult(BaseModel):
@@ -59,7 +59,7 @@ def run_command(
         ran = perform(context, _CommandResult, "run_command", runner, **task)
     allowed = command_rules.startable(list(context.policy.commands.allow))
     if ran.refused:
-        is_listed, rule = command_rules.ruling(context.policy, arguments[0])
+        is_listed, rule = command_rules.decide(context.policy, arguments[0])
         if is_listed:
             raise ToolError(f"{arguments[0]} cannot be executed.")
         raise ToolDeniedError(f"{arguments[0]} may not start: commands.allow has only {allowed}.", rule=rule)

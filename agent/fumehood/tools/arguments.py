@@ -37,7 +37,7 @@ _MAX_EXACT = 2**53
 _MAX_PROBLEMS = 20
 
 
-class Arguments:
+class ToolArguments:
     """The parameters of one tool, as a schema, a signature and a validator."""
 
     def __init__(self, parameters: Sequence[inspect.Parameter], descriptions: Mapping[str, str]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.runtime.hooks import ToolStub
 
-from .arguments import Arguments
+from .arguments import ToolArguments
 from .context import ToolContext, ToolError
 from .result import as_text
 
@@ -31,7 +31,7 @@ class ToolDefinitionError(UsageError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Traits:
+class ToolTraits:
     """What the front ends need to know about a built-in tool. Use it as a decorator, beside `@tool`."""
 
     runs_in_sandbox: bool = False
@@ -60,7 +60,7 @@ class Definition:
 
     name: str
     description: str
-    arguments: Arguments = field(repr=False)
+    arguments: ToolArguments = field(repr=False)
     returns: Mapping[str, Any]
     """The JSON Schema of the result."""
     returns_text: str
@@ -83,9 +83,9 @@ class Definition:
         return self.origin == "built-in"
 
     @property
-    def traits(self) -> Traits:
+    def traits(self) -> ToolTraits:
         """The traits of a built-in tool. Any other tool has the defaults."""
-        return getattr(self.function, _TRAITS, Traits()) if self.is_builtin else Traits()
+        return getattr(self.function, _TRAITS, ToolTraits()) if self.is_builtin else ToolTraits()
 
     @property
     def parameters(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from fumehood_sandbox.units import parse_duration
 
-from .arguments import Arguments
+from .arguments import ToolArguments
 from .context import BuiltinContext, ToolContext
 from .decorator import ToolMark, mark_of
 from .definition import Definition
@@ -42,7 +42,7 @@ class _FunctionInfo:
     """What was read from a function. It must not refer to the function, which is its weak cache key."""
 
     description: str = ""
-    arguments: Arguments | None = None
+    arguments: ToolArguments | None = None
     returns: Schema = field(default_factory=dict)
     returns_text: str = "Any"
     context_parameter: str | None = None
@@ -178,7 +178,7 @@ def _inspect(function: Any) -> _FunctionInfo:
             else:
                 parameters.append(parameter)
     try:
-        info.arguments = Arguments(parameters, descriptions)
+        info.arguments = ToolArguments(parameters, descriptions)
     except Exception as error:
         unsupported = [problem for each in parameters if (problem := _unsupported(each))]
         info.problems += unsupported or [f"its arguments have no schema ({error})"]
@@ -193,7 +193,7 @@ def _inspect(function: Any) -> _FunctionInfo:
 
 def _unsupported(parameter: inspect.Parameter) -> str | None:
     with contextlib.suppress(Exception):
-        Arguments([parameter], {})
+        ToolArguments([parameter], {})
         return None
     kind = inspect.formatannotation(parameter.annotation)
     advice = f"Use {_SUPPORTED_TYPES}"

@@ -26,6 +26,8 @@ _BOUNDS = {
 
 
 class _QuietSchemaGenerator(GenerateJsonSchema):
+    """Generates a JSON Schema without pydantic's warnings."""
+
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
 

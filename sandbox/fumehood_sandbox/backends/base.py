@@ -29,7 +29,7 @@ class Confinement:
     """The `time.monotonic()` after which the sandbox is too near its deadline for a pool to hand out."""
 
 
-class Lost(Exception):
+class ProcessLost(Exception):
     """The sandbox's process has ended, and the message says why."""
 
 
@@ -42,12 +42,12 @@ class Process(Protocol):
         """Write to the process's stdin. Raise OSError if it has ended."""
 
     def receive(self) -> bytes:
-        """Wait for more of the process's stdout. Once it has ended, return b"" or raise `Lost`."""
+        """Wait for more of the process's stdout. Once it has ended, return b"" or raise `ProcessLost`."""
 
     def publish(self, names: list[str]) -> None:
         """Make these staged files appear in the inputs folder."""
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         """Return the end of the process's stderr."""
 
     def close(self) -> None:

@@ -97,7 +97,7 @@ class BubblewrapProcess:
     def publish(self, names: list[str]) -> None:
         """Do nothing, since the staging folder is mounted in the sandbox."""
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return self._log.read_text(errors="replace")[-STDERR_TAIL:]
 
     def close(self) -> None:

@@ -201,7 +201,7 @@ class Container:
                 del self._buffer[:end]
         return bytes(stdout)
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return self._stderr.decode(errors="replace")
 
     def runtime_name(self) -> str:

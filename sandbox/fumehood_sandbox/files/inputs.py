@@ -37,7 +37,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Received:
+class UploadedFile:
     """An upload that fumehood holds in a temporary file. Like bytes, it is checked only by name and size."""
 
     file: Path
@@ -58,22 +58,22 @@ class Inputs:
     def select(self, paths: Iterable[PathLike] | PathLike, taken: Iterable[str] = ()) -> list[Input]:
         """Check files and folders against the policy, without reading them. `taken` lists names in use."""
         paths = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
-        return self._admit((found for path in paths for found in self._expand(path, None)), taken)
+        return self.admit((found for path in paths for found in self._expand(path, None)), taken)
 
     def select_one(self, source: PathLike | bytes, name: str | None, taken: Iterable[str]) -> list[Input]:
         """Check one file, folder or piece of content, which gets `name` in the sandbox if that is given."""
-        if not isinstance(source, bytes | bytearray | memoryview | Received):
-            return self._admit(self._expand(source, name), taken)
+        if not isinstance(source, bytes | bytearray | memoryview | UploadedFile):
+            return self.admit(self._expand(source, name), taken)
         if name is None:
             raise UsageError('Bytes need a name: upload(data, name="table.csv").')
-        if isinstance(source, Received):
+        if isinstance(source, UploadedFile):
             status = source.file.stat()
             sent = Input(name, status.st_size, source.file, status, is_received=True)
         else:
             sent = Input(name, len(content := bytes(source)), content)
         if rule := self._rules.refusal_of_content(_check_name(name), sent.size):
             raise self._deny(name, rule)
-        return self._admit([sent], taken)
+        return self.admit([sent], taken)
 
     def _deny(self, subject: PathLike, rule: str) -> FileDeniedError:
         """Report a denial to the observer, and return the error to raise."""
@@ -83,7 +83,7 @@ class Inputs:
     def _deny_over_limit(self, name: str, setting: str, limit: str) -> FileDeniedError:
         return self._deny(name, f"with it the inputs pass {self._key_of('files', setting)} ({limit})")
 
-    def _admit(self, candidates: Iterable[Input], taken: Iterable[str]) -> list[Input]:
+    def admit(self, candidates: Iterable[Input], taken: Iterable[str]) -> list[Input]:
         """Drop duplicates, and check for clashing names and for the limits on total size and count."""
         files = {*self.attached, *taken}
         folders = {folder for name in files for folder in _folders_of(name)}

@@ -68,13 +68,13 @@ class Outputs:
             stored[0].unlink()
             self._free_bytes += stored[1]
 
-    def settle(self, *, complete: bool) -> None:
+    def end_transfer(self, *, complete: bool) -> None:
         """End the transfer. If it is not complete, drop the last file, which may be cut short."""
         if self._receiving and not complete:
             self.remove(self._receiving)
         self._receiving = None
 
-    def restoring(self) -> Iterator[Frame]:
+    def restore_frames(self) -> Iterator[Frame]:
         """Yield the frames that put every output back into a new sandbox."""
         for name, (path, size) in list(self._stored.items()):
             with path.open("rb") as file:

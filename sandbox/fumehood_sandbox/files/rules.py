@@ -91,7 +91,7 @@ class FileRules:
         path = self._folder / name
         return self._check_deny_lists(path) or self._check_allow_lists_and_size(path, size)
 
-    def grounds(self, real: Path) -> list[str]:
+    def allowing_rules(self, real: Path) -> list[str]:
         """Return the rules that allow a path, given that none refuses it."""
         found = []
         for layer in self._layers:

@@ -58,7 +58,7 @@ def default_base(
         return bootstrap.bootstrap(client)
 
 
-def examine(client: DockerClient, base: str) -> TargetPython:
+def inspect_python(client: DockerClient, base: str) -> TargetPython:
     """Check that an image can serve as a base, and return the Python that it has."""
     if volumes := client.images.get(base).attrs["Config"].get("Volumes"):
         raise SandboxError(

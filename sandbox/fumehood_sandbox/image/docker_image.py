@@ -95,7 +95,7 @@ def _build_pinned(client: DockerClient, settings: SandboxSection, tag: str, *, r
             base = settings.base_image or base_image.default_base(
                 client, OFFICIAL_BASE, refresh=refresh, prefetch=prefetch
             )
-            target = base_image.examine(client, base)
+            target = base_image.inspect_python(client, base)
         notice(f"Installing the libraries for Python {target.version} on {target.platform}.")
         site_packages = f"root/venv/lib/python{target.version.rpartition('.')[0]}/site-packages"
         libraries.install_pinned(scratch / site_packages, settings, target)
@@ -112,5 +112,5 @@ def _build_extras(client: DockerClient, settings: SandboxSection, tag: str, *, b
 
     notice(f"Adding {redact(', '.join(settings.packages))} to the sandbox's image.")
     with scratch_folder(tag) as scratch:
-        libraries.install_extras(scratch, settings, base_image.examine(client, base))
+        libraries.install_extras(scratch, settings, base_image.inspect_python(client, base))
         add_layer(client, base, tag, {f"{ROOT}/extras": scratch}, _FINISH_EXTRAS)

@@ -44,7 +44,7 @@ class HostCell:
         self.checkpoint = True
         self.admit: Admission | None = None
         self.task: str | None = None
-        """The task's name, if `code` is a request for `guest/tasks.py`."""
+        """The task's name, if `code` is a request for `guest.worker.tasks`."""
         self.lost_before: str | None = None
         self.task_before: Result | None = None
         """The result of a task since the last cell, if it lost or rolled back the variables."""
@@ -153,7 +153,7 @@ class HostCell:
     def on_disconnect(self, reason: str) -> bool:
         if self._outcome:
             return False
-        self._outputs.settle(complete=False)
+        self._outputs.end_transfer(complete=False)
         status, error = "crashed", CellError("Crash", "The sandbox ended while the cell ran.")
         if self.cancelled.is_set() or self._is_overdue:
             status = "cancelled" if self.cancelled.is_set() else "timeout"
@@ -178,7 +178,7 @@ class HostCell:
 
     def _on_done(self, done: DoneMessage, body: bytes) -> None:
         report = ReportMessage.read(body) if body else ReportMessage()
-        self._outputs.settle(complete=True)
+        self._outputs.end_transfer(complete=True)
         self._set_result(endings.interpret(done, report, self._policy, self.timeout), report.text)
 
     def _set_result(self, ending: endings.CellEnding, text: str | None) -> None:

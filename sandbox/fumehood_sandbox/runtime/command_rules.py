@@ -12,7 +12,7 @@ LAUNCHERS = frozenset(
 _FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin")
 
 
-def ruling(policy: SandboxPolicy, name: str) -> tuple[bool, str]:
+def decide(policy: SandboxPolicy, name: str) -> tuple[bool, str]:
     """Return whether a program may start if the sandbox has it, and the rule that says so."""
     allow = policy.commands.allow
     if _short(name) in ALWAYS:

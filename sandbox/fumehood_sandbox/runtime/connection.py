@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable
 from typing import Protocol
 
-from fumehood_sandbox.backends.base import Lost, Process
+from fumehood_sandbox.backends.base import Process, ProcessLost
 from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.guest.frames import Decoder, Frame, ProtocolError
 
@@ -87,7 +87,7 @@ class Connection:
             if answer and answer.kind == kind:
                 return answer
         self.close("it stopped answering")
-        raise SandboxError(f"The sandbox failed: {self.ended}. {self.process.last_words()}".strip())
+        raise SandboxError(f"The sandbox failed: {self.ended}. {self.process.stderr_tail()}".strip())
 
     def close(self, reason: str) -> None:
         """End the guest. The first `reason` given is the one reported."""
@@ -105,7 +105,7 @@ class Connection:
             while data := self._receive():
                 for message in decoder.feed(data):
                     self._route(message)
-        except Lost as lost:
+        except ProcessLost as lost:
             reason = str(lost)
         except ProtocolError as error:
             reason = f"it sent {error}"
@@ -121,7 +121,7 @@ class Connection:
     def _receive(self) -> bytes:
         try:
             return self.process.receive()
-        except Lost:
+        except ProcessLost:
             raise
         except Exception:  # Each of the engine's transports has errors of its own.
             return b""

@@ -147,7 +147,7 @@ class Pool:
             remaining, self._warm = [*self._warm, *self._leased], []
         # On this thread, since this also runs at exit, when Python starts no new ones.
         for runner in remaining:
-            runner.hang_up()
+            runner.request_exit()
         for runner in remaining:
             self.release(runner)
         with self._changed:

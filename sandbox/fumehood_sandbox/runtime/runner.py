@@ -192,7 +192,7 @@ class Runner:
     def perform(
         self, task: str, arguments: dict[str, Any], cancel: CancellationToken, during: GuestCall | None = None
     ) -> Any:
-        """Run a function of `guest/tasks.py` for a tool: as a cell, or within the cell that made the call."""
+        """Run a function of `guest.worker.tasks`: as a cell, or inside the cell that made a call."""
         if len(request := to_json([task, arguments])) > MAX_BODY:
             raise ToolFailure(f"The request passes the limit of {format_size(MAX_BODY)}.")
         if during:
@@ -220,7 +220,7 @@ class Runner:
         for cell in filter(None, [self._cell, *self._admitting]):
             cell.interrupt()
 
-    def hang_up(self) -> None:
+    def request_exit(self) -> None:
         """Tell the sandbox to end, without waiting. Many can then be closed in the time of one."""
         if self._started:
             self._connection.send([frame("exit")])
@@ -316,7 +316,7 @@ class Runner:
                 )
             connection.expect("ready")
             self._send_tools(connection)
-            connection.send(self._outputs.restoring())
+            connection.send(self._outputs.restore_frames())
             if self._inputs.attached or self.outputs or self._tools:
                 _show_inputs(connection, list(self._inputs.attached))
         except BaseException as error:

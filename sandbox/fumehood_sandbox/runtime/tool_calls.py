@@ -22,6 +22,8 @@ MAX_SECONDS = 3600
 
 
 class _OpenCall:
+    """A tool call from the guest that has not been answered in full."""
+
     call: GuestCall
 
     def __init__(self, request: int) -> None:

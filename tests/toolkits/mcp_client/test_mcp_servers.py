@@ -338,8 +338,8 @@ def test_a_model_calls_one_directly(make_policy):
 
 def test_recorded_results_need_the_server_that_gave_them(remote):
     then = setup_of(session_on(STDIO).gate)
-    assert ReplayPolicy(session_on(STDIO).gate).objection(then, "crm_add") is None
-    assert "[mcp.crm] is not as it was" in ReplayPolicy(session_on(remote.at("/mcp")).gate).objection(
+    assert ReplayPolicy(session_on(STDIO).gate).why_unusable(then, "crm_add") is None
+    assert "[mcp.crm] is not as it was" in ReplayPolicy(session_on(remote.at("/mcp")).gate).why_unusable(
         then, "crm_add"
     )
 

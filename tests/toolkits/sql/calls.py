@@ -5,7 +5,7 @@ import uuid
 from fumehood import Policy
 from fumehood.session.session import Session
 from fumehood.tools.context import CallContext
-from fumehood.tools.gate.call import Call
+from fumehood.tools.gate.call import GateCall
 from fumehood_sandbox.guest.tool_values import decode
 from support import call_tool
 
@@ -51,7 +51,7 @@ class Tools:
     def frame(self, sql, **given):
         with self._opened() as session:
             pieces = session.gate.invoke(
-                Call("sql_query", {"sql": sql, **given}, CallContext("code", self._approve), session)
+                GateCall("sql_query", {"sql": sql, **given}, CallContext("code", self._approve), session)
             )
             return decode(next(pieces).decode(), pieces)
 

@@ -27,7 +27,7 @@ def no_guard(monkeypatch):
 
 def connect_to(database, *, writes=False, timeout=30):
     address = policy_of(database).databases["shop"].address(Path())
-    return closing(access.check_driver(address)(address, writes=writes, timeout=timeout))
+    return closing(access.load_driver(address)(address, writes=writes, timeout=timeout))
 
 
 def test_the_database_refuses_writes_without_the_guard(database, no_guard, tmp_path):

@@ -24,7 +24,7 @@ _MAX_SECONDS = 20.0
 Columns = dict[str, dict[str, str]]
 
 
-class Survey:
+class TableProfiler:
     """Reads the profiles of some inputs. Of a series of files, only the first and the last are read."""
 
     def __init__(
@@ -97,7 +97,7 @@ class TableProfiles:
     def describe_new(self, question: str, window: int, cancel: CancellationToken) -> str:
         """Return the profile of the inputs that are new since the last question."""
         new = [file.name for file in self._session.runner.inputs if file.name not in self.described]
-        survey = Survey(self._session, filter(is_table, new), cancel)
+        survey = TableProfiler(self._session, filter(is_table, new), cancel)
         if not cancel.is_set():
             self.described.update(new)
         self.columns |= survey.columns

@@ -24,6 +24,8 @@ _INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class _Model(BaseModel):
+    """The base of the data that the sandbox sends about a table."""
+
     model_config = ConfigDict(defer_build=True)
 
 

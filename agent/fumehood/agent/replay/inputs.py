@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fumehood.session.session import Session
-from fumehood.store.conversation import Conversation, Input
+from fumehood.store.conversation import Conversation, StoredInput
 from fumehood.store.writer import sha256_of
 from fumehood_sandbox.errors import FileDeniedError, FileError
 from fumehood_sandbox.files import inputs
@@ -38,7 +38,7 @@ class InputRestorer:
             self.first_turn[each.name] = min(each.turn, self.first_turn.get(each.name, each.turn))
             self._versions[each.name].update(filter(None, [each.sha256]))
         self.missing: list[RestoredInput] = []
-        self._due = collections.defaultdict[int, list[inputs.Input]](list)
+        self._due = collections.defaultdict[int, list[inputs.StoredInput]](list)
         self._replacements: set[str] = set()
         self._present = {file.name for file in session.runner.inputs}
         swapped: set[str] = set()
@@ -64,10 +64,10 @@ class InputRestorer:
                 blocked.append(RestoredInput(each.name, "blocked", f"{each.name} is left out. {error}"))
         return [*map(self._compare, names), *blocked]
 
-    def _attach(self, due: list[inputs.Input]) -> list[str]:
+    def _attach(self, due: list[inputs.StoredInput]) -> list[str]:
         # Admitted again, for the limits on all inputs together.
         taken = [file.name for file in self._session.runner.outputs]
-        admitted = self._session.input_rules._admit(due, taken)  # noqa: SLF001  # It has no public name yet.
+        admitted = self._session.input_rules.admit(due, taken)  # It has no public name yet.
         return [file.name for file in self._session.runner.attach(admitted)]
 
     def _swap(self, old: str, new: str, turn: int) -> None:
@@ -78,9 +78,9 @@ class InputRestorer:
         self._due[turn] += found
         self._replacements.update(each.name for each in found)
 
-    def _find(self, each: Input) -> None:
+    def _find(self, each: StoredInput) -> None:
         try:
-            source: str | inputs.Received
+            source: str | inputs.UploadedFile
             if each.path is not None:
                 # A relative path lets a record travel with its data.
                 source = os.path.normpath(self._conversation.folder / each.path)
@@ -88,7 +88,7 @@ class InputRestorer:
                     raise FileError(f"{source} is a folder now.")
             elif each.sha256:
                 with self._conversation.open_content(each.sha256, each.name) as content:
-                    source = inputs.Received(Path(content.name))
+                    source = inputs.UploadedFile(Path(content.name))
             else:
                 raise FileError("It was uploaded, and the conversation ended before it was stored.")
             self._due[self.first_turn[each.name]] += self._rules.select_one(source, each.name, ())

@@ -7,7 +7,7 @@ from typing import Any
 
 from fumehood.policy import Policy
 from fumehood.policy.roles import Role
-from fumehood.policy.secrets import examine
+from fumehood.policy.secrets import find_secrets
 from fumehood.policy.sections.gate import PrivacySection
 from fumehood.policy.sections.mcp import server_of
 from fumehood.privacy.redaction import Redactor
@@ -26,7 +26,7 @@ class ReplayPolicy:
     def __init__(self, gate: Gate, *, lenient: bool = False) -> None:
         self._gate, self._lenient, self._now = gate, lenient, setup_of(gate)
 
-    def objection(self, recorded: Setup, tool: str) -> str | None:
+    def why_unusable(self, recorded: Setup, tool: str) -> str | None:
         """Return why the results that a tool gave under the recorded setup may not be used, or None."""
         if tool not in self._gate.definitions:
             was_offered = any(stub.name == tool for stub in recorded.offered)
@@ -54,7 +54,9 @@ class ReplayPolicy:
             tools = list(dict.fromkeys(call.tool for call in step.calls if not call.denied))
         elif isinstance(step, DirectCall) and step.ok and step.tool != "calculate":
             tools = [step.tool]
-        reasons = (f"it used {tool}, and {why}" for tool in tools if (why := self.objection(recorded, tool)))
+        reasons = (
+            f"it used {tool}, and {why}" for tool in tools if (why := self.why_unusable(recorded, tool))
+        )
         return next(reasons, None)
 
     def withheld_turns(
@@ -118,7 +120,7 @@ def setup_of(gate: Gate) -> Setup:
     role = policy.roles[policy.role] if policy.role else Role()
 
     def digest(section: str, settings: Any) -> str:
-        return examine({section: settings}, {})[1][:16]
+        return find_secrets({section: settings}, {})[1][:16]
 
     def given(section: Any, only: set[str] | None = None) -> Any:
         return section and section.model_dump(mode="json", exclude_defaults=True, include=only)

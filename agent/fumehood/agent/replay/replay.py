@@ -15,7 +15,7 @@ from fumehood.store.conversation import Cell, Conversation, DirectCall
 from fumehood.tools.context import Approver, CallContext
 from fumehood_sandbox.errors import FileDeniedError, FileError, UsageError
 
-from ..profiles import Survey, is_table
+from ..profiles import TableProfiler, is_table
 from .inputs import InputRestorer, RestoredInput, under
 from .policy import ReplayPolicy, policy_for
 from .steps import Outcome, StepRunner
@@ -128,7 +128,7 @@ class Replay:
         changed = (each.name for each in restored if each.state in ("changed", "replaced"))
         names = list(filter(is_table, changed))
         for name in names[:_MAX_PROFILED]:
-            before, after = self._columns_before(name), Survey(self._session, [name]).columns.get(name)
+            before, after = self._columns_before(name), TableProfiler(self._session, [name]).columns.get(name)
             if before is None or after is None:
                 why = "the record lacks the old ones" if before is None else "it cannot be read as a table"
                 yield f"The columns of {name} were not compared: {why}."

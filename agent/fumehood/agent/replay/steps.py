@@ -100,8 +100,8 @@ class StepRunner:
             yield from [Outcome(step, skipped=why)] if why else self._cell(step, setup)
 
     def _cell(self, cell: Cell, setup: Setup) -> Generator[Event | Outcome, None, None]:
-        objection = functools.partial(self._replay_policy.objection, setup)
-        replayer = ToolCallReplayer(self._gate, self._conversation, cell, objection, self._hide)
+        why_unusable = functools.partial(self._replay_policy.why_unusable, setup)
+        replayer = ToolCallReplayer(self._gate, self._conversation, cell, why_unusable, self._hide)
         request = CellRequest(cell.code, None, cell.checkpoint, None if self._live else replayer.invoke)
         yield Code(cell.code)
         with closing(self._session.stream(request, self._context)) as events:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from fumehood.store.conversation import Cell, CodeCall, Conversation
 from fumehood.store.writer import CHUNK_BYTES
 from fumehood.tools.gate import Gate
-from fumehood.tools.gate.call import Call, CallDenied, Failure, Invoke
+from fumehood.tools.gate.call import CallDenied, Failure, GateCall, Invoke
 from fumehood_sandbox.errors import FileError
 from fumehood_sandbox.units import format_size
 
@@ -17,24 +17,32 @@ MAX_REPLIES = 256 * 2**20
 
 
 class ToolCallReplayer:
-    """Answers the calls of one cell. `objection` says why a tool's recorded replies may not be used now."""
+    """Answers the calls of one cell.
+
+    `why_unusable` says why a tool's recorded replies may not be used now.
+    """
 
     def __init__(
         self,
         gate: Gate,
         conversation: Conversation,
         cell: Cell,
-        objection: Callable[[str], str | None],
+        why_unusable: Callable[[str], str | None],
         hide: Callable[[str], str],
     ) -> None:
-        self._gate, self._conversation, self._objection, self._hide = gate, conversation, objection, hide
+        self._gate, self._conversation, self._why_unusable, self._hide = (
+            gate,
+            conversation,
+            why_unusable,
+            hide,
+        )
         self._recorded: dict[tuple[str, str], collections.deque[CodeCall]] = {}
         for call in cell.calls:
             self._recorded.setdefault((call.tool, call.key), collections.deque()).append(call)
         self.answered = collections.Counter[str]()
         self.unanswered: dict[str, None] = {}
 
-    def invoke(self, call: Call, proceed: Invoke) -> Generator[bytes, None, None]:
+    def invoke(self, call: GateCall, proceed: Invoke) -> Generator[bytes, None, None]:
         """Answer a call as `ToolMiddleware`, with the next recorded reply to the same arguments."""
         waiting = self._recorded.get((call.tool, key_of(call, self._hide)))
         recorded = waiting.popleft() if waiting else None
@@ -55,9 +63,9 @@ class ToolCallReplayer:
     def _pieces(self, tool: str, recorded: CodeCall | None) -> Generator[bytes, None, None]:
         if recorded and recorded.denied:
             raise CallDenied(recorded.error or "", "the record")
-        if objection := self._objection(tool):
-            self.unanswered[message := f"The recorded results of {tool} are withheld: {objection}."] = None
-            raise CallDenied(message, objection)
+        if reason := self._why_unusable(tool):
+            self.unanswered[message := f"The recorded results of {tool} are withheld: {reason}."] = None
+            raise CallDenied(message, reason)
         if not recorded:
             raise self._missing(f"The record has no call of {tool} with these arguments")
         if recorded.error is not None:
@@ -82,6 +90,6 @@ class ToolCallReplayer:
         return Failure("error", message)
 
 
-def key_of(call: Call, hide: Callable[[str], str]) -> str:
+def key_of(call: GateCall, hide: Callable[[str], str]) -> str:
     """Return the digest of a call's arguments, by which its recorded reply is found."""
     return hashlib.sha256(hide(json.dumps(call.given, sort_keys=True, default=repr)).encode()).hexdigest()

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..options import add_db, add_files, add_json, add_model, add_out, add_policy, add_repeated, add_role
-from . import keys, serve
 
 HISTORY_LISTED = 20
 POLICY_TEMPLATES = ("default", "strict", "team")
@@ -31,7 +30,7 @@ _AddArguments = Callable[[ArgumentParser], None]
 class Command(NamedTuple):
     """What the parser knows about a command."""
 
-    SUMMARY: str
+    summary: str
     arguments: Sequence[_AddArguments]
     extra: str | None = None
     """The optional part of the package that the command needs, as in `pip install fumehood[mcp]`."""
@@ -92,6 +91,17 @@ def _replay(parser: ArgumentParser) -> None:
     meaning = "use the file or folder NEW in place of the input OLD"
     add_repeated(parser, "-f", "--file", dest="swaps", metavar="OLD=NEW", default=[], help=meaning)
     parser.add_argument("--live", action="store_true", help="call the tools again, with their side effects")
+
+
+def _serve(parser: ArgumentParser) -> None:
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    parser.add_argument("--port", type=int, default=8000, help="the port; 0 is any free one (default: 8000)")
+
+
+def _keys(parser: ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=["add", "list", "revoke"], help="default: list")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the person or program that holds the key")
+    parser.add_argument("--role", metavar="NAME", help="with add: its role (default: none, the base policy)")
 
 
 def _tools(parser: ArgumentParser) -> None:
@@ -211,8 +221,10 @@ COMMANDS = {
         "run a stored conversation's cells again with no model, on the same or new data",
         [_conversation, _replay, add_db, add_out, *_USUAL],
     ),
-    "serve": Command(serve.SUMMARY, [serve.configure]),
-    "keys": Command(keys.SUMMARY, [keys.configure]),
+    "serve": Command(
+        "serve the web page, the HTTP API and MCP", [_serve, add_model, add_db, add_policy], extra="server"
+    ),
+    "keys": Command("add, list and revoke the keys of `fumehood serve`", [_keys, add_json, add_policy]),
     "mcp": Command(
         "serve the sandbox and the tools to an MCP client, on stdio",
         [add_files, add_db, add_out, add_role, add_policy],

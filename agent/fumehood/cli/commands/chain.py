@@ -2,10 +2,9 @@
 
 import sys
 from argparse import Namespace
-from pathlib import Path
 
 from fumehood.chains.plan import read_plan
-from fumehood.chains.runner import Run
+from fumehood.chains.runner import ChainRun
 from fumehood.session.figures import unsaved_figures
 from fumehood.session.session import Session
 from fumehood.tools.context import CallContext
@@ -21,13 +20,13 @@ from ..terminal.screen import Screen
 
 def run(arguments: Namespace) -> int:
     policy, folder = load_policy(arguments), DownloadFolder(arguments.out)
-    plan, inputs = read_plan(Path(arguments.chain).expanduser()), _read_inputs(arguments.inputs)
+    plan, inputs = read_plan(arguments.chain), _read_inputs(arguments.inputs)
     with (
         Screen(json=arguments.json) as screen,
         Session(policy, files=arguments.files, role=arguments.role) as session,
     ):
         context = CallContext("chain", terminal_approver(screen))
-        running = Run(plan, f"The chain {arguments.chain}", session, context, inputs)
+        running = ChainRun(plan, session, context, inputs)
         last = None
         with ctrl_c_calls(context.cancel.set):
             for step in running:

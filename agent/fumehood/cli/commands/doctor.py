@@ -3,7 +3,7 @@
 from argparse import Namespace
 from dataclasses import asdict
 
-from fumehood.diagnostics.doctor import CHECKS, Finding, examine
+from fumehood.diagnostics.doctor import CHECKS, Finding, run_checks
 
 from .. import status
 from ..environment import load_policy
@@ -22,7 +22,7 @@ def run(arguments: Namespace) -> int:
             screen.result(line, style=_STYLES.get(finding.status, ""))
 
     with Screen(json=arguments.json) as screen:
-        report = examine(policy, show)
+        report = run_checks(policy, show)
         unmet = ", ".join(f"{finding.protection} ({finding.status})" for finding in report.shortfalls)
         subject = f"The policy {policy.source}" if policy.source else "The default policy"
         subject += f", for the role {policy.role}," if policy.role else ""

@@ -10,7 +10,7 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 
 from fumehood.store import ConversationStore
-from fumehood.store.conversation import Cell, Conversation, DirectCall, RecordError, Step, Turn, Words
+from fumehood.store.conversation import Cell, Conversation, DirectCall, ModelText, RecordError, Step, Turn
 from fumehood.store.reader import Summary
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.units import format_size
@@ -21,7 +21,7 @@ from ..terminal.events import format_usage
 from ..terminal.screen import Screen
 from . import HISTORY_LISTED
 
-_KINDS: dict[type[Step], str] = {Words: "words", Cell: "cell", DirectCall: "call"}
+_KINDS: dict[type[Step], str] = {ModelText: "words", Cell: "cell", DirectCall: "call"}
 _QUESTION_WIDTH = 60
 _FILES_WIDTH = 30
 

@@ -2,36 +2,20 @@
 
 import json
 import sys
-from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from argparse import Namespace
 
+from rich.cells import cell_len
+
+from fumehood.policy import Policy
+from fumehood.server.auth.keys import Key, Keys
 from fumehood_sandbox.errors import UsageError
 
-from .. import options, status
-from ..text import printable
-
-if TYPE_CHECKING:
-    from fumehood.policy import Policy
-    from fumehood.server.auth.keys import Key, Keys
-
-SUMMARY = "add, list and revoke the keys of `fumehood serve`"
-
-
-def configure(parser: ArgumentParser) -> None:
-    """Add the command's arguments."""
-    parser.add_argument("action", nargs="?", choices=["add", "list", "revoke"], help="default: list")
-    parser.add_argument("name", metavar="NAME", nargs="?", help="the person or program that holds the key")
-    parser.add_argument("--role", metavar="NAME", help="with add: its role (default: none, the base policy)")
-    options.add_json(parser)
-    options.add_policy(parser)
+from .. import status
+from ..environment import load_policy
+from ..terminal.text import printable
 
 
 def run(arguments: Namespace) -> int:
-    """Carry out the action, and return the exit status."""
-    from fumehood.server.auth.keys import Keys
-
-    from ..environment import load_policy
-
     action = arguments.action or "list"
     if action == "list" and arguments.name is not None:
         raise UsageError("list takes no name.")
@@ -46,7 +30,7 @@ def run(arguments: Namespace) -> int:
     return status.DONE
 
 
-def _add(keys: "Keys", policy: "Policy", arguments: Namespace) -> tuple[object, str]:
+def _add(keys: Keys, policy: Policy, arguments: Namespace) -> tuple[object, str]:
     role = arguments.role
     if policy.source:
         policy.for_role(role)
@@ -66,9 +50,7 @@ def _add(keys: "Keys", policy: "Policy", arguments: Namespace) -> tuple[object, 
     return _to_dict(key) | {"key": token}, token
 
 
-def _list(keys: "Keys", policy: "Policy", _: Namespace) -> tuple[object, str]:
-    from rich.cells import cell_len
-
+def _list(keys: Keys, policy: Policy, _: Namespace) -> tuple[object, str]:
     found = keys.active()
     if not found:
         _tell(f"There are no keys in {keys.path}. Add one: fumehood keys add NAME")
@@ -84,13 +66,13 @@ def _list(keys: "Keys", policy: "Policy", _: Namespace) -> tuple[object, str]:
     return {"keys": list(map(_to_dict, found))}, "\n".join(map(str.rstrip, lines)) if found else ""
 
 
-def _revoke(keys: "Keys", _: "Policy", arguments: Namespace) -> tuple[object, str]:
+def _revoke(keys: Keys, _: Policy, arguments: Namespace) -> tuple[object, str]:
     key = keys.revoke(arguments.name)
     text = f"Revoked the key {key.name}. Its conversations stay, and go to the next key of that name."
     return _to_dict(key), text
 
 
-def _to_dict(key: "Key") -> dict[str, object]:
+def _to_dict(key: Key) -> dict[str, object]:
     return {"name": key.name, "role": key.role, "created": key.created}
 
 

@@ -8,10 +8,10 @@ from argparse import Namespace
 from typing import Any
 
 from fumehood.session.session import Session
-from fumehood.toolkits.knowledge.library import Library
-from fumehood.toolkits.knowledge.loading import Loading
-from fumehood.toolkits.knowledge.options import Options
+from fumehood.toolkits.knowledge.library import KnowledgeBase
+from fumehood.toolkits.knowledge.loading import DocumentLoader
 from fumehood.toolkits.knowledge.ranking import search
+from fumehood.toolkits.knowledge.sources import LoadOptions
 from fumehood.tools.context import BuiltinContext, ToolDeniedError
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.runtime.cancellation import CancellationToken
@@ -48,7 +48,7 @@ def run(arguments: Namespace) -> int:
     )
     action = {"list": _list, "delete": _delete, "search": _search}.get(arguments.action, _load)
     call = {"tool": f"knowledge_{arguments.action}", "arguments": given, "origin": "command"}
-    with session, Screen(json=arguments.json) as screen, Library(context) as library:
+    with session, Screen(json=arguments.json) as screen, KnowledgeBase(context) as library:
         library.audit.record("call", **call)
         outcome, began = "error", time.monotonic()
         try:
@@ -86,12 +86,12 @@ def _check_arguments(arguments: Namespace) -> dict[str, Any]:
     return given
 
 
-def _load(library: Library, arguments: Namespace, screen: Screen) -> _ActionResult:
-    loading = Loading(library, lambda line, stays: (screen.line if stays else screen.busy)(line))
+def _load(library: KnowledgeBase, arguments: Namespace, screen: Screen) -> _ActionResult:
+    loading = DocumentLoader(library, lambda line, stays: (screen.line if stays else screen.busy)(line))
     if arguments.action == "reload":
         report = loading.reload(arguments.words)
     else:
-        chosen = Options.checked(
+        chosen = LoadOptions.checked(
             library.policy.knowledge,
             extensions=arguments.ext,
             recursive=not arguments.no_recursive,
@@ -116,7 +116,7 @@ def _load(library: Library, arguments: Namespace, screen: Screen) -> _ActionResu
     return dataclasses.asdict(report), [f"{summary}."]
 
 
-def _list(library: Library, arguments: Namespace, screen: Screen) -> _ActionResult:
+def _list(library: KnowledgeBase, arguments: Namespace, screen: Screen) -> _ActionResult:
     documents = library.listing(" ".join(arguments.words))
     if hidden := library.hidden():
         screen.warn(f"The policy's file rules hide {counted(hidden, 'more document')}.")
@@ -133,13 +133,13 @@ def _list(library: Library, arguments: Namespace, screen: Screen) -> _ActionResu
     return {"documents": documents}, ["Passages  Loaded (UTC)      Source", *rows]
 
 
-def _delete(library: Library, arguments: Namespace, screen: Screen) -> _ActionResult:
+def _delete(library: KnowledgeBase, arguments: Namespace, screen: Screen) -> _ActionResult:
     deleted = library.delete(None if arguments.all else arguments.words)
     summary = f"Deleted {counted(len(deleted), 'document')} from the collection. No file was touched."
     return {"deleted": deleted}, [*deleted, summary]
 
 
-def _search(library: Library, arguments: Namespace, screen: Screen) -> _ActionResult:
+def _search(library: KnowledgeBase, arguments: Namespace, screen: Screen) -> _ActionResult:
     query, limit, threshold = " ".join(arguments.words), arguments.limit or 5, arguments.threshold or 0
     passages = search(library, query, limit, threshold, bool(arguments.keywords_only))
     if not passages:

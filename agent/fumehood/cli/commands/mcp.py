@@ -4,7 +4,7 @@ import asyncio
 from argparse import Namespace
 
 from fumehood.mcp import stdio
-from fumehood.mcp.local import LocalHost
+from fumehood.mcp.stdio import LocalHost
 from fumehood_sandbox.log import notice
 
 from .. import status

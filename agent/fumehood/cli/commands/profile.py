@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from fumehood.agent.profiles import Survey, is_table
+from fumehood.agent.profiles import TableProfiler, is_table
 from fumehood.session.session import Session
 from fumehood_sandbox.errors import FileError
 
@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> int:
         names = [file.name for file in session.runner.inputs if is_table(file.name) or "/" not in file.name]
         if not names:
             raise FileError("No table was found. Give CSV, TSV, xlsx, xls, ods, Parquet or JSON files.")
-        survey = Survey(session, names)
+        survey = TableProfiler(session, names)
     if arguments.json:
         print(json.dumps({"text": survey.text, "tables": [each.model_dump() for each in survey.shared]}))
     else:

@@ -1,40 +1,23 @@
 """`fumehood serve` runs the server."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
-from fumehood_sandbox.errors import UsageError
+from fumehood.models import local
+from fumehood.models.settings import resolve_endpoint
+from fumehood.server.app import serve
+from fumehood.server.auth.keys import Keys
+from fumehood_sandbox.errors import ModelError, UsageError
+from fumehood_sandbox.log import notice
 
-from .. import extras, options, status
-
-SUMMARY = "serve the web page, the HTTP API and MCP"
+from .. import status
+from ..environment import load_policy
 
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-def configure(parser: ArgumentParser) -> None:
-    """Add the command's arguments."""
-    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
-    parser.add_argument("--port", type=int, default=8000, help="the port; 0 is any free one (default: 8000)")
-    options.add_model(parser)
-    options.add_db(parser)
-    options.add_policy(parser)
-
-
 def run(arguments: Namespace) -> int:
-    """Serve until a signal arrives, and return the exit status."""
     if not 0 <= arguments.port <= 65535:
         raise UsageError(f"--port must be from 0 to 65535, not {arguments.port}.")
-    extras.require("server")
-
-    from fumehood.models import local
-    from fumehood.models.settings import resolve_endpoint
-    from fumehood.server.app import serve
-    from fumehood.server.auth.keys import Keys
-    from fumehood_sandbox.errors import ModelError
-    from fumehood_sandbox.log import notice
-
-    from ..environment import load_policy
-
     policy, model = load_policy(arguments), {"model": arguments.model, "base_url": arguments.base_url}
     try:
         if (endpoint := resolve_endpoint(policy, **model)).is_local:

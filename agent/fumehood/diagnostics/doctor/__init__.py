@@ -69,7 +69,7 @@ class DoctorReport:
         return [finding for finding in self.findings if finding.status not in (ENFORCED, OFF)]
 
 
-def examine(policy: Policy, on_finding: Callable[[Finding], None]) -> DoctorReport:
+def run_checks(policy: Policy, on_finding: Callable[[Finding], None]) -> DoctorReport:
     """Run every check, passing each finding to `on_finding`. Raise SandboxError if no sandbox starts."""
     with contextlib.ExitStack() as cleanup:
         harness = Harness(policy, cleanup)

@@ -299,7 +299,7 @@ def commands(harness: Harness) -> CheckResult:
     policy = harness.policy
     if "*" in policy.commands.allow:
         return OFF, 'commands.allow is "*"'
-    unlisted = [name for name in _HARMLESS if not command_rules.ruling(policy, name)[0]]
+    unlisted = [name for name in _HARMLESS if not command_rules.decide(policy, name)[0]]
     if not (trial := harness.main.probe("starts", unlisted)):
         raise ProbeError(f"the sandbox has no unlisted program to try, of {', '.join(_HARMLESS)}")
     program, ways = trial["program"], trial["ways"]

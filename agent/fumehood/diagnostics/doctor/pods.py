@@ -153,5 +153,5 @@ def _run_in_sidecar(pod: "Pod", code: str, *arguments: str) -> Iterator[str]:
         stream = opening.stream()
         stream.connection.patience = 30
         if not (line := stream.receive_line()):
-            raise ProbeError(f"the probe failed: {stream.last_words()[-200:]}")
+            raise ProbeError(f"the probe failed: {stream.stderr_tail()[-200:]}")
         yield line

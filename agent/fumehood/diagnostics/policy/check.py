@@ -12,7 +12,7 @@ from fumehood.policy import Policy, read_leniently, usable_mcp_servers
 from fumehood.policy.database_url import check_file
 from fumehood.policy.name_rules import first_match
 from fumehood.policy.sections.mcp import may_match
-from fumehood.toolkits.sql.access import check_driver
+from fumehood.toolkits.sql.access import load_driver
 from fumehood.tools.context import ToolError
 from fumehood.tools.registry import Registry
 from fumehood_sandbox.errors import PolicyError
@@ -191,7 +191,7 @@ def _database_warnings(policy: Policy) -> _Findings:
         try:
             address = section.address(policy.folder)
             check_file(address)
-            check_driver(address)
+            load_driver(address)
         except (ValueError, ToolError) as error:
             yield f"{key}.url", str(error)
             continue

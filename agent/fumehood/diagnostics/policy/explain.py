@@ -34,7 +34,7 @@ def explain(policy: Policy, kind: str, subject: str, offered: Collection[str] = 
 def _file(policy: Policy, path: str) -> Decision:
     given, rules = os.path.expanduser(path), FileRules(policy)
     named, real = Path(os.path.abspath(given)), Path(os.path.realpath(given))
-    grounds = " and ".join(rules.grounds(real)) or "no rule in [files] refuses it"
+    grounds = " and ".join(rules.allowing_rules(real)) or "no rule in [files] refuses it"
     if not os.path.exists(real):
         refusal = rules.refusal(named, real, _EMPTY_FILE)
         return Decision(not refusal, f"{refusal or grounds}; it does not exist, so only its path was judged")
@@ -66,7 +66,7 @@ def _command(policy: Policy, name: str) -> Decision:
         raise UsageError(
             f"Name only the program, as in {name.split()[0]}. The policy does not judge arguments."
         )
-    allowed, rule = command_rules.ruling(policy, name)
+    allowed, rule = command_rules.decide(policy, name)
     return Decision(allowed, rule.replace("commands.allow", policy.key_of("commands", "allow"), 1))
 
 

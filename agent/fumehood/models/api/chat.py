@@ -131,6 +131,8 @@ def _encode_message(message: Message) -> Json:
 
 @dataclass
 class _PartialCall:
+    """A tool call whose pieces are still arriving."""
+
     index: object
     id: str = ""
     name: str = ""

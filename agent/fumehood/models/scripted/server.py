@@ -98,6 +98,8 @@ class ScriptedServer:
 
 
 class _Listener(ThreadingHTTPServer):
+    """The HTTP server behind a `ScriptedServer`."""
+
     def __init__(self, next_reply: _NextReply, stalled: threading.Event, hung_up: threading.Event) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.next_reply, self.stalled, self.hung_up = next_reply, stalled, hung_up
@@ -105,6 +107,8 @@ class _Listener(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers one request with the script's next reply."""
+
     protocol_version = "HTTP/1.1"
     server: _Listener
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from fumehood_sandbox.policy import Count, Flag, Section, Text
 from fumehood_sandbox.units import Duration
 
-from ..database_url import Address, read_address
+from ..database_url import DatabaseAddress, read_address
 from ..name_rules import decide
 
 
@@ -45,7 +45,7 @@ class DatabaseSection(Section):
     notes: dict[str, str] = Field(default_factory=dict)
     """What the model should know, by `"table"` or `"table.column"`, with the schema first if need be."""
 
-    def address(self, folder: Path) -> Address:
+    def address(self, folder: Path) -> DatabaseAddress:
         """Return the parsed URL with the section's account. A relative path starts at `folder`."""
         return read_address(self.url, folder).with_account(self.user, self.password)
 

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.datastructures import Headers
 
 from fumehood.policy import Policy
-from fumehood.policy.caller import Caller, folded, normalize_name
+from fumehood.policy.caller import Caller, fold_name, normalize_name
 from fumehood.policy.hosts import as_address
 from fumehood.utils.stored_json import StoreError
 from fumehood_sandbox.log import notice_once
@@ -24,7 +24,7 @@ class Credentials:
     def __init__(self, policy: Policy) -> None:
         self._keys, self._roles, self._proxy = Keys(), policy.roles, policy.server.proxy
         self._trusted = [ipaddress.ip_network(each) for each in self._proxy.trusted]
-        self._folded_names = set(map(folded, self._proxy.roles))
+        self._folded_names = set(map(fold_name, self._proxy.roles))
 
     def token_in(self, headers: Headers) -> str | None:
         """Return the request's key, if any. Other tokens are ignored, since proxies forward their own."""
@@ -73,7 +73,7 @@ class Credentials:
         except ValueError as error:
             message = f"The proxy must name one person in {self._proxy.user_header}: {error}."
             raise _unauthorized(message) from None
-        if name not in self._proxy.roles and folded(name) in self._folded_names:
+        if name not in self._proxy.roles and fold_name(name) in self._folded_names:
             # The listed person could escape their role this way, or another person could gain it.
             message = f"You signed on as {name!r}, but server.proxy.roles spells that name differently."
             raise ApiError(403, "role", f"{message} Sign on in that spelling, or have it corrected.")

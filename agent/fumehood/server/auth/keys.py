@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from fumehood.audit import AuditError, AuditTrail
 from fumehood.policy import Policy
-from fumehood.policy.caller import Caller, folded, local_user, normalize_name
+from fumehood.policy.caller import Caller, fold_name, local_user, normalize_name
 from fumehood.utils.stored_json import StoredJson
 from fumehood_sandbox import paths
 from fumehood_sandbox.errors import UsageError
@@ -34,6 +34,8 @@ class Key(BaseModel):
 
 
 class _KeyFile(BaseModel):
+    """The stored file of keys."""
+
     keys: list[Key]
     revoked: list[str]
     """The names that have no key now, but may still own conversations."""
@@ -94,7 +96,7 @@ class Keys:
 
     def was_revoked(self, name: str) -> bool:
         """Return whether this name once had a key, and has none now."""
-        return folded(_checked_name(name)) in map(folded, (self._file.read() or _EMPTY).revoked)
+        return fold_name(_checked_name(name)) in map(fold_name, (self._file.read() or _EMPTY).revoked)
 
     def caller_of(self, token: str) -> Caller | None:
         """Return the holder of a key, or None if the key is wrong or revoked."""
@@ -107,7 +109,7 @@ class Keys:
                 "revoke it with `fumehood keys revoke`, then add it again."
             )
         # A revoked name keeps its earlier spelling, under which its conversations are stored.
-        name = next((old for old in stored.revoked if folded(old) == folded(name)), name)
+        name = next((old for old in stored.revoked if fold_name(old) == fold_name(name)), name)
         token = f"{TOKEN_PREFIX}{secrets.token_urlsafe(32)}"
         created = datetime.now(UTC).isoformat(timespec="seconds")
         key = Key(name=name, role=role, created=created, sha256=_digest(token))
@@ -135,7 +137,7 @@ def _checked_name(text: str) -> str:
 
 
 def _find(stored: _KeyFile, name: str) -> Key | None:
-    return next((key for key in stored.keys if folded(key.name) == folded(name)), None)
+    return next((key for key in stored.keys if fold_name(key.name) == fold_name(name)), None)
 
 
 def _digest(token: str) -> str:

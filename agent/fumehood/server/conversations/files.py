@@ -7,11 +7,11 @@ from typing import BinaryIO
 from starlette.requests import Request
 
 from fumehood.policy.caller import Caller
-from fumehood.store.conversation import Conversation, Input, StoredFile
+from fumehood.store.conversation import Conversation, StoredFile, StoredInput
 from fumehood.store.writer import sha256_of
 from fumehood.utils import aio
 from fumehood_sandbox.errors import FileError
-from fumehood_sandbox.files.inputs import Inputs, Received
+from fumehood_sandbox.files.inputs import Inputs, UploadedFile
 from fumehood_sandbox.result import File
 
 from ..errors import ApiError, conversation_errors
@@ -24,7 +24,7 @@ async def upload(conversations: Conversations, caller: Caller, id: str, given: s
     policy = await conversations.policy_of(caller, id)
     _check_idle(conversations, id, "Upload the file after it.")
 
-    def check(conversation: Conversation, content: Received | bytes) -> File:
+    def check(conversation: Conversation, content: UploadedFile | bytes) -> File:
         name = _stored_name(conversation, given)
         outputs = outputs_of(conversation).keys() - inputs_of(conversation).keys()
         if name in outputs:
@@ -74,12 +74,14 @@ def open_file(conversation: Conversation, name: str, turn: int | None) -> Binary
     name, asked = _stored_name(conversation, name), len(conversation.turns)
     if turn is not None and turn >= asked:
         raise ApiError(404, "not_found", f"The conversation has {asked} turns, which count from 0.")
-    latest: Input | StoredFile | None = None
+    latest: StoredInput | StoredFile | None = None
     for index in range(asked + 1 if turn is None else turn + 1):
-        versions: list[Input | StoredFile] = [each for each in conversation.inputs if each.turn == index]
+        versions: list[StoredInput | StoredFile] = [
+            each for each in conversation.inputs if each.turn == index
+        ]
         versions += conversation.turns[index].versions if index < asked else []
         latest = next((file for file in reversed(versions) if file.name == name), latest)
-    if isinstance(latest, Input) and turn is None:
+    if isinstance(latest, StoredInput) and turn is None:
         latest = inputs_of(conversation)[name]  # An earlier version may have been uploaded again.
     if latest is None:
         raise _no_such_file(name)
@@ -90,7 +92,7 @@ def open_file(conversation: Conversation, name: str, turn: int | None) -> Binary
         raise ApiError(404, "not_found", f"{name} {why}.") from None
 
 
-def inputs_of(conversation: Conversation) -> dict[str, Input]:
+def inputs_of(conversation: Conversation) -> dict[str, StoredInput]:
     """Return the latest version of each input, by name."""
     return {each.name: each for each in conversation.inputs}
 
@@ -116,7 +118,7 @@ def _check_idle(conversations: Conversations, id: str, advice: str) -> None:
         raise ApiError(409, "busy", f"This conversation is working on a question. {advice}")
 
 
-def _is_unchanged(conversation: Conversation, file: File, content: Received) -> bool:
+def _is_unchanged(conversation: Conversation, file: File, content: UploadedFile) -> bool:
     if not (old := inputs_of(conversation).get(file.name)) or old.size != file.size:
         return False
     with content.file.open("rb") as new:
@@ -124,7 +126,11 @@ def _is_unchanged(conversation: Conversation, file: File, content: Received) -> 
 
 
 async def _store(
-    conversations: Conversations, caller: Caller, conversation: Conversation, file: File, content: Received
+    conversations: Conversations,
+    caller: Caller,
+    conversation: Conversation,
+    file: File,
+    content: UploadedFile,
 ) -> None:
     id, is_new = conversation.id, file.name not in inputs_of(conversation)
     lease = conversations.services.leases.find(caller, id, ServedConversation)

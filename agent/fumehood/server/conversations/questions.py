@@ -16,7 +16,7 @@ from fumehood.store.store import ConversationInfo, ConversationStore
 from fumehood.tools.context import Approver, CallContext
 from fumehood.utils import aio
 from fumehood_sandbox.errors import ModelError
-from fumehood_sandbox.files.inputs import Received
+from fumehood_sandbox.files.inputs import UploadedFile
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.result import File
 from fumehood_sandbox.runtime.cancellation import CancellationToken
@@ -124,7 +124,7 @@ class ServedConversation:
                     emit(event_to_dict(event))
             return event.answer
 
-    def receive(self, file: File, content: Received) -> None:
+    def receive(self, file: File, content: UploadedFile) -> None:
         """Attach an uploaded file, and store it."""
         with self._working:
             self._conversation.upload_and_record(file, content)

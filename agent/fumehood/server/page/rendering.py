@@ -16,7 +16,7 @@ from fumehood.export import prose
 from fumehood.export.attachments import PICTURES, Attachment, sanitized_table, suffix_of
 from fumehood.export.text import one_line, visible
 from fumehood.session.figures import unsaved_figures
-from fumehood.store.conversation import Answer, Cell, Conversation, DirectCall, Turn, Words
+from fumehood.store.conversation import Cell, Conversation, DirectCall, ModelText, StoredAnswer, Turn
 from fumehood_sandbox.result import File, Result, head_and_tail
 
 Shape = dict[str, Any]
@@ -51,11 +51,11 @@ def render_turns(conversation: Conversation, start: int, stop: int) -> Iterator[
     for index, turn in enumerate(conversation.turns[:stop]):
         steps: list[Shape] = []
         for step in turn.steps:
-            if not isinstance(step, Words):
+            if not isinstance(step, ModelText):
                 steps_by_id[step.id] = number = number + 1
             if index < start:
                 continue
-            if isinstance(step, Words):
+            if isinstance(step, ModelText):
                 steps.append({"words": list(render_prose(prose.parse(step.text)))})
             else:
                 steps.append({"number": number, **render_step(step)})
@@ -105,7 +105,7 @@ class _LinkableFiles:
         return self._shapes[attachment.number]
 
 
-def _render_answer(answer: Answer, steps: Mapping[str, int], files: _LinkableFiles) -> Shape:
+def _render_answer(answer: StoredAnswer, steps: Mapping[str, int], files: _LinkableFiles) -> Shape:
     marks = prose.claim_marks(answer, steps)
     return {
         "text": visible(answer.text),

@@ -11,10 +11,9 @@ from sse_starlette.sse import AppStatus
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from fumehood.mcp.host import Figures, Held
-from fumehood.mcp.protocol import Context, serving
-from fumehood.mcp.sessions import Sessions, refusal
-from fumehood.mcp.visit import Refused
+from fumehood.mcp.call import Figures, McpCallError, SessionHandle
+from fumehood.mcp.protocol import Context, open_server
+from fumehood.mcp.sessions import HttpSessions, error_response
 from fumehood.policy.caller import Caller
 from fumehood.session.session import Session
 from fumehood.tools.context import ToolError
@@ -34,14 +33,14 @@ async def open_route(services: Services) -> AsyncIterator[Route]:
     """Provide the route, which works until this block ends."""
     # Otherwise sse_starlette cuts each reply short at the first signal, and running calls cannot drain.
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
-    async with serving(
+    async with open_server(
         lambda context: _SharedHost(services, _in_scope(context, CALLER_KEY)),
         lambda context: _in_scope(context, _DISCONNECTED_KEY),
     ) as server:
         # It needs no security settings, since AuthMiddleware has checked Host and Origin.
         manager = StreamableHTTPSessionManager(server)
         async with manager.run():
-            yield Route("/mcp", _McpEndpoint(Sessions(manager.handle_request)))
+            yield Route("/mcp", _McpEndpoint(HttpSessions(manager.handle_request)))
 
 
 def _in_scope(context: Context, key: str) -> Any:
@@ -52,14 +51,14 @@ def _in_scope(context: Context, key: str) -> Any:
 class _McpEndpoint:
     """The ASGI app behind the route."""
 
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: HttpSessions) -> None:
         self._sessions = sessions
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] not in ("POST", "DELETE"):
             # The server has nothing to say unasked, and a stream that never ends would hold up the drain.
             message = "This is an MCP endpoint (Streamable HTTP). Send messages with POST."
-            await refusal(405, message, Allow="POST, DELETE")(scope, receive, send)
+            await error_response(405, message, Allow="POST, DELETE")(scope, receive, send)
             return
         # In the older protocol, the SDK lets a call run on when its connection has ended.
         scope[_DISCONNECTED_KEY] = disconnected = asyncio.Event()
@@ -83,36 +82,36 @@ class _SharedHost:
         return self._services.sandboxes.bare_session(self.caller)
 
     @contextlib.asynccontextmanager
-    async def sandbox(self, handle: str | None) -> AsyncIterator[Held]:
+    async def sandbox(self, handle: str | None) -> AsyncIterator[SessionHandle]:
         # New ones are evictable, so that a model which forgets its handles does not run into the quota.
         lease = self._find(handle) if handle else await self._services.sandboxes.open(self.caller, "by_owner")
         with lease.used() as session:
-            yield Held(lease.id, session, lease.cancellations)
+            yield SessionHandle(lease.id, session, lease.cancellations)
 
     async def close_sandbox(self, handle: str | None) -> None:
         await self._services.leases.close(self._find(handle or ""))
 
     @contextlib.asynccontextmanager
-    async def room_for(self, size: int) -> AsyncIterator[None]:
+    async def reserve_storage(self, size: int) -> AsyncIterator[None]:
         if not size:
             self._services.storage.check(self.caller)
         with self._services.storage.reserve(self.caller, size) if size else contextlib.nullcontext():
             yield
 
-    async def deliver(self, held: Held, figures: Figures) -> list[Path]:
+    async def deliver(self, held: SessionHandle, figures: Figures) -> list[Path]:
         return []
 
-    def way_out(self, handle: str) -> str:
+    def download_hint(self, handle: str) -> str:
         return f"With their key, the user can GET /v1/sandboxes/{handle}/files/NAME from this server."
 
     def explain(self, error: FumehoodError) -> str:
-        return str(error if isinstance(error, Refused | ToolError) else to_api_error(error))
+        return str(error if isinstance(error, McpCallError | ToolError) else to_api_error(error))
 
     def _find(self, handle: str) -> Lease[Session]:
         try:
             return self._services.sandboxes.find(self.caller, handle)
         except ApiError:
-            raise Refused(
+            raise McpCallError(
                 f"You have no sandbox {handle!r:.60}. It may have been closed, have expired, or have made "
                 "way for a newer one. A call without sandbox starts a new, empty one."
             ) from None

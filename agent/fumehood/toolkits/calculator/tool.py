@@ -4,7 +4,7 @@ from typing import Any
 
 from fumehood.tools.context import BuiltinContext, ToolError
 from fumehood.tools.decorator import tool
-from fumehood.tools.definition import Traits
+from fumehood.tools.definition import ToolTraits
 
 from .. import calculator
 
@@ -14,7 +14,7 @@ def _format(result: Any) -> str:
     return result if isinstance(result, str) else calculator.format_value(result)
 
 
-@Traits(only_echoes=True, format=_format)
+@ToolTraits(only_echoes=True, format=_format)
 @tool(description=calculator.DESCRIPTION, idempotent=True)
 def calculate(expression: str, *, context: BuiltinContext) -> int | float | bool | list[Any]:
     """Work out one expression. A model reads `calculator.DESCRIPTION` in place of this text."""

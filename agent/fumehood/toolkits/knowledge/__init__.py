@@ -10,16 +10,16 @@ from pydantic import Field
 from fumehood.policy import Policy
 from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError
 from fumehood.tools.decorator import tool
-from fumehood.tools.definition import Traits
+from fumehood.tools.definition import ToolTraits
 
 if TYPE_CHECKING:
-    from .library import Library
+    from .library import KnowledgeBase
     from .loading import LoadReport
 
 _Sources = str | Annotated[list[str], Field(min_length=1, max_length=1000)]
 _Note = Annotated[str, Field(min_length=1, max_length=4000)]
 _MAX_NAMED_FAILURES = 20
-_DOCUMENTS = Traits(reads_sandbox=True, sections=("knowledge", "files"))
+_DOCUMENTS = ToolTraits(reads_sandbox=True, sections=("knowledge", "files"))
 _NOTES = dataclasses.replace(_DOCUMENTS, only_adds=True)
 
 
@@ -56,10 +56,10 @@ def knowledge_load(
         overlap: Characters that neighbouring passages share.
         encoding: Of text that is not UTF-8, such as "gbk".
     """
-    from .loading import Loading
-    from .options import Options
+    from .loading import DocumentLoader
+    from .sources import LoadOptions
 
-    options = Options.checked(
+    options = LoadOptions.checked(
         context.policy.knowledge,
         extensions=extensions,
         recursive=recursive,
@@ -68,7 +68,7 @@ def knowledge_load(
         encoding=encoding,
     )
     with _library(context) as library:
-        loading = Loading(library)
+        loading = DocumentLoader(library)
         return _outcome(loading.load(_listed(sources), options), loading.denials)
 
 
@@ -79,10 +79,10 @@ def knowledge_reload(sources: _Sources | None = None, *, context: BuiltinContext
     Args:
         sources: Only these documents or folders.
     """
-    from .loading import Loading
+    from .loading import DocumentLoader
 
     with _library(context) as library:
-        loading = Loading(library)
+        loading = DocumentLoader(library)
         return _outcome(loading.reload(None if sources is None else _listed(sources)), loading.denials)
 
 
@@ -159,10 +159,10 @@ def _as_tool(function: Callable[..., Any], **settings: Any) -> Any:
     return tool(**settings)(wrapper)
 
 
-def _library(context: BuiltinContext) -> "Library":
-    from .library import Library
+def _library(context: BuiltinContext) -> "KnowledgeBase":
+    from .library import KnowledgeBase
 
-    return Library(context)
+    return KnowledgeBase(context)
 
 
 def _listed(sources: str | list[str]) -> list[str]:

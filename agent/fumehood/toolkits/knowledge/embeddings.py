@@ -23,11 +23,15 @@ class TextRefusedError(ModelError):
 
 
 class _Embedding(BaseModel):
+    """One vector in the endpoint's reply."""
+
     index: int = 0
     embedding: Annotated[list[FiniteFloat], Field(min_length=1)]
 
 
 class _EmbeddingsReply(BaseModel):
+    """The reply of an embeddings endpoint."""
+
     data: list[_Embedding]
 
 

@@ -25,7 +25,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _MAX_NOTES = 10
 
 
-class Library:
+class KnowledgeBase:
     """The documents of one call. A session reads the shared collection and changes only its own.
 
     Only the operator changes the shared collection.

@@ -28,10 +28,9 @@ from fumehood_sandbox.units import format_size
 
 from .embeddings import TextRefusedError
 from .index import Document
-from .library import Library, within
-from .options import Options
+from .library import KnowledgeBase, within
 from .passages import DocumentSection, cut
-from .sources import DocumentRef, RawDocument, SourceReader
+from .sources import DocumentRef, LoadOptions, RawDocument, SourceReader
 
 Progress = Callable[[str, bool], None]
 """Is called with a line of progress, and whether that line should stay on the screen."""
@@ -60,10 +59,10 @@ class LoadReport:
     warnings: list[dict[str, str]] = field(default_factory=list)
 
 
-class Loading:
+class DocumentLoader:
     """One load or reload, into the collection that the caller may change."""
 
-    def __init__(self, library: Library, progress: Progress = lambda line, stays: None) -> None:
+    def __init__(self, library: KnowledgeBase, progress: Progress = lambda line, stays: None) -> None:
         self._library, self._progress, self._policy = library, progress, library.policy
         self._index, self._sources = library.index_to_change(), SourceReader(library)
         self._model: int | None = None
@@ -72,7 +71,7 @@ class Loading:
         self.denials: list[str] = []
         """The rule behind each failure that was a denial."""
 
-    def load(self, sources: Sequence[str], options: Options) -> LoadReport:
+    def load(self, sources: Sequence[str], options: LoadOptions) -> LoadReport:
         """Load the documents that the paths, attached files and URLs name."""
         found: dict[str, DocumentRef] = {}
         for source in sources:
@@ -96,7 +95,7 @@ class Loading:
                 self._index.remove([source])
                 self.report.removed.append(source)
                 continue
-            options = Options(
+            options = LoadOptions(
                 chunk_size=document.chunk_size,
                 overlap=document.overlap,
                 encoding=document.encoding,
@@ -114,7 +113,7 @@ class Loading:
         for folder in sorted(folders):  # An inner folder comes later, so its options win.
             if os.path.isdir(folder):
                 with self._reporting(folder):
-                    documents = self._sources.find(folder, Options.restored(folders[folder]))
+                    documents = self._sources.find(folder, LoadOptions.restored(folders[folder]))
                     found |= {each.source: each for each in documents if each.source not in deleted}
         return found
 

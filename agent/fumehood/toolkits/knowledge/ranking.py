@@ -12,7 +12,7 @@ from fumehood.tools.context import ToolError
 from . import terms
 from .embeddings import Embedder, similarity_to
 from .index import Document, Index
-from .library import Library
+from .library import KnowledgeBase
 
 MAX_QUERY = 2000
 # BM25's usual constants.
@@ -24,7 +24,9 @@ _Visible = dict[Index, dict[int | None, Document]]
 """The documents of each index that the caller may see, by id."""
 
 
-def search(library: Library, query: str, limit: int, threshold: float, keywords_only: bool) -> list[Any]:
+def search(
+    library: KnowledgeBase, query: str, limit: int, threshold: float, keywords_only: bool
+) -> list[Any]:
     """Return the best passages for a query, by keywords and, if there is an endpoint, by meaning."""
     if not query.strip() or len(query) > MAX_QUERY:
         raise ToolError(f"Give a query of 1 to {MAX_QUERY:,} characters.")

@@ -2,21 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from email.message import Message
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
-from fumehood_sandbox.errors import FileDeniedError, FileError
+from fumehood.policy.sections.knowledge import MAX_CHUNK, MIN_CHUNK, KnowledgeSection, overlap_for
+from fumehood_sandbox.errors import FileDeniedError, FileError, UsageError
 from fumehood_sandbox.files.inputs import Inputs
 from fumehood_sandbox.guest.layout import is_safe_name
 from fumehood_sandbox.units import format_size
 
-from .library import Library, attached_name
-from .options import KINDS, Options
+from .library import KnowledgeBase, attached_name
 
+KINDS = {
+    **dict.fromkeys((".txt", ".text", ".rst"), "text"),
+    **dict.fromkeys((".md", ".markdown"), "Markdown"),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), "HTML"),
+    ".pdf": "PDF",
+    ".docx": "Word",
+}
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _MEDIA = {
     "text/markdown": "Markdown",
@@ -30,13 +37,65 @@ _NO_ROOTS = "files.roots is not set, so only attached files can be loaded"
 _IGNORED_PREFIXES = (".", "~$")
 
 
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions:
+    """How a load chooses, decodes and cuts documents. The index stores a folder's options by these names."""
+
+    chunk_size: int
+    overlap: int
+    encoding: str | None = None
+    extensions: tuple[str, ...] = ()
+    recursive: bool = True
+
+    @classmethod
+    def checked(
+        cls,
+        defaults: KnowledgeSection,
+        *,
+        extensions: Sequence[str] | None = None,
+        recursive: bool = True,
+        chunk_size: int | None = None,
+        overlap: int | None = None,
+        encoding: str | None = None,
+    ) -> Self:
+        """Validate a caller's options, and fill in the policy's defaults."""
+        if chunk_size is None:
+            chunk_size, overlap = defaults.chunk_size, defaults.overlap if overlap is None else overlap
+        if not MIN_CHUNK <= chunk_size <= MAX_CHUNK:
+            raise UsageError(f"The chunk size must be from {MIN_CHUNK} to {MAX_CHUNK:,} characters.")
+        try:
+            overlap = overlap_for(chunk_size, overlap)
+        except ValueError as error:
+            raise UsageError(f"Cannot cut passages: {error}.") from None
+        try:
+            "a".encode("utf-8" if encoding is None else encoding)
+        except (LookupError, ValueError):
+            raise UsageError(f'{encoding!r:.60} is not an encoding. Write one like "gbk".') from None
+        words = [word for given in extensions or () for word in re.findall(r"[^,，;\s]+", given.lower())]
+        endings = tuple(f".{word.lstrip('*.')}" for word in words)
+        return cls(
+            chunk_size=chunk_size, overlap=overlap, encoding=encoding, extensions=endings, recursive=recursive
+        )
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> Self:
+        """Return the options that the index has stored for a folder."""
+        return replace(cls(**stored), extensions=tuple(stored["extensions"]))
+
+    @property
+    def nothing_found(self) -> str:
+        """The message for a folder in which these options find no document."""
+        where = "It holds" if self.recursive else "Its top level holds"
+        return f"{where} no file that ends in {', '.join(self.extensions or KINDS)}."
+
+
 @dataclass(frozen=True)
 class DocumentRef:
     """A document that has been found, but not yet read."""
 
     source: str
     origin: str
-    options: Options
+    options: LoadOptions
     inside: Path | None = None
     """The folder in which it was found, if it was not named."""
 
@@ -54,7 +113,7 @@ class RawDocument:
 class SourceReader:
     """Finds and reads the documents of one load: attached files, the host's files, and URLs."""
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: KnowledgeBase) -> None:
         self._library, self._policy, self._sandbox = library, library.policy, library.context.sandbox
         self._inputs = Inputs(self._policy, self._record_denial)
         self.folders: list[str] = []
@@ -64,7 +123,7 @@ class SourceReader:
         self.unsupported: set[str] = set()
         """Files in folders that are of no supported type."""
 
-    def find(self, source: str, options: Options) -> list[DocumentRef]:
+    def find(self, source: str, options: LoadOptions) -> list[DocumentRef]:
         """Return the documents that a path, an attached name or a URL stands for."""
         self._library.names_of(source)  # Raises for what cannot be a name.
         if _URL.match(source):
@@ -111,7 +170,7 @@ class SourceReader:
             raise FileError("It changed while it was being read. Try again.")
         return RawDocument(data, kind, str(real))
 
-    def _attached(self, name: str, options: Options) -> list[DocumentRef]:
+    def _attached(self, name: str, options: LoadOptions) -> list[DocumentRef]:
         names = [file.name for file in self._sandbox.inputs]
         if name in names:
             return [DocumentRef(name, "attached", options)]
@@ -125,7 +184,7 @@ class SourceReader:
             raise FileError(options.nothing_found)
         return found
 
-    def _walk(self, top: Path, options: Options) -> Iterator[DocumentRef]:
+    def _walk(self, top: Path, options: LoadOptions) -> Iterator[DocumentRef]:
         def warn(error: OSError) -> None:
             self.warnings.append((error.filename, f"It cannot be read: {error.strerror}."))
 
@@ -154,7 +213,7 @@ class SourceReader:
             self.warnings.append((str(folder), f"It is denied: {rule}."))
         return not rule
 
-    def _is_wanted(self, path: str, options: Options) -> bool:
+    def _is_wanted(self, path: str, options: LoadOptions) -> bool:
         name = os.path.basename(path).lower()
         if name.startswith(_IGNORED_PREFIXES):
             return False

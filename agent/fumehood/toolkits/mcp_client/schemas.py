@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from referencing.exceptions import Unresolvable
 
-from fumehood.tools.arguments import Arguments, Problems, coerce, format_problems, quote_value, suggest
+from fumehood.tools.arguments import Problems, ToolArguments, coerce, format_problems, quote_value, suggest
 from fumehood.tools.context import ToolError
 from fumehood.tools.schemas import Schema
 from fumehood.tools.values import plain
@@ -133,7 +133,7 @@ class SchemaSimplifier:
         return node
 
 
-class ServerArguments(Arguments):
+class ServerArguments(ToolArguments):
     """The parameters of a server's tool, under names that Python accepts. An invalid schema raises."""
 
     def __init__(self, schema: Schema, redact: Callable[[str], str]) -> None:

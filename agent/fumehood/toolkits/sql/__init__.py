@@ -12,7 +12,7 @@ from pydantic import Field
 from fumehood.policy import Policy
 from fumehood.tools.context import BuiltinContext, ToolError, is_for_model
 from fumehood.tools.decorator import tool
-from fumehood.tools.definition import Traits
+from fumehood.tools.definition import ToolTraits
 from fumehood.tools.result import as_text
 from fumehood.tools.values import Table, plain
 
@@ -153,7 +153,7 @@ def _product(policy: Policy, name: str) -> str:
 @functools.lru_cache(maxsize=64)
 def _make_tools(listing: str, timeout: float) -> tuple[Callable[..., Any], ...]:
     """Wrap each function as a tool. The tools are cached, so that the registry reads each signature once."""
-    traits = Traits(sections=("databases",))
+    traits = ToolTraits(sections=("databases",))
 
     def make_tool(function: Callable[..., Any]) -> Callable[..., Any]:
         summary = (function.__doc__ or "").partition("\n")[0].format(databases=listing)

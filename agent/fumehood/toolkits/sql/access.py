@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 
 from fumehood.policy import Policy
-from fumehood.policy.database_url import Address, check_file
+from fumehood.policy.database_url import DatabaseAddress, check_file
 from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError
 from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT, CancellationToken
 
@@ -78,7 +78,7 @@ class DatabaseAccess:
         if writes and not self.settings.writable:
             rule = f"{self.policy_key('writable')} is false"
             raise ToolDeniedError(f"The database {self.name} is read-only: {rule}.", rule=rule)
-        driver = check_driver(self.address)
+        driver = load_driver(self.address)
         with (
             self._slot(),
             contextlib.closing(self._open(driver, writes)) as connection,
@@ -167,7 +167,7 @@ def _choose_database(policy: Policy, name: str | None) -> str:
     raise ToolDeniedError(f"The database {name[:100]!r} cannot be used: {rule}. {choices}", rule=rule)
 
 
-def check_driver(address: Address) -> type[DatabaseConnection]:
+def load_driver(address: DatabaseAddress) -> type[DatabaseConnection]:
     """Return the database's connection class, or raise a ToolError that says how to install its driver."""
     if address.dialect == "sqlite":
         from .drivers.sqlite import SqliteConnection

@@ -21,6 +21,8 @@ _QUOTES = str.maketrans("", "", '"`[]')
 
 
 class _TableEntry(NamedTuple):
+    """A table or a view, as the database lists it."""
+
     schema: str
     name: str
     kind: str

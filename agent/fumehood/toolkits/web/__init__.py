@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, StringConstraints
 
 from fumehood.tools.context import BuiltinContext
 from fumehood.tools.decorator import tool
-from fumehood.tools.definition import Traits
+from fumehood.tools.definition import ToolTraits
 from fumehood.tools.values import Table
 
 _Scalar = str | int | float | bool | None
@@ -15,7 +15,7 @@ _Fields = dict[str, _Scalar | list[_Scalar]]
 _Format = Literal["text", "json", "base64"]
 _Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=800)]
 
-_WEB = Traits(sections=("http",))
+_WEB = ToolTraits(sections=("http",))
 
 
 @_WEB

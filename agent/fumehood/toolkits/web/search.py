@@ -32,6 +32,8 @@ _blocked_until: dict[tuple[str, str | None], float] = {}
 
 
 class _SearxngResult(BaseModel):
+    """One result from SearXNG."""
+
     url: str | None = None
     title: str | None = None
     content: str | None = None
@@ -39,6 +41,8 @@ class _SearxngResult(BaseModel):
 
 
 class _SearxngPage(BaseModel):
+    """A page of results from SearXNG."""
+
     results: list[_SearxngResult]
     answers: list[str | dict[str, Any]] = []
     """Older versions of SearXNG send each answer as plain text."""
@@ -48,6 +52,8 @@ class _SearxngPage(BaseModel):
 
 
 class _SearxngError(BaseModel):
+    """An error from SearXNG."""
+
     error: str = ""
 
 
@@ -85,6 +91,8 @@ def search_web(context: BuiltinContext, limit: int, params: dict[str, Any]) -> d
 
 
 class _Repository(BaseModel):
+    """A repository in GitHub's results."""
+
     name: str = Field(alias="full_name")
     url: str = Field(alias="html_url")
     description: str | None = None
@@ -99,10 +107,14 @@ class _Repository(BaseModel):
 
 
 class _Label(BaseModel):
+    """A label of a GitHub issue."""
+
     name: str | None = None
 
 
 class _Issue(BaseModel):
+    """An issue or a pull request in GitHub's results."""
+
     repository_url: str = Field(exclude=True)
     number: int
     title: str
@@ -118,12 +130,16 @@ class _Issue(BaseModel):
 
 
 class _GitHubPage(BaseModel, Generic[_Item]):
+    """A page of results from GitHub."""
+
     total_count: int
     incomplete_results: bool
     items: list[_Item]
 
 
 class _GitHubError(BaseModel):
+    """An error from GitHub."""
+
     message: str = ""
     errors: list[dict[str, Any] | str] = []
 

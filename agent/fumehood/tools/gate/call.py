@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False)
-class Call:
+class GateCall:
     """A call of a tool, which the gate fills in with its outcome."""
 
     tool: str
@@ -54,10 +54,10 @@ class Call:
             return "{...}"
 
 
-Invoke = Callable[[Call], Generator[bytes, None, None]]
+Invoke = Callable[[GateCall], Generator[bytes, None, None]]
 """Answers a call in pieces, as `Gate.invoke` does."""
 
-ToolMiddleware = Callable[[Call, Invoke], Generator[bytes, None, None]]
+ToolMiddleware = Callable[[GateCall, Invoke], Generator[bytes, None, None]]
 """Wraps the calls that a cell makes, to record their replies or to answer in the tool's place."""
 
 

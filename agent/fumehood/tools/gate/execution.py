@@ -27,7 +27,7 @@ from ..context import BuiltinContext, ToolError
 from ..definition import Definition
 from ..result import to_json
 from ..values import plain, reply
-from .call import Call, Failure, cancelled_failure, failure_of
+from .call import Failure, GateCall, cancelled_failure, failure_of
 from .limits import limits_of
 
 _MAX_CACHE_BYTES = 64 * 2**20
@@ -44,7 +44,7 @@ class Executor:
         self._policy, self._caller, self._redactor = policy, caller, redactor
         self._token = object()
 
-    def run(self, call: Call, tool: Definition, bound: dict[str, Any]) -> Generator[bytes, None, None]:
+    def run(self, call: GateCall, tool: Definition, bound: dict[str, Any]) -> Generator[bytes, None, None]:
         """Yield the result: for code, a `ToolReply`'s format and then its chunks, and otherwise as JSON."""
         timeout, retries, cache_seconds = limits_of(self._policy, tool)
         key = self._cache_key(call, tool) if cache_seconds else None
@@ -75,7 +75,7 @@ class Executor:
             ) from None
 
     def _produce(
-        self, call: Call, tool: Definition, bound: dict[str, Any], context: BuiltinContext, retries: int
+        self, call: GateCall, tool: Definition, bound: dict[str, Any], context: BuiltinContext, retries: int
     ) -> Generator[bytes, None, None]:
         """Run all of the tool's own code, which includes iterating over a lazy result."""
         redact = self._redactor.text if self._redactor.active else None
@@ -95,7 +95,7 @@ class Executor:
                 logger.debug("%s failed.\n%s", tool.name, self._redactor.text(traceback.format_exc()))
             raise failure_of(tool.name, error) from None
 
-    def _cache_key(self, call: Call, tool: Definition) -> Hashable:
+    def _cache_key(self, call: GateCall, tool: Definition) -> Hashable:
         # Both, since defaults may differ from call to call, and a validated secret shows only as stars.
         text = to_json([call.validated, sorted(plain(call.given).items())])
         arguments = hashlib.sha256(text.encode()).digest()
@@ -110,7 +110,7 @@ class Executor:
 
 
 def _invoke_with_retries(
-    call: Call, tool: Definition, bound: dict[str, Any], context: BuiltinContext, retries: int
+    call: GateCall, tool: Definition, bound: dict[str, Any], context: BuiltinContext, retries: int
 ) -> Any:
     while call.retries < retries:
         try:
@@ -162,6 +162,8 @@ def _caching(
 
 
 class _Entry(NamedTuple):
+    """A cached result."""
+
     pieces: list[bytes]
     size: int
     lifetime: float

@@ -21,7 +21,7 @@ from ..registry import Registry
 from ..result import ToolResult, as_text, from_json, now
 from ..values import plain
 from . import approval
-from .call import Call, CallDenied, Failure, cancelled_failure, failure_of
+from .call import CallDenied, Failure, GateCall, cancelled_failure, failure_of
 from .execution import Executor
 from .limits import check_rate, rate_of
 
@@ -55,7 +55,7 @@ class Gate:
         }
         self._rates = {name: rate_of(policy, name) for name in self._decisions}
         self.definitions = {name: tool for name, tool in registry.items() if self._decisions[name].allowed}
-        self._running: set[Call] = set()
+        self._running: set[GateCall] = set()
         self._changed = threading.Condition()
         self._closed = CancellationToken()
 
@@ -83,7 +83,7 @@ class Gate:
         """Return why a tool is missing, if the cause is that its MCP server could not be reached."""
         return self._registry.outage_of(name)
 
-    def call(self, call: Call) -> ToolResult:
+    def call(self, call: GateCall) -> ToolResult:
         """Run a call that does not come from code, and return its result or failure.
 
         It raises only if the audit log cannot be written. For a model, a long result is cut.
@@ -109,7 +109,7 @@ class Gate:
             outcome=call.outcome,
         )
 
-    def invoke(self, call: Call) -> Generator[bytes, None, None]:
+    def invoke(self, call: GateCall) -> Generator[bytes, None, None]:
         """Run a call and yield its result in pieces, or raise a `Failure`. The last piece ends the call."""
         self._running.add(call)
         try:
@@ -133,7 +133,7 @@ class Gate:
         finally:
             self._record_end(call)
 
-    def admit_cell(self, call: Call) -> None:
+    def admit_cell(self, call: GateCall) -> None:
         """Raise a `Failure` if a cell may not run. One that runs is recorded by the sandbox's observer."""
         decision = self._decisions["run_code"]
         if decision.allowed and not decision.needs_approval and not self._rates["run_code"]:
@@ -160,11 +160,11 @@ class Gate:
             self._changed.wait_for(lambda: not self._running, _SECONDS_FOR_LAST_RECORDS)
 
     @contextlib.contextmanager
-    def _cancellable(self, call: Call) -> Iterator[None]:
+    def _cancellable(self, call: GateCall) -> Iterator[None]:
         with call.context.cancel.on_cancel(call.cancelled.set), self._closed.on_cancel(call.cancelled.set):
             yield
 
-    def _permitted(self, call: Call) -> Definition:
+    def _permitted(self, call: GateCall) -> Definition:
         name, origin = call.tool, call.context.origin
         decision = self._decisions.get(name) or self.policy.ruling_on_tool(name[:_MAX_NAME_CHARS])
         if name not in self._decisions and decision.allowed and (outage := self.outage_of(name)):
@@ -190,7 +190,7 @@ class Gate:
         names = by_origin.get(origin, list(self.definitions))
         return f"The tools are {', '.join(names)}." if names else "No tool is allowed."
 
-    def _check_rate_and_approval(self, call: Call, description: str) -> None:
+    def _check_rate_and_approval(self, call: GateCall, description: str) -> None:
         rate = self._rates[call.tool]
         if self.needs_approval(call.tool):
             if rate:  # Nobody is asked about a call that would then be refused.
@@ -199,7 +199,7 @@ class Gate:
         if rate:
             check_rate(self.caller.name, call.tool, rate, count=True)
 
-    def _seek_approval(self, call: Call, description: str) -> None:
+    def _seek_approval(self, call: GateCall, description: str) -> None:
         request = ApprovalRequest(
             tool=call.tool,
             arguments=copy.deepcopy(call.arguments),
@@ -216,13 +216,13 @@ class Gate:
             raise
         self.audit.record("approval", tool=call.tool, outcome="approved")
 
-    def _fail(self, call: Call, failure: Failure) -> Failure:
+    def _fail(self, call: GateCall, failure: Failure) -> Failure:
         call.outcome, call.error = failure.outcome, self.redactor.text(str(failure))
         failure.args = (call.error,)
         call.rule = failure.rule if isinstance(failure, CallDenied) else None
         return failure
 
-    def _record_end(self, call: Call) -> None:
+    def _record_end(self, call: GateCall) -> None:
         call.duration = seconds = time.monotonic() - call.began
         origin = call.context.origin
         if self._metrics:
@@ -247,7 +247,7 @@ class Gate:
                 self._changed.notify_all()
 
 
-def _validated(call: Call, tool: Definition) -> dict[str, Any]:
+def _validated(call: GateCall, tool: Definition) -> dict[str, Any]:
     try:
         bound = tool.bind(call.given)
         call.validated = plain(bound)

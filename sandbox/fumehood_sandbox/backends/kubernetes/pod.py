@@ -12,7 +12,7 @@ from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.files import cleanup
 from fumehood_sandbox.policy import Limits, SandboxPolicy
 
-from ..base import Confinement, Lost
+from ..base import Confinement, ProcessLost
 from . import inside
 from .cluster import ApiRefusal, Cluster
 from .manifest import LABELS, SANDBOX, SCRATCH, Json, describe_pod, guest_user
@@ -97,7 +97,7 @@ class Pod:
             in_pod=True,
             fresh_until=now + _FRESH_SHARE * (self._expires - now),
         )
-        self.publish, self.last_words = self._inputs.deliver, self._stream.last_words
+        self.publish, self.stderr_tail = self._inputs.deliver, self._stream.stderr_tail
         self.send = self._stream.send
         threading.Thread(target=self._send_heartbeats, name="fumehood-heartbeat", daemon=True).start()
 
@@ -106,7 +106,7 @@ class Pod:
             # Finding the reason takes a moment, in which a pool must not hand this pod out.
             self.confinement = dataclasses.replace(self.confinement, fresh_until=-math.inf)
             if reason := self._wait_for_end_reason():
-                raise Lost(reason)
+                raise ProcessLost(reason)
         return data
 
     def read(self) -> Json:

@@ -70,7 +70,7 @@ class ExecStream:
             line += more
         return line.decode(errors="replace").strip()
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         """Return the end of stderr."""
         return self._stderr.decode(errors="replace")
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from fumehood.policy.database_url import Address
+from fumehood.policy.database_url import DatabaseAddress
 
 Row = Sequence[Any]
 CONNECT_SECONDS = 10
@@ -39,7 +39,7 @@ class DatabaseConnection(ABC):
     default_schema: str | None
 
     @abstractmethod
-    def __init__(self, address: Address, *, writes: bool, timeout: float) -> None:
+    def __init__(self, address: DatabaseAddress, *, writes: bool, timeout: float) -> None:
         """Connect, and have the server end a statement after `timeout`, in case this process is killed."""
 
     @abstractmethod

@@ -12,7 +12,7 @@ from pymysql.constants import CLIENT, FIELD_TYPE
 from pymysql.converters import convert_datetime
 from pymysql.cursors import SSCursor
 
-from fumehood.policy.database_url import Address
+from fumehood.policy.database_url import DatabaseAddress
 
 from . import CONNECT_SECONDS, DatabaseConnection, RowStream
 
@@ -49,7 +49,7 @@ class MysqlConnection(DatabaseConnection):
         FROM information_schema.columns WHERE {_USER_SCHEMAS}"""
     quote = "`"
 
-    def __init__(self, address: Address, *, writes: bool, timeout: float) -> None:
+    def __init__(self, address: DatabaseAddress, *, writes: bool, timeout: float) -> None:
         self._settings = _settings(address)
         # The read timeout is for a server that has gone silent, and so cannot be asked to stop.
         self.raw = pymysql.connect(**self._settings, read_timeout=timeout + CONNECT_SECONDS)
@@ -137,7 +137,7 @@ class MysqlConnection(DatabaseConnection):
         return str(error.args[-1]) if error.args else type(error).__name__
 
 
-def _settings(address: Address) -> dict[str, Any]:
+def _settings(address: DatabaseAddress) -> dict[str, Any]:
     """Return PyMySQL's arguments. The URL's options, such as `ssl_ca`, mean what they do in SQLAlchemy."""
     url = sqlalchemy.URL.create(
         "mysql+pymysql", address.user, None, address.host, address.port, address.name, dict(address.options)

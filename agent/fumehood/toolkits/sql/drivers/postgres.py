@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 from psycopg.types.string import TextLoader
 
-from fumehood.policy.database_url import Address
+from fumehood.policy.database_url import DatabaseAddress
 
 from . import CONNECT_SECONDS, DatabaseConnection, RowStream
 
@@ -48,7 +48,7 @@ class PostgresConnection(DatabaseConnection):
         WHERE a.attnum > 0 AND NOT a.attisdropped
             AND has_column_privilege(c.oid, a.attnum, 'SELECT, INSERT, UPDATE')"""
 
-    def __init__(self, address: Address, *, writes: bool, timeout: float) -> None:
+    def __init__(self, address: DatabaseAddress, *, writes: bool, timeout: float) -> None:
         place = {"host": address.host, "port": address.port, "dbname": address.name}
         account = {"user": address.user, "password": address.password}
         settings: dict[str, Any] = {

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fumehood.policy.database_url import Address
+from fumehood.policy.database_url import DatabaseAddress
 
 from . import DatabaseConnection, RowStream
 
@@ -29,7 +29,7 @@ class SqliteConnection(DatabaseConnection):
         FROM (SELECT name FROM sqlite_master WHERE {_USER_TABLES}) t, pragma_table_xinfo(t.name) c
         WHERE c.hidden <> 1"""
 
-    def __init__(self, address: Address, *, writes: bool, timeout: float) -> None:
+    def __init__(self, address: DatabaseAddress, *, writes: bool, timeout: float) -> None:
         # Neither mode creates a missing file.
         uri = f"{Path(address.name or '').as_uri()}?mode={'rw' if writes else 'ro'}"
         self.raw = sqlite3.connect(

@@ -47,6 +47,8 @@ _WMO_CODES = {
 
 
 class _OpenMeteoPlace(Place):
+    """A place that Open-Meteo has found."""
+
     id: int
     zone: ZoneInfo = Field(default=ZoneInfo("UTC"), alias="timezone")
     district: str | None = Field(default=None, alias="admin2")
@@ -55,12 +57,16 @@ class _OpenMeteoPlace(Place):
 
 
 class _GeocodingReply(BaseModel):
+    """Open-Meteo's reply to a search for a place."""
+
     results: list[_OpenMeteoPlace] = []
     """The reply leaves this field out when nothing is found."""
 
 
 # The fields of these two models are the variables to request, in the order of the result's columns.
 class _Current(BaseModel):
+    """The weather now."""
+
     time: datetime.datetime
     weather_code: int | None
     temperature_2m: float | None
@@ -71,6 +77,8 @@ class _Current(BaseModel):
 
 
 class _Daily(BaseModel):
+    """The weather of several days, as one list for each measure."""
+
     time: list[datetime.date]
     weather_code: list[int | None]
     temperature_2m_min: list[float | None]
@@ -87,15 +95,21 @@ class _Daily(BaseModel):
 
 
 class _CurrentReply(BaseModel):
+    """Open-Meteo's reply about the weather now."""
+
     utc_offset_seconds: int
     current: _Current
 
 
 class _DailyReply(BaseModel):
+    """Open-Meteo's reply about several days."""
+
     daily: _Daily
 
 
 class _OpenMeteoError(BaseModel):
+    """An error from Open-Meteo."""
+
     reason: str = ""
 
 

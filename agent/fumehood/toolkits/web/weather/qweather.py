@@ -24,6 +24,8 @@ def _nested(*path: str) -> Any:
 
 
 class _QWeatherPlace(Place):
+    """A place that QWeather has found."""
+
     id: str
     latitude: float = Field(alias="lat")
     longitude: float = Field(alias="lon")
@@ -33,10 +35,14 @@ class _QWeatherPlace(Place):
 
 
 class _CityLookup(BaseModel):
+    """QWeather's reply to a search for a place."""
+
     location: list[_QWeatherPlace]
 
 
 class _Conditions(BaseModel):
+    """The weather at one time, as QWeather reports it."""
+
     text: str | None = _nested("condition", "text")
     precipitation: _Number = _nested("precipitation", "amount", "value")
     chance: _Number = _nested("precipitation", "probability")
@@ -45,12 +51,16 @@ class _Conditions(BaseModel):
 
 
 class _CurrentConditions(_Conditions):
+    """QWeather's reply about the weather now."""
+
     temperature: _Number = Field(validation_alias=AliasPath("temperature", "value"))
     feels_like: _Number = _nested("feelsLike", "value")
     humidity: _Number = None
 
 
 class _Forecast(BaseModel):
+    """The forecast for one day."""
+
     start: AwareDatetime = Field(alias="forecastStartTime")
     low: _Number = _nested("temperatureMin", "value")
     high: _Number = _nested("temperatureMax", "value")
@@ -59,15 +69,21 @@ class _Forecast(BaseModel):
 
 
 class _Forecasts(BaseModel):
+    """QWeather's reply about the coming days."""
+
     days: list[_Forecast]
 
 
 class _Hour(BaseModel):
+    """One hour of a past day."""
+
     text: str | None = None
     wind: _Number = _nested("windSpeed")
 
 
 class _History(BaseModel):
+    """QWeather's reply about a past day."""
+
     date: datetime.date = Field(validation_alias=AliasPath("weatherDaily", "date"))
     low: _Number = _nested("weatherDaily", "tempMin")
     high: _Number = _nested("weatherDaily", "tempMax")
@@ -76,6 +92,8 @@ class _History(BaseModel):
 
 
 class _QWeatherError(BaseModel):
+    """An error from QWeather."""
+
     code: str = "200"
     """The older APIs report an error by this code, in a reply whose HTTP status is 200."""
     type: str | None = _nested("error", "type")

@@ -21,7 +21,7 @@ from ..report import Note, TableError, column_warning, quote
 from . import cells as cell
 from . import dates, numbers
 from .conventions import FilePart, ParsedColumn
-from .options import Options
+from .options import ColumnOptions
 
 _TRUE = ("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
 _FALSE = ("false", "falsch", "faux", "falso", "onwaar")
@@ -34,7 +34,7 @@ _KINDS = {"i": "number", "u": "number", "f": "number", "M": "date", "b": "bool"}
 class ColumnConverter:
     """Converts one column. It has a `result` at once, or a `reading` until `accept` or `keep_text`."""
 
-    def __init__(self, name: Any, cells: Any, options: Options, parts: list[FilePart]) -> None:
+    def __init__(self, name: Any, cells: Any, options: ColumnOptions, parts: list[FilePart]) -> None:
         self.name, self.options, self.parts = name, options, parts
         self.notes: list[Note] = []
         self.result: Any = None

@@ -13,7 +13,7 @@ from ..report import Note, TableError, quote
 from .cells import as_series
 from .column import ColumnConverter
 from .conventions import ConventionFit, FilePart, ParsedColumn, ProvenConventions, fit_conventions
-from .options import Options, check, select
+from .options import ColumnOptions, check, select
 
 _MEANINGS = {
     ".": "a decimal point and commas between thousands",
@@ -124,7 +124,7 @@ def _settle(
     return None
 
 
-def _given_convention(reading: ParsedColumn, options: Options) -> str | None:
+def _given_convention(reading: ParsedColumn, options: ColumnOptions) -> str | None:
     if reading.kind == "number":
         return options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
     if options.yearfirst and "year" in reading.values:

@@ -26,7 +26,7 @@ import pyarrow.compute as pc
 from ..report import Note, TableError, column_warning
 from .cells import as_series, distinct, examples, mask, matches, present
 from .conventions import ParsedColumn, series_of
-from .options import Options
+from .options import ColumnOptions
 
 _MONTH_NAMES = (
     "jan january januar jänner janv janvier ene enero janeiro gen gennaio januari",
@@ -106,7 +106,7 @@ def read_format(text: Any, date_format: str) -> ParsedColumn:
     return ParsedColumn("date", {"": values}, _in_zone(UTC) if "%z" in date_format.lower() else pd.Series)
 
 
-def read(name: Any, text: Any, options: Options) -> ParsedColumn:
+def read(name: Any, text: Any, options: ColumnOptions) -> ParsedColumn:
     """Parse each distinct cell with the day first, the month first and, if possible, the year first."""
     written, rows = distinct(text)
     if options.dtype is not None:

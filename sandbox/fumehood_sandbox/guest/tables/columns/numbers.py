@@ -25,7 +25,7 @@ import pyarrow.compute as pc
 from ..report import Note, column_warning, quote
 from .cells import distinct, examples, has_leading_zero, mask, matches, present, sample
 from .conventions import FilePart, ParsedColumn
-from .options import Options
+from .options import ColumnOptions
 
 _CODES = (
     "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|HKD|TWD|SGD|INR|KRW|SEK|NOK|DKK|PLN|CZK|HUF|RUB|BRL|MXN|ZAR|TRY"
@@ -131,7 +131,7 @@ def warn_of_rounded_ids(name: Any, sampled: Any) -> list[Note]:
     return [column_warning("rounded_identifier", name, message, {"dtype": {name: "text"}})]
 
 
-def read(name: Any, text: Any, stored: Any, options: Options) -> ParsedColumn:
+def read(name: Any, text: Any, stored: Any, options: ColumnOptions) -> ParsedColumn:
     """Parse each distinct cell under both decimal marks. `stored` marks cells that were numbers already."""
     written, rows = distinct(text)
     # What surrounds the digits is slow to parse and has few forms, so each form is parsed once.
@@ -172,7 +172,7 @@ def read(name: Any, text: Any, stored: Any, options: Options) -> ParsedColumn:
     return reading
 
 
-def _surroundings(forms: Any, options: Options) -> dict[str, Any]:
+def _surroundings(forms: Any, options: ColumnOptions) -> dict[str, Any]:
     """Parse the sign, currency and unit of forms such as "($0)", in which 0 stands for all the digits."""
     found = pc.extract_regex(forms, _WRITTEN)
     piece = {field.name: pc.fill_null(pc.struct_field(found, field.name), "") for field in found.type}
@@ -196,7 +196,9 @@ def _surroundings(forms: Any, options: Options) -> dict[str, Any]:
     }
 
 
-def _note_percentages(reading: ParsedColumn, name: Any, text: Any, percents: Any, options: Options) -> None:
+def _note_percentages(
+    reading: ParsedColumn, name: Any, text: Any, percents: Any, options: ColumnOptions
+) -> None:
     is_fraction = options.percent == "fraction"
     message = f"{name!r}: read percentages as {'fractions (12% is 0.12)' if is_fraction else 'points'}."
     other = {"percent": {name: "points" if is_fraction else "fraction"}}

@@ -8,7 +8,7 @@ from ..report import TableError
 
 
 @dataclass(frozen=True)
-class Options:
+class ColumnOptions:
     """The arguments for one column. The caller gives each as one value, or as a dict by column name.
 
     When files are stacked, `decimal`, `thousands` and `dayfirst` also take a file's name as a key.
@@ -38,7 +38,7 @@ class Options:
     """Whether spaces around text are removed. By default they are, except in the odd cell of free text."""
 
 
-NAMES = frozenset(field.name for field in fields(Options))
+NAMES = frozenset(field.name for field in fields(ColumnOptions))
 _PER_FILE = ("decimal", "thousands", "dayfirst")
 _FLAG = (lambda value: value in (True, False), "True or False")
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -67,7 +67,7 @@ def check(options: Mapping[str, Any], columns: Collection[Any], files: Collectio
                 raise TableError(f"{name} must be {_RULES[name][1]}, not {value!r}.")
 
 
-def select(options: Mapping[str, Any], column: Any, file: str | None = None) -> Options:
+def select(options: Mapping[str, Any], column: Any, file: str | None = None) -> ColumnOptions:
     """Return the options for one column. A value given for the file wins over one for the column."""
     chosen = {}
     for name, value in options.items():
@@ -77,4 +77,4 @@ def select(options: Mapping[str, Any], column: Any, file: str | None = None) -> 
             chosen[name] = value
     if "decimal" in chosen and chosen["decimal"] == chosen.get("thousands"):
         raise TableError("decimal and thousands must differ.")
-    return Options(**chosen)
+    return ColumnOptions(**chosen)

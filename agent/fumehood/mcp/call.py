@@ -1,24 +1,30 @@
-"""The state of one tool call from an MCP client."""
+"""One tool call from an MCP client, and what it needs from the process that serves it."""
 
 import contextlib
 import json
 import secrets
 from collections.abc import Sequence
-from typing import Any
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
 
 from mcp import types
 
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
 from fumehood.privacy import withholding
 from fumehood.privacy.redaction import Redactor
+from fumehood.session.session import Session
 from fumehood.tools.context import CallContext
 from fumehood.utils import aio
 from fumehood_sandbox.errors import FileError, FumehoodError
-from fumehood_sandbox.result import head_and_tail
+from fumehood_sandbox.result import File, head_and_tail
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.hooks import ToolFailure
 
-from .host import Figures, Held, Host
-
+Figures = Sequence[tuple[str, bytes]]
+"""Charts, each as a file's suffix and its content."""
 MAX_REPLY = 960_000
 """The most bytes of content in a reply. Clients drop a message of more than about a million."""
 # JSON may need 12 bytes for one character.
@@ -27,23 +33,66 @@ _MAX_PATHS = 10
 _CHUNK = 2**20
 
 
+@dataclass(frozen=True)
+class SessionHandle:
+    """A session that has a sandbox, and the handle by which a model names it."""
+
+    handle: str
+    session: Session
+    stops: set[CancellationToken] = field(default_factory=set)
+    """The token of each running or waiting cell, so that another request can interrupt them."""
+
+
+class McpHost(Protocol):
+    """Provides one caller's sandboxes and storage."""
+
+    caller: Caller
+    policy: Policy
+    """The policy, narrowed to the caller's role."""
+    is_local: bool
+    """Whether one sandbox serves the calls that name none, and its outputs are saved on the user's disk."""
+    attached: Sequence[File]
+    """The files that each new sandbox starts with."""
+
+    def bare_session(self) -> AbstractAsyncContextManager[Session]:
+        """Provide a session without a sandbox, for the calls that need none."""
+
+    def sandbox(self, handle: str | None) -> AbstractAsyncContextManager[SessionHandle]:
+        """Hold the sandbox that `handle` names. Without a handle, use the default one or a new one."""
+
+    async def close_sandbox(self, handle: str | None) -> None:
+        """End the sandbox that `handle` names."""
+
+    def reserve_storage(self, size: int) -> AbstractAsyncContextManager[None]:
+        """Reserve `size` bytes of the caller's storage, or raise. Zero is for work of unknown size."""
+
+    async def deliver(self, held: SessionHandle, figures: Figures) -> list[Path]:
+        """Save the figures and new outputs on the user's disk, if it can be reached. Return their paths."""
+
+    def download_hint(self, handle: str) -> str:
+        """Tell the model how the user gets a file that the model is not sent."""
+
+    def explain(self, error: FumehoodError) -> str:
+        """Return as much of an error's message as the caller may know."""
+
+
 class McpCall:
     """One tool call: the sandbox that it uses, and the reply that it builds up."""
 
-    def __init__(self, host: Host, context: CallContext) -> None:
+    def __init__(self, host: McpHost, context: CallContext) -> None:
         self.host, self.policy, self.context = host, host.policy, context
         self.redactor = Redactor(host.policy)
         self.withholds = withholding.withholds_values(host.policy)
         self.max_chars = min(host.policy.agent.max_output_chars, _MAX_CHARS)
         self.cleanup = contextlib.AsyncExitStack()
-        self.held: Held | None = None
+        self.held: SessionHandle | None = None
         self.lines: list[str] = []
         self.attachments: list[types.ContentBlock] = []
         self.figures: Figures = ()
         """The charts that the cell showed, but saved in no file."""
         self.failed = False
 
-    async def sandbox(self, handle: str | None) -> Held:
+    async def sandbox(self, handle: str | None) -> SessionHandle:
         """Get the named sandbox or the host's default, and hold it until the call ends."""
         # Models fill an optional argument with "" as often as they leave it out.
         self.held = await self.cleanup.enter_async_context(self.host.sandbox(handle or None))
@@ -58,7 +107,7 @@ class McpCall:
         self.failed = True
         self.say(f"[error] {text}")
 
-    async def keep(self, held: Held, kind: str, contents: Sequence[tuple[str, bytes]]) -> None:
+    async def keep(self, held: SessionHandle, kind: str, contents: Sequence[tuple[str, bytes]]) -> None:
         """Save what the model is not sent as output files for the user. Each is a suffix and its content."""
         stem, cancel = f"{kind}-{secrets.token_hex(3)}", CancellationToken()
 
@@ -78,7 +127,7 @@ class McpCall:
             return
         others = f", and any others as {stem}-2 and so on" if kind == "figure" else ""
         kept = f"It is kept as {stem}{contents[0][0]}{others}."
-        self.lines.append(f"[{kind} not sent to you] {kept} {self.host.way_out(held.handle)}")
+        self.lines.append(f"[{kind} not sent to you] {kept} {self.host.download_hint(held.handle)}")
 
     async def deliver(self) -> None:
         """Have the host save the new outputs for the user, and say so in the reply."""
@@ -93,8 +142,8 @@ class McpCall:
         if paths and not self.withholds:
             more = f" and {len(paths) - _MAX_PATHS:,} more" if len(paths) > _MAX_PATHS else ""
             self.say(f"[saved on the user's disk] {', '.join(map(str, paths[:_MAX_PATHS]))}{more}")
-        elif paths and (way_out := self.host.way_out(self.held.handle)) not in "".join(self.lines):
-            self.lines.append(f"[note] {way_out}")
+        elif paths and (hint := self.host.download_hint(self.held.handle)) not in "".join(self.lines):
+            self.lines.append(f"[note] {hint}")
 
     def result(self) -> types.CallToolResult:
         """Return the finished reply, which ends with the sandbox's handle."""
@@ -121,5 +170,5 @@ def size_on_wire(content: Any) -> int:
     return len(json.dumps(content))
 
 
-class Refused(FumehoodError):
+class McpCallError(FumehoodError):
     """A tool call was wrong. The message is for the model."""
