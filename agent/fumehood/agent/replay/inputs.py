@@ -38,7 +38,7 @@ class InputRestorer:
             self.first_turn[each.name] = min(each.turn, self.first_turn.get(each.name, each.turn))
             self._versions[each.name].update(filter(None, [each.sha256]))
         self.missing: list[RestoredInput] = []
-        self._due = collections.defaultdict[int, list[inputs.StoredInput]](list)
+        self._due = collections.defaultdict[int, list[inputs.Input]](list)
         self._replacements: set[str] = set()
         self._present = {file.name for file in session.runner.inputs}
         swapped: set[str] = set()
@@ -64,7 +64,7 @@ class InputRestorer:
                 blocked.append(RestoredInput(each.name, "blocked", f"{each.name} is left out. {error}"))
         return [*map(self._compare, names), *blocked]
 
-    def _attach(self, due: list[inputs.StoredInput]) -> list[str]:
+    def _attach(self, due: list[inputs.Input]) -> list[str]:
         # Admitted again, for the limits on all inputs together.
         taken = [file.name for file in self._session.runner.outputs]
         admitted = self._session.input_rules.admit(due, taken)  # It has no public name yet.

@@ -120,7 +120,7 @@ class TurnDetail:
     question: str
     time: str
     steps: list[WordsStep | CellStep | ToolStep]
-    answer: records.Answer | None
+    answer: records.StoredAnswer | None
     """The answer, or null if the question is still running or was cut off."""
     files: list[File]
     usage: Usage
@@ -257,7 +257,7 @@ def _detail(entry: ConversationInfo, conversation: records.Conversation) -> Conv
     return ConversationDetail(**vars(_summary(entry)), inputs=inputs, turns=turns)
 
 
-def _listed(stored: Iterable[records.Input | records.StoredFile]) -> list[File]:
+def _listed(stored: Iterable[records.StoredInput | records.StoredFile]) -> list[File]:
     return [File(each.name, each.size) for each in stored]
 
 
@@ -265,7 +265,7 @@ def _step(step: records.Step) -> Any:
     if isinstance(step, records.Cell):
         calls = [_copy(CallFromCode, call) for call in step.calls]
         return _copy(CellStep, step, files=_listed(step.files), calls=calls)
-    return _copy(WordsStep if isinstance(step, records.Words) else ToolStep, step)
+    return _copy(WordsStep if isinstance(step, records.ModelText) else ToolStep, step)
 
 
 def _copy(schema: Any, record: object, **changes: object) -> Any:
