@@ -1,7 +1,14 @@
 BIN := .venv/bin
+# Some tests of every layer. They need no browser, database server or real model.
+QUICK_TESTS := audit chains evidence policy privacy session tools \
+	agent/test_questions.py agent/test_resume.py cli/test_tools.py conformance/test_commands.py export/test_reports.py \
+	mcp/test_tools.py models/test_calls.py models/test_providers.py release/test_references.py release/test_surface.py \
+	sandbox/guest/tables sandbox/runtime server/test_sandboxes.py toolkits/sql/test_guard.py toolkits/web
 # Set-up writes only to stderr, so that a target's stdout is its own.
 .SILENT:
 .NOTPARALLEL:
+# The tests start hundreds of Python processes, which must not each compile their imports again.
+unexport PYTHONDONTWRITEBYTECODE
 .DEFAULT_GOAL := help
 .PHONY: help install setup sandbox demo lint check test test-cluster test-model bench bench-accuracy bench-load pins references
 
@@ -30,7 +37,7 @@ lint: setup ## Check style, formatting and types
 check: lint ## Lint, and run the quick tests; ARGS goes to pytest
 	$(BIN)/python scripts/prepare.py backend
 	$(BIN)/fumehood image build >/dev/null
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m quick $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(addprefix tests/,$(QUICK_TESTS)) $(ARGS)
 
 test: setup ## Run the tests on every backend that works here; ARGS goes to pytest
 	$(BIN)/python scripts/prepare.py tests

@@ -67,7 +67,7 @@ dev_sum=$(cat pyproject.toml requirements-dev.txt | cksum)
 if [ "${1:-}" = dev ]; then
     wanted=$dev_sum
     what="fumehood and the development tools"
-    set -- --compile-bytecode -r requirements-dev.txt
+    set -- -r requirements-dev.txt
 else
     wanted=$package_sum
     what=fumehood

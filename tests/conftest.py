@@ -1,7 +1,6 @@
 import functools
 import os
 import shutil
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -10,6 +9,7 @@ from hypothesis import settings
 
 from fumehood import Policy, SandboxError
 from fumehood_sandbox import backends
+from fumehood_sandbox.runtime.runner import Runner
 
 BACKENDS = ("docker", "bubblewrap")
 HAS_CLUSTER = bool(os.environ.get("FUMEHOOD_TEST_CLUSTER"))
@@ -38,6 +38,7 @@ def pytest_configure(config):
     for backend in BACKENDS:
         config.addinivalue_line("markers", f"{backend}: needs the {backend} backend")
     config.addinivalue_line("markers", "kubernetes: needs the cluster of `make test-cluster`")
+    config.addinivalue_line("markers", "warm_up: its pools import pandas and matplotlib ahead, as users' do")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -76,10 +77,18 @@ def own_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("FUMEHOOD_HOME", str(tmp_path_factory.mktemp("home")))
 
 
+@pytest.fixture(autouse=True)
+def skip_warm_up(request, monkeypatch):
+    """Importing pandas and matplotlib is most of a pooled sandbox's start, and few tests use either."""
+    if not request.node.get_closest_marker("warm_up"):
+        start = Runner.start
+        monkeypatch.setattr(Runner, "start", lambda runner, backend, warm=False: start(runner, backend))
+
+
 @pytest.fixture(scope="session")
 def make_policy():
-    """Makes policies on the best backend that this machine has."""
-    backend = "bubblewrap" if why_missing("docker") and sys.platform == "linux" else "docker"
+    """Makes policies on the backend that starts soonest. The conformance and command tests cover Docker."""
+    backend = "docker" if why_missing("bubblewrap") else "bubblewrap"
     need(backend)
     return lambda sandbox=(), **sections: Policy(sandbox={"backend": backend, **dict(sandbox)}, **sections)
 
@@ -87,9 +96,9 @@ def make_policy():
 @pytest.fixture(scope="session")
 def make_server(make_policy, tmp_path_factory):
     """Makes a `serving.Server`, which runs for a `with` block. A start takes seconds, so share one."""
-    from serving import Server
+    from serving import QuickServer
 
-    return lambda **settings: Server(
+    return lambda **settings: QuickServer(
         tmp_path_factory.mktemp("server"), make_policy().sandbox.backend, **settings
     )
 

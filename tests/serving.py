@@ -16,10 +16,19 @@ import tomli_w
 from fumehood.server.auth.keys import Keys
 
 ANY_PARTIAL = ["memory", "swap", "cpus", "processes", "commands", "system calls"]
+_WITHOUT_WARM_UP = """
+import runpy
+from fumehood_sandbox.runtime.runner import Runner
+start = Runner.start
+Runner.start = lambda runner, backend, warm=False: start(runner, backend)
+runpy.run_module("fumehood", run_name="__main__")
+"""
 
 
 class Server:
     """A real server process on a free loopback port, with its data in `folder` and a policy of `sections`."""
+
+    program = ("-m", "fumehood")
 
     def __init__(self, folder, backend, *, arguments=(), environment=(), **sections):
         self.folder, self.home = Path(folder), Path(folder) / "home"
@@ -40,7 +49,7 @@ class Server:
         command = ["serve", "--port", str(self.port), "--policy", self.policy, *self._arguments]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "fumehood", *command],
+                [sys.executable, *self.program, *command],
                 env=self.environment,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -83,6 +92,12 @@ class Server:
         if self.process.returncode is None:
             self.stop()
         assert "Traceback" not in (log := self.log.read_text()), log
+
+
+class QuickServer(Server):
+    """A server whose sandboxes import pandas and matplotlib only when a cell does."""
+
+    program = ("-c", _WITHOUT_WARM_UP)
 
 
 def events(response):

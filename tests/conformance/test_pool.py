@@ -14,6 +14,7 @@ def existing():
     return sorted(folder.name for folder in Path(os.environ["FUMEHOOD_HOME"], "run").iterdir())
 
 
+@pytest.mark.warm_up
 def test_warm_sandboxes_share_nothing(policy_for, tmp_path):
     (tmp_path / "a.csv").write_text("n\n1\n2\n")
     look = """

@@ -20,7 +20,7 @@ from support import ok
 
 SHELL = written_in("sh", "console", "")
 TESTED = {"python", "toml", "json", "sh", "console", ""}
-NOT_OURS_TO_RUN = {"text", "sql", "yaml", "ini"}
+NOT_OURS_TO_RUN = {"mermaid", "text", "sql", "yaml", "ini"}
 CHART = "import pandas as pd; pd.read_csv('{}').groupby('region').revenue.sum().plot.bar();"
 # A tour runs the named commands of some pages in order, in one folder.
 TOURS = {
@@ -119,7 +119,7 @@ def test_json_is_valid(block):
 @each([block for block in SHELL if block.commands()])
 def test_commands_parse(block):
     for arguments, _ in block.commands():
-        assert callable(parse(arguments).run)
+        assert parse(arguments).command
 
 
 @pytest.mark.parametrize(("pages", "names"), TOURS.values(), ids=TOURS)
