@@ -72,6 +72,7 @@ def test_who_may_evict_an_idle_sandbox_on_a_full_server(evictable, asker, makes_
     assert asyncio.run(main()) == (makes_room, not makes_room)
 
 
+@pytest.mark.warm_up
 def test_a_backlog_is_served_without_the_warm_up(make_policy):
     def is_warm(_):
         box = pool.acquire(timeout=240)
