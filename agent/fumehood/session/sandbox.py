@@ -161,7 +161,7 @@ class Sandbox:
             self._session.start()
 
     def _new_context(self) -> CallContext:
-        return replace(self._context, cancel=CancellationToken())
+        return CallContext(self._context.origin, self._context.approver)
 
 
 class PooledSandbox(Sandbox):

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import contextvars
-import math
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -20,7 +19,6 @@ from fumehood.tools.context import CallContext
 from fumehood.tools.definition import tools_for_code
 from fumehood.tools.gate.call import Failure, GateCall, ToolMiddleware
 from fumehood.tools.gate.gate import Gate, Metrics
-from fumehood.tools.gate.limits import timeout_of_cells
 from fumehood.tools.registry import Registry
 from fumehood.tools.result import ToolResult
 from fumehood.utils import aio
@@ -234,7 +232,7 @@ class _GatedCell:
             admit=self._admit,
             on_tool_call=self._answer,
         )
-        self._cell.timeout = min(self._cell.timeout, timeout_of_cells(session.policy) or math.inf)
+        self._cell.timeout = min(self._cell.timeout, session.gate.cell_timeout)
 
     def run(self) -> Result:
         with self._running():
@@ -269,6 +267,8 @@ class _GatedCell:
             raise Denial("A tool that a cell has called cannot run another cell in the same sandbox.")
         # This runs on the caller's thread. Tools get its context variables, and with them its event loop.
         self._variables = contextvars.copy_context()
+        if not self._session.gate.restricts_cells:
+            return
         arguments, context = {"code": self._cell.code.decode()}, replace(self._context, cancel=cancel)
         try:
             self._session.gate.admit_cell(GateCall("run_code", arguments, context, self._session))

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import threading
 import time
 from collections.abc import Generator, Iterator
@@ -23,7 +24,7 @@ from ..values import plain
 from . import approval
 from .call import CallDenied, Failure, GateCall, cancelled_failure, failure_of
 from .execution import Executor
-from .limits import check_rate, rate_of
+from .limits import check_rate, rate_of, timeout_of_cells
 
 _MAX_NAME_CHARS = 100
 _UNKNOWN_TOOL = "(other)"
@@ -55,6 +56,10 @@ class Gate:
         }
         self._rates = {name: rate_of(policy, name) for name in self._decisions}
         self.definitions = {name: tool for name, tool in registry.items() if self._decisions[name].allowed}
+        cells = self._decisions["run_code"]
+        self.restricts_cells = not cells.allowed or cells.needs_approval or bool(self._rates["run_code"])
+        """Whether `admit_cell` has anything to check."""
+        self.cell_timeout = timeout_of_cells(policy) or math.inf
         self._running: set[GateCall] = set()
         self._changed = threading.Condition()
         self._closed = CancellationToken()
@@ -136,8 +141,6 @@ class Gate:
     def admit_cell(self, call: GateCall) -> None:
         """Raise a `Failure` if a cell may not run. One that runs is recorded by the sandbox's observer."""
         decision = self._decisions["run_code"]
-        if decision.allowed and not decision.needs_approval and not self._rates["run_code"]:
-            return
         try:
             if not decision.allowed:
                 raise CallDenied(f"run_code is denied: {decision.rule}.", decision.rule)
