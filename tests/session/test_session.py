@@ -71,6 +71,11 @@ def test_a_forgotten_session_gives_its_sandbox_back(make_policy):
     assert ended
 
 
+def test_only_a_cell_can_call_as_code():
+    with Session(Policy()) as session, pytest.raises(UsageError, match="through a sandbox"):
+        session.call_tool("calculate", {"expression": "1"}, CallContext("code"))
+
+
 def test_an_approver_must_be_a_function():
     with pytest.raises(UsageError, match="approve"):
         Sandbox(Policy(), approve=True)

@@ -13,6 +13,7 @@ from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
 from fumehood.policy.sections.tools import CORE_TOOLS
 from fumehood.privacy.redaction import Redactor
+from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.result import Result, head_and_tail
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
@@ -93,6 +94,8 @@ class Gate:
 
         It raises only if the audit log cannot be written. For a model, a long result is cut.
         """
+        if call.context.origin == "code":
+            raise UsageError("Calls from code come through a sandbox.")
         timestamp = now()
         result = error = None
         try:
