@@ -1,7 +1,6 @@
 """Decides which model to ask, at which address and with which key, and saves the user's choice."""
 
 import os
-import tempfile
 import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 import tomli_w
 
 from fumehood.policy import Policy
+from fumehood.utils.stored_json import write_private
 from fumehood_sandbox import paths
 from fumehood_sandbox.errors import ModelError, UsageError
 from fumehood_sandbox.log import notice, notice_once
@@ -137,14 +137,7 @@ def save_endpoint(endpoint: Endpoint) -> Path:
     fields = {name: value for name, value in asdict(endpoint).items() if value is not None}
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.touch(mode=0o600)
-            with draft.open("wb") as file:
-                tomli_w.dump({"version": _FORMAT_VERSION, "endpoint": fields}, file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+        write_private(path, tomli_w.dumps({"version": _FORMAT_VERSION, "endpoint": fields}))
     except OSError as error:
         raise UsageError(
             f"Cannot write {path}: {error.strerror}. Set FUMEHOOD_HOME to a folder that you can write to."

@@ -160,11 +160,11 @@ class Session:
 
     def sandbox_for_tools(self) -> "Sandbox | None":
         """Return the public `Sandbox` that tools get, or None if no sandbox has started."""
-        from .sandbox import BorrowedSandbox  # That module is built on this one.
-
         if not self._runner:
             return None
         if not self._sandbox:
+            from .sandbox import BorrowedSandbox  # That module is built on this one.
+
             borrowed = BorrowedSandbox(self, lambda: _served(self).context)
             self._sandbox = lambda: borrowed
         return self._sandbox()

@@ -66,14 +66,7 @@ class StoredJson(Generic[_M]):
     def write(self, content: _M) -> None:
         """Replace the content, inside `locked`. Readers see all of the old file or all of the new."""
         text = json.dumps({"version": self._version, **content.model_dump()}, indent=1, ensure_ascii=False)
-        with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
-            draft = Path(folder, self._path.name)
-            draft.touch(mode=0o600)
-            with draft.open("wb") as file:
-                file.write(f"{text}\n".encode())
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path)
+        write_private(self._path, f"{text}\n")
         self._cached = None
 
     def _parse(self, data: bytes) -> _M:
@@ -85,3 +78,15 @@ class StoredJson(Generic[_M]):
             if fields["version"] == self._version:
                 return self._model.model_validate(fields)
         raise StoreError(f"{self._path} is damaged. {self._remedy}")
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file in one step, with one that only this user can read."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        draft.touch(mode=0o600)
+        with draft.open("wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
