@@ -147,13 +147,16 @@ class PathLists(Protocol):
     """One layer of rules on paths: those of `[files]`, or those of a role."""
 
     @property
-    def roots(self) -> tuple[str, ...] | None: ...
+    def roots(self) -> tuple[str, ...] | None:
+        """The folders in which a file must lie, or None if there is no such list."""
 
     @property
-    def allow(self) -> tuple[str, ...] | None: ...
+    def allow(self) -> tuple[str, ...] | None:
+        """The patterns that allow a file, or None if there is no such list."""
 
     @property
-    def deny(self) -> tuple[str, ...]: ...
+    def deny(self) -> tuple[str, ...]:
+        """The patterns that deny a file."""
 
 
 class FilesSection(Section):

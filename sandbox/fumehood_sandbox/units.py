@@ -1,4 +1,4 @@
-"""Parses and formats sizes and durations, as people write them in a policy."""
+"""Parses sizes and durations as people write them in a policy, and formats sizes and counts."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -53,3 +53,8 @@ def format_size(size: float) -> str:
             return f"{round(size, 1):g} {unit}"
         size /= 1024
     return f"{round(size, 1):g} TiB"
+
+
+def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 cell" or "1,200 cells"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

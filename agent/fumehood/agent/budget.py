@@ -18,9 +18,11 @@ class TokenQuota(Protocol):
     """A limit on tokens that several questions share."""
 
     @property
-    def is_spent(self) -> bool: ...
+    def is_spent(self) -> bool:
+        """Whether no tokens are left."""
 
-    def spend(self, tokens: int) -> None: ...
+    def spend(self, tokens: int) -> None:
+        """Count tokens as used."""
 
 
 class Budget:
@@ -36,10 +38,12 @@ class Budget:
 
     @property
     def cancelled(self) -> bool:
+        """Whether the question was cancelled."""
         return self.token.is_set()
 
     @property
     def time_left(self) -> float:
+        """The seconds until the deadline."""
         return self._deadline - time.monotonic()
 
     @property

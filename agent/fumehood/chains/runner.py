@@ -25,6 +25,7 @@ class StepResult(ToolResult):
     """The step's name, which is its tool's unless it was given one."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the result as JSON data, with the step's name and outcome."""
         return {"name": self.name, "outcome": self.outcome, **super().to_dict()}
 
 
@@ -88,6 +89,7 @@ class ChainRun:
 
     @property
     def is_cancelled(self) -> bool:
+        """Whether the run was cancelled."""
         return self._context.cancel.is_set()
 
     def result(self, files: dict[str, bytes]) -> ChainResult:

@@ -50,10 +50,12 @@ class Attachment:
 
     @property
     def suffix(self) -> str:
+        """The file name's extension, in lower case."""
         return suffix_of(self.name)
 
     @property
     def is_picture(self) -> bool:
+        """Whether it is a picture whose content is included."""
         return self.suffix in PICTURES and self.content is not None
 
     @property

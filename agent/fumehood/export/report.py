@@ -102,10 +102,12 @@ class AnalysisReport:
 
     @property
     def steps(self) -> list[ReportStep]:
+        """The steps of all questions, in order."""
         return [step for part in self.parts for step in part.steps]
 
     @property
     def title(self) -> str:
+        """The first question, shortened."""
         return _shorten_line(self.parts[0].question)
 
 

@@ -68,6 +68,7 @@ class Endpoint:
 
     @property
     def is_local(self) -> bool:
+        """Whether this is the built-in model."""
         return self.base_url == LOCAL
 
     def __post_init__(self) -> None:

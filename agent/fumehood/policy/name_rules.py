@@ -22,10 +22,12 @@ class NameLists(Protocol):
     """A section that has an allow list and a deny list."""
 
     @property
-    def allow(self) -> tuple[str, ...] | None: ...
+    def allow(self) -> tuple[str, ...] | None:
+        """The patterns that allow a name, or None if there is no such list."""
 
     @property
-    def deny(self) -> tuple[str, ...]: ...
+    def deny(self) -> tuple[str, ...]:
+        """The patterns that deny a name."""
 
 
 Layers = Sequence[tuple[str, NameLists]]

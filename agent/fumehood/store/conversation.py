@@ -82,6 +82,7 @@ class CodeCall:
 
     @property
     def ok(self) -> bool:
+        """Whether the call succeeded."""
         return self.error is None
 
 
@@ -185,6 +186,7 @@ class Turn:
 
     @property
     def cells(self) -> list[Cell]:
+        """The steps that are cells."""
         return [step for step in self.steps if isinstance(step, Cell)]
 
     @property
@@ -213,22 +215,27 @@ class Conversation:
 
     @property
     def model(self) -> str:
+        """The model of the latest turns."""
         return self.setup.model
 
     @property
     def image(self) -> str | None:
+        """The sandbox's image in the latest turns."""
         return self.setup.image
 
     @property
     def policy(self) -> str:
+        """The policy's fingerprint in the latest turns."""
         return self.setup.policy
 
     @property
     def role(self) -> str | None:
+        """The role under which it runs, if any."""
         return self.setup.role
 
     @property
     def cells(self) -> list[Cell]:
+        """The cells of all turns, in order."""
         return [cell for turn in self.turns for cell in turn.cells]
 
     def open(self, file: StoredFile) -> BinaryIO:

@@ -48,6 +48,7 @@ class ConversationWriter:
 
     @property
     def exists(self) -> bool:
+        """Whether the record has been created."""
         return os.path.exists(self._folder / RECORD)
 
     def create(self, caller: str, role: str | None = None) -> None:

@@ -80,6 +80,7 @@ class Definition:
 
     @property
     def is_builtin(self) -> bool:
+        """Whether the tool comes with fumehood."""
         return self.origin == "built-in"
 
     @property
@@ -94,6 +95,7 @@ class Definition:
 
     @property
     def signature(self) -> str:
+        """The tool's name, parameters and result, as Python writes them."""
         return f"{self.name}({self.arguments.signature}) -> {self.returns_text}"
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ class Outputs:
 
     @property
     def files(self) -> list[File]:
+        """The outputs, sorted by name."""
         return [File(name, size) for name, (_, size) in sorted(self._stored.items())]
 
     @property

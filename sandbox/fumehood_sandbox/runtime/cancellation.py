@@ -21,6 +21,7 @@ class CancellationToken(threading.Event):
         self._callbacks: dict[object, Callable[[], object]] = {}
 
     def is_set(self) -> bool:
+        """Return whether the work is cancelled."""
         return self._is_set
 
     def set(self) -> None:

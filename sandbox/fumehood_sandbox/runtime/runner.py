@@ -67,6 +67,7 @@ class Runner:
 
     @property
     def backend(self) -> str:
+        """The backend's name."""
         return self._backend.name
 
     @property
@@ -82,6 +83,7 @@ class Runner:
 
     @property
     def has_ended(self) -> bool:
+        """Whether no sandbox runs, since it has ended or never started."""
         return not self._started or bool(self._connection.ended)
 
     @property
@@ -91,14 +93,17 @@ class Runner:
 
     @property
     def inputs(self) -> list[File]:
+        """The files that were attached."""
         return list(self._inputs.attached.values())
 
     @property
     def outputs(self) -> list[File]:
+        """The files that the cells have written."""
         return self._outputs.files
 
     @property
     def output_versions(self) -> set[tuple[str, Path]]:
+        """The name and stored path of each output. The path changes when it is written again."""
         return self._outputs.versions
 
     def start(self, backend: Backend, *, warm: bool = False) -> None:

@@ -51,6 +51,7 @@ class TableProfiler:
 
     @property
     def text(self) -> str:
+        """The profiles as text, sized for the policy's context window."""
         return self.describe(self._session.policy.model.context_window)
 
     def describe(self, window: int, question: str = "") -> str:

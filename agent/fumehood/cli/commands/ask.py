@@ -22,6 +22,7 @@ from ..terminal.screen import Screen
 
 
 def run(arguments: Namespace) -> int:
+    """Answer the question, and save the files that the work produced."""
     stray_words = [word for word in arguments.files if word.isalpha() and not os.path.lexists(word)]
     unquoted = arguments.question.isalpha() and len(stray_words) > 1
     if unquoted or not arguments.question.strip() or os.path.isfile(arguments.question):

@@ -12,10 +12,10 @@ from typing import Any
 from fumehood.audit import log_path
 from fumehood.audit.reading import LogReader, RecordFilter, parse_time, verify
 from fumehood_sandbox.errors import FileError, UsageError
+from fumehood_sandbox.units import counted
 
 from .. import status
 from ..environment import load_policy
-from ..terminal.text import counted
 from . import AUDIT_FILTERS
 
 _NOT_DETAILS = {"v", "time", "kind", "caller", "role", "sandbox", "outcome"}
@@ -25,6 +25,7 @@ _MAX_CHARS = 160
 
 
 def run(arguments: Namespace) -> int:
+    """List the matching records, or verify the log."""
     is_verify = arguments.action == "verify"
     for name in (*AUDIT_FILTERS, "since", "until", "last") if is_verify else ("head",):
         if getattr(arguments, name) is not None:

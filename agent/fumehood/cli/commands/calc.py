@@ -8,4 +8,5 @@ from .tools import call_tool
 
 
 def run(arguments: Namespace) -> int:
+    """Print the expression's value."""
     return call_tool(arguments, "calculate", {"expression": " ".join(arguments.expression)}, format_value)

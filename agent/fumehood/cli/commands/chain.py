@@ -19,6 +19,7 @@ from ..terminal.screen import Screen
 
 
 def run(arguments: Namespace) -> int:
+    """Run the chain, and save the files that its steps wrote."""
     policy, folder = load_policy(arguments), DownloadFolder(arguments.out)
     plan, inputs = read_plan(arguments.chain), _read_inputs(arguments.inputs)
     with (

@@ -47,6 +47,7 @@ _VIEWER_START_SECONDS = 1
 
 
 def run(arguments: Namespace) -> int:
+    """Begin or resume a conversation, and answer questions until the input ends."""
     folder = DownloadFolder(arguments.out)
     resume = arguments.resume
     if resume and not resume.isalnum() and os.path.exists(resume):

@@ -13,6 +13,7 @@ _STYLES = {"partial": "yellow", "missing": "red", "off": "dim"}
 
 
 def run(arguments: Namespace) -> int:
+    """Run the checks, and print what each found."""
     policy = load_policy(arguments).for_role(arguments.role)
     width = max(map(len, CHECKS))
 

@@ -22,6 +22,7 @@ _MAX_JOBS = 64
 
 
 def run(arguments: Namespace) -> int:
+    """Ask the questions and print the scores, or compare two results files."""
     if arguments.compare:
         figures = summary.compare(Path(arguments.set).expanduser(), Path(arguments.compare).expanduser())
         Screen(json=arguments.json).report(figures, summary.format_comparison(figures))

@@ -17,6 +17,7 @@ _STDOUT = "-"
 
 
 def run(arguments: Namespace) -> int:
+    """Write the conversation to a file or to stdout."""
     kind = _choose_format(arguments.format, arguments.output)
     conversation = ConversationStore().load_named(arguments.conversation)
     if arguments.output == _STDOUT:

@@ -27,6 +27,7 @@ _FILES_WIDTH = 30
 
 
 def run(arguments: Namespace) -> int:
+    """List the conversations, or show or delete those that are named."""
     actions = {"list": _list, "show": _show, "delete": _delete}
     if arguments.action not in actions:
         example = f"fumehood history show {arguments.action}"

@@ -10,6 +10,7 @@ from ..terminal.screen import Screen
 
 
 def run(arguments: Namespace) -> int:
+    """Build the image or bubblewrap's libraries, and print the name."""
     with Screen(json=arguments.json) as screen:
         name = prepare(load_policy(arguments), rebuild=arguments.rebuild)
         screen.report({"image": name}, name)

@@ -16,6 +16,7 @@ from ..terminal.text import printable
 
 
 def run(arguments: Namespace) -> int:
+    """Add, list or revoke keys."""
     action = arguments.action or "list"
     if action == "list" and arguments.name is not None:
         raise UsageError("list takes no name.")

@@ -15,11 +15,11 @@ from fumehood.toolkits.knowledge.sources import LoadOptions
 from fumehood.tools.context import BuiltinContext, ToolDeniedError
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.runtime.cancellation import CancellationToken
+from fumehood_sandbox.units import counted
 
 from .. import status
 from ..environment import load_policy
 from ..terminal.screen import Screen
-from ..terminal.text import counted
 
 _OPTIONS = {
     "load": ("ext", "no_recursive", "chunk_size", "overlap", "encoding"),
@@ -35,6 +35,7 @@ _ActionResult = tuple[dict[str, Any], list[str]]
 
 
 def run(arguments: Namespace) -> int:
+    """Carry out one action on the shared documents."""
     given = _check_arguments(arguments)
 
     session = Session(load_policy(arguments), role=arguments.role)

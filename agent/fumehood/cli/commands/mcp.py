@@ -13,6 +13,7 @@ from ..saving import DownloadFolder
 
 
 def run(arguments: Namespace) -> int:
+    """Serve the client until it disconnects."""
     source, sink = stdio.take_streams()
     host = LocalHost(load_policy(arguments), arguments.role, arguments.files, DownloadFolder(arguments.out))
     if source.isatty():

@@ -10,11 +10,11 @@ from fumehood.diagnostics.policy.explain import explain
 from fumehood.diagnostics.policy.schema import schema_text
 from fumehood_sandbox.errors import FileError, UsageError
 from fumehood_sandbox.paths import shipped
+from fumehood_sandbox.units import counted
 
 from .. import status
 from ..environment import load_env_file, load_policy
 from ..terminal.screen import Screen
-from ..terminal.text import counted
 from . import POLICY_KINDS, POLICY_TEMPLATES
 
 # The options that only some actions have. Ignoring one would give an answer to another question.
@@ -27,6 +27,7 @@ _OPTIONS = {
 
 
 def run(arguments: Namespace) -> int:
+    """Carry out one action on a policy."""
     action = arguments.action
     for option, actions in _OPTIONS.items():
         if getattr(arguments, option) is not None and action not in actions:

@@ -13,6 +13,7 @@ from ..terminal.text import printable
 
 
 def run(arguments: Namespace) -> int:
+    """Profile the tables in a sandbox, and print the result."""
     with Session(load_policy(arguments), files=arguments.files, role=arguments.role) as session:
         # A file that is named is tried whatever its extension.
         names = [file.name for file in session.runner.inputs if is_table(file.name) or "/" not in file.name]

@@ -11,6 +11,7 @@ from fumehood.agent.replay.steps import Outcome
 from fumehood.events import Code, ToolUsed
 from fumehood.store import ConversationStore
 from fumehood.store.conversation import Cell
+from fumehood_sandbox.units import counted
 
 from .. import status
 from ..environment import load_policy
@@ -18,10 +19,10 @@ from ..saving import DownloadFolder, Saver
 from ..terminal.events import show_cell
 from ..terminal.keyboard import terminal_approver
 from ..terminal.screen import Screen
-from ..terminal.text import counted
 
 
 def run(arguments: Namespace) -> int:
+    """Replay the conversation, and report what differs from its record."""
     policy, folder = load_policy(arguments).for_role(arguments.role), DownloadFolder(arguments.out)
     conversation = ConversationStore().load_named(arguments.conversation)
     swaps = read_swaps(conversation, arguments.swaps)

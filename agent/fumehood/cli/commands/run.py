@@ -21,6 +21,7 @@ _MAX_SCRIPT_BYTES = 4 * 2**20
 
 
 def run(arguments: Namespace) -> int:
+    """Run the code, show its output, and save the files that it wrote."""
     if arguments.code is not None and arguments.script is not None:
         raise UsageError(f"Give a script or -c, not both. To attach it, write -f {arguments.script}")
 

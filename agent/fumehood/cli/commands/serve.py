@@ -16,6 +16,7 @@ _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def run(arguments: Namespace) -> int:
+    """Serve until SIGTERM or Ctrl-C."""
     if not 0 <= arguments.port <= 65535:
         raise UsageError(f"--port must be from 0 to 65535, not {arguments.port}.")
     policy, model = load_policy(arguments), {"model": arguments.model, "base_url": arguments.base_url}

@@ -21,6 +21,7 @@ _MIN_USEFUL_WINDOW = 8192
 
 
 def run(arguments: Namespace) -> int:
+    """Choose an endpoint, test it, and save it."""
     policy = load_policy(arguments)
     with Screen() as screen:
         endpoint = _verify_endpoint(_choose_endpoint(arguments, policy), policy, screen)

@@ -25,6 +25,7 @@ _EXAMPLE = """fumehood tools call calculate '{"expression": "6 * 7"}'"""
 
 
 def run(arguments: Namespace) -> int:
+    """List the tools, or call the one that is named."""
     if arguments.action == "list":
         if arguments.name is not None:
             raise UsageError(f"`tools list` takes no name. To call a tool, write {_EXAMPLE}")

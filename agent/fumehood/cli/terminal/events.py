@@ -9,10 +9,10 @@ from fumehood.agent.prompt import format_numbers
 from fumehood.events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed, Usage
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import CellEvent, Display, Finished, Output, Result, head_and_tail
+from fumehood_sandbox.units import counted
 
 from .markdown import UNSUPPORTED_MARK
 from .screen import Screen
-from .text import counted
 
 _E = TypeVar("_E", bound=Event)
 _MAX_TOOL_CHARS = 2000

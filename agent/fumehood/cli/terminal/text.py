@@ -22,8 +22,3 @@ def format_tool(heading: str, description: str, notes: Sequence[str]) -> str:
         description.partition("\n\n")[0], 78, initial_indent="    ", subsequent_indent="    "
     )
     return "\n".join([heading, summary, *([f"    [{'; '.join(notes)}]"] if notes else [])])
-
-
-def counted(number: int, noun: str) -> str:
-    """Return a number with its noun, as in "1 cell" or "1,200 cells"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

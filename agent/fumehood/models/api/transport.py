@@ -33,10 +33,12 @@ class UsageTracker(Protocol):
     """What the client needs from a question's budget: when to stop, and where to count tokens."""
 
     @property
-    def token(self) -> CancellationToken: ...
+    def token(self) -> CancellationToken:
+        """The token that cancels the request."""
 
     @property
-    def time_left(self) -> float: ...
+    def time_left(self) -> float:
+        """The seconds until the deadline."""
 
     def check(self) -> None:
         """Raise if the token is set or no time is left."""

@@ -61,6 +61,7 @@ class LocalEngine:
 
     @property
     def is_running(self) -> bool:
+        """Whether the engine's process is alive."""
         return self._process.poll() is None
 
 

@@ -30,6 +30,7 @@ class Key(BaseModel):
 
     @property
     def caller(self) -> Caller:
+        """The caller who holds this key."""
         return Caller(f"{_CALLER_PREFIX}{self.name}", self.role)
 
 

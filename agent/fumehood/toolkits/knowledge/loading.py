@@ -24,7 +24,7 @@ from fumehood_sandbox.policy import PythonRules
 from fumehood_sandbox.result import Result
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.runner import Runner
-from fumehood_sandbox.units import format_size
+from fumehood_sandbox.units import counted, format_size
 
 from .embeddings import TextRefusedError
 from .index import Document
@@ -226,6 +226,7 @@ class ParsedDocument(BaseModel):
 
     @property
     def characters(self) -> int:
+        """The length of all its text."""
         return sum(len(section.text) for section in self.sections)
 
 
@@ -282,11 +283,6 @@ class DocumentParser:
             return f"Reading it passed {passed[result.status]}. Split it, or raise the limit."
         cause = result.error.message[:200] if result.error else "it gave no text"
         return f"The parser failed on it ({cause}). Save it again, or in another format."
-
-
-def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, such as "1 passage" or "2 passages"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _is_current(stored: Document, wanted: Document) -> bool:

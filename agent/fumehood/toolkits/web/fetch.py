@@ -64,10 +64,12 @@ class HttpReply(NamedTuple):
 
     @property
     def url(self) -> str:
+        """The URL that gave this reply."""
         return str(self.target)
 
     @property
     def content_type(self) -> str:
+        """The Content-Type header, or "" if there is none."""
         return self.headers.get("content-type", "")
 
 

@@ -38,7 +38,8 @@ class Metrics(Protocol):
 
     def count(
         self, tool: str, origin: str, outcome: str, seconds: float, *, cached: bool = False, retries: int = 0
-    ) -> None: ...
+    ) -> None:
+        """Count a cell or a call that has ended."""
 
 
 class Gate:

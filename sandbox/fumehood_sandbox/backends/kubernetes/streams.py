@@ -122,6 +122,7 @@ class InputSender:
 
     @property
     def stream(self) -> ExecStream:
+        """The stream to the receiver."""
         return self._pending.stream()
 
     def deliver(self, names: list[str]) -> None:

@@ -22,6 +22,7 @@ class Peer:
 
     @property
     def has_unsent(self) -> bool:
+        """Whether `flush` has more to write."""
         return bool(self._unsent or self._queued)
 
     def receive(self) -> Iterable[Frame]:

@@ -81,6 +81,7 @@ class Grid:
 
     @property
     def height(self) -> int:
+        """The number of rows."""
         return len(self.text[0]) if self.text else 0
 
     @functools.cached_property

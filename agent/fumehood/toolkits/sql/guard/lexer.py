@@ -89,6 +89,7 @@ class SqlToken:
 
     @property
     def end(self) -> int:
+        """The position just after the token."""
         return self.start + len(self.text)
 
     @property
@@ -98,6 +99,7 @@ class SqlToken:
 
     @property
     def is_name(self) -> bool:
+        """Whether the token could be a name."""
         return self.kind in ("word", "quoted", "name")
 
     def name(self, dialect: Dialect) -> str:

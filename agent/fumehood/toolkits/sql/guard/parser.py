@@ -49,10 +49,12 @@ class ParsedStatement:
 
     @property
     def is_query(self) -> bool:
+        """Whether it is a query, such as SELECT or VALUES."""
         return isinstance(self._tree, exp.Query | exp.Values)
 
     @property
     def is_write(self) -> bool:
+        """Whether it is a statement that changes rows."""
         return isinstance(self._tree, _WRITES)
 
     def tables(self) -> Iterator[tuple[str | None, str]]:
