@@ -58,3 +58,7 @@ def load_table(path: Any, **options: Any) -> Any:
         warnings = sum(note.is_warning for note in rest)
         print(f"load_table: {len(rest):,} more in load_table.notes, {warnings:,} of them warnings.")
     return loaded.frame
+
+
+PREDEFINED = {"load_table": load_table}
+"""The functions that every cell has without an import."""

@@ -7,9 +7,9 @@ import threading
 import warnings
 from typing import Any, NoReturn
 
+from .. import tables
 from ..frames import MAX_BODY, frame, to_json
 from ..layout import MAX_DISPLAY_BYTES
-from ..tables import load_table
 from . import checkpoint, hints, libraries, tracebacks
 from .channel import Channel
 from .interrupts import Interrupts, stop_threads
@@ -29,7 +29,7 @@ class Worker:
         self._channel = Channel(control, marker, self._interrupts)
         self._shell = Shell.create(self._show, settings)
         self._shell.predefine(tools=make_tools(self._channel, []), ToolError=ToolError, ToolDenied=ToolDenied)
-        self._shell.predefine(load_table=load_table)
+        self._shell.predefine(**tables.PREDEFINED)
         libraries.install()
         warnings.filterwarnings("ignore", "To exit: use")
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
