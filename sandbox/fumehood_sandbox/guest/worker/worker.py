@@ -7,7 +7,7 @@ import threading
 import warnings
 from typing import Any, NoReturn
 
-from .. import tables
+from .. import catalog, tables
 from ..frames import MAX_BODY, frame, to_json
 from ..layout import MAX_DISPLAY_BYTES
 from . import checkpoint, hints, libraries, tracebacks
@@ -29,7 +29,7 @@ class Worker:
         self._channel = Channel(control, marker, self._interrupts)
         self._shell = Shell.create(self._show, settings)
         self._shell.predefine(tools=make_tools(self._channel, []), ToolError=ToolError, ToolDenied=ToolDenied)
-        self._shell.predefine(**tables.PREDEFINED)
+        self._shell.predefine(**tables.PREDEFINED, **catalog.PREDEFINED)
         libraries.install()
         warnings.filterwarnings("ignore", "To exit: use")
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
