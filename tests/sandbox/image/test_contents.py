@@ -18,6 +18,7 @@ os.environ["MPLCONFIGDIR"] = shutil.copytree("/opt/fumehood/matplotlib", "/tmp/m
 written = os.stat(cache).st_mtime_ns
 
 import IPython, docx, duckdb, matplotlib_inline, pypdf, sympy, threadpoolctl, xlrd, zoneinfo, sqlite3
+import lxml.html, pdfplumber, pyreadstat
 import matplotlib.pyplot as plt, pandas as pd, seaborn as sns, statsmodels.formula.api as smf
 from matplotlib import font_manager
 from PIL import Image
@@ -35,6 +36,9 @@ assert abs(smf.ols("y ~ x", table).fit().params["x"] - stats.linregress(table.x,
 assert len(set(KMeans(2).fit_predict(table))) == 2
 assert sympy.diff(sympy.Symbol("x") ** 2) == 2 * sympy.Symbol("x")
 docx.Document().save("/tmp/t.docx")
+pyreadstat.write_sav(table, "/tmp/t.sav")
+assert pyreadstat.read_sav("/tmp/t.sav")[0].y.sum() == 21
+assert lxml.html.fromstring(table.to_html()).findtext(".//td") == "1"
 
 assert pd.Timestamp("2024-01-01", tz="UTC").tz_convert(zoneinfo.ZoneInfo("Asia/Taipei")).hour == 8
 duckdb.sql("set timezone = 'Asia/Shanghai'")
@@ -49,6 +53,7 @@ for family in ("Noto Sans CJK SC", "Noto Sans CJK TC"):
     plt.savefig("/tmp/t.png")
 plt.savefig("/tmp/t.pdf")
 assert Image.open("/tmp/t.png").size == (640, 480) and len(pypdf.PdfReader("/tmp/t.pdf").pages) == 1
+assert pdfplumber.open("/tmp/t.pdf").pages[0].chars
 assert os.stat(cache).st_mtime_ns == written, "matplotlib rebuilt its font cache"
 print(os.listdir("/opt/fumehood/fonts"))
 """
