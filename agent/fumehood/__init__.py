@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         SandboxError,
         UsageError,
     )
+    from fumehood_sandbox.items import ChartItem, FileItem, TableItem, TextItem
     from fumehood_sandbox.result import Display, Finished, Output, Result
 
     from .agent.agent import Agent
@@ -29,11 +30,13 @@ __all__ = [
     "Answer",
     "Answered",
     "Chain",
+    "ChartItem",
     "Code",
     "Display",
     "Event",
     "FileDeniedError",
     "FileError",
+    "FileItem",
     "Finished",
     "FumehoodError",
     "ModelError",
@@ -46,7 +49,9 @@ __all__ = [
     "Sandbox",
     "SandboxError",
     "SandboxPool",
+    "TableItem",
     "TextDelta",
+    "TextItem",
     "ToolContext",
     "ToolError",
     "ToolUsed",
@@ -56,6 +61,7 @@ __all__ = [
 
 _ERRORS = "fumehood_sandbox.errors"
 _MODULES = {
+    "fumehood_sandbox.items": "ChartItem FileItem TableItem TextItem",
     "fumehood_sandbox.result": "Display Finished Output Result",
     ".agent.agent": "Agent",
     ".chains": "Chain",

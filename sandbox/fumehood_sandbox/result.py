@@ -1,13 +1,16 @@
 """The result of a cell, and the events that a cell emits while it runs."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from .items import ChartItem, FileItem, Item, TableItem, TextItem, derive_items
 from .units import format_size
 
 MODEL_BUDGET = 8000
 _MAX_LISTED_FILES = 30
+_MIN_PART_CHARS = 200
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,12 @@ class File:
     """The size in bytes."""
 
 
+class _Outputs(list[Item]):
+    """A result's items, with the fields that they stand for, so that `replace` cannot leave them stale."""
+
+    fields: tuple[object, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """The outcome of one cell. A cell that fails raises nothing, so check `ok` or `status`."""
@@ -40,7 +49,7 @@ class Result:
     state: str = "kept"
     """What became of the variables: `kept`, `rolled_back` to the last checkpoint, or `lost`."""
     stdout: str = ""
-    """What the cell printed to standard output."""
+    """What the cell printed to standard output. Of a line that was redrawn, it has the final state."""
     stderr: str = ""
     """What the cell printed to standard error, such as warnings."""
     text: str | None = None
@@ -57,6 +66,17 @@ class Result:
     """How many bytes were cut from the middle of the printed text, to stay within `limits.output`."""
     duration: float = 0.0
     """How long the cell ran, in seconds."""
+    outputs: list[Item] = field(default_factory=list, repr=False)
+    """All text, tables, charts and files, in the order in which they came. By default, from the fields."""
+
+    def __post_init__(self) -> None:
+        fields = self.stdout, self.stderr, self.displays, self.text, self.files
+        items = self.outputs
+        if not items or getattr(items, "fields", fields) != fields:
+            items = derive_items(*fields[:4]) + [FileItem(file.name, file.size) for file in self.files]
+        outputs = _Outputs(items)
+        outputs.fields = fields
+        object.__setattr__(self, "outputs", outputs)
 
     @property
     def ok(self) -> bool:
@@ -73,29 +93,22 @@ class Result:
         Args:
             max_chars: The maximum length of the text. Long parts lose their middle.
         """
-        shown = "\n".join(filter(None, map(self._describe_display, self.displays)))
+        value = [item for item in self.outputs if _source(item) == "result"]
+        shown = list(_parts([item for item in self.outputs if _source(item) not in ("result", "file")]))
         error = self.error and (self.error.traceback or f"{self.error.name}: {self.error.message}")
-        parts = [
-            ("", self.stdout),
-            ("[stderr]\n", self.stderr),
-            ("", shown),
-            ("", self.text),
+        closing = [
+            ("", "".join(_parts(value))),
             (f"[{self.status}]\n", error),
             ("[files written] ", list_files(self.files)),
             ("[note] ", " ".join(self.notes)),
         ]
-        texts = [label + text.rstrip() for label, text in parts if text and text.strip()]
-        return (
-            "\n".join(filter(None, _shorten_all(texts, max_chars - len(texts))))
-            or "[ok, no output]"[:max_chars]
-        )
-
-    def _describe_display(self, bundle: Mapping[str, Any]) -> str:
-        if any(kind.startswith("image/") for kind in bundle):
-            return "[an image was shown to the user]"
-        if bundle.get("text/plain") == self.text:
-            return ""
-        return str(bundle.get("text/markdown") or bundle.get("text/plain", ""))
+        texts = ["\n".join(shown)] if shown else []
+        texts += [label + text.rstrip() for label, text in closing if text and text.strip()]
+        cut = _shorten_all(texts, max_chars - len(texts))
+        if len(shown) > 1 and cut[0] != texts[0] and len(cut[0]) >= _MIN_PART_CHARS * len(shown):
+            # There is room for some of each part, so a long print does not hide the table after it.
+            cut[0] = "\n".join(_shorten_all(shown, len(cut[0]) - len(shown) + 1))
+        return "\n".join(filter(None, cut)) or "[ok, no output]"[:max_chars]
 
 
 @dataclass(frozen=True)
@@ -145,6 +158,29 @@ def head_and_tail(text: str, limit: int) -> str:
     if kept < 2:
         return text[: max(limit, 0)]
     return text[: kept - kept // 2] + marker.format(len(text) - kept) + text[-(kept // 2) :]
+
+
+def _source(item: Item) -> str:
+    """Return where an item came from: `stdout`, `stderr`, `display`, `result` or `file`."""
+    if isinstance(item, TextItem):
+        return item.stream
+    if isinstance(item, TableItem) and item.is_result:
+        return "result"
+    return "file" if isinstance(item, FileItem) else "display"
+
+
+def _parts(items: list[Item]) -> Iterator[str]:
+    """Yield a model's text for each run of items from one source."""
+    previous = ""
+    for source, run in itertools.groupby(items, _source):
+        texts = (
+            "[an image was shown to the user]" if isinstance(item, ChartItem) else getattr(item, "text", "")
+            for item in run
+        )
+        if text := ("\n" if source == "display" else "").join(filter(None, texts)).rstrip():
+            needs_label = source == "stderr" or (source, previous) == ("stdout", "stderr")
+            yield f"[{source}]\n{text}" if needs_label else text
+            previous = source
 
 
 def _shorten_all(texts: list[str], budget: int) -> list[str]:

@@ -11,6 +11,7 @@ from fumehood.models.messages import AssistantMessage, Message, ToolCall, ToolMe
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.session import Session
 from fumehood.store.conversation import CONTENTS
+from fumehood.store.order import order_of
 from fumehood.store.reader import SPEAKERS
 from fumehood.store.writer import ConversationWriter, sha256_of
 from fumehood.tools.gate.call import CallDenied, GateCall, Invoke
@@ -183,6 +184,7 @@ class Recorder:
             **{name: getattr(result, name) for name in names},
             error=result.error and asdict(result.error),
             files=self._store_files(result.files),
+            order=order_of(result, self.writer.hide),
         )
 
     def _store_files(self, files: Iterable[File]) -> list[dict[str, object]]:

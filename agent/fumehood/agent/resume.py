@@ -10,7 +10,6 @@ from fumehood.session.session import Session
 from fumehood.store.conversation import Cell, Conversation, DirectCall, Turn
 from fumehood.tools.context import CallContext
 from fumehood_sandbox.log import notice
-from fumehood_sandbox.result import Result
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from .history import History
@@ -149,14 +148,6 @@ def _sources(turn: Turn) -> Iterator[Source]:
         yield Source(PROFILE, "", turn.profile)
     for step in turn.steps:
         if isinstance(step, Cell):
-            result = Result(
-                status=step.status,
-                stdout=step.stdout,
-                stderr=step.stderr,
-                text=step.text,
-                error=step.error,
-                displays=list(step.displays),
-            )
-            yield Source.from_cell(step.id, step.code, result)
+            yield Source.from_cell(step.id, step.code, step.result)
         elif isinstance(step, DirectCall) and step.ok:
             yield Source.from_call(step.id, step.tool, step.arguments, step.output)

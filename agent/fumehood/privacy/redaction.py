@@ -8,6 +8,7 @@ from urllib.parse import quote, quote_plus
 
 from fumehood.policy import Policy
 from fumehood.policy.sections.gate import compile_pattern
+from fumehood_sandbox.items import map_texts, printed_text
 from fumehood_sandbox.result import CellError, Result
 
 MARK = "[redacted]"
@@ -64,7 +65,8 @@ class Redactor:
     def result(self, result: Result) -> Result:
         """Return a cell's result with all that a model reads of it redacted."""
         error = result.error
-        hidden = {
+        outputs = [map_texts(item, self.text) for item in result.outputs]
+        hidden: dict[str, Any] = {
             "stdout": self.text(result.stdout),
             "stderr": self.text(result.stderr),
             "text": result.text and self.text(result.text),
@@ -75,7 +77,9 @@ class Redactor:
                 for each in map(dict, result.displays)
             ],
         }
-        return replace(result, **hidden)
+        # A secret may lie across two items. Then their order is given up, and they come from the fields.
+        is_whole = all(printed_text(outputs, stream) == hidden[stream] for stream in ("stdout", "stderr"))
+        return replace(result, **hidden, outputs=outputs if is_whole else [])
 
     def _spans(self, text: str) -> Iterator[tuple[int, int]]:
         for secret in self.secrets:

@@ -85,11 +85,9 @@ def protect(policy: Policy, redactor: Redactor, result: Result, code: str, numbe
 
 def shown_to_user(result: Result) -> str:
     """Return what a cell printed and showed, as text."""
-    displays = (
-        each.get("text/plain") for each in result.displays if not any("image/" in kind for kind in each)
-    )
-    parts = [result.stdout, *(shown for shown in displays if shown != result.text), result.text]
-    return "\n".join(str(part).rstrip() for part in parts if part)
+    shown = (item for item in result.outputs if item.type == "text" or item.type == "table")
+    texts = (item.text.rstrip() for item in shown if item.type == "table" or item.stream != "stderr")
+    return "\n".join(filter(None, texts))
 
 
 def with_results(answer: str, results: list[str]) -> str:

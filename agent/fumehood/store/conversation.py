@@ -1,5 +1,6 @@
 """A stored conversation, as plain values. Whatever a user, a model or code wrote in it is untrusted."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +11,11 @@ from pydantic import StringConstraints
 from fumehood.events import Usage
 from fumehood.models.messages import Message
 from fumehood_sandbox.errors import FileError, UsageError
-from fumehood_sandbox.result import CellError
+from fumehood_sandbox.items import FileItem, Item
+from fumehood_sandbox.result import CellError, File, Result
 from fumehood_sandbox.runtime.hooks import ToolStub
+
+from .order import OrderEntry, items_in
 
 VERSION = 1
 RECORD = "record.jsonl"
@@ -108,6 +112,35 @@ class Cell:
     notes: tuple[str, ...] = ()
     duration: float = 0.0
     calls: tuple[CodeCall, ...] = ()
+    order: tuple[OrderEntry, ...] = ()
+    """The order of the output and the data of its tables. Without it, `outputs` follows from the fields."""
+
+    def __post_init__(self) -> None:
+        if not {entry.display for entry in self.order} <= {None, *range(len(self.displays))}:
+            raise ValueError("The order names a display that the cell lacks.")
+
+    @functools.cached_property
+    def result(self) -> Result:
+        """The `Result` that the cell gave."""
+        ordered = list(items_in(self.order, self.stdout, self.stderr, self.displays, self.text))
+        return Result(
+            status=self.status,
+            state=self.state,
+            stdout=self.stdout,
+            stderr=self.stderr,
+            text=self.text,
+            error=self.error,
+            displays=list(self.displays),
+            files=[File(file.name, file.size) for file in self.files],
+            notes=list(self.notes),
+            duration=self.duration,
+            outputs=ordered and [*ordered, *(FileItem(file.name, file.size) for file in self.files)],
+        )
+
+    @property
+    def outputs(self) -> list[Item]:
+        """The items of the output, at the same positions as when the cell ran."""
+        return self.result.outputs
 
 
 @dataclass(frozen=True, kw_only=True)

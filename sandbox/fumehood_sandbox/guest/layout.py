@@ -10,6 +10,9 @@ MAX_OUTPUTS = 10_000
 MAX_NAME_BYTES = 1024
 MAX_DISPLAYS = 1000
 MAX_DISPLAY_BYTES = 30 * 2**20
+# The passing states of progress lines, which are shown live and do not count against `limits.output`.
+MAX_PREVIEW_BYTES = 4 * 2**20
+TABLE_TYPE = "application/vnd.fumehood.table+json"
 
 # Controls, direction overrides, surrogates (bytes that were not UTF-8) and Windows' separator.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\\\\]")

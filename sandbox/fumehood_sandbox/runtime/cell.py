@@ -1,31 +1,25 @@
 """One cell, on the host. The connection's thread drives it to its result, even if nobody watches."""
 
-import codecs
-import functools
-import json
 import queue
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from fumehood_sandbox.files.outputs import Outputs
 from fumehood_sandbox.guest.frames import Frame, ProtocolError, frame
-from fumehood_sandbox.guest.layout import MAX_DISPLAY_BYTES, MAX_DISPLAYS
+from fumehood_sandbox.items import FileItem, printed_text
 from fumehood_sandbox.log import Observer, ignore
 from fumehood_sandbox.policy import SandboxPolicy
-from fumehood_sandbox.result import CellError, CellEvent, Display, Finished, Output, Result
-from fumehood_sandbox.units import format_size
+from fumehood_sandbox.result import CellError, CellEvent, Finished, Result
 
 from . import endings
 from .cancellation import CancellationToken
 from .connection import Connection
 from .hooks import Admission, ToolHandler
-from .messages import DoneMessage, NamedMessage, PrintedMessage, ReportMessage, strict_json
+from .messages import DoneMessage, NamedMessage, ReportMessage
 from .tool_calls import ToolCalls
+from .transcript import Transcript
 
-_new_decoder = functools.partial(codecs.getincrementaldecoder("utf-8"), "replace")
 # The guest keeps the real deadline. The host's comes later, and is for a guest that no longer answers.
 GRACE_SECONDS = 15.0
 _MAX_NOTES = 30
@@ -50,7 +44,7 @@ class HostCell:
         """The result of a task since the last cell, if it lost or rolled back the variables."""
         self.observer: Observer = ignore
         self._policy, self._outputs = policy, outputs
-        self._transcript = _Transcript(policy.limits.output)
+        self._transcript = Transcript(policy.limits.output)
         self._connection: Connection | None = None
         self._events: queue.Queue[CellEvent] = queue.Queue()
         self._ended = threading.Event()
@@ -129,6 +123,8 @@ class HostCell:
             case "display":
                 if display := self._transcript.add_display(message):
                     self._events.put(display)
+            case "place":
+                self._transcript.place_display()
             case "call":
                 self.calls.on_frame(message)
             case "done":
@@ -188,18 +184,20 @@ class HostCell:
         if self.lost_before:
             ending.state = "lost"
             ending.notes.insert(0, f"Before this cell: {endings.describe_loss(self.lost_before)}")
+        items, files = self._transcript.finish(text), self._outputs.among(self._written)
         self._outcome = result = Result(
             status=ending.status,
             state=ending.state,
-            stdout=self._transcript.text("stdout"),
-            stderr=self._transcript.text("stderr"),
+            stdout=printed_text(items, "stdout"),
+            stderr=printed_text(items, "stderr"),
             text=text,
             error=ending.error,
             displays=self._transcript.displays,
-            files=self._outputs.among(self._written),
+            files=files,
             notes=ending.notes + self._notes,
             dropped=self._transcript.dropped,
             duration=time.monotonic() - self._began,
+            outputs=[*items, *(FileItem(file.name, file.size) for file in files)],
         )
         self.calls.close()
         try:
@@ -210,61 +208,3 @@ class HostCell:
             self._outcome = error
         self._events.put(Finished(result))
         self._ended.set()
-
-
-class _Transcript:
-    """Gathers a cell's printed text and displays, within the limits, whatever the guest sends."""
-
-    def __init__(self, limit: int) -> None:
-        self.displays: list[Mapping[str, Any]] = []
-        self.dropped = 0
-        self._room, self._display_room = limit, MAX_DISPLAY_BYTES
-        self._texts: dict[str, list[str]] = defaultdict(list)
-        self._decoders: dict[str, codecs.IncrementalDecoder] = defaultdict(_new_decoder)
-        self._cut: set[str] = set()
-        self._resuming: set[str] = set()
-
-    def text(self, stream: str) -> str:
-        if stream not in self._texts:
-            return ""
-        return "".join(self._texts[stream]) + self._decoders[stream].decode(b"", final=True)
-
-    def add_output(self, message: Frame) -> Output:
-        stream, data = PrintedMessage.read(message.fields).stream, message.body
-        self._room -= len(data)
-        if self._room < 0 or not data:
-            raise ProtocolError("output outside the limit")
-        if stream in self._resuming:
-            # The tail may begin in the middle of a character.
-            self._resuming.remove(stream)
-            data = data[:3].lstrip(bytes(range(0x80, 0xC0))) + data[3:]
-        self._texts[stream].append(self._decoders[stream].decode(data))
-        return Output(stream, self._texts[stream][-1])
-
-    def add_gap(self, message: Frame) -> Output:
-        gap = PrintedMessage.read(message.fields)
-        if gap.stream in self._cut:
-            raise ProtocolError("a second gap in its output")
-        self._cut.add(gap.stream)
-        self._resuming.add(gap.stream)
-        self._decoders[gap.stream].reset()
-        self.dropped += gap.size
-        self._texts[gap.stream].append(f"\n[... {format_size(gap.size)} of output dropped ...]\n")
-        return Output(gap.stream, self._texts[gap.stream][-1])
-
-    def add_display(self, message: Frame) -> Display | None:
-        """Keep and return a display, or return None if it cannot be passed on as strict JSON."""
-        self._display_room -= len(message.body)
-        if self._display_room < 0 or len(self.displays) == MAX_DISPLAYS:
-            raise ProtocolError("more displays than the limit")
-        try:
-            bundle = strict_json(message.body)
-            # Only JSON types hold structures. They are rare, and may hide a number such as 1e999.
-            kept = {kind: item for kind, item in bundle.items() if isinstance(item, str) or "json" in kind}
-            json.dumps([item for item in kept.values() if not isinstance(item, str)], allow_nan=False)
-        except (ProtocolError, AttributeError, ValueError):
-            return None
-        if not kept:
-            return None
-        self.displays.append(kept)
-        return Display(kept, message.fields.get("is_result") is True)

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 from pydantic_core import from_json
 
 from fumehood_sandbox.guest.frames import ProtocolError
 
 _Short = Annotated[str, Field(max_length=2000)]
+_Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class GuestMessage(BaseModel):
@@ -41,6 +42,41 @@ class PrintedMessage(GuestMessage):
 
     stream: Literal["stdout", "stderr"]
     size: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    is_preview: bool = False
+    """Whether this is a passing state of a line that is being redrawn."""
+
+
+class TableMessage(GuestMessage):
+    """The data of a displayed table, with the fields of `TableItem`."""
+
+    columns: list[str]
+    types: list[str]
+    index_columns: _Count = 0
+    rows: list[list[str | bool | int | FiniteFloat | None]]
+    total_rows: _Count
+    total_columns: _Count
+    row_gap: _Count | None = None
+    column_gap: _Count | None = None
+    formatted: list[list[str]] | None = None
+    caption: str = ""
+
+    @model_validator(mode="after")
+    def _check_shape(self) -> Self:
+        widths = {len(self.types), *map(len, self.rows), *map(len, self.formatted or ())}
+        if (
+            widths != {len(self.columns)}
+            or len(self.formatted or self.rows) != len(self.rows)
+            or max(self.index_columns, self.column_gap or 0) > len(self.columns)
+            or not (self.row_gap or 0) <= len(self.rows) <= self.total_rows
+        ):
+            raise ValueError("the sizes disagree")
+        return self
+
+
+class ChartMessage(GuestMessage):
+    """The strings that are drawn in a chart."""
+
+    texts: list[str]
 
 
 class NamedMessage(GuestMessage):

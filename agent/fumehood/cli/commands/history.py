@@ -95,7 +95,7 @@ def _to_dict(conversation: Conversation) -> dict[str, Any]:
         {
             "question": turn.question,
             "time": turn.time,
-            "steps": [{"type": _KINDS[type(step)], **asdict(step)} for step in turn.steps],
+            "steps": list(map(_step_to_dict, turn.steps)),
             "answer": turn.answer and asdict(turn.answer),
             "files": list(map(asdict, turn.files)),
             "usage": asdict(turn.usage),
@@ -106,6 +106,14 @@ def _to_dict(conversation: Conversation) -> dict[str, Any]:
     data |= {"inputs": list(map(asdict, conversation.inputs)), "turns": turns}
     # A display may hold NaN, which strict JSON lacks.
     return dict(json.loads(json.dumps(data), parse_constant=lambda _: None))
+
+
+def _step_to_dict(step: Step) -> dict[str, Any]:
+    data = {"type": _KINDS[type(step)], **asdict(step)}
+    if isinstance(step, Cell):
+        del data["order"]
+        data["outputs"] = list(map(asdict, step.outputs))
+    return data
 
 
 def _show_transcript(screen: Screen, conversation: Conversation) -> None:
@@ -148,14 +156,7 @@ def _format_step(step: Step) -> str:
         f"[cell {step.number}: {step.status}]",
         textwrap.indent(step.code.strip("\r\n"), "    "),
         *(f"[tools.{call.tool} {call.arguments}{'' if call.ok else ' failed'}]" for call in step.calls),
-        step.stdout,
-        step.stderr,
-        *(
-            "[chart]" if any(kind.startswith("image/") for kind in each) else str(each.get("text/plain", ""))
-            for each in step.displays
-            if each.get("text/plain") != step.text
-        ),
-        step.text,
+        *("[chart]" if item.type == "chart" else item.text for item in step.outputs if item.type != "file"),
         step.error and f"{step.error.name}: {step.error.message}",
     ]
     return "\n".join(part.rstrip() for part in parts if part)

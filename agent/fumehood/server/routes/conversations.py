@@ -13,6 +13,7 @@ from fumehood.events import Answer, Usage
 from fumehood.export import FORMATS, export
 from fumehood.store import conversation as records
 from fumehood.store.store import ConversationInfo
+from fumehood_sandbox.items import Item
 from fumehood_sandbox.result import CellError, File
 
 from ..conversations import files
@@ -99,6 +100,8 @@ class CellStep:
     notes: list[str]
     duration: float
     calls: list[CallFromCode]
+    outputs: list[Item]
+    """The text, tables, charts and files, in the order in which they came."""
 
 
 @dataclass(kw_only=True)

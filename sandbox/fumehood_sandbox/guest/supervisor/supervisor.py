@@ -13,7 +13,8 @@ from .. import processes
 from ..confinement.commands import CommandGuard
 from ..frames import HOST_MARKER, Frame, ProtocolError, frame
 from ..layout import MAX_DISPLAY_BYTES, MAX_DISPLAYS
-from .limits import CellClock, MemoryMonitor, OutputBuffer
+from .limits import CellClock, MemoryMonitor
+from .output import OutputBuffer
 from .peer import Peer
 from .worker_process import Phase, WorkerProcess
 from .workspace import Workspace
@@ -162,11 +163,12 @@ class Supervisor:
             self._finish_cell(self._cell)
 
     def _relay_display(self, cell: _ActiveCell, message: Frame) -> None:
-        self._flush_output()
         if cell.displays < MAX_DISPLAYS and cell.display_bytes + len(message.body) <= MAX_DISPLAY_BYTES:
             cell.displays += 1
             cell.display_bytes += len(message.body)
-            self._host.send(frame("display", message.body, is_result=message.fields.get("is_result") is True))
+            is_result, is_early = message.fields.get("is_result") is True, self._output.mark_display()
+            self._host.send_all(self._output.take_head())
+            self._host.send(frame("display", message.body, is_result=is_result, is_early=is_early))
         else:
             cell.facts["displays_dropped"] = True
         # The worker waits for this, so that what it prints next cannot overtake the display.

@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 from .. import catalog, tables
 from ..frames import MAX_BODY, frame, to_json
 from ..layout import MAX_DISPLAY_BYTES
-from . import checkpoint, hints, libraries, tracebacks
+from . import checkpoint, displays, hints, libraries, tracebacks
 from .channel import Channel
 from .interrupts import Interrupts, stop_threads
 from .shell import Shell
+from .streams import StreamOrder
 from .tools import ToolDenied, ToolError, make_tools
 
 _MAX_ERROR_CHARS = 50_000
@@ -30,9 +31,11 @@ class Worker:
         self._shell = Shell.create(self._show, settings)
         self._shell.predefine(tools=make_tools(self._channel, []), ToolError=ToolError, ToolDenied=ToolDenied)
         self._shell.predefine(**tables.PREDEFINED, **catalog.PREDEFINED)
+        displays.install(self._shell.display_formatter)
         libraries.install()
         warnings.filterwarnings("ignore", "To exit: use")
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        self._streams = StreamOrder(sys.stdout, sys.stderr)
         sys.argv[:] = [""]
         if settings["warm"]:
             libraries.warm_up(self._shell)
@@ -82,6 +85,7 @@ class Worker:
         def execute() -> tuple[str | None, BaseException | None]:
             nonlocal hint
             self._channel.begin_cell()
+            self._streams.begin_cell()
             if is_task:
                 from .tasks import perform
 
