@@ -152,6 +152,11 @@ def derive_items(
     ]
 
 
+def is_result(item: Item) -> bool:
+    """Return whether an item is the value of the cell's last expression."""
+    return item.is_result if item.type == "table" else item.type == "text" and item.stream == "result"
+
+
 def printed_text(items: Iterable[Item], stream: Stream) -> str:
     """Return all that the items hold of one stream."""
     return "".join(item.text for item in items if item.type == "text" and item.stream == stream)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from .items import ChartItem, FileItem, Item, TableItem, TextItem, derive_items
+from .items import ChartItem, FileItem, Item, TextItem, derive_items, is_result
 from .units import format_size
 
 MODEL_BUDGET = 8000
@@ -164,7 +164,7 @@ def _source(item: Item) -> str:
     """Return where an item came from: `stdout`, `stderr`, `display`, `result` or `file`."""
     if isinstance(item, TextItem):
         return item.stream
-    if isinstance(item, TableItem) and item.is_result:
+    if is_result(item):
         return "result"
     return "file" if isinstance(item, FileItem) else "display"
 

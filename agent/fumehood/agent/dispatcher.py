@@ -222,9 +222,11 @@ class RepeatDetector:
 
 def _printed_text(result: Result) -> str:
     """Return the text that the cell's own code printed or showed."""
-    shown = (each.get("text/plain", "") for each in result.displays if "image/png" not in each)
-    lines = [line for line in result.stdout.splitlines() if not line.startswith("load_table: ")]
-    return "\n".join([*lines, *map(str, shown), result.text or ""]).strip()
+    lines = []
+    for item in result.outputs:
+        if item.type == "table" or (item.type == "text" and item.stream != "stderr"):
+            lines += [line for line in item.text.splitlines() if not line.startswith("load_table: ")]
+    return "\n".join(lines).strip()
 
 
 def _normalised(code: str) -> str:

@@ -14,7 +14,6 @@ import nh3
 from fumehood.session.figures import unsaved_figures
 from fumehood.store.conversation import Cell, Conversation, StoredFile, Turn
 from fumehood_sandbox.errors import FileError
-from fumehood_sandbox.result import File, Result
 
 from .text import one_line, visible
 
@@ -82,9 +81,7 @@ class Attachments:
         shown: list[tuple[str, bytes, int]] = []
         for step, cell in cells.items():
             steps |= {file.sha256: step for file in cell.files}
-            files = [File(file.name, file.size) for file in cell.files]
-            result = Result(status=cell.status, displays=list(cell.displays), files=files)
-            for suffix, content in unsaved_figures(cell.code, result):
+            for suffix, content in unsaved_figures(cell.code, cell.result):
                 steps[digest := hashlib.sha256(content).hexdigest()] = step
                 # A turn that has an answer already lists these figures among its files.
                 if not turn.answer and digest not in stored:

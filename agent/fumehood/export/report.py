@@ -21,14 +21,16 @@ from fumehood.store.conversation import (
     Turn,
 )
 from fumehood_sandbox.errors import FileError
+from fumehood_sandbox.items import is_picture
 from fumehood_sandbox.units import format_size
 
-from . import prose
+from . import prose, tables
 from .attachments import Attachment, Attachments, sanitized_table
 from .labels import Labels, labels_for
 from .text import one_line, visible
 
 _MAX_OUTPUT_CHARS = 40_000
+_MAX_TABLE_CELLS = 10_000
 _MAX_CALLS = 20
 _MAX_TITLE_CHARS = 110
 _MAX_DETAILS = 20
@@ -191,16 +193,21 @@ def _problem(cell: Cell, labels: Labels) -> str:
 
 
 def _outputs(cell: Cell, labels: Labels) -> list[StepOutput]:
-    shown = [
-        (str(bundle.get("text/markdown") or bundle.get("text/plain", "")), sanitized_table(bundle))
-        for bundle in cell.displays
-        if not any(kind.startswith("image/") for kind in bundle)
-    ]
-    is_shown = any(bundle.get("text/plain") == cell.text for bundle in cell.displays)
-    error = cell.error and (cell.error.traceback or f"{cell.error.name}: {cell.error.message}")
-    results = [(cell.stdout, None), *shown, ("" if is_shown else cell.text or "", None)]
-    outputs = [StepOutput(_shorten_output(text, labels), table) for text, table in results]
-    for text in (cell.stderr, error or ""):
+    """Return a cell's output in order. A chart is only named, since the report shows it with the answer."""
+    outputs = []
+    for item in cell.outputs:
+        if item.type == "chart":
+            outputs.append(StepOutput(labels["chart"]))
+        elif item.type == "table":
+            fits = len(item.rows) * len(item.columns) <= _MAX_TABLE_CELLS
+            html = tables.to_html(item, labels) if fits else None
+            outputs.append(StepOutput(_shorten_output(item.text, labels), html))
+        elif item.type == "text":
+            bundle = {} if item.display is None else cell.displays[item.display]
+            text = "" if is_picture(bundle) else _shorten_output(item.text, labels)
+            outputs.append(StepOutput(text, sanitized_table(bundle), is_problem=item.stream == "stderr"))
+    if error := cell.error:
+        text = error.traceback or f"{error.name}: {error.message}"
         outputs.append(StepOutput(_shorten_output(text, labels), is_problem=True))
     return [output for output in outputs if output.text or output.table]
 

@@ -19,6 +19,7 @@ from fumehood.store.conversation import Cell, Conversation, DirectCall, Setup, S
 from fumehood.store.writer import sha256_of
 from fumehood.tools.context import CallContext
 from fumehood_sandbox.errors import FileError
+from fumehood_sandbox.items import printed_text
 from fumehood_sandbox.result import Finished, Result, head_and_tail
 
 from .policy import ReplayPolicy, secret_hider
@@ -199,14 +200,17 @@ def _members(archive: BinaryIO) -> dict[str, tuple[int, int]]:
 
 
 def _texts(cell: Cell | Result) -> dict[str, str]:
-    texts = (each for each in cell.displays if not _charts([each]))
-    shown = (str(each.get("text/markdown") or each.get("text/plain", "")) for each in texts)
+    """Return the texts to compare. Progress is left out, since it tells of times and rates."""
+    items = [item for item in cell.outputs if not (item.type == "text" and item.is_progress)]
+    shown = (
+        item for item in items if item.type == "table" or (item.type == "text" and item.stream == "display")
+    )
     return {
         "error": f"{cell.error.name}: {cell.error.message}" if cell.error else "",
-        "stdout": cell.stdout,
-        "stderr": cell.stderr,
+        "stdout": printed_text(items, "stdout"),
+        "stderr": printed_text(items, "stderr"),
         "value": cell.text or "",
-        "displays": "\n".join(text for text in shown if text != cell.text),
+        "displays": "\n".join(item.text for item in shown if item.text != cell.text),
     }
 
 

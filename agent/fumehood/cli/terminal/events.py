@@ -8,10 +8,12 @@ from typing import TextIO, TypeVar
 from fumehood.agent.prompt import format_numbers
 from fumehood.events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed, Usage
 from fumehood_sandbox.errors import FumehoodError
+from fumehood_sandbox.items import is_picture
 from fumehood_sandbox.result import CellEvent, Display, Finished, Output, Result, head_and_tail
 from fumehood_sandbox.units import counted
 
 from .markdown import UNSUPPORTED_MARK
+from .progress import Printer
 from .screen import Screen
 
 _E = TypeVar("_E", bound=Event)
@@ -22,11 +24,12 @@ _LIMITS = {"steps": "agent.max_steps", "tokens": "agent.max_tokens", "time": "ag
 
 def show_cell(screen: Screen, events: Iterable[CellEvent | ToolUsed]) -> Result:
     """Show a cell that the user ran, and return its result. Its output is the command's result."""
+    cells = _CellView(screen, screen.results)
     for event in _limit_calls(screen, events):
         if isinstance(event, ToolUsed):
             _show_call_from_code(screen, event)
         else:
-            _show_cell_event(screen, event, screen.results)
+            cells.show(event)
         if isinstance(event, Finished):
             return event.result
     raise FumehoodError("The cell ended without a result.")
@@ -34,7 +37,7 @@ def show_cell(screen: Screen, events: Iterable[CellEvent | ToolUsed]) -> Result:
 
 def show_question(screen: Screen, events: Iterable[Event]) -> Answer:
     """Show the work on a question and then its answer, and return the answer."""
-    words = ""
+    words, cells = "", _CellView(screen, screen.work)
     screen.busy("Thinking")
     for event in _limit_calls(screen, events):
         if words.strip() and isinstance(event, Code | ToolUsed):
@@ -58,9 +61,9 @@ def show_question(screen: Screen, events: Iterable[Event]) -> Answer:
                 screen.busy("Thinking")
                 _show_tool(screen, event)
             case Output() | Display():
-                _show_cell_event(screen, event, screen.work)
+                cells.show(event)
             case Finished():
-                _show_cell_event(screen, event, screen.work)
+                cells.show(event)
                 screen.busy("Thinking")
             case Answered():
                 _show_answer(screen, event.answer)
@@ -98,23 +101,31 @@ def _show_call_from_code(screen: Screen, call: ToolUsed) -> None:
     screen.line(line.replace("\n", " "), sys.stderr, style="dim")
 
 
-def _show_cell_event(screen: Screen, event: CellEvent, results: TextIO) -> None:
-    match event:
-        case Output():
-            screen.write(event.text, results if event.type == "stdout" else sys.stderr)
-        case Display():
-            screen.settle()
-            if text := _display_text(event):
-                screen.line(text)
-        case Finished():
-            screen.settle()
+class _CellView:
+    """Shows the events of cells. What they print to stdout, and their values, go to `results`."""
+
+    def __init__(self, screen: Screen, results: TextIO) -> None:
+        self._screen, self._results = screen, results
+        self._printers = {"stdout": Printer(screen, results), "stderr": Printer(screen, sys.stderr)}
+
+    def show(self, event: CellEvent) -> None:
+        """Show one event."""
+        if isinstance(event, Output):
+            self._printers[event.type].write(event.text)
+            return
+        for printer in self._printers.values():
+            printer.finish()
+        self._screen.settle()
+        if isinstance(event, Finished):
             if event.result.text is not None:
-                screen.line(event.result.text, results)
-            _show_outcome(screen, event.result)
+                self._screen.line(event.result.text, self._results)
+            _show_outcome(self._screen, event.result)
+        elif text := _display_text(event):
+            self._screen.line(text)
 
 
 def _display_text(display: Display) -> str:
-    if any(kind.startswith("image/") for kind in display.data):
+    if is_picture(display.data):
         return "[chart]"
     # The last expression's plain text comes with the result.
     plain = "" if display.is_result else display.data.get("text/plain", "")

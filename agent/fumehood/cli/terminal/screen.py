@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from typing import Self, TextIO
 
+from rich.cells import set_cell_size
 from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.padding import Padding
@@ -37,6 +38,7 @@ class Screen:
         self._console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
         self._live: Live | None = None
         self._unfinished: dict[TextIO, str] = {}
+        self._redrawing: TextIO | None = None
         self._notices = _NoticeHandler(self)
         # Notices come from other threads too.
         self._lock = threading.RLock()
@@ -53,6 +55,9 @@ class Screen:
         """Write a piece of streamed text, which may end in the middle of a line."""
         with self._lock:
             self._stop_live()
+            if self._redrawing not in (None, stream) and stream.isatty() and text:
+                self._end_line(stream, spared=stream)  # So that the text does not run on from the progress.
+                self._redrawing = None
             if self._unfinished.get(stream) == "\r":
                 text = text.removeprefix("\n")  # The rest of a CRLF whose first half has ended the line.
                 del self._unfinished[stream]
@@ -60,6 +65,22 @@ class Screen:
                 self._unfinished[stream] = text[-1]
                 stream.write(printable(text))
                 stream.flush()
+
+    def redraw(self, text: str, stream: TextIO, *, is_final: bool) -> None:
+        """Show a progress line: on a terminal over its last state, and elsewhere on a new line."""
+        with self._lock:
+            self._stop_live()
+            text = printable(text)
+            if stream.isatty():
+                self._end_line(stream, spared=stream)
+                stream.write("\r\x1b[K")
+                self._unfinished.pop(stream, None)
+                # A line that wraps could not be drawn over.
+                text = text if is_final else set_cell_size(text, self._console.width - 1).rstrip(" ")
+            else:
+                self._end_line(stream)
+            self.write(text, stream)
+            self._redrawing = None if is_final else stream
 
     def line(self, text: str, stream: TextIO | None = None, *, style: str = "") -> None:
         """Show text on a line of its own, by default on the stream for the work."""
@@ -157,10 +178,11 @@ class Screen:
         if live:
             live.stop()
 
-    def _end_line(self, wanted: TextIO) -> None:
+    def _end_line(self, wanted: TextIO, spared: TextIO | None = None) -> None:
         # A piped stdout is data, which gains no line end merely because stderr has something to say.
         for stream, last in list(self._unfinished.items()):
-            if last not in "\r\n" and (stream is wanted or (stream.isatty() and wanted.isatty())):
+            shares_line = stream is wanted or (stream.isatty() and wanted.isatty())
+            if last not in "\r\n" and shares_line and stream is not spared:
                 print(file=stream, flush=True)
                 del self._unfinished[stream]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from fumehood.store.conversation import Cell, Conversation
+from fumehood_sandbox.items import is_result
 
 from ..attachments import data_url, sanitized_table
 from ..report import AnalysisReport, ReportStep
@@ -77,19 +78,21 @@ def _code_cell(source: str, count: int | None, outputs: Iterable[_Json]) -> _Jso
 
 
 def _outputs(cell: Cell, count: int) -> Iterator[_Json]:
-    for name, text in (("stdout", cell.stdout), ("stderr", cell.stderr)):
-        if text:
-            yield {"output_type": "stream", "name": name, "text": visible(text).splitlines(keepends=True)}
-    displays = list(cell.displays)
-    texts = [bundle.get("text/plain") for bundle in displays]
-    result: Mapping[str, Any] = {"text/plain": cell.text}
-    if cell.text is not None and cell.text in texts:
-        result = displays.pop(len(texts) - 1 - texts[::-1].index(cell.text))
-    for bundle in displays:
-        yield {"output_type": "display_data", "metadata": {}, "data": _safe_bundle(bundle)}
-    if cell.text is not None:
-        data = _safe_bundle(result)
-        yield {"output_type": "execute_result", "metadata": {}, "execution_count": count, "data": data}
+    last = next((item for item in cell.outputs if is_result(item)), None)
+    for item in cell.outputs:
+        if item.type == "file":
+            continue
+        if item.type == "text" and item.stream in ("stdout", "stderr"):
+            lines = visible(item.text).splitlines(keepends=True)
+            yield {"output_type": "stream", "name": item.stream, "text": lines}
+        elif item.type == "chart":
+            if getattr(last, "display", None) != item.display:  # Else it is the result, which follows.
+                yield {"output_type": "display_data", "metadata": {}, "data": _safe_bundle(item.data)}
+        else:
+            bundle = {"text/plain": item.text} if item.display is None else cell.displays[item.display]
+            kind: _Json = {"output_type": "execute_result", "execution_count": count}
+            kind = kind if item is last else {"output_type": "display_data"}
+            yield kind | {"metadata": {}, "data": _safe_bundle(bundle)}
     if error := cell.error:
         name, message = visible(error.name), visible(error.message)
         traceback = visible(error.traceback or f"{name}: {message}").splitlines()

@@ -1,35 +1,32 @@
-"""Renders turns, Markdown, code and tables as flat JSON ("shapes"), from which the page builds elements.
+"""Renders turns, Markdown and code as flat JSON ("shapes"), from which the page builds elements.
 
 No HTML is ever sent to the page.
 """
 
 import base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from html.parser import HTMLParser
-from typing import Any
 
 from markdown_it.token import Token
 from pygments import token as syntax
 from pygments.lexers.python import PythonLexer
 
 from fumehood.export import prose
-from fumehood.export.attachments import PICTURES, Attachment, sanitized_table, suffix_of
+from fumehood.export.attachments import PICTURES, Attachment, suffix_of
 from fumehood.export.text import one_line, visible
 from fumehood.session.figures import unsaved_figures
 from fumehood.store.conversation import Cell, Conversation, DirectCall, ModelText, StoredAnswer, Turn
-from fumehood_sandbox.result import File, Result, head_and_tail
+from fumehood_sandbox.result import head_and_tail
 
-Shape = dict[str, Any]
+from .outputs import Shape as Shape
+from .outputs import render_outputs as render_outputs
+from .outputs import render_table as render_table
 
 _MAX_PICTURE = 20 * 2**20
 _MAX_CHARTS = 24
 _MAX_OUTPUT = 40_000
-_MAX_DISPLAYS = 30
+_MAX_ITEMS = 100
 _MAX_CALLS = 20
-# Characters of HTML in one step. Laying out more cells would freeze the page, so the rest are plain text.
-_MAX_TABLES = 150_000
 _MAX_HIGHLIGHTED = 20_000
-_MAX_SPAN = 1000
 _KINDS = {
     syntax.Comment: "comment",
     syntax.String: "string",
@@ -119,9 +116,7 @@ def _unsaved_charts(turn: Turn) -> list[Shape]:
     """Return the figures that a turn without an answer showed. An answer would have saved them as files."""
     figures = []
     for cell in turn.cells:
-        files = [File(file.name, file.size) for file in cell.files]
-        result = Result(status=cell.status, displays=list(cell.displays), files=files)
-        figures += unsaved_figures(cell.code, result)
+        figures += unsaved_figures(cell.code, cell.result)
     return [
         {
             "name": f"figure-{number}{suffix}",
@@ -134,7 +129,7 @@ def _unsaved_charts(turn: Turn) -> list[Shape]:
 
 def render_step(step: Cell | DirectCall) -> Shape:
     """Return a cell or a tool call, with its outputs shortened."""
-    outputs = list(render_outputs(step, lambda text: head_and_tail(text, _MAX_OUTPUT), _MAX_DISPLAYS))
+    outputs = list(render_outputs(step, lambda text: head_and_tail(text, _MAX_OUTPUT), _MAX_ITEMS))
     if isinstance(step, DirectCall):
         return {
             "tool": one_line(step.tool),
@@ -152,38 +147,8 @@ def render_step(step: Cell | DirectCall) -> Shape:
             for call in step.calls[:_MAX_CALLS]
         ],
         "outputs": outputs + [{"type": "note", "text": visible(note)} for note in step.notes],
-        "omitted": max(len(step.calls) - _MAX_CALLS, 0) + max(len(step.displays) - _MAX_DISPLAYS, 0),
+        "omitted": max(len(step.calls) - _MAX_CALLS, 0) + max(len(step.outputs) - _MAX_ITEMS, 0),
     }
-
-
-def render_outputs(
-    step: Cell | DirectCall, shorten: Callable[[str], str] = str, displays: int | None = None
-) -> Iterator[Shape]:
-    """Yield a step's texts and tables. Its pictures are left out, since they are among the turn's files."""
-
-    def text(kind: str, content: object) -> Iterator[Shape]:
-        if shown := shorten(visible(str(content or "")).rstrip()):
-            yield {"type": kind, "text": shown}
-
-    if isinstance(step, DirectCall):
-        yield from text("stdout" if step.ok else "error", step.output)
-        return
-    yield from text("stdout", step.stdout)
-    room = _MAX_TABLES
-    for bundle in step.displays[:displays]:
-        if any(kind.startswith("image/") for kind in bundle):
-            continue
-        html = str(bundle.get("text/html", ""))
-        if len(html) <= room and (table := render_table(html)):
-            room -= len(html)
-            yield {"type": "table", **table}
-        else:
-            yield from text("stdout", bundle.get("text/markdown") or bundle.get("text/plain"))
-    if not any(bundle.get("text/plain") == step.text for bundle in step.displays[:displays]):
-        yield from text("stdout", step.text)
-    yield from text("stderr", step.stderr)
-    if step.error:
-        yield from text("error", step.error.traceback or f"{step.error.name}: {step.error.message}")
 
 
 def render_prose(
@@ -234,52 +199,3 @@ def render_code(text: str) -> list[tuple[str, str]]:
         kind = next((kind for parent, kind in _KINDS.items() if syntax.is_token_subtype(found, parent)), "")
         runs.append((kind, runs.pop()[1] + piece if runs and runs[-1][0] == kind else piece))
     return runs
-
-
-def render_table(html: object) -> Shape | None:
-    """Return the rows of a DataFrame's HTML and the text around them, or None if it has no rows."""
-    reader = _TableReader()
-    reader.feed(sanitized_table({"text/html": html}) or "")
-    reader.close()
-    rows = [row for row in reader.rows if row["cells"]]
-    return {"rows": rows, "note": " ".join(reader.note.split())} if rows else None
-
-
-class _TableReader(HTMLParser):
-    """Collects the rows of an HTML table, and any text outside its cells."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.rows: list[Shape] = []
-        self.note = ""
-        self._cell: Shape | None = None
-        self._is_head = False
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag in ("thead", "tbody", "tfoot"):
-            self._is_head = tag == "thead"
-        elif tag == "tr":
-            self.rows.append({"head": self._is_head, "cells": []})
-        elif tag in ("th", "td") and self.rows:
-            spans = {name: _span(value or "") for name, value in attrs}
-            self._cell = {"head": tag == "th", "text": "", **spans}
-            self.rows[-1]["cells"].append(self._cell)
-        elif tag in ("br", "p"):
-            self.handle_data(" ")
-        elif tag == "sup":
-            self.handle_data("^")  # Otherwise 10 squared would read 102.
-
-    def handle_endtag(self, tag: str) -> None:
-        if tag in ("th", "td"):
-            self._cell = None
-
-    def handle_data(self, data: str) -> None:
-        # Invisible characters are escaped again, since the parser decodes `&#8238;`.
-        if self._cell is None:
-            self.note += visible(data)
-        else:
-            self._cell["text"] += visible(data)
-
-
-def _span(text: str) -> int:
-    return min(int(text[:9]), _MAX_SPAN) if text.isdecimal() else 1

@@ -3,6 +3,7 @@
 import { json } from "./api.js";
 import { fill, h } from "./dom.js";
 import { prose } from "./prose.js";
+import { redrawn, redraws } from "./terminal.js";
 import { count, visible } from "./text.js";
 import { say } from "./words.js";
 
@@ -20,14 +21,20 @@ export async function drafted(kind, text) {
   );
 }
 
-/** Shows the end of a growing output. */
+/** Shows the end of a growing text. If it `isPrinted`, carriage returns act as on a terminal. */
 export class Tail {
   #text = "";
   #dropped = 0;
   #timer = null;
+  #isPrinted;
 
-  constructor(element) {
+  constructor(element, isPrinted = false) {
     this.element = element;
+    this.#isPrinted = isPrinted;
+  }
+
+  isRedrawnBy(text) {
+    return !this.#text.endsWith("\n") && (this.#text.endsWith("\r") || redraws(text));
   }
 
   write(text) {
@@ -45,6 +52,7 @@ export class Tail {
     const { element } = this;
     const isAtEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 30;
     this.#timer = null;
+    if (this.#isPrinted) this.#text = redrawn(this.#text);
     this.#dropped += Math.max(this.#text.length - MAX_TAIL, 0);
     this.#text = this.#text.slice(-MAX_TAIL);
     fill(

@@ -9,7 +9,7 @@ import { visible } from "./text.js";
 import { questionBlock } from "./turn.js";
 import { say } from "./words.js";
 
-const MAX_BLOCKS = 30;
+const MAX_BLOCKS = 60;
 // Characters of HTML in the turn. Later tables stay plain text, which is quick to lay out.
 const MAX_TABLES = 150_000;
 const PICTURES = ["image/png", "image/jpeg", "image/gif"];
@@ -21,6 +21,7 @@ export class LiveTurn {
   #words = null;
   #reasoning = null;
   #tails = new Map();
+  #latest = null;
   #blocks = 0;
   #tableRoom = MAX_TABLES;
   #cards = new Map();
@@ -130,21 +131,22 @@ export class LiveTurn {
   }
 
   #print(type, text) {
-    if (!this.#tails.has(type)) {
-      this.#tails.set(type, new Tail(outputBlock({ type, text: "" })));
-      this.#step?.add(this.#tails.get(type).element);
+    let tail = this.#tails.get(type);
+    // Text after other output begins a new block, unless it redraws a line of its last one.
+    const isBehind = tail && tail !== this.#latest && !tail.isRedrawnBy(text);
+    if (!tail || (isBehind && ++this.#blocks <= MAX_BLOCKS)) {
+      this.#tails.set(type, (tail = this.#latest = new Tail(outputBlock({ type, text: "" }), true)));
+      this.#step?.add(tail.element);
     }
-    this.#tails.get(type).write(text);
+    tail.write(text);
   }
 
   #display(data) {
     if (!this.#step || ++this.#blocks > MAX_BLOCKS) return;
+    this.#tails.clear();
     const text = (kind) => (typeof data[kind] === "string" ? data[kind] : "");
     const media = PICTURES.find(text);
-    if (media)
-      return this.#step.add(
-        h("img.shown", { src: `data:${media};base64,${text(media)}`, alt: say("output") }),
-      );
+    if (media) return this.#step.add(outputBlock({ type: "chart", media, base64: text(media) }));
     const tail = new Tail(outputBlock({ type: "stdout", text: "" }));
     tail.write(text("text/markdown") || text("text/plain"));
     this.#step.add(tail.element);
@@ -157,6 +159,9 @@ export class LiveTurn {
   }
 
   #endCell(result) {
+    // A value with richer forms has come as a display.
+    const value = result.outputs.find((item) => item.is_result || item.stream === "result");
+    if (value && value.display === null) this.#print("result", value.text);
     if (result.error)
       this.#print("error", result.error.traceback || `${result.error.name}: ${result.error.message}`);
     this.#step?.finish(result);

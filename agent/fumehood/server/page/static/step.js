@@ -4,7 +4,7 @@ import { copyButton } from "./copying.js";
 import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { dataTable } from "./tables.js";
-import { count, visible } from "./text.js";
+import { count, size, visible } from "./text.js";
 import { named, say } from "./words.js";
 
 const MAX_TITLE = 160;
@@ -72,6 +72,14 @@ export class Step {
 }
 
 export function outputBlock(output) {
+  const element = blockOf(output);
+  if (output.item != null) element.dataset.item = output.item;
+  return element;
+}
+
+function blockOf(output) {
+  if (output.type === "chart") return chartBlock(output);
+  if (output.type === "file") return h("p.note", {}, say("wroteFile", output.name, size(output.size)));
   if (output.type === "table") return dataTable(output);
   if (output.type === "note") return h("p.note", {}, output.text);
   return h(
@@ -79,6 +87,13 @@ export function outputBlock(output) {
     { "data-stream": output.type, tabindex: 0, role: "group", "aria-label": say("output") },
     output.text,
   );
+}
+
+function chartBlock({ media, base64, texts = [] }) {
+  const alt = [say("shownChart"), ...texts].join(say("comma")).slice(0, MAX_TITLE);
+  return media
+    ? h("div", {}, h("img.shown", { src: `data:${media};base64,${base64}`, alt }))
+    : h("p.note", {}, alt);
 }
 
 /** Returns the first line of code that does something. */

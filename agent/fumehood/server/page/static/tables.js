@@ -1,6 +1,7 @@
 // Tables: columns of numbers are set to the right, and a wide table scrolls by itself.
 
 import { h } from "./dom.js";
+import { count } from "./text.js";
 import { say } from "./words.js";
 
 const NUMBER =
@@ -8,9 +9,9 @@ const NUMBER =
 const BLANK = /^(?:|[-–—…]|\.\.\.|nan|none|n\/a|<na>|-?inf)$/i;
 const MAX_NUMBER = 40;
 
-export function dataTable({ rows, note }) {
-  const cell = ({ head, text, colspan, rowspan }) =>
-    h(head && text ? "th" : "td", { colspan, rowspan }, text);
+export function dataTable({ rows, note, size }) {
+  const cell = ({ head, text, colspan, rowspan, row, column, title }) =>
+    h(head && text ? "th" : "td", { colspan, rowspan, title, "data-row": row, "data-column": column }, text);
   const part = (tag, isHead) =>
     h(
       tag,
@@ -21,8 +22,13 @@ export function dataTable({ rows, note }) {
     "div.frame",
     {},
     framed(h("table", {}, part("thead", true), part("tbody", false))),
-    note && h("p.note", {}, note),
+    (note || size) && h("p.note", {}, [note, size && sizeOf(size)].filter(Boolean).join(" · ")),
   );
+}
+
+function sizeOf([rows, columns]) {
+  const counted = (number, one, many) => say(number === 1 ? one : many, count(number));
+  return `${counted(rows, "oneRow", "rows")} × ${counted(columns, "oneColumn", "columns")}`;
 }
 
 export function framed(table) {

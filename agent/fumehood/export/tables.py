@@ -1,0 +1,89 @@
+"""Lays out a table's data as the rows of text that the page and the reports show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+
+from fumehood_sandbox.items import TableItem, Value
+
+from .labels import Labels
+from .text import one_line
+
+_MAX_DECIMALS = 6
+_MAX_DIGITS = 15
+_MAX_CELL_CHARS = 200
+_GAP = "…"
+
+
+@dataclass(frozen=True)
+class GridCell:
+    """One cell as it is shown."""
+
+    text: str
+    head: bool = False
+    """Whether it names a column or a row."""
+    row: int | None = None
+    """Its position in the item's `rows`. A column's name, a row's number and a gap have none."""
+    column: int | None = None
+    """Its position in the item's `columns`."""
+    title: str | None = None
+    """The whole value, if `text` is rounded or cut. For a column's name, the column's type."""
+
+
+def grid(table: TableItem) -> list[list[GridCell]]:
+    """Return the heading and then the rows, with a mark where rows or columns are left out."""
+    columns = [_column(table, at) for at in range(len(table.columns))]
+    if table.column_gap is not None:
+        columns.insert(table.column_gap, [GridCell(_GAP, at == 0) for at in range(len(table.rows) + 1)])
+    if not table.index_columns:
+        gap = len(table.rows) if table.row_gap is None else table.row_gap
+        numbers = [*range(gap), *range(table.total_rows - len(table.rows) + gap, table.total_rows)]
+        columns.insert(0, [GridCell(str(number), True) for number in ("", *numbers)])
+    rows = [list(row) for row in zip(*columns, strict=True)]
+    if table.row_gap is not None:
+        rows.insert(table.row_gap + 1, [GridCell(_GAP)] * len(columns))
+    return rows
+
+
+def to_html(table: TableItem, labels: Labels) -> str:
+    """Return the table as HTML in which all text is escaped, with its full size below it."""
+
+    def row(cells: list[GridCell]) -> str:
+        tagged = (("th" if cell.head else "td", escape(cell.text)) for cell in cells)
+        return f"<tr>{''.join(f'<{tag}>{text}</{tag}>' for tag, text in tagged)}</tr>"
+
+    head, *body = map(row, grid(table))
+    rows = labels["one_row" if table.total_rows == 1 else "rows"].format(table.total_rows)
+    columns = labels["one_column" if table.total_columns == 1 else "columns"].format(table.total_columns)
+    note = escape(" · ".join(filter(None, [one_line(table.caption), f"{rows} × {columns}"])))
+    return f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table><p>{note}</p>"
+
+
+def _column(table: TableItem, at: int) -> list[GridCell]:
+    values = [row[at] for row in table.rows]
+    texts = [row[at] for row in table.formatted] if table.formatted else _formatted(values)
+    cells = [GridCell(_shortened(table.columns[at]), True, None, at, one_line(table.types[at]))]
+    for row, (value, text) in enumerate(zip(values, map(_shortened, texts), strict=True)):
+        whole = one_line(str(value))
+        title = None if value is None or text.startswith(whole) else whole
+        cells.append(GridCell(text, at < table.index_columns, row, at, title))
+    return cells
+
+
+def _shortened(text: str) -> str:
+    text = one_line(text)
+    return text if len(text) <= _MAX_CELL_CHARS else f"{text[: _MAX_CELL_CHARS - 1]}…"
+
+
+def _formatted(values: Sequence[Value]) -> list[str]:
+    """Return a column's values as text. Its floats share one number of decimals, so that they line up."""
+    plain = {v for v in values if isinstance(v, float) and (v == 0 or 1e-4 <= abs(v) < 10**_MAX_DIGITS)}
+    needed = (f"{v:.{min(_MAX_DECIMALS, _MAX_DIGITS - len(str(int(abs(v)))))}f}" for v in plain)
+    decimals = max([1, *(len(text.partition(".")[2].rstrip("0")) for text in needed)])
+
+    def text(value: Value) -> str:
+        if isinstance(value, float):
+            return f"{value:.{decimals}f}" if value in plain else f"{value:.{_MAX_DECIMALS}e}"
+        return "NaN" if value is None else str(value)
+
+    return list(map(text, values))
