@@ -97,9 +97,76 @@ def test_a_denial_names_the_rule_and_what_is_allowed(listed):
     result = run(listed, "subprocess.run(['seq', '1'])")
     assert (result.status, result.error.name) == ("denied", "PermissionError")
     assert all(part in result.for_model() for part in ("commands.allow", "/seq'", "python, sh, cat"))
-    shell = ok(listed, "os.system('seq 1') >> 8")
-    assert shell.text == "126" and "commands.allow" in shell.notes[0]
+    shell = run(listed, "os.system('seq 1') >> 8")
+    assert (shell.status, shell.text) == ("denied", "126") and "commands.allow" in shell.notes[0]
     assert run(listed, "subprocess.run(['no-such-program'])").error.name == "FileNotFoundError"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "!mkdir x",
+        "!mkdir x; echo done",
+        "!seq 3 | wc -l",
+        "x = !seq 3",
+        "%mkdir x",
+        "%%bash\necho a",
+        "%%sh\nmkdir x\necho done",
+        "os.system('mkdir x');",
+        "os.popen('seq 3').read()",
+        "subprocess.run('mkdir x', shell=True, capture_output=True).stdout",
+    ],
+)
+def test_a_refused_command_denies_the_cell(listed, code):
+    result = run(listed, code)
+    assert result.status == "denied" and result.error and "commands.allow kept '/" in result.for_model()
+    assert ok(listed, "1").notes == []
+
+
+@pytest.mark.parametrize(
+    ("code", "told"),
+    [
+        ("!exit 3\nprint('went on')", "exit status 3"),
+        ("x = !cat absent", "absent: No such file"),
+        ("%sx exit 4", "exit status 4"),
+        ("%cat absent", "absent: No such file"),
+        ("%%sh\nexit 5", "exit status 5"),
+        ("%%capture\n!exit 6", "exit status 6"),
+        ("!no-such-program", "not found"),
+        ("%%script no-such-program\n1", "'no-such-program' is not installed"),
+        ("%pip install plotly", "There is no network"),
+        ("!python -m pip -q install pandas plotly", "There is no network"),
+        ("%conda install plotly", "There is no network"),
+    ],
+)
+def test_a_failed_command_fails_the_cell(listed, code, told):
+    result = run(listed, code)
+    assert (result.status, result.stdout) == ("error", "") and told in result.for_model()
+
+
+def test_the_model_reads_that_pip_has_no_network(listed):
+    for code in ("!pip install plotly", "subprocess.run([sys.executable, '-m', 'pip', 'install', 'plotly'])"):
+        assert "There is no network" in run(listed, code).for_model()
+    present = ok(listed, "%pip install -q pandas\nprint('went on')")
+    assert present.stdout.startswith("Already installed: pandas ") and present.stdout.endswith("went on\n")
+
+
+def test_a_failure_that_the_code_deals_with_is_ok(listed):
+    assert ok(listed, "!cat absent || true").notes == []
+    caught = (
+        "try:\n    !exit 3\nexcept subprocess.CalledProcessError as e:\n    print(e.returncode, _exit_code)"
+    )
+    assert ok(listed, caught).stdout == "3 3\n"
+    assert ok(listed, "subprocess.run(['cat', 'absent']).returncode").text == "1"
+    refused = ok(listed, "try: subprocess.run(['seq', '1'])\nexcept OSError: print('another way')")
+    assert refused.stdout == "another way\n" and "commands.allow" in refused.notes[0]
+
+
+def test_captured_commands_see_local_variables(listed):
+    assert (
+        ok(listed, "def f(word):\n    x = !echo {word}; echo $word >&2\n    return x\nf('a')").text
+        == "['a', 'a']"
+    )
 
 
 def test_the_list_outlasts_a_rollback(listed):

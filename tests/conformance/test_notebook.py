@@ -176,3 +176,12 @@ def test_every_bundled_library_works_and_follows_the_cpu_limit(open_box):
         """,
     )
     assert threads.text == "{1}"
+
+
+def test_duckdb_has_no_progress_bar_on_any_connection(box):
+    code = """
+        import duckdb
+        connections = duckdb, duckdb.connect(), duckdb.connect("/tmp/a.db").cursor()
+        {each.sql("select current_setting('enable_progress_bar')").fetchone()[0] for each in connections}
+    """
+    assert ok(box, code).text == "{False}"

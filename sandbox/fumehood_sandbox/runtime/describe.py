@@ -45,7 +45,7 @@ def describe(runner: Runner, *, brief: bool = False) -> str:
             f"Only these modules can be imported: {', '.join(imports) or 'none'}."
         )
     if not (brief or runner.policy.sandbox.image):
-        lines.append("Chinese, Japanese and Korean text works in charts without choosing a font.")
+        lines.append("Chinese, Japanese and Korean text works in charts and Pillow without choosing a font.")
         lines.append('Read .ods files with pandas.read_excel(path, engine="calamine").')
     return "\n".join(lines)
 

@@ -42,7 +42,7 @@ class CommandGuard:
         self.gap: str | None = None
         """A description of the weaker protection, if the list cannot be enforced in full."""
         self.listener: int | None = None
-        self._refused: dict[str, str] = {}
+        self._refused: dict[str, dict[str, str]] = {}
         if "*" in allow:
             return
         paths = {name: path for name in allow if (path := shutil.which(name))}
@@ -58,20 +58,22 @@ class CommandGuard:
         with contextlib.suppress(OSError):  # It may have been killed since it asked.
             notification = fcntl.ioctl(self.listener, _NOTIF_RECV, bytes(_NOTIFICATION.size))
             request_id, pid, _, call, _, _, address, *_ = _NOTIFICATION.unpack(notification)
-            refused = (
-                self._check_exec(pid, address) if seccomp.is_exec(call) else self._check_new_process(pid)
-            )
-            if refused and len(self._refused) < _MAX_REFUSALS:
-                # A search of PATH finds one program in several folders.
-                path = refused.encode(errors="replace").decode()[:200]
-                self._refused.setdefault(os.path.basename(path), path)
+            is_exec = seccomp.is_exec(call)
+            refused = self._check_exec(pid, address) if is_exec else self._check_new_process(pid)
+            if refused:
+                self._record(refused, "raised" if is_exec and _runs_python(pid) else "silent")
             error, flags = (-errno.EACCES, 0) if refused else (0, _FLAG_CONTINUE)
             fcntl.ioctl(self.listener, _NOTIF_SEND, struct.pack("=QqiI", request_id, 0, error, flags))
 
     def take_refused(self) -> list[str]:
-        """Return the paths that were refused since the last call."""
-        refused, self._refused = list(self._refused.values()), {}
-        return refused
+        """Return the refusals since the last call: `raised:PATH` if Python got an error, or `silent:PATH`."""
+        refused, self._refused = self._refused, {}
+        return [f"{kind}:{path}" for kind, paths in refused.items() for path in paths.values()]
+
+    def _record(self, path: str, kind: str) -> None:
+        if len(paths := self._refused.setdefault(kind, {})) < _MAX_REFUSALS:
+            path = path.encode(errors="replace").decode()[:200]
+            paths.setdefault(os.path.basename(path), path)  # A search of PATH finds it in several folders.
 
     def _check_exec(self, pid: int, address: int) -> str | None:
         """Return the path of an exec that must be refused. A doubtful one is left to Landlock."""
@@ -95,6 +97,13 @@ class CommandGuard:
             name = os.readlink(f"/proc/{pid}/exe")
         processes.send_signal([pid], signal.SIGKILL)
         return name
+
+
+def _runs_python(pid: int) -> bool:
+    try:
+        return os.path.samefile(f"/proc/{pid}/exe", "/proc/self/exe")
+    except OSError:
+        return False
 
 
 def _file_id(status: os.stat_result) -> tuple[int, int]:

@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from subprocess import CalledProcessError
 from typing import Any
 
 from .tracebacks import CELL_PREFIX
@@ -43,16 +44,38 @@ _KNOWN_FIXES = {
     r"truth value of (a Series|an array)": "Combine conditions with & and |, each in brackets.",
     r"Can only use \.dt accessor": "Convert the column with pd.to_datetime first.",
     r"not 'Period'|of type Period": "Turn the periods into text first, with .astype(str).",
+    r"No such file.*\.(?i:ttf|ttc|otf)'": "Leave the font out: Chinese text works without one.",
     r"Bin labels must be one fewer": "Give one more edge than labels.",
 }
 _MISSING = re.compile(r"contains? NaN|infs or NaNs|inf or nans|non-finite values|NaN to integer")
 _TEXT = re.compile(r"could not convert|with string dtype|dtype 'str'|for dtype 'object'|and 'str'", re.I)
 _TARGETS = re.compile(r"^[^=\n]+(?==(?!=))", re.MULTILINE)
 _PAIRED = re.compile(r"pearsonr|spearmanr|kendalltau|corrcoef|linregress|ttest_rel|wilcoxon|fit\(")
+_INSTALLS = re.compile(r"\b(?:pip3?|conda|mamba|apt|apt-get|npm)\W{1,6}(?:-[\w-]{1,30}\W{1,6}){0,5}install\b")
+_NEEDS_NETWORK = re.compile(r"\b(?:pip3?|conda|uv|curl|wget|git clone)\b")
+_NO_NETWORK = "There is no network, so nothing can be installed or downloaded. Use what is here."
+_MAX_ADDED = 5
+_added: dict[str, None] = {}
+
+
+def add(hint: str) -> None:
+    """Add a hint to the running cell's result."""
+    if len(_added) < _MAX_ADDED:
+        _added[hint] = None
 
 
 def for_cell(code: str, error: BaseException | None, variables: dict[str, Any]) -> str:
-    """Return a hint about the cell's error or its nan results, or "". It never raises an Exception."""
+    """Return the hints about a cell that has ended, or "". It never raises an Exception."""
+    if ("install" in code and _INSTALLS.search(code)) or (
+        isinstance(error, CalledProcessError) and _NEEDS_NETWORK.search(str(error.cmd))
+    ):
+        add(_NO_NETWORK)
+    found = [*_added, _for_outcome(code, error, variables)]
+    _added.clear()
+    return " ".join(filter(None, found))
+
+
+def _for_outcome(code: str, error: BaseException | None, variables: dict[str, Any]) -> str:
     try:
         if error is None:
             return _for_nan(code, variables) if "pandas" in sys.modules else ""

@@ -3,6 +3,7 @@
 # ruff: noqa: SLF001
 
 import contextlib
+import functools
 import glob
 import io
 import logging
@@ -10,16 +11,18 @@ import os
 import shutil
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
 from ..linux import use_huge_pages
 from .checkpoint import watch_duckdb
+from .commands import require_interpreter
 
 _FONT_CACHE = "/opt/fumehood/matplotlib"
 _FONTS = "/opt/fumehood/fonts"
+_SIMPLIFIED_CHINESE = 2  # The face's index in the font collection.
 
 _WARM_UP_CSV = "day,region,units,price\n2025-01-01,north,1,1.5\n2025-01-02,south,2,\n"
 
@@ -31,16 +34,48 @@ def _copy_font_cache(_module: Any) -> None:
             shutil.copyfile(f"{_FONT_CACHE}/{name}", f"{os.environ['MPLCONFIGDIR']}/{name}")
 
 
+def _charts() -> Any:
+    from . import charts  # Compiled only for a sandbox that draws.
+
+    return charts
+
+
+def _cjk_fonts() -> list[str]:
+    return [os.path.realpath(path) for path in sorted(glob.glob(f"{_FONTS}/*.[ot]t[fc]"))]
+
+
 def _add_fallback_fonts(module: Any) -> None:
     """End every list of fonts with the CJK font. A setting would not last, as code and themes replace it."""
-    fallbacks = [os.path.realpath(path) for path in sorted(glob.glob(f"{_FONTS}/*.[ot]t[fc]"))]
+    fallbacks = _cjk_fonts()
     find = getattr(module.FontManager, "_find_fonts_by_props", None)
     if find and fallbacks:
-        module.FontManager._find_fonts_by_props = lambda *args, **kwargs: [*find(*args, **kwargs), *fallbacks]
-        # With the fallback, a missing family such as SimHei does no harm.
+        module.FontManager._find_fonts_by_props = lambda *args, **kwargs: [
+            *filter(os.path.exists, find(*args, **kwargs)),
+            *fallbacks,
+        ]
+        # With the fallback, a missing family or file, such as SimHei, does no harm.
         logging.getLogger(module.__name__).addFilter(
             lambda record: not str(record.msg).startswith("findfont")
         )
+
+
+def _add_pillow_font(module: Any) -> None:
+    """Use the CJK font for any font that is not installed, and as the default, which has only Latin."""
+    if not (fonts := _cjk_fonts()):
+        return
+    truetype = module.truetype
+
+    @functools.wraps(truetype)
+    def truetype_or_fallback(font: Any, size: float = 10, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return truetype(font, size, *args, **kwargs)
+        except OSError:
+            if not isinstance(font, str | os.PathLike) or os.path.exists(font):
+                raise
+            return truetype(fonts[0], size, _SIMPLIFIED_CHINESE)
+
+    module.truetype = truetype_or_fallback
+    module.load_default = lambda size=None: truetype(fonts[0], size or 10, _SIMPLIFIED_CHINESE)
 
 
 def _configure_pandas(module: Any) -> None:
@@ -57,10 +92,27 @@ def _default_to_fork(module: Any) -> None:
 _AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
     "matplotlib": _copy_font_cache,
     "matplotlib.font_manager": _add_fallback_fonts,
+    "matplotlib.figure": lambda module: _charts().adapt_figures(module),
+    "matplotlib.pyplot": lambda module: _charts().adapt_pyplot(module),
+    "PIL.ImageFont": _add_pillow_font,
+    "IPython.core.magics.script": require_interpreter,
     "pandas": _configure_pandas,
     "duckdb": watch_duckdb,
     "multiprocessing": _default_to_fork,
 }
+
+
+@contextlib.contextmanager
+def _as_script() -> Iterator[None]:
+    """Pass for a script. Imported in a notebook, DuckDB gives every connection a progress bar."""
+    main = vars(sys.modules["__main__"])
+    is_set = "__file__" in main
+    main.setdefault("__file__", "")
+    try:
+        yield
+    finally:
+        if not is_set:
+            del main["__file__"]
 
 
 class _ImportHook:
@@ -72,7 +124,8 @@ class _ImportHook:
             execute = spec.loader.exec_module
 
             def execute_and_adjust(module: ModuleType) -> None:
-                execute(module)
+                with _as_script() if name == "duckdb" else contextlib.nullcontext():
+                    execute(module)
                 _AFTER_IMPORT[name](module)
 
             spec.loader.exec_module = execute_and_adjust  # type: ignore[method-assign]
@@ -94,7 +147,7 @@ def warm_up(shell: Any) -> None:
     with contextlib.suppress(ImportError):
         _warm_up_pandas(shell)
     with contextlib.suppress(ImportError):
-        _warm_up_matplotlib(shell)
+        _charts().warm_up()
     shell.execute("pass", 0)
     use_huge_pages()
 
@@ -107,14 +160,3 @@ def _warm_up_pandas(shell: Any) -> None:
     totals = table.groupby("region")["units"].sum().sort_values()
     for value in (table, table.describe(), totals, table["price"].sum(), table.shape):
         shell.display_formatter.format(value)
-
-
-def _warm_up_matplotlib(shell: Any) -> None:
-    from matplotlib import pyplot
-    from matplotlib_inline.backend_inline import flush_figures
-
-    figure, axes = pyplot.subplots(figsize=(2, 2))
-    axes.bar(["a"], [1])
-    shell.display_formatter.format(figure)
-    pyplot.close(figure)
-    flush_figures()

@@ -7,9 +7,9 @@ import contextlib
 import json
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Callable, Coroutine, Iterator
+from subprocess import CalledProcessError
 from typing import Any
 
 from IPython.core.compilerop import CachingCompiler
@@ -17,10 +17,11 @@ from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.events import EventManager, available_events
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.text import LSString, SList
 from traitlets.config import Config
 
 from ..layout import HOME
-from . import tracebacks
+from . import commands, tracebacks
 
 _PLAIN_START = re.compile(r"\n*(?!In \[)(\w+|[#(\[{'\"])")
 _IPYTHON_SYNTAX = re.compile(r"(?m)(?:^|=)[ \t]*[%!]|\?[ \t\r]*$|^[ \t]*[?,;/]|\bawait\b|\basync\b")
@@ -87,6 +88,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         shell.builtin_trap.__enter__()  # Never exited: IPython defines `get_ipython` only in its own cells.
         shell._no_events = EventManager(shell, available_events)
         shell.loop_runner = shell.run_async_cell
+        shell.register_magic_function(lambda line: shell.system(f"python -m pip {line}"), "line", "pip")
         shell.predefine(exit=sys.exit, quit=sys.exit, _="")  # Else IPython's `_` would pass for the user's.
         if settings["python"]["restricted"]:
             shell._restrict(settings["python"]["imports"])
@@ -132,6 +134,8 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         self.is_quiet = code.rstrip().endswith(";")
         run = self._run_plain if self._add_guards or self._is_plain(code) else self._run_with_ipython
         error = run(code, number)
+        if error is None and self.caught:  # `%%capture` and `%run` swallow the failure of a command.
+            error = next((each for each in self.caught if isinstance(each, CalledProcessError)), None)
         # A figure that cannot be drawn, or an object that cannot be shown, does not fail the cell.
         for other in self.caught:
             if other is not None and other is not error:
@@ -206,8 +210,13 @@ class Shell(InteractiveShell):  # type: ignore[misc]
             return self.loop.run_until_complete(task)
 
     def system(self, command: str) -> None:
-        """Run a `!command`. IPython's own version needs a terminal, and swallows interrupts."""
-        self.user_ns["_exit_code"] = subprocess.call(self.var_expand(command, depth=1), shell=True)
+        """Run a `!command`. IPython's own version needs a terminal, and swallows interrupts and failures."""
+        commands.run(self.var_expand(command, depth=1), self.user_ns)
+
+    def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
+        """Run the command of `x = !command` or `%sx`, and return what it printed."""
+        output = commands.run(self.var_expand(cmd, depth=depth + 1), self.user_ns, capture=True)
+        return SList(output.splitlines()) if split else LSString(output)
 
     def showtraceback(self, exc_tuple: Any = None, *_args: Any, **_kwargs: Any) -> None:
         self.caught.append(exc_tuple[1] if exc_tuple else sys.exception())
@@ -218,7 +227,11 @@ class Shell(InteractiveShell):  # type: ignore[misc]
     showindentationerror = showsyntaxerror
 
     def enable_gui(self, gui: object = None) -> None:
-        """Do nothing, since there is no window system. `%matplotlib inline` calls this."""
+        """Do nothing, since there is no window system."""
+
+    def enable_matplotlib(self, gui: object = None) -> tuple[None, str]:
+        """Do nothing for `%matplotlib`, since figures are shown whatever backend it names."""
+        return None, "agg"
 
     def init_virtualenv(self) -> None:
         """Do nothing, since the sandbox has only one environment."""
