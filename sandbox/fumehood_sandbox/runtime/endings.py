@@ -105,7 +105,9 @@ def describe_loss(reason: str) -> str:
 
 
 def _add_refusals(ending: CellEnding, refusals: list[str], policy: SandboxPolicy) -> None:
-    programs = list(dict.fromkeys(each.removeprefix("raised:").removeprefix("silent:") for each in refusals))
+    programs = list(
+        dict.fromkeys(each.removeprefix("reported:").removeprefix("silent:") for each in refusals)
+    )
     ending.denials += [{"kind": "command", "subject": path, "rule": "commands.allow"} for path in programs]
     ending.notes.append(
         f"The policy's commands.allow kept {', '.join(map(repr, programs))} from starting. "
@@ -114,7 +116,7 @@ def _add_refusals(ending: CellEnding, refusals: list[str], policy: SandboxPolicy
     if ending.status == "error" and ending.error and ending.error.name in _FAILED_STARTS:
         ending.status = "denied"
     # A shell goes on after a refusal. Python raises, and code that catches that has dealt with it.
-    elif ending.status == "ok" and not all(each.startswith("raised:") for each in refusals):
+    elif ending.status == "ok" and not all(each.startswith("reported:") for each in refusals):
         ending.status = "denied"
         ending.error = CellError("PermissionError", "The cell ran to its end, but a command in it did not.")
 

@@ -61,12 +61,12 @@ class CommandGuard:
             is_exec = seccomp.is_exec(call)
             refused = self._check_exec(pid, address) if is_exec else self._check_new_process(pid)
             if refused:
-                self._record(refused, "raised" if is_exec and _runs_python(pid) else "silent")
+                self._record(refused, "reported" if is_exec and _reports_refusal(pid) else "silent")
             error, flags = (-errno.EACCES, 0) if refused else (0, _FLAG_CONTINUE)
             fcntl.ioctl(self.listener, _NOTIF_SEND, struct.pack("=QqiI", request_id, 0, error, flags))
 
     def take_refused(self) -> list[str]:
-        """Return the refusals since the last call: `raised:PATH` if Python got an error, or `silent:PATH`."""
+        """Return the refusals since the last call, each as `reported:PATH` or `silent:PATH`."""
         refused, self._refused = self._refused, {}
         return [f"{kind}:{path}" for kind, paths in refused.items() for path in paths.values()]
 
@@ -99,9 +99,13 @@ class CommandGuard:
         return name
 
 
-def _runs_python(pid: int) -> bool:
+def _reports_refusal(pid: int) -> bool:
+    """Return whether code will hear of this process's refusal.
+
+    Python raises an error, and the tool `run_command`, which starts a process group, returns a note.
+    """
     try:
-        return os.path.samefile(f"/proc/{pid}/exe", "/proc/self/exe")
+        return os.path.samefile(f"/proc/{pid}/exe", "/proc/self/exe") or os.getpgid(pid) != os.getsid(pid)
     except OSError:
         return False
 
