@@ -48,6 +48,11 @@ def test_a_call_in_the_text_runs(talk, text, before):
         Call("functions.run_code", {"source": CODE}),
         Call("run_code", CODE),
         Call("run_code", {"code": f"```python\n{CODE}\n```"}),
+        Call("run_code", {"code": f"``` python\r\n{CODE}\r\n````\r\n"}),
+        Call("run_code", {"code": f"```python\n{CODE}"}),
+        Call("run_code", {"code": f"{CODE}\n```"}),
+        Call("run_code", {"code": f"```py {CODE}```"}),
+        Call("run_code", {"code": f"~~~python\n{CODE}\n~~~"}),
     ],
 )
 def test_a_call_under_another_name_or_in_fences_runs(talk, call):
@@ -64,7 +69,26 @@ def test_data_in_an_answer_is_no_call(talk, text):
     assert (reply.text, reply.calls) == (text, ())
 
 
-def test_a_fence_inside_a_string_does_not_end_the_block(talk):
-    code = 'text = """\n```\nhello\n```\n"""\nprint(42)'
-    [call] = talk(Reply(text=f"```python\n{code}\n```"), api="fenced").next().calls
+@pytest.mark.parametrize(
+    "code",
+    [
+        'text = """\n```\nhello\n```\n"""\nprint(42)',
+        "text = f'''" + "\n```python\n1\n```" * 50 + "\n'''\nprint(42)",
+        "# it's marked with ```\nprint('```')",
+    ],
+    ids=["string", "many", "comment"],
+)
+def test_a_fence_inside_a_string_or_a_comment_is_text(talk, code):
+    block = f"```python\n{code}\n```"
+    [call] = talk(Reply(text=f"{block}\nThat's all."), api="fenced").next().calls
     assert call.parse() == {"code": code}
+    for argument in (code, block):
+        assert talk(Reply(code=argument)).next().calls[0].parse() == {"code": code}
+
+
+def test_an_argument_may_hold_several_blocks_and_a_magic_keeps_its_fences(talk):
+    [call] = talk(Reply(code="```python\na = 1\n```\n```python\nprint(a)\n```")).next().calls
+    assert call.parse() == {"code": "a = 1\nprint(a)"}
+    magic = "%%writefile a.md\n```\ntable\n```"
+    for argument in (magic, f"````python\n{magic}\n````"):
+        assert talk(Reply(code=argument)).next().calls[0].parse() == {"code": magic}

@@ -5,7 +5,6 @@ import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 from fumehood.utils import markdown
 
@@ -16,13 +15,17 @@ _BLOCKS = {"run_code": ("python", "code"), "calculate": ("calculate", "expressio
 _LANGUAGES = r"python3?|py|ipython|tool_code|run_code|calculate"
 OPENING = rf"`{{3,}}(?i:{_LANGUAGES})\s"
 _OPENING = re.compile(rf"(?P<fence>(?<!`)`{{3,}}+)(?P<language>(?i:{_LANGUAGES}))[ \t\r]*\n")
-_WRAPPED = re.compile(r"(`{3,}+)\w*[ \t\r]*\n(.*?)\n?\1", re.DOTALL)
-# Python's comments and strings. `open` is a long string that never ends.
-_STRINGS = re.compile(
-    r"""\#[^\n]*|('{3}|"{3})(?:\\.|[^\\])*?\1|(?P<open>'{3}|"{3}).*|(['"])(?:\\.|[^\\\n])*?(?:\3|\n)""",
-    re.DOTALL,
+# Python's comments and strings, in which a fence is only text. `open` is a long string that never ends.
+_STRINGS = (
+    r"""\#[^\n]*|('{3}|"{3})(?:\\.|[^\\])*?\1|(?P<open>'{3}|"{3}).*|(['"])(?:\\.|[^\\\n])*?(?:\3|\n|\Z)"""
 )
-_MAX_INNER_FENCES = 40
+_ANY_FENCE = re.compile(
+    rf"{_STRINGS}|(?P<fence>^[ \t]*(?:`{{3,}}+ ?\w*|~{{3,}}+(?i:{_LANGUAGES})?)[ \t\r]*(?:\n|\Z)"
+    rf"|`{{3,}}+(?:(?i:{_LANGUAGES}) )?)",
+    re.DOTALL | re.MULTILINE,
+)
+_WRAPPED = re.compile(r"(`{3,}+)\w*[ \t\r]*\n(.*?)\n?\1", re.DOTALL)
+_MAGIC = re.compile(r"^[ \t]*[%!]", re.MULTILINE)
 
 _HOW_TO_CALL = """\
 To run code, write it in a fenced block and end your reply there:
@@ -91,9 +94,14 @@ def find_calls(text: str, *, cut_off: bool) -> Iterator[tuple[int, ToolCall]]:
 
 
 def strip_fence(code: str) -> str:
-    """Return the code of an argument that a model has wrapped in a block."""
-    block = _WRAPPED.fullmatch(code.strip())
-    return textwrap.dedent(block[2]) if block else code
+    """Return the code of an argument without the fences that a model has put around it, or within it."""
+    if "```" not in code and "~~~" not in code:
+        return code
+    if _MAGIC.search(code):  # A shell command or the body of a magic may hold fences of its own.
+        block = _WRAPPED.fullmatch(code.strip())
+        return textwrap.dedent(block[2]) if block else code
+    bare = _ANY_FENCE.sub(lambda found: "" if found["fence"] else found[0], code)
+    return code if bare == code else textwrap.dedent(bare).strip()
 
 
 def _language(request: Request) -> str:
@@ -103,14 +111,13 @@ def _language(request: Request) -> str:
 def _body_after(opening: re.Match[str]) -> tuple[str, int, bool]:
     """Return a block's text, where it ends, and whether it is closed. A fence inside a string is text."""
     text, start = opening.string, opening.end()
-    fences = re.compile(rf"{opening['fence']}`*[ \t\r]*$", re.MULTILINE).finditer(text, start)
-    ends = [(text[start : each.start()], each.end(), True) for each in islice(fences, _MAX_INNER_FENCES)]
-    ends.append((text[start:], len(text), False))
-    return next((end for end in ends if not _ends_in_string(end[0])), ends[0])
-
-
-def _ends_in_string(code: str) -> bool:
-    return any(each["open"] for each in _STRINGS.finditer(code))
+    closing = rf"(?P<fence>(?<!`){opening['fence']}`*+[ \t\r]*$)"
+    for found in re.compile(f"{_STRINGS}|{closing}", re.DOTALL | re.MULTILINE).finditer(text, start):
+        # If a string never ends, the code is wrong, and the first fence will do.
+        end = re.compile(closing, re.MULTILINE).search(text, start) if found["open"] else found
+        if end and end["fence"]:
+            return text[start : end.start()], end.end(), True
+    return text[start:], len(text), False
 
 
 def _as_text(message: Message) -> Message:
