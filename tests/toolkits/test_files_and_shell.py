@@ -2,9 +2,11 @@
 
 import ast
 import os
+import re
 import threading
 from datetime import UTC, datetime, timedelta
 
+import pandas as pd
 import pytest
 
 from fumehood import Agent, Policy, Sandbox
@@ -199,3 +201,30 @@ def test_the_time():
         assert call("get_current_time", timezone=zone).endswith("+08:00")
     assert "Did you mean America/New_York" in call("get_current_time", timezone="New York")
     assert "no time zone" in call("get_current_time", timezone="../../etc/passwd")
+
+
+@pytest.mark.parametrize("caller", ["code", "model"])
+def test_the_advice_for_a_workbook_under_the_roots_works(make_policy, tmp_path, caller):
+    def save(name, amount):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        pd.DataFrame({"shop": ["a", "b"], "amount": [amount, 1]}).to_excel(tmp_path / name, index=False)
+
+    def advice(name):
+        if caller == "model":
+            return through(box._session)("read_file", path=str(tmp_path / name))
+        return run(box, f"tools.read_file({str(tmp_path / name)!r})").error.message
+
+    def total(name):
+        return ok(box, re.search(r"load_table\('.*'\)", advice(name))[0] + ".amount.sum().item()").text
+
+    for amount, name in enumerate(["销售.xlsx", "old/销售.xlsx", "pay.xlsx", "more.xlsx"]):
+        save(name, amount)
+    files = {"roots": [str(tmp_path)], "deny": ["pay.*"], "max_count": 3}
+    with Sandbox(make_policy(tools=TOOLS, files=files)) as box:
+        assert [total(name) for name in ("销售.xlsx", "old/销售.xlsx", "销售.xlsx")] == ["1", "2", "1"]
+        save("销售.xlsx", 9)
+        assert total("销售.xlsx") == "10"
+        assert "is denied" in advice("pay.xlsx") and "files.max_count" in advice("more.xlsx")
+        assert [file.name for file in box.inputs] == ["销售.xlsx", "销售-2.xlsx", "销售-3.xlsx"]
+        assert box.outputs == []
+    assert "attach it to a sandbox" in on_host(tmp_path)("read_file", path="more.xlsx")

@@ -2,6 +2,7 @@
 
 import codecs
 import fnmatch
+import hashlib
 import mimetypes
 import os
 import stat
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, Literal
+from typing import Annotated, Any, BinaryIO, Literal, cast
 
 from pydantic import Field
 
@@ -17,6 +18,7 @@ from fumehood.tools.context import BuiltinContext, ToolContext, ToolDeniedError,
 from fumehood.tools.decorator import tool
 from fumehood.tools.definition import ToolTraits
 from fumehood.tools.values import Table
+from fumehood_sandbox.errors import FileError
 from fumehood_sandbox.files.rules import FileRules
 from fumehood_sandbox.files.staging import open_checked
 from fumehood_sandbox.guest.layout import INPUTS, WORK, is_safe_name
@@ -39,7 +41,7 @@ def read_file(
     limit: Annotated[int, Field(ge=16, le=_MAX_PAGE)] | None = None,
     encoding: str = "utf-8-sig",
 ) -> dict[str, Any]:
-    """Read a text file, a page of whole lines at a time.
+    """Read a text file, a page of whole lines at a time. Any other file is attached, for code to read.
 
     Args:
         path: An attached file, an output, or a file in the allowed folders.
@@ -54,7 +56,8 @@ def read_file(
     is_model = is_for_model(context)
     # The gate would cut the middle out of a longer page, and JSON's escapes take room too.
     page = min(limit or _MAX_PAGE, context.policy.agent.max_output_chars // 2 if is_model else _MAX_PAGE)
-    with FileFinder(context).open(path) as file:
+    finder = FileFinder(context)
+    with finder.open(path) as file:
         size, start = os.fstat(file.fileno()).st_size, file.read(4)
         file.seek(min(offset, size))
         data = file.read(page)
@@ -73,7 +76,8 @@ def read_file(
     if "\0" in text:
         raise ToolError(
             f"{path} is not {encoding.removesuffix('-sig')} text at offset {offset}. Pass its encoding, "
-            "such as gbk, utf-16 or cp1252; read a workbook or other binary file with code."
+            "such as gbk, utf-16 or cp1252; read a workbook or other binary file with code. "
+            f"{_offer_to_code(finder, path, context)}"
         )
     following = None if is_last else offset + len(data) - len(decoder.getstate()[0])
     return {"text": text, "size": size, "next_offset": following}
@@ -139,6 +143,17 @@ def write_file(
     return {"name": name, "size": size}
 
 
+def _offer_to_code(finder: "FileFinder", path: str, context: BuiltinContext) -> str:
+    """Put a file within reach of code, and return words that say how to read it, or why that failed."""
+    if context.sandbox is None:
+        return "For that, attach it to a sandbox."
+    try:
+        name = finder.attach(path)
+    except FileError as error:
+        return f"But it cannot be attached to the sandbox: {error}"
+    return f"It is in the sandbox as {name!r}; for a table, call load_table({name!r})."
+
+
 def _text_encoding(name: str) -> str:
     try:
         "a".encode(name)
@@ -198,6 +213,25 @@ class FileFinder:
             return open_checked(entry.real, entry.status)
         except OSError as error:
             raise ToolError(f"Cannot read {path}: {error.strerror}.") from None
+
+    def attach(self, path: str) -> str:
+        """Return the name under which code finds a file. A file of the host first becomes an input."""
+        entry = self.find(path)
+        if not entry.real:
+            return entry.path
+        given, number = Path(entry.path), 1
+        name = given.name
+        while name in self._sandbox_files:
+            if self._digest(name) == self._digest(entry.path):
+                return name
+            number += 1
+            name = f"{given.stem}-{number}{given.suffix}"
+        self._context.sandbox.upload(entry.path, name=name)
+        return name
+
+    def _digest(self, path: str) -> bytes:
+        with self.open(path) as file:
+            return hashlib.file_digest(cast(Any, file), "sha256").digest()
 
     def entries(self, folder: str, recursive: bool) -> list[FileEntry]:
         """List a folder, sorted by path. The top folder holds the sandbox's files and the allowed roots."""
