@@ -104,6 +104,14 @@ def test_no_wildcard_allows_a_harmful_function(dialect, call, effect):
         read(f"SELECT {call}", dialect, functions=["*"])
 
 
+def test_what_mysql_9_adds_is_accepted_and_checked():
+    sql = "SELECT vector_dim(v), sum(n) FROM t GROUP BY ROLLUP(vector_dim(v), {})"
+    assert read(sql.format("a"), "mysql").tables == (("shop", "t"),)
+    for hidden in ("margin(a)", "(SELECT a FROM secret)"):
+        with pytest.raises(ToolDeniedError):
+            read(sql.format(hidden), "mysql", DENYING)
+
+
 def test_the_operator_decides_on_other_functions():
     for call, pattern in [("margin(a)", "marg*"), ("util.lower(a)", "util.*"), ("nextval('s')", "nextval")]:
         with pytest.raises(ToolDeniedError):

@@ -6,8 +6,10 @@ import tracemalloc
 from decimal import Decimal
 
 import pytest
+from sqlalchemy.dialects.mysql.base import MySQLDialect
 
 from fumehood import Sandbox
+from fumehood.toolkits.sql.drivers.mysql import _read_vector
 from fumehood.tools.values import Table, reply
 from support import ok
 from toolkits.sql.calls import Tools, policy_of
@@ -72,6 +74,41 @@ def test_what_only_mariadb_has(new_database):
     eastern = f"{database.url}?init_command=SET time_zone='+08:00'"
     frame = Tools(policy_of(database, url=eastern)).frame("SELECT * FROM t")
     assert frame.iloc[0].tolist() == [2**64 - 1, dt.datetime(2024, 1, 1, tzinfo=dt.UTC)]
+
+
+def test_bits_are_numbers(new_database):
+    database = new_database("mariadb")
+    database.run("CREATE TABLE t (id INT, flag BIT(1), mask BIT(12), byte BIT(8))")
+    database.run("INSERT INTO t VALUES (1, 0, 5, 53), (2, 1, 2049, 5), (3, NULL, NULL, NULL)")
+    tools = Tools(policy_of(database))
+    assert tools.rows("SELECT * FROM t") == [[1, 0, 5, 53], [2, 1, 2049, 5], [3, None, None, None]]
+    assert tools.frame("SELECT flag FROM t").flag.sum() == 1
+    assert tools.rows("SELECT max(flag), min(flag), max(mask), min(mask) FROM t") == [[1, 0, 2049, 5]]
+    assert tools.rows("SELECT coalesce(flag), coalesce(mask) FROM t WHERE id = 2") == [[1, 2049]]
+    # The digit 5 is the byte 53.
+    assert "Add 0" in tools.error("sql_query", sql="SELECT coalesce(byte) FROM t WHERE id = 2")
+
+
+def test_mariadb_cuts_nothing_silently(new_database):
+    database = new_database("mariadb")
+    tools = Tools(policy_of(database, url=f"{database.url}?init_command=SET group_concat_max_len=1024"))
+    [[ids]] = tools.rows("SELECT group_concat(seq ORDER BY seq) FROM seq_1_to_900")
+    assert ids == ",".join(map(str, range(1, 901)))
+    for sql in (
+        "SELECT length(group_concat(repeat('a', 1e6))) FROM seq_1_to_20",
+        "SELECT repeat('a', 1e8)",
+        numbers(5000) + "SELECT count(*) FROM n",
+    ):
+        assert "incomplete" in tools.error("sql_query", origin="model", sql=sql)
+
+
+def test_a_vector_is_a_list_and_an_unknown_type_keeps_its_table_readable(new_database, monkeypatch):
+    assert _read_vector(bytes.fromhex("0000803f00002040")) == [1.0, 2.5]
+    # MariaDB 10 has no VECTOR(3), so another type with a size is made unknown.
+    monkeypatch.delitem(MySQLDialect.ischema_names, "varbinary")
+    database = new_database("mariadb")
+    database.run("CREATE TABLE t (id INT PRIMARY KEY, v VARBINARY(3))")
+    assert Tools(policy_of(database))("sql_schema", table="t")["primary_key"] == ["id"]
 
 
 def test_a_sqlite_column_may_mix_types_and_show_it_late(new_database):

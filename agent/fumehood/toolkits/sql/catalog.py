@@ -1,5 +1,6 @@
 """Implements `sql_tables` and `sql_schema`, which show only the tables that the caller may use."""
 
+import collections
 import contextlib
 import difflib
 import re
@@ -27,6 +28,13 @@ class _TableEntry(NamedTuple):
     name: str
     kind: str
     comment: str | None
+
+
+class _UnknownType(sqlalchemy.types.NullType):
+    """Stands for a type that SQLAlchemy lacks. Its own stand-in fails on a size, as in `VECTOR(3)`."""
+
+    def __init__(self, *_: object, **__: object) -> None:
+        pass
 
 
 class DatabaseCatalog:
@@ -157,6 +165,9 @@ class DatabaseCatalog:
         )
         # The connection is only lent, and its read-only transaction must go on.
         engine.dialect.do_rollback = engine.dialect.do_close = lambda _: None
+        engine.dialect.ischema_names = collections.defaultdict(
+            lambda: _UnknownType, engine.dialect.ischema_names
+        )
         try:
             with engine.connect() as borrowed:
                 inspector = sqlalchemy.inspect(borrowed)

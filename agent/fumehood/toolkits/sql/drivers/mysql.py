@@ -2,19 +2,21 @@
 
 import contextlib
 import datetime
+import functools
 import math
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pymysql
-import sqlalchemy
-from pymysql.constants import CLIENT, FIELD_TYPE
+from pymysql.constants import FIELD_TYPE
 from pymysql.converters import convert_datetime
 from pymysql.cursors import SSCursor
 
 from fumehood.policy.database_url import DatabaseAddress
 
-from . import CONNECT_SECONDS, DatabaseConnection, RowStream
+from . import CONNECT_SECONDS, DatabaseConnection, Row, RowStream
+from .mysql_url import connect_arguments
 
 # In these SQL modes, the server would read a statement differently from the guard.
 _OTHER_GRAMMARS = {
@@ -22,13 +24,18 @@ _OTHER_GRAMMARS = {
 }
 _TYPES = {
     **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG), "int"),
-    **dict.fromkeys((FIELD_TYPE.LONGLONG, FIELD_TYPE.YEAR), "int"),
+    **dict.fromkeys((FIELD_TYPE.LONGLONG, FIELD_TYPE.YEAR, FIELD_TYPE.BIT), "int"),
     **dict.fromkeys((FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE), "float"),
     **dict.fromkeys((FIELD_TYPE.VAR_STRING, FIELD_TYPE.STRING, FIELD_TYPE.BLOB), "text"),
+    **dict.fromkeys((FIELD_TYPE.MEDIUM_BLOB, FIELD_TYPE.LONG_BLOB), "text"),
     **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), "datetime"),
     FIELD_TYPE.TIME: "timedelta",
 }
 _BINARY_CHARSET = 63
+_VECTOR = 242  # A type of MySQL 9 that the driver does not know.
+# With these the server only warns that it has cut something: GROUP_CONCAT, a value above max_allowed_packet,
+# and on MariaDB a recursive CTE.
+_CUT_WARNINGS = (1260, 1301, 1931)
 _USER_SCHEMAS = "table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')"
 
 
@@ -50,7 +57,7 @@ class MysqlConnection(DatabaseConnection):
     quote = "`"
 
     def __init__(self, address: DatabaseAddress, *, writes: bool, timeout: float) -> None:
-        self._settings = _settings(address)
+        self._settings = connect_arguments(address)
         # The read timeout is for a server that has gone silent, and so cannot be asked to stop.
         self.raw = pymysql.connect(**self._settings, read_timeout=timeout + CONNECT_SECONDS)
         self._cursor: Any = None
@@ -72,8 +79,9 @@ class MysqlConnection(DatabaseConnection):
             else f"max_execution_time = {min(math.ceil(timeout * 1000), 2**31)}"
         )
         kept = ",".join(each for each in mode.split(",") if each not in _OTHER_GRAMMARS)
-        # A server's own sql_select_limit would cut results silently.
-        self.execute(f"SET NAMES utf8mb4, sql_mode = %s, sql_select_limit = {2**64 - 1}, {limit}", [kept])
+        # A server's own settings would cut results silently.
+        uncut = f"sql_select_limit = {2**64 - 1}, group_concat_max_len = @@max_allowed_packet"
+        self.execute(f"SET NAMES utf8mb4, sql_mode = %s, {uncut}, {limit}", [kept])
         if not writes:
             # For the whole session, since DROP TABLE would end a read-only transaction, and then run.
             self.execute("SET SESSION TRANSACTION READ ONLY")
@@ -107,11 +115,21 @@ class MysqlConnection(DatabaseConnection):
     def read(self, sql: str, values: Sequence[Any] = ()) -> RowStream:
         self._cursor = cursor = self.raw.cursor(SSCursor)
         cursor.execute(sql, tuple(values))
-        # Only the driver's private result has each column's character set.
-        fields = self.raw._result.fields if cursor.description else ()  # noqa: SLF001
-        return RowStream(
-            [each.name for each in fields], list(map(self._type, fields)), cursor.fetchall_unbuffered()
-        )
+        # Only the driver's private result has each column's character set, table and converter.
+        result = self.raw._result  # noqa: SLF001
+        fields = result.fields if cursor.description else ()
+        for index, field in enumerate(fields):
+            if field.type_code == FIELD_TYPE.BIT:
+                result.converters[index] = None, functools.partial(_read_bits, field)
+            elif field.type_code == _VECTOR:
+                result.converters[index] = None, _read_vector
+        return RowStream([each.name for each in fields], list(map(self._type, fields)), self._rows(cursor))
+
+    def _rows(self, cursor: Any) -> Iterator[Row]:
+        yield from cursor.fetchall_unbuffered()
+        for _, code, message in self.raw.show_warnings() if cursor.warning_count else ():
+            if code in _CUT_WARNINGS:
+                raise pymysql.DataError(f"{message.rstrip('.')}. The result is incomplete, so ask for less")
 
     def _type(self, field: Any) -> str | None:
         kind = self._types.get(field.type_code)
@@ -137,19 +155,16 @@ class MysqlConnection(DatabaseConnection):
         return str(error.args[-1]) if error.args else type(error).__name__
 
 
-def _settings(address: DatabaseAddress) -> dict[str, Any]:
-    """Return PyMySQL's arguments. The URL's options, such as `ssl_ca`, mean what they do in SQLAlchemy."""
-    url = sqlalchemy.URL.create(
-        "mysql+pymysql", address.user, None, address.host, address.port, address.name, dict(address.options)
-    )
-    given = dict(url.get_dialect()().create_connect_args(url)[1])
-    given.pop("read_timeout", None)
-    return {
-        "connect_timeout": CONNECT_SECONDS,
-        **given,
-        "password": (address.password or "").encode(),  # The driver would take Latin-1.
-        "charset": "utf8mb4",
-        "autocommit": True,
-        "local_infile": False,
-        "client_flag": CLIENT.FOUND_ROWS,  # And not MULTI_STATEMENTS.
-    }
+def _read_bits(field: Any, data: bytes) -> int:
+    """Read a BIT value. It comes as bytes or, from functions such as COALESCE, as digits."""
+    readings = [int.from_bytes(data)] if len(data) == (field.length + 7) // 8 else []
+    if data.isdigit():
+        readings.append(int(data))
+    possible = [each for each in readings if each < 2**field.length] or [int.from_bytes(data)]
+    if len(possible) > 1 and not field.org_table:
+        raise pymysql.DataError(f"The BIT value of {field.name} is ambiguous. Add 0 to it, to get a number")
+    return possible[0]
+
+
+def _read_vector(data: bytes) -> list[float]:
+    return [value for (value,) in struct.iter_unpack("<f", data)]

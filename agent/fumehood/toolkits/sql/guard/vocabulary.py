@@ -22,7 +22,7 @@ SYNTAX = {
     "mysql": _words(
         _SYNTAX,
         """against binary columns convert datetime div group_concat index interval json_table json_value key
-        lateral match of partition regexp rlike straight_join substr value xor""",
+        lateral match of partition regexp rlike rollup straight_join substr value xor""",
     ),
 }
 
@@ -116,7 +116,11 @@ HARMLESS = {
         weekday weekofyear year yearweek json_array_append json_array_insert json_compact json_contains
         json_contains_path json_depth json_keys json_length json_merge_patch json_merge_preserve json_overlaps
         json_search json_unquote extractvalue bin_to_uuid database default inet6_aton inet6_ntoa inet_aton
-        inet_ntoa is_ipv4 is_ipv6 is_uuid schema st_distance_sphere uuid uuid_to_bin""",
+        inet_ntoa is_ipv4 is_ipv6 is_uuid schema st_distance_sphere uuid uuid_to_bin
+        from_vector string_to_vector to_vector vector_dim vector_to_string vec_distance_cosine
+        vec_distance_euclidean vec_fromtext vec_totext format_bytes json_schema_valid json_storage_size
+        mbrcontains mbrintersects mbrwithin st_collect st_convexhull st_geohash st_geometrytype
+        st_geomfromwkb st_isvalid st_latitude st_longitude st_makeenvelope st_numpoints st_simplify""",
     ),
 }
 
