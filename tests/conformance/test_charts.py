@@ -41,8 +41,7 @@ def shown(result):
 
 
 def texts(result):
-    key = "application/vnd.fumehood.chart+json"
-    return [set(each[key]["texts"]) for each in result.displays if key in each]
+    return [set(item.texts) for item in result.outputs if item.type == "chart"]
 
 
 @pytest.mark.parametrize(
@@ -141,8 +140,10 @@ def test_a_chart_carries_its_texts_but_not_automatic_ticks(box):
 
 @pytest.mark.parametrize("target", ["'c.png'", "io.BytesIO()"])
 def test_a_chart_that_is_only_saved_sends_its_texts_and_no_picture(box, target):
-    result = ok(box, f"draw().suptitle('Up 37%'); plt.savefig({target}); plt.close()")
-    assert (shown(result), texts(result)) == ([], [{"Up 37%"}])
+    code = f"draw().suptitle('Up 37%'); plt.savefig({target}); plt.close()"
+    assert ok(box, code).displays == []
+    ok(box, f"%%capture sent\n{code}")
+    assert ok(box, "[list(each.data.values()) for each in sent.outputs]").text == "[[{'texts': ['Up 37%']}]]"
     assert texts(ok(box, f"draw().suptitle('Up 37%'); plt.savefig({target}); plt.show()")) == [{"Up 37%"}]
 
 

@@ -95,6 +95,8 @@ _AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
     "matplotlib.figure": lambda module: _charts().adapt_figures(module),
     "matplotlib.pyplot": lambda module: _charts().adapt_pyplot(module),
     "PIL.ImageFont": _add_pillow_font,
+    # Pillow would first try a desktop's viewer, if the system has one.
+    "PIL.ImageShow": lambda module: module.register(module.IPythonViewer, 0),
     "IPython.core.magics.script": require_interpreter,
     "pandas": _configure_pandas,
     "duckdb": watch_duckdb,
