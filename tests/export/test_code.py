@@ -39,6 +39,7 @@ def analysis(tmp_path):
     steps = (
         ModelText(text=BREAK_OUT),
         cell("table = load_table('/mnt/data/sales.csv')\ntotal = float(table.amount.sum())\ndisplay(table)"),
+        cell("print('listed', list_tables('/mnt/data/sales.csv')[0].columns[-1])"),
         failed("before = 10\nopen('escaped', 'w')\nopen('escaped', 'a')", 2),
         failed("undone = 1\nwhile True: pass", 2, status="timeout", state="rolled_back"),
         cell("open('escaped', 'w')", status="unfinished"),
@@ -54,7 +55,7 @@ def analysis(tmp_path):
 
 
 def check_run(printed, folder):
-    assert "(1124.0, 'done')" in printed and "East" in printed
+    assert "(1124.0, 'done')" in printed and "East" in printed and "listed amount" in printed
     assert "ToolError No call of get_rate" in printed and "ToolDenied refused" in printed
     assert not (folder / "escaped").exists()
 

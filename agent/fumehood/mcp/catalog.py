@@ -189,7 +189,8 @@ def _describe_run_code(host: McpHost, gate: Gate) -> str:
         f"{format_size(limits.memory)} of memory, {format_size(limits.writable)} of disk.",
         not policy.sandbox.image
         and f"Libraries include {_LIBRARIES}{packages}. load_table(name) needs no import, and reads a CSV, "
-        "Excel, Parquet or JSON file with its titles, totals and encoding handled. Chinese, Japanese and "
+        "Excel, JSON, Parquet, PDF, Word, SQLite or zip file with its titles, totals and encoding handled; "
+        "list_tables(name) names every table in a file. Chinese, Japanese and "
         "Korean text works in charts without choosing a font.",
         policy.python.restricted
         and "Python is restricted: no magics, shell commands, eval, exec or private attributes. "

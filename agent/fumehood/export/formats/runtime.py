@@ -29,6 +29,11 @@ def load_table(*positional: Any, **named: Any) -> Any:
     return importlib.import_module(".tables", __package__).load_table(*positional, **named)
 
 
+def list_tables(path: Any) -> Any:
+    """List a file's tables with the same reader that the sandbox has."""
+    return importlib.import_module(".tables", __package__).list_tables(path)
+
+
 class _Tools:
     """Answers tool calls with the recorded results. No tool runs."""
 

@@ -36,7 +36,7 @@ _GUEST = Path(fumehood_sandbox.__file__).parent / "guest"
 _DRAWS = re.compile(r"matplotlib|seaborn|plot|\.hist\(")
 _SETUP = """\
 # Written by fumehood, not by the model. The zip archive holds what the sandbox provided: the source of
-# `load_table`, and the recorded results that `tools` gives back.
+# `load_table` and `list_tables`, and the recorded results that `tools` gives back.
 import base64 as _base64, pathlib as _pathlib, sys as _sys, tempfile as _tempfile
 
 _fumehood_folder = _tempfile.TemporaryDirectory()
@@ -182,12 +182,12 @@ def setup_code(conversation: Conversation, *, for_script: bool) -> str:
     code = "\n".join(code for _, code in codes)
     files = {"__init__.py": b"", "runtime.py": Path(__file__).with_name("runtime.py").read_bytes()}
     modules = [_GUEST / "frames.py", _GUEST / "tool_values.py"]
-    if "load_table" in code:
+    if "load_table" in code or "list_tables" in code:
         modules += sorted((_GUEST / "tables").rglob("*.py"))
     files |= {module.relative_to(_GUEST).as_posix(): module.read_bytes() for module in modules}
     calls = list(_recorded_calls(conversation, [cell for cell, code in codes if code], files))
     files["calls.json"] = json.dumps(calls).encode()
-    names = "display, load_table, tools" if for_script else "load_table, tools"
+    names = "display, list_tables, load_table, tools" if for_script else "list_tables, load_table, tools"
     setup = _SETUP.format(archive=base64.b64encode(_zip(files)).decode(), names=names)
     return f"{setup}\n\n_runtime.prepare_charts(as_files={for_script})" if _DRAWS.search(code) else setup
 

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,10 +14,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .report import TableError
+
 _T = TypeVar("_T")
 _MIN_ROWS_FOR_THREADS = 20_000
 _VALUE = re.compile(
-    r"[-+−(]?(?:[$€£¥￥₹]|[A-Z]{3} )? ?[-+]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?(?:[%$€£元万亿)-]| \w{1,3})?"
+    r"'?[-+−(]?(?:[$€£¥￥₹]|[A-Z]{3} )? ?[-+]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?"
+    r"(?:[%$€£元万亿KMB)-]|bn| \w{1,3})?"
     r"|\d{1,4}[-/.年]\d{1,2}(?:[-/.月]\d{1,4}日?|月)?(?:[ T]\d.*)?|\d\d?:\d\d.*"
     r"|(?:\d\d?[ -])?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -](?:\d\d?, )?\d{2,4}|=.+"
 )
@@ -65,15 +68,28 @@ class Grid:
     formulas: list[tuple[int, int]] = field(default_factory=list)
     """The row and column of each formula with no saved result. Such a cell holds the formula's text."""
     separator: str | None = None
+    """What divides a text file's cells. It is empty for a document, and None if the file stores types."""
     first_row: int = 0
-    """The first row that may belong to the table: 1 if the file starts with Excel's `sep=;` line."""
+    """The first row that belongs to this table, rather than to one above or to Excel's `sep=;` line."""
+    last_row: int | None = None
+    """The last such row, unless the table runs to the end."""
+    header_hint: int | None = None
+    """The row at which the search for the header starts, if what lies above is known to be a title."""
+    has_header: bool = True
     rows_estimated: int | None = None
     """If this is only the start of the file, about how many rows the whole has."""
+    title: str = ""
+    is_1904: bool = False
+    may_continue: bool = False
+    """Whether the table is at the top of a page, and so may be the rest of the one before."""
+    origin: object = field(default_factory=object)
+    """The same for all views of one grid."""
 
     @classmethod
     def of_values(cls, rows: Sequence[Sequence[Any]], **details: Any) -> "Grid":
         """Build a grid from rows of Python values."""
         text, values = [], []
+        check_size(max(map(len, rows), default=0), len(rows), sum(map(len, rows)))
         for cells in itertools.zip_longest(*rows):
             text.append(pa.chunked_array([list(map(_as_text, cells))], pa.large_string()))
             values.append(np.fromiter(map(_as_value, cells), object, len(cells)))
@@ -83,6 +99,30 @@ class Grid:
     def height(self) -> int:
         """The number of rows."""
         return len(self.text[0]) if self.text else 0
+
+    @property
+    def end(self) -> int:
+        """The position after the table's last row."""
+        return self.height if self.last_row is None else self.last_row + 1
+
+    def view(self, top: int, bottom: int) -> "Grid":
+        """Return a grid with the same cells and row numbers, whose table lies from `top` up to `bottom`."""
+        view = replace(self, first_row=top, last_row=bottom - 1, title=self.title * (top == self.first_row))
+        view.rows_estimated = self.rows_estimated if bottom == self.height else None
+        vars(view).update(is_filled=self.is_filled, counts=self.counts)
+        return view
+
+    def columns(self, left: int, right: int) -> "Grid":
+        """Return a grid of the columns from `left` up to `right`."""
+        view = replace(self, text=self.text[left:right], values=self.values and self.values[left:right])
+        view.merged = [
+            (a, b - left, c, min(d, right - 1) - left) for a, b, c, d in self.merged if left <= b < right
+        ]
+        view.formulas = [(row, column - left) for row, column in self.formulas if left <= column < right]
+        view.fields = view.header_hint = None
+        vars(view).update(is_filled=self.is_filled[left:right])
+        view.last_row = int(np.flatnonzero(view.counts[: self.end])[-1])
+        return view
 
     @functools.cached_property
     def is_filled(self) -> Any:
@@ -105,22 +145,69 @@ class Grid:
         if not len(positions):
             return []
         columns = (pick(column, positions).to_pylist() for column in self.text)
-        return [[cell.strip() for cell in row] for row in zip(*columns, strict=True)]
+        return [list(map(_tidy, row)) for row in zip(*columns, strict=True)]
 
-    def frame(self, positions: Any, names: dict[int, str]) -> Any:
-        """Return the given rows and columns as a DataFrame, indexed by the file's row numbers."""
+    def column(self, at: int, positions: Any) -> Any:
+        """Return a column's cells in the given rows: Arrow text, or the values that a workbook stored."""
         if self.values is None:
-            cells = {name: pd.array(pick(self.text[at], positions), "str") for at, name in names.items()}
-        else:
-            cells = {name: pd.Series(self.values[at][positions], dtype=object) for at, name in names.items()}
-        return pd.DataFrame(cells, copy=False).set_axis(positions + 1)
+            return pick(self.text[at], positions)
+        cells = self.values[at][positions]
+        return (
+            pd.Series(cells, dtype=object) if self.separator is None else pa.array(cells, pa.large_string())
+        )
+
+
+def check_size(width: int, height: int, written: int) -> None:
+    """Raise TableError if a few far-flung cells would make a vast and empty grid."""
+    if width * height > 20 * written + 10**7:
+        raise TableError(f"One row has {width:,} cells, far more than the others. Check sep=, or the file.")
+
+
+def join_continued(grids: list[Grid]) -> list[Grid]:
+    """Join each table of a document to the one before, if it is the rest of it or the body to its header."""
+    groups: list[list[tuple[Grid, int]]] = []
+    for grid in (grid for grid in grids if grid.height):
+        skipped = _continues(groups[-1][0][0], grid, len(groups[-1])) if groups else None
+        if skipped is None:
+            groups.append([])
+        groups[-1].append((grid, skipped or 0))
+    joined = []
+    for group in groups:
+        rows, merged = list[list[str]](), []
+        for grid, skipped in group:
+            shift = len(rows) - skipped
+            merged += [(a + shift, b, c + shift, d) for a, b, c, d in grid.merged if a >= skipped]
+            rows += grid.rows(range(skipped, grid.height)) if group[1:] else []
+        first = group[0][0]
+        joined.append(Grid.of_values(rows, merged=merged, separator="", title=first.title) if rows else first)
+    return joined
+
+
+def _continues(first: Grid, grid: Grid, parts: int) -> int | None:
+    """Return how many rows of `grid` repeat the header of `first`, or None if it is another table."""
+    is_lone_header = first.height == parts == 1 and first.counts[0] > 1 and not grid.title
+    if len(first.text) != len(grid.text) or not (grid.may_continue or is_lone_header):
+        return None
+    ours, theirs = first.rows(range(min(first.height, 20))), grid.rows(range(min(grid.height, 20)))
+    if repeats := len(
+        list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(ours[:4], theirs, strict=False)))
+    ):
+        return repeats
+    numeric = value_columns(ours[1:])
+    has_names = any(is_label(theirs[0][at]) for at in {*numeric, *value_columns(theirs[1:])})
+    return None if has_names or (numeric and numeric != value_columns(theirs) and grid.title) else 0
+
+
+def thread_count() -> int:
+    """Return how many threads share the work on a large table."""
+    return int(min(pa.cpu_count(), 4))
 
 
 def map_columns(work: Callable[[Any], _T], columns: Iterable[Any], rows: int) -> list[_T]:
     """Apply `work` to each column, on threads if the table is large. Arrow and NumPy release the GIL."""
     if rows < _MIN_ROWS_FOR_THREADS:
         return list(map(work, columns))
-    with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as threads:
+    with ThreadPoolExecutor(thread_count()) as threads:
         return list(threads.map(work, columns))
 
 
@@ -144,6 +231,12 @@ def _is_filled(cells: Any) -> Any:
     if filled.any() and np.frombuffer(data, np.int8)[ends[0] : ends[-1]].min() < ord("!"):
         filled &= ~pc.utf8_is_space(cells).to_numpy(zero_copy_only=False)
     return filled
+
+
+def _tidy(cell: str) -> str:
+    """Strip a cell of spaces, and of the ="..." that keeps a spreadsheet from changing it."""
+    cell = cell.strip()
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') and cell.count('"') == 2 else cell
 
 
 def _as_value(cell: Any) -> Any:

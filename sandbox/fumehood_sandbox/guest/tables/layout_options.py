@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from pandas.api.types import is_list_like
+
 from .columns.options import NAMES as COLUMN_OPTIONS
 from .report import TableError
 
 _CHOICES = {
-    "format": ("csv", "workbook", "json", "parquet"),
+    "format": ("csv", "workbook", "json", "parquet", "html", "xml"),
     "long_rows": ("keep", "skip"),
     "formulas": ("missing", "text"),
 }
@@ -18,6 +20,8 @@ _PANDAS_ADVICE = {
     "skiprows": "header_row= or drop_rows=, which count from 1",
     "sheet_name": "sheet=",
     "delimiter": "sep=",
+    "delim_whitespace": "sep=' '",
+    "parse_dates": "dtype={NAME: 'date'}, though most dates need no argument",
 }
 
 
@@ -29,15 +33,35 @@ class Layout:
     encoding: str | None = None
     sep: str | None = None
     quotechar: str | None = None
+    member: str | None = None
     sheet: str | int | None = None
+    table: str | int | None = None
     header_row: int | Sequence[int] | None = None
     names: Sequence[str] | None = None
+    row_names: bool | None = None
+    usecols: Any = None
+    nrows: int | None = None
     keep_rows: Sequence[int] = ()
     drop_rows: Sequence[int] = ()
     keep_totals: bool = False
     fill_merged: bool | None = None
     long_rows: str | None = None
     formulas: str | None = None
+    value_labels: bool = True
+
+    @property
+    def is_plain(self) -> bool:
+        """Tell whether nothing here would change how a clean CSV file is read."""
+        given = (
+            self.encoding,
+            self.sep,
+            self.quotechar,
+            self.sheet,
+            self.table,
+            self.header_row,
+            self.row_names,
+        )
+        return all(each is None for each in given) and not len(self.drop_rows)
 
 
 _NAMES = tuple(field.name for field in fields(Layout))
@@ -53,6 +77,10 @@ def split_options(options: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]]:
             raise TableError(f"{name}={value!r} must be one of {_CHOICES[name]}.")
         if name in ("keep_rows", "drop_rows") and not _is_list_of_rows(value):
             raise TableError(f"{name}={value!r} must be a list of row numbers, counted from 1.")
+        if name == "nrows" and value is not None and not (hasattr(value, "__index__") and value >= 0):
+            raise TableError(f"nrows={value!r} must be a whole number, 0 or more.")
+        if name == "usecols" and not (value is None or callable(value) or is_list_like(value)):
+            raise TableError(f"usecols={value!r} must be a list of names, or of positions from 0.")
     layout = Layout(**{name: value for name, value in options.items() if name in _NAMES})
     return layout, {name: value for name, value in options.items() if name not in _NAMES}
 

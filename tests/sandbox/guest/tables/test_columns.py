@@ -33,6 +33,11 @@ def typed(cells, *, beside=None, separator=",", **options):
         ("1,23,456|12,34,56,789", [123456, 123456789]),
         ("Rs.100|₹.5|₹2.", [100, 0.5, 2]),
         ("987|1,200", [987, 1200]),
+        ("89,684|12,481", [89684, 12481]),
+        ("$2,089M|$275M|$1.5B", [2_089_000_000, 275_000_000, 1_500_000_000]),
+        ("1.2M|350K|17", [1_200_000, 350_000, 17]),
+        ("£5m|£1.25bn|£3 million", [5_000_000, 1_250_000_000, 3_000_000]),
+        ("520|'-47|'+15", [520, -47, 15]),
         ("$1,234|($5)|-$6|$-7|$(8)", [1234, -5, -6, -7, -8]),
         ("1.234,56 €|EUR 2,00", [1234.56, 2]),
         ("7%|12,5 %|(3)%|0", [0.07, 0.125, -0.03, 0]),
@@ -98,7 +103,7 @@ def test_times_and_zones():
         ("03/04/2025|05/04/2025", ","),
         ("13/04/2025|04/13/2025|03/04/2025", ","),
         ("25/03/14|25/03/15", ","),
-        ("1,234", ","),
+        ("1,234 €", ","),
         ("1,234|5,678", ";"),
         ("1.234|5.678", ";"),
         ("1.200|987", ","),
@@ -146,8 +151,8 @@ def test_one_cell_among_thousands_counts(usual, odd, first):
     ("cells", "kind"),
     [
         ("1|2|pending", "stray_values"),
-        ("10²|2|3", "stray_values"),
-        ("(1|2|3", "stray_values"),
+        ("1|2|3+", "bounds"),
+        ("4K|8K", "multiplier"),
         ("2025-03-04 10:00 CST|2025-03-05 10:00 CST", "stray_values"),
         ("$1|€2", "mixed_currencies"),
         ("5%|0.3", "mixed_units"),
@@ -161,6 +166,32 @@ def test_a_mixed_column_stays_text_with_a_warning_whose_fix_works(cells, kind):
     values, notes = typed(cells, **notes[kind].fix[0])
     assert not any(isinstance(value, str) for value in values)
     assert any(note.is_warning for note in notes.values())
+
+
+@pytest.mark.parametrize("cells", ["1|2|3+", "1|2|<3", "1|≥ 2|3以上", "~1|2|3 or more"])
+def test_the_fix_for_bounds_loses_no_value(cells):
+    assert typed(cells, **typed(cells)[1]["bounds"].fix[0])[0] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("cells", ["10²|2|3", "(1|2|3", "1-2|3|4", "5m|6|7"])
+def test_no_fix_is_offered_that_would_blank_numbers(cells):
+    values, notes = typed(cells)
+    assert values == cells.split("|")
+    assert notes["stray_values"].is_warning and not notes["stray_values"].fix
+
+
+def test_a_lone_comma_marks_thousands_and_is_a_warning_unless_commas_separate_the_cells():
+    for separator, is_warning in ((",", False), ("\t", True)):
+        values, notes = typed("89,684|12,481", separator=separator)
+        assert (values, notes["decimal_mark"].is_warning) == ([89684, 12481], is_warning)
+        assert typed("89,684", separator=separator, **notes["decimal_mark"].fix[0])[0] == [89.684]
+
+
+def test_two_digit_years_of_birth_are_past_and_other_far_ones_a_warning():
+    cells = ["03/25/61", "11/30/55", "07/14/88"]
+    frame, notes = convert(pd.DataFrame({"dob": cells, "due": cells}))
+    assert frame["dob"].dt.year.tolist() == [1961, 1955, 1988]
+    assert [note.column for note in notes if note.is_warning] == ["due"]
 
 
 def test_mixed_currencies_as_numbers_keep_their_currency():

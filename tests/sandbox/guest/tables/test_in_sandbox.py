@@ -14,7 +14,12 @@ def test_load_table_is_predefined_under_restrictions_and_after_a_rollback(make_p
         assert box.run("import signal; signal.raise_signal(signal.SIGKILL)").state == "rolled_back"
         result = ok(box, "int(load_table('报表.csv')['金额'].sum()), load_table.set_aside['row'].tolist()")
         assert result.text == "(3, [1, 5])"
-        assert "load_table: Set aside row 5 as totals" in result.stdout
+        [line] = result.stdout.splitlines()
+        assert line.startswith("load_table: 报表.csv: ") and "Set aside row 5 as totals" in line
+        assert (
+            "load_table('报表.csv')  # '报表', 2 rows: '地区', '金额'"
+            in ok(box, "list_tables('报表.csv')").text
+        )
         assert ok(box, "load_table(['clean.csv', 'book0.xlsx']).shape").text == "(2, 3)"
         error = box.run("load_table('claen.csv')").error
         assert error.name == "TableError"

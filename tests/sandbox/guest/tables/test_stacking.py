@@ -120,8 +120,7 @@ def test_each_file_has_its_own_decimal_mark(folder):
     root = folder({"de.csv": "k;n|a;1.234|b;2,5", "us.csv": "k,n|a,1.234|b,2.75"})
     assert list(stacked(root)[0]["n"]) == [1234, 2.5, 1.234, 2.75]
     folder({"us.csv": 'k,n|a,"1,234"'})
-    with pytest.raises(TableError, match=r"us\.csv is ambiguous"):
-        stacked(root)
+    assert list(stacked(root)[0]["n"]) == [1234, 2.5, 1234]
 
 
 def test_currencies_that_differ_by_file_are_not_added_up(folder):

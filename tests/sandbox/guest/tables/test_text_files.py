@@ -93,7 +93,7 @@ def test_nested_json_becomes_columns(read):
         ('{"a": 1}\n{"a": 2}\n{"a": \n', {}, "Line 3"),
         ('[{"a": 1, "a": 2}]', {}, "twice"),
         pytest.param("[" * 100_000, {}, "deeply", id="deep"),
-        ("<html><table>", {}, "read_html"),
+        ("<html><table>", {}, "web page has no <table>"),
         (b"PK\x03\x04 cut", {}, "damaged"),
         (b"PAR1 cut", {}, "damaged"),
     ],

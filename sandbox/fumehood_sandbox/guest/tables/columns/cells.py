@@ -5,6 +5,8 @@ only, placeholders such as "-", "n.a.", "无" and spreadsheet errors. "NA" among
 Namibia) is kept. Elsewhere in text, "NA" and "None" are missing as in pandas, with a warning.
 """
 
+import functools
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from datetime import date
@@ -30,18 +32,27 @@ PLACEHOLDERS = (
     *("无", "暂无", "空", "缺失", "0000-00-00", "0000-00-00 00:00:00"),
     *SPREADSHEET_ERRORS,
 )
+_TEXT = pd.StringDtype("pyarrow", np.nan)
+_ABSENT = frozenset(("", *MISSING, *PLACEHOLDERS))
 _SAMPLE_SIZE = 200
 _SPELLING_ROWS = 50_000
 _MAX_CATEGORIES = 200
 
 
 def is_raw(cells: Any) -> bool:
-    """Tell whether a Series still holds text or Python objects."""
-    return bool(pd.api.types.is_string_dtype(cells.dtype))
+    """Tell whether a column still holds text or Python objects."""
+    return is_arrow(cells) or bool(pd.api.types.is_string_dtype(cells.dtype))
+
+
+def is_arrow(cells: Any) -> bool:
+    """Tell whether a column is Arrow text, rather than a Series or a NumPy array."""
+    return isinstance(cells, pa.Array | pa.ChunkedArray)
 
 
 def as_text(cells: Any) -> Any:
-    """Convert a Series to Arrow strings, with null for missing cells."""
+    """Convert a column to Arrow strings, with null for missing cells."""
+    if is_arrow(cells):
+        return cells
     if cells.dtype != object and is_raw(cells):
         return pa.array(cells.array)
     absent = cells.isna().to_numpy()
@@ -61,6 +72,8 @@ def _format_value(value: object) -> str:
 
 def stored_numbers(cells: Any) -> Any:
     """Mark the cells that the file holds as numbers rather than as text. No convention applies to them."""
+    if is_arrow(cells):
+        return np.zeros(len(cells), bool)
     if cells.dtype != object:
         return np.full(len(cells), cells.dtype.kind in "iuf") & cells.notna().to_numpy()
     is_number = (isinstance(v, int | float | Decimal) and not isinstance(v, bool) and v == v for v in cells)
@@ -69,7 +82,7 @@ def stored_numbers(cells: Any) -> Any:
 
 def as_series(text: Any) -> Any:
     """Convert Arrow strings to a Series."""
-    return pd.Series(pd.array(text, dtype="str"), copy=False)
+    return pd.Series(_TEXT.construct_array_type()(text.cast(pa.large_string()), dtype=_TEXT), copy=False)
 
 
 def mask(flags: Any) -> Any:
@@ -101,7 +114,7 @@ def blank_empty(text: Any) -> Any:
     """Make empty cells null, without copying the text as `blank` would."""
     chunks = []
     for chunk in getattr(text, "chunks", [text]):
-        if any((starts == ends).any() for _, starts, ends in _bytes(chunk)):
+        if any(np.count_nonzero(starts == ends) > chunk.null_count for _, starts, ends in _bytes(chunk)):
             filled = mask(pc.cast(pc.binary_length(chunk), pa.bool_()))
             bits = np.packbits(np.concatenate([np.zeros(chunk.offset, bool), filled]), bitorder="little")
             buffers = [pa.py_buffer(bits), *chunk.buffers()[1:]]
@@ -112,16 +125,23 @@ def blank_empty(text: Any) -> Any:
 
 def may_need_cleaning(text: Any, spellings: Iterable[str]) -> bool:
     """Return False if no cell has one of these spellings or spaces around it. Trimming is much slower."""
+    suspect = _suspect_edges(tuple(spellings))
+    for data, starts, ends in _bytes(text):
+        edges = data.take(starts, mode="clip").astype(np.uint16) << 8 | data.take(ends - 1, mode="clip")
+        if (suspect.take(edges) & (ends > starts)).any():
+            return True
+    return False
+
+
+@functools.lru_cache(maxsize=8)
+def _suspect_edges(spellings: tuple[str, ...]) -> Any:
+    """Return a table, indexed by a cell's first and last byte, of the cells that may need cleaning."""
     suspect = np.zeros((256, 256), bool)
     for space in SPACES:
         suspect[space.encode()[0], :] = suspect[:, space.encode()[-1]] = True
     for spelling in filter(None, spellings):
         suspect[spelling.encode()[0], spelling.encode()[-1]] = True
-    for data, starts, ends in _bytes(text):
-        edges = data.take(starts, mode="clip").astype(np.uint16) << 8 | data.take(ends - 1, mode="clip")
-        if (suspect.ravel().take(edges) & (ends > starts)).any():
-            return True
-    return False
+    return suspect.ravel()
 
 
 def has_leading_zero(text: Any) -> bool:
@@ -138,34 +158,36 @@ def _bytes(text: Any) -> Iterator[tuple[Any, Any, Any]]:
     """Yield each chunk's bytes, and the offsets at which its cells start and end."""
     for chunk in getattr(text, "chunks", [text]):
         if len(chunk):
-            chunk = chunk.cast(pa.large_string())
+            chunk = chunk if chunk.type == pa.large_string() else chunk.cast(pa.large_string())
             _, offsets, data = chunk.buffers()
             ends = np.frombuffer(offsets, np.int64)[chunk.offset : chunk.offset + len(chunk) + 1]
             yield np.frombuffer(data or b"\0", np.uint8), ends[:-1], ends[1:]
 
 
-def sample(text: Any) -> Any:
+def sample(text: Any) -> list[str]:
     """Return filled cells from all over the column. They suggest a type, which every cell must then fit."""
-    if len(text) > _SAMPLE_SIZE:
-        # Slices, since `take` would first join the chunks of a large column.
-        starts = np.linspace(0, len(text) - 10, _SAMPLE_SIZE // 10).astype(int)
-        sampled = _filled(pa.concat_arrays([_combined(text.slice(start, 10)) for start in starts]))
-        if len(sampled) >= _SAMPLE_SIZE // 4:
-            return sampled
-    text = _filled(text)
-    return (
-        text.take(np.linspace(0, len(text) - 1, _SAMPLE_SIZE).astype(int))
-        if len(text) > _SAMPLE_SIZE
-        else text
-    )
+
+    def filled(cells: list[str | None]) -> list[str]:
+        return [tidy for cell in cells if cell and (tidy := cell.strip(SPACES)) not in _ABSENT]
+
+    if len(text) <= _SAMPLE_SIZE:
+        return filled(text.to_pylist())
+    # Slices, since `take` would first join the chunks of a large column.
+    starts = np.linspace(0, len(text) - 10, _SAMPLE_SIZE // 10).astype(int)
+    sampled = filled([cell for start in starts for cell in text.slice(start, 10).to_pylist()])
+    if len(sampled) >= _SAMPLE_SIZE // 4:
+        return sampled
+    text = blank(pc.utf8_trim(text, SPACES), _ABSENT)[0].drop_null()
+    return filled(text.take(np.arange(0, len(text), len(text) // _SAMPLE_SIZE + 1)).to_pylist())
+
+
+def share(sampled: list[str], pattern: re.Pattern[str]) -> float:
+    """Return the share of the cells that start with a pattern."""
+    return sum(map(bool, map(pattern.match, sampled))) / max(len(sampled), 1)
 
 
 def _combined(text: Any) -> Any:
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
-
-
-def _filled(text: Any) -> Any:
-    return blank(pc.utf8_trim(text, SPACES), ("", *MISSING, *PLACEHOLDERS))[0].drop_null()
 
 
 def distinct(text: Any) -> tuple[Any, Any]:
@@ -182,10 +204,10 @@ def distinct(text: Any) -> tuple[Any, Any]:
 def other_spellings(text: Any) -> list[str]:
     """Return values in the first rows that differ only in case, width, spacing or a final full stop."""
     start = text[:_SPELLING_ROWS]
-    if len(pc.unique(start[: 5 * _MAX_CATEGORIES])) > _MAX_CATEGORIES:
+    if len(start) > _MAX_CATEGORIES and len(pc.unique(start[: 5 * _MAX_CATEGORIES])) > _MAX_CATEGORIES:
         return []
     groups: dict[str, list[str]] = {}
-    for value in pc.unique(start).drop_null()[: 5 * _MAX_CATEGORIES].to_pylist():
+    for value in filter(None, pc.unique(start)[: 5 * _MAX_CATEGORIES].to_pylist()):
         plain = " ".join(unicodedata.normalize("NFKC", value).casefold().rstrip(".。").split())
         groups.setdefault(plain, []).append(value)
     return next((group for plain, group in groups.items() if len(group) > 1 and len(plain) > 1), [])

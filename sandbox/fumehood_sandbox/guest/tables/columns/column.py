@@ -9,6 +9,8 @@ keeps its spaces, as in pandas: where under 1% of cells have any, each has sever
 another cell once trimmed.
 """
 
+import re
+import unicodedata
 from dataclasses import replace
 from typing import Any
 
@@ -19,12 +21,13 @@ import pyarrow.compute as pc
 
 from ..report import Note, TableError, column_warning, quote
 from . import cells as cell
-from . import dates, numbers
+from . import dates, numbers, plain
 from .conventions import FilePart, ParsedColumn
 from .options import ColumnOptions
 
 _TRUE = ("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
 _FALSE = ("false", "falsch", "faux", "falso", "onwaar")
+_BOOLEAN = re.compile(f"(?i)(?:{'|'.join(_TRUE + _FALSE)})$")
 _YES = ("yes", "y", "t", "1", "ja", "oui", "是")
 _NO = ("no", "n", "f", "0", "nein", "non", "否")
 _TYPE_NAMES = {"text": "text", "number": "number", "date": "date", "datetime": "date", "bool": "bool"}
@@ -34,8 +37,10 @@ _KINDS = {"i": "number", "u": "number", "f": "number", "M": "date", "b": "bool"}
 class ColumnConverter:
     """Converts one column. It has a `result` at once, or a `reading` until `accept` or `keep_text`."""
 
-    def __init__(self, name: Any, cells: Any, options: ColumnOptions, parts: list[FilePart]) -> None:
-        self.name, self.options, self.parts = name, options, parts
+    def __init__(
+        self, name: Any, cells: Any, options: ColumnOptions, parts: list[FilePart], rows: Any
+    ) -> None:
+        self.name, self.options, self.parts, self._rows = name, options, parts, rows
         self.notes: list[Note] = []
         self.result: Any = None
         self.reading: ParsedColumn | None = None
@@ -43,8 +48,10 @@ class ColumnConverter:
         self._wanted, self._dtype = _parse_dtype(options.dtype)
         self._missing: dict[str, int] = {}
         self._cells = cells
-        if not (self._wanted or options.na_values or options.date_format):
-            self.result = _typed_already(cells.reset_index(drop=True))
+        if not (self._wanted or options.na_values or options.date_format or cell.is_arrow(cells)):
+            self.result = (
+                cells if isinstance(cells, np.ndarray) else _typed_already(cells.reset_index(drop=True))
+            )
         if self.result is None:
             self.text = self._written = cell.blank_empty(cell.as_text(cells))
             self._read()
@@ -56,7 +63,7 @@ class ColumnConverter:
             self._finish(cell.as_series(cell.blank(self.text, ["", *self._na_values()])[0]))
             return
         sampled = cell.sample(self.text)
-        if len(sampled) and cell.matches(sampled, '^=".*"$').any():
+        if any(each.startswith('="') for each in sampled):
             self.text = self._written = pc.replace_substring_regex(self.text, '^="(.*)"$', r"\1")
             sampled = cell.sample(self.text)
         if not self._wanted:
@@ -78,32 +85,26 @@ class ColumnConverter:
         elif not self._read_plain(sampled):
             self._read_written(kind)
 
-    def _guess(self, sampled: Any) -> str:
-        if not len(sampled):
-            return "text"
+    def _guess(self, sampled: list[str]) -> str:
         date_format = self.options.date_format
-        if date_format and dates.read_format(sampled, date_format).readable().mean() > 0.5:
+        if (
+            sampled
+            and date_format
+            and dates.read_format(pa.array(sampled), date_format).readable().mean() > 0.5
+        ):
             return "date"
-        if cell.mask(pc.is_in(pc.utf8_lower(sampled), pa.array(_TRUE + _FALSE, sampled.type))).mean() > 0.5:
-            return "bool"
-        if not cell.matches(sampled, r"[\d０-９]").any():
-            return "text"
         # Well below the half that a warning needs, since this is only a sample.
-        are_dates = dates.resembles(sampled)
-        are_numbers = numbers.resembles(sampled) & ~are_dates
-        if max(are_dates.mean(), are_numbers.mean()) < 0.25:
-            return "text"
-        return "date" if are_dates.sum() >= are_numbers.sum() else "number"
+        return "bool" if cell.share(sampled, _BOOLEAN) > 0.5 else resemblance(sampled, 0.25)
 
-    def _read_plain(self, sampled: Any) -> bool:
-        if not len(sampled) or self.options.date_format:
+    def _read_plain(self, sampled: list[str]) -> bool:
+        if self.options.date_format or not (kind := plain.type_of(sampled)):
             return False
-        if self._wanted in (None, "date"):
-            self.reading = dates.read_plain(self.text, sampled)
         allows_point = self.options.decimal != "," and self.options.thousands != "."
-        may_be_number = self._wanted in (None, "number") and allows_point and self._cells.dtype != object
-        if self.reading is None and may_be_number:
-            self.reading = numbers.read_plain(self.text, sampled, self.parts)
+        is_text = cell.is_arrow(self._cells) or self._cells.dtype != object
+        if pa.types.is_timestamp(kind):
+            self.reading = dates.read_plain(self.text, kind) if self._wanted in (None, "date") else None
+        elif self._wanted in (None, "number") and allows_point and is_text:
+            self.reading = numbers.read_plain(self.text, sampled, kind, self.parts)
         return self.reading is not None
 
     def _read_written(self, kind: str) -> None:
@@ -115,7 +116,7 @@ class ColumnConverter:
         elif self.options.date_format:
             reading = dates.read_format(self.text, self.options.date_format)
         else:
-            reading = dates.read(self.name, self.text, self.options)
+            reading = dates.read(self.name, self.text, self.options, self.parts)
         if self._check_strays(kind, reading.readable()):
             self.reading = reading
 
@@ -147,6 +148,11 @@ class ColumnConverter:
 
     def _stray_note(self, kind: str, strays: Any) -> Note:
         problem = self._describe(kind, strays)
+        if kind == "number" and cell.matches(self.text.filter(pa.array(strays)), r"^[^#]*\d").any():
+            message = (
+                f"{self.name!r} stays text: {problem}. Convert those in code, or their numbers are lost."
+            )
+            return column_warning("stray_values", self.name, message)
         message = f"{self.name!r} stays text: {problem}. The dtype makes such cells missing."
         fix = {"dtype": {self.name: "bool" if kind == "boolean" else kind}}
         return column_warning("stray_values", self.name, message, fix)
@@ -159,7 +165,7 @@ class ColumnConverter:
         file = next((f" of {p.name}" for p in self.parts if p.name and row < p.rows.stop), "")
         count = f"{strays.sum():,} of {cell.present(self.text).sum():,} values"
         found = cell.examples(self.text, strays)
-        return f"{count} cannot be read as {kind}s ({found}; first in row {self._cells.index[row]}{file})"
+        return f"{count} cannot be read as {kind}s ({found}; first in row {self._rows[row]}{file})"
 
     def accept(self, values: Any, notes: list[Note]) -> None:
         """Finish the column with the values that the chosen conventions give."""
@@ -186,7 +192,7 @@ class ColumnConverter:
         self._finish(reading.finish(values))
         if reading.kind == "number" and not self._wanted:
             self.notes += dates.warn_of_day_numbers(self.name, self.result)
-            if not self.notes and not any(part.separator for part in self.parts):
+            if not self.notes and all(part.separator is None for part in self.parts):
                 self._note("stored_as_text", "read text as numbers.", fix={"dtype": {self.name: "text"}})
 
     def keep_text(self, note: Note | None = None) -> None:
@@ -294,10 +300,24 @@ def _typed_already(cells: Any) -> Any:
     return cells if any(isinstance(value, list | dict | np.ndarray) for value in cells) else None
 
 
+def resemblance(sampled: list[str], least: float) -> str:
+    """Return "date" or "number" if at least that share of the cells look like one, and otherwise "text"."""
+    lines = "\n".join(sampled)
+    if not re.search(r"\d", lines):
+        return "text"
+    if not lines.isascii():
+        sampled = [re.sub("[−–‐‑]", "-", unicodedata.normalize("NFKC", each)) for each in sampled]
+    short = [each for each in sampled if len(each) < 60]
+    others = [each for each in short if not dates.RESEMBLES.match(each)]
+    are_dates, are_numbers = len(short) - len(others), len(list(filter(numbers.RESEMBLES.match, others)))
+    if max(are_dates, are_numbers) < least * len(sampled):
+        return "text"
+    return "date" if are_dates >= are_numbers else "number"
+
+
 def _are_codes(text: Any) -> bool:
-    sampled = cell.sample(text)
-    return len(sampled) > 0 and bool(cell.matches(sampled, "^[A-Z]{2,5}$").mean() >= 0.6)
+    return cell.share(cell.sample(text), re.compile("[A-Z]{2,5}$")) >= 0.6
 
 
 def _are_dates(words: Any) -> bool:
-    return bool(cell.matches(words, r"\d{4}|\d:\d\d").all() and dates.resembles(words).all())
+    return bool(cell.matches(words, r"\d{4}|\d:\d\d").all()) and resemblance(cell.sample(words), 1) == "date"

@@ -20,7 +20,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ..report import Note
+from ..report import Note, RawTable
 
 
 def series_of(values: Any) -> Any:
@@ -35,6 +35,15 @@ class FilePart:
     name: str | None
     rows: slice
     separator: str | None
+    has_points: bool = False
+    is_1904: bool = False
+
+    @classmethod
+    def of_table(cls, name: str | None, start: int, table: RawTable) -> "FilePart":
+        """Describe a file whose rows begin at `start`."""
+        return cls(
+            name, slice(start, start + len(table.rows)), table.separator, table.has_points, table.is_1904
+        )
 
 
 @dataclass

@@ -13,10 +13,11 @@ from ..report import Note, TableError, quote
 from .cells import as_series
 from .column import ColumnConverter
 from .conventions import ConventionFit, FilePart, ParsedColumn, ProvenConventions, fit_conventions
+from .numbers import is_thin
 from .options import ColumnOptions, check, select
 
 _MEANINGS = {
-    ".": "a decimal point and commas between thousands",
+    ".": "commas between thousands and a decimal point",
     ",": "a decimal comma and dots between thousands",
     "day": "the day first",
     "month": "the month first",
@@ -34,6 +35,7 @@ _ARGUMENTS = {
 def convert(
     frame: Any,
     *,
+    rows: Any = None,
     separator: str | None = None,
     parts: list[FilePart] | None = None,
     lenient: bool = False,
@@ -41,22 +43,26 @@ def convert(
 ) -> tuple[Any, list[Note]]:
     """Convert columns of Arrow-backed text or Python values to their types. Typed columns pass through.
 
+    `frame` is a DataFrame or a dict of columns, and `rows` has the number of each row in its file.
     Pass a text file's `separator`, or the `parts` of stacked files, each with its own conventions.
     An ambiguous column raises TableError, or with `lenient` stays text and gives a warning.
     """
-    parts = parts or [FilePart(None, slice(0, len(frame)), separator)]
-    check(options, frame.columns, {part.name for part in parts if part.name})
+    rows = frame.index if rows is None else rows
+    parts = parts or [FilePart(None, slice(0, len(rows)), separator)]
+    check(options, frame.keys(), {part.name for part in parts if part.name})
 
     def read(item: tuple[Any, Any]) -> ColumnConverter:
-        return ColumnConverter(*item, select(options, item[0]), parts)
+        return ColumnConverter(*item, select(options, item[0]), parts, rows)
 
-    columns = map_columns(read, frame.items(), len(frame))
+    columns = map_columns(read, frame.items(), len(rows))
     pending = [
         (position, column, column.reading, fit_conventions(column.reading, parts))
         for position, column in enumerate(columns)
         if column.reading
     ]
     proven = ProvenConventions()
+    for part in (part for part in parts if part.has_points):
+        proven.add("number", -1, part, ConventionFit(frozenset("."), None))
     for position, _, reading, fits in pending:
         for part, each in zip(parts, fits, strict=True):
             proven.add(reading.kind, position, part, each)
@@ -68,15 +74,12 @@ def convert(
     if ambiguities and not lenient:
         raise TableError("\n".join(ambiguity.as_error() for ambiguity in ambiguities[:5]))
 
-    names, results = [], []
+    results = {}
     for column in columns:
-        names.append(column.name)
-        results.append(column.result)
+        results[column.name] = column.result
         if column.currencies is not None:
-            names.append(unused_name(f"{column.name} currency", frame.columns))
-            results.append(as_series(column.currencies))
-    typed = pd.DataFrame(dict(enumerate(results)), index=pd.RangeIndex(len(frame)), copy=False)
-    typed.columns, typed.index = pd.Index(names), frame.index
+            results[unused_name(f"{column.name} currency", frame.keys())] = as_series(column.currencies)
+    typed = pd.DataFrame(results, copy=False) if results else pd.DataFrame(index=range(len(rows)))
     return typed, [note for column in columns for note in column.notes]
 
 
@@ -186,7 +189,10 @@ def _decision_notes(
     why = min(reasons)
     message = f"{name!r}: read with {_MEANINGS[convention]}, {because.get(why, f'as in the {why}')}."
     others = [] if "values" in reasons else [_fix(c, name) for c in reading.values if c != convention]
-    return [replace(note, message=message, fix=others or [{"dtype": {name: "text"}}])]
+    # In a comma-separated file, whose writer had to quote such values, hardly any other reading occurs.
+    guessed = [part for part in decided.get((convention, "default"), ()) if part.separator != ","]
+    is_doubtful = reading.kind == "number" and any(is_thin(column.text[part.rows]) for part in guessed)
+    return [replace(note, message=message, is_warning=is_doubtful, fix=others or [{"dtype": {name: "text"}}])]
 
 
 def _point_needs_note(column: ColumnConverter, reasons: set[str]) -> bool:

@@ -10,8 +10,9 @@ Months (2025-03) and times of day are dates only with `date_format`. Digits alon
 spreadsheet's day number such as 45720, are numbers unless `dtype` is "date"; day numbers under a name such as
 "date" get a warning.
 
-Where nothing else settles it, 03.04.2025 with dots has the day first. Two-digit years lie in 1969 to 2068.
-They come last, unless the first field varies less than the last, which makes 25/03/14 ambiguous.
+Where nothing else settles it, 03.04.2025 with dots has the day first. Two-digit years lie in 1969 to 2068,
+or in the past for dates of birth. They come last, unless the first field varies less than the last, which
+makes 25/03/14 ambiguous.
 """
 
 import re
@@ -24,8 +25,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..report import Note, TableError, column_warning
+from . import plain
 from .cells import as_series, distinct, examples, mask, matches, present
-from .conventions import ParsedColumn, series_of
+from .conventions import FilePart, ParsedColumn, series_of
 from .options import ColumnOptions
 
 _MONTH_NAMES = (
@@ -64,36 +66,25 @@ _SHAPES = (
     # Stricter, since 1.2.10 is usually a version.
     r"(?P<first>\d\d)\.(?P<middle>\d\d)\.(?P<year>\d\d)",
 )
-_ANY_SHAPE = f"^{_WEEKDAY}(?:{'|'.join(_SHAPES)})"
-_ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
+_ANY_SHAPE = re.sub(r"\?P<\w+>", "?:", "|".join(_SHAPES).replace(_NAME, f"(?:{'|'.join(_MONTHS)})"))
+RESEMBLES = re.compile(rf"(?i){_WEEKDAY}(?:{_ANY_SHAPE})(?:$|[ ,(t上下星周]|\d\d?[:时点])")
+"""Matches a cell that starts like a date."""
 _NUMERIC = ("year", "month", "day", "first", "middle", "hour", "minute", "second", "zone_hour", "zone_minute")
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?:date|day|datum|fecha)(?![a-z]))|[a-z]Date|日期|时间")
+_BIRTH_NAME = re.compile(r"(?i)birth|(?<![a-z])(?:dob|born)(?![a-z])|geburt|naissance|nacimiento|出生|生日")
 _DAY_ZERO = np.datetime64("1899-12-30", "us")
+_SERIAL = r"^\d{5}(?:\.\d+)?$"
 _NO_DATE = np.datetime64("NaT", "us")
 
 
-def resembles(text: Any) -> Any:
-    """Mark the cells that start like a date."""
-    values, rows = distinct(text)
-    lower = pc.utf8_lower(values)
-    if not matches(lower, r"\d\D+\d").any():
-        return np.zeros(len(rows), bool)
-    pattern = _ANY_SHAPE + r"(?:$|[ ,(t上下星周]|\d\d?[:时点])"
-    if matches(lower, "[a-z]{2}").any():
-        pattern = pattern.replace(_NAME, f"(?:{'|'.join(_MONTHS)})")
-    return matches(lower, pattern)[rows]
-
-
-def read_plain(text: Any, sampled: Any) -> ParsedColumn | None:
+def read_plain(text: Any, kind: Any) -> ParsedColumn | None:
     """Parse a column quickly if every cell is ISO 8601, without a zone or in UTC. Otherwise return None."""
-    for ending, zone in (("$", None), ("Z$", "UTC")):
-        if matches(sampled, _ISO + ending).all():
-            try:
-                values = np.asarray(pc.cast(text, pa.timestamp("us", zone)))
-            except pa.ArrowInvalid:
-                return None
-            return ParsedColumn("date", {"": values}, _in_zone(UTC) if zone else series_of)
-    return None
+    values = plain.cast(text, kind)
+    return (
+        None
+        if values is None
+        else ParsedColumn("date", {"": values}, _in_zone(UTC) if kind.tz else series_of)
+    )
 
 
 def read_format(text: Any, date_format: str) -> ParsedColumn:
@@ -106,7 +97,7 @@ def read_format(text: Any, date_format: str) -> ParsedColumn:
     return ParsedColumn("date", {"": values}, _in_zone(UTC) if "%z" in date_format.lower() else pd.Series)
 
 
-def read(name: Any, text: Any, options: ColumnOptions) -> ParsedColumn:
+def read(name: Any, text: Any, options: ColumnOptions, parts: list[FilePart]) -> ParsedColumn:
     """Parse each distinct cell with the day first, the month first and, if possible, the year first."""
     written, rows = distinct(text)
     if options.dtype is not None:
@@ -115,9 +106,10 @@ def read(name: Any, text: Any, options: ColumnOptions) -> ParsedColumn:
     year, first, middle = fields["year"], fields["first"], fields["middle"]
     is_open, is_short = first >= 0, fields["is_short"]
     clock, offset = _clock(fields)
+    start = options.first_year or (date.today().year - 99 if _BIRTH_NAME.search(str(name)) else 1969)
 
     def build(year: Any, month: Any, day: Any) -> Any:
-        year = np.where(is_short, options.first_year + (year - options.first_year) % 100, year)
+        year = np.where(is_short, start + (year - start) % 100, year)
         month, day = np.where(is_open, month, fields["month"]), np.where(is_open, day, fields["day"])
         return _days(year, month, day) + clock
 
@@ -134,14 +126,16 @@ def read(name: Any, text: Any, options: ColumnOptions) -> ParsedColumn:
     if not is_open.any():
         each = {"": each["day"]}
     reading = ParsedColumn("date", {convention: values[rows] for convention, values in each.items()})
+    for part in (part for part in parts if part.is_1904):
+        for values in reading.values.values():
+            values[part.rows][matches(text[part.rows], _SERIAL)] += np.timedelta64(1462, "D")
     if "year" not in each:
         reading.default = lambda part: None if matches(text[part.rows], r"^\d\d?[-/]").any() else "day"
 
     readable = reading.readable()
     if (short := readable & is_short[rows]).any():
-        start = options.first_year
         message = f"{name!r}: read two-digit years ({examples(text, short)}) as {start} to {start + 99}."
-        is_far = bool((next(iter(each.values())) > np.datetime64(str(date.today().year + 10))).any())
+        is_far = any((days > np.datetime64(str(date.today().year + 10))).any() for days in each.values())
         fix: list[dict[str, Any]] = [{"first_year": {name: 1930}}]
         fix += [{"yearfirst": {name: True}}] if either_end.any() and not options.yearfirst else []
         reading.notes.append(Note("two_digit_year", message, str(name), is_far, fix))
@@ -153,7 +147,7 @@ def warn_of_day_numbers(name: Any, values: Any) -> list[Note]:
     """Warn if a numeric column with a name like "date" seems to hold a spreadsheet's day numbers."""
     if not _DATE_NAME.search(str(name)) or values.dtype.kind not in "if":
         return []
-    if not 20_000 < values.min() <= values.max() < 60_000:
+    if not 20_000 < (values := pd.Series(values)).min() <= values.max() < 60_000:
         return []
     day = str(_DAY_ZERO + np.timedelta64(int(values.min()), "D"))[:10]
     message = f"{name!r} is read as numbers, but may be spreadsheet dates: {values.min():g} would be {day}."
@@ -162,7 +156,7 @@ def warn_of_day_numbers(name: Any, values: Any) -> list[Note]:
 
 def _digits_to_iso(written: Any) -> Any:
     """Rewrite compact dates such as 20250304, and day numbers such as 45720.5, in ISO form."""
-    is_serial = pc.match_substring_regex(written, r"^\d{5}(?:\.\d+)?$").fill_null(False)
+    is_serial = pc.match_substring_regex(written, _SERIAL).fill_null(False)
     days = np.asarray(pc.cast(pc.if_else(is_serial, written, "0"), pa.float64()))
     moments = pa.array(_DAY_ZERO + np.round(days * 86400).astype("timedelta64[s]")).cast(pa.string())
     written = pc.replace_substring_regex(written, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")

@@ -22,8 +22,8 @@ class ColumnOptions:
     """Whether 03/04/2025 is 3 April."""
     yearfirst: bool | None = None
     """Whether 25/03/04 is in 2025."""
-    first_year: int = 1969
-    """Two-digit years lie in the hundred years that start with this one."""
+    first_year: int | None = None
+    """Two-digit years lie in the century from this one. See `dates` for the default."""
     date_format: str | None = None
     """A `strptime` format such as "%Y%m%d". Without a column's name it applies where most values fit it."""
     dtype: Any = None

@@ -1,13 +1,8 @@
-"""Reads a text file, compressed or not, as UTF-8. chardet detects the encoding, and decoding is strict."""
+"""Reads a text file as UTF-8. chardet detects the encoding, and decoding is strict."""
 
-import bz2
 import codecs
-import gzip
-import lzma
 import mmap
-import os
 import re
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +11,16 @@ import numpy as np
 
 from ..grid import compose
 from ..report import Note, TableError
+from . import Reading
 
-# Only the encodings that spreadsheets save. Given more, chardet takes "€" for Hebrew and "£" for Cyrillic.
+# Only the encodings that spreadsheets save.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("gb18030", "big5hkscs", "cp932", "cp949", "cp1252"),
 )
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY&": bz2.open, b"\xfd7zXZ": lzma.open}
+# Offered these for a stray "£" or "ñ", chardet would take them. They need words that are not Western.
+_OTHER_ALPHABETS = ("cp1250", "cp1251", "cp1253", "cp1255", "cp1256", "cp874")
+_NOT_WESTERN = re.compile(rb"[\xa1-\xff]{3}|[A-Za-z][\x8d\x8f\x9a\x9d-\x9f\xa3\xa5\xb3\xb9\xbf\xec][a-z]")
 _BLOCK = 1 << 16
 
 
@@ -36,15 +34,25 @@ class DecodedText:
     """The fraction of the file that was read, or None if all of it was."""
 
 
-def read_text(path: str, encoding: str | None, lines: int | None, notes: list[Note]) -> DecodedText:
+def read_text(reading: Reading, lines: int | None) -> DecodedText:
     """Read the whole file or, if `lines` is given, a start that has at least that many lines."""
-    data, share = _read(path, lines)
+    source, encoding = reading.source, reading.layout.encoding
+    data: Any
+    if lines is None and source.size > 100 * _BLOCK and source.plain_path:
+        with open(source.plain_path, "rb") as file:  # Mapping a large file saves a tenth of the time.
+            data, share = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), None
+    else:
+        data, share = source.read(lines)
     is_guess, blocks = encoding is None, _blocks_beyond_ascii(data)
     if encoding is None:
-        found = chardet.detect(_sample(data, blocks), include_encodings=_ENCODINGS, compat_names=False)
-        encoding = found["encoding"] or "utf-8"
+        sample = _sample(data, blocks)
+        offered = _ENCODINGS + (_OTHER_ALPHABETS if _NOT_WESTERN.search(sample) else ())
+        encoding = (
+            chardet.detect(sample, include_encodings=offered, compat_names=False)["encoding"] or "utf-8"
+        )
     try:
         codec = codecs.lookup(encoding)
+        reading.encoding = "utf-8" if codec.name == "ascii" else codec.name
         if codec.name in ("ascii", "utf-8") and not blocks:
             return DecodedText(data, share)
         text = codec.incrementaldecoder().decode(data[:], final=share is None)
@@ -62,28 +70,8 @@ def read_text(path: str, encoding: str | None, lines: int | None, notes: list[No
             f"The encoding seems to be {codec.name}, which gives {example[0] if example else ''!r}. "
             "If that is garbled, pass encoding=."
         )
-        notes.append(Note("encoding", message))
+        reading.notes.append(Note("encoding", message, is_warning=codec.name in _OTHER_ALPHABETS))
     return DecodedText(compose(text.removeprefix("\ufeff")).encode(), share)
-
-
-def _read(path: str, lines: int | None) -> tuple[Any, float | None]:
-    with open(path, "rb") as file:
-        start = file.peek(8)
-        source = next((unpack(file) for mark, unpack in _OPENERS.items() if start.startswith(mark)), file)
-        try:
-            if lines is None and source is file and os.path.getsize(path) > 100 * _BLOCK:
-                # Mapping a large file saves a tenth of the time.
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), None
-            if lines is None:
-                return source.read(), None
-            blocks: list[bytes] = []
-            while (lines > 0 or len(blocks) < 4) and (block := source.read(_BLOCK)):
-                blocks.append(block)
-                lines -= max(block.count(b"\n"), block.count(b"\r"))
-            share = file.tell() / max(os.path.getsize(path), 1)
-            return b"".join(blocks), share if source.read(1) else None
-        except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
-            raise TableError(f"The compressed file is damaged ({error}). Export it again.") from None
 
 
 def _sample(data: Any, blocks: list[int]) -> bytes:

@@ -4,35 +4,74 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ..grid import Grid
+from ..grid import Grid, check_size, is_value, value_columns
+from ..layout_options import Layout
 from ..report import Note, TableError
+from .aligned import find_splitter
 from .decoding import DecodedText
 
 _SEPARATORS = (",", ";", "\t", "|")
+_RARE_SEPARATORS = (
+    "~|~",
+    "||",
+    "::",
+    "~",
+    "^",
+    "\x01",
+    "\x1f",
+    "¦",
+    "§",
+    "│",
+    "，",
+    "；",
+    "｜",
+    ":",
+    "#",
+    "@",
+)
 _NO_SEPARATOR = "\x1f"
+# The rules of a table in Markdown, or from a database's shell.
+_RULE = re.compile(r"(?m)^(?=[^\r\n]*(?:---|===|───))[-=+|:,;\t ─-╿]+(?=\r?$)")
+_KEY_NAME = re.compile(r"(?i).*(name|id|date|key|code|名称?|号|期)")
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
 _BLOCK = 1 << 21
 _BATCH_CELLS = 200_000
 
 
-def read_delimited(text: DecodedText, sep: str | None, quotechar: str | None, notes: list[Note]) -> Grid:
-    """Split text into a grid of cells, detecting `sep` and `quotechar` if they are None."""
-    data = text.utf8
+def read_delimited(text: DecodedText, layout: Layout, notes: list[Note]) -> Grid:
+    """Split text into a grid of cells, detecting the separator and the quotes unless `layout` has them."""
+    data, sep = text.utf8, layout.sep
     if declared := _SEP_LINE.match(data[:1000]):
         sep = declared[1].decode() if sep is None else sep
     start = data[declared.end() if declared else 0 : 1 << 18].decode(errors="ignore")
-    dialect = _detect_dialect(start, sep, quotechar, notes)
-    grid = _read_with_arrow(data, start, dialect) or _read_ragged(data, dialect)
-    grid.separator, grid.first_row = dialect["delimiter"], 1 if declared else 0
+    if _RULE.search(start[:2000]):
+        data, start = _RULE.sub("", data[:].decode(errors="ignore")).encode(), _RULE.sub("", start)
+    dialect, sep = _detect_dialect(lines := _first_lines(start), start, sep, layout.quotechar)
+    if sep in (None, " ", r"\s+") and (splitter := find_splitter(lines, is_certain=sep is not None)):
+        rows = io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace")
+        grid, sep = _read_rows((splitter(row.rstrip("\n")) for row in rows), len(data)), " "
+        is_doubtful = layout.sep is None and is_value(lines[-1].strip())
+        message = "Split the lines at the spaces between columns."
+        notes.append(Note("separator", message, is_warning=is_doubtful, fix=[{"sep": ""}]))
+        dialect["quotechar"] = None
+    else:
+        if is_replaced := bool(sep) and sep != dialect["delimiter"]:
+            data = data[:].replace(str(sep).encode(), _NO_SEPARATOR.encode())
+        grid = _read_with_arrow(data, start, dialect) or _read_rows(_reader(data, dialect), len(data))
+        if is_replaced:  # Within quotes, it was no separator.
+            grid.text = [pc.replace_substring(column, _NO_SEPARATOR, sep) for column in grid.text]
+        if layout.sep is None and not declared:
+            note_separator(sep, notes)
+    grid.separator, grid.first_row = sep or _NO_SEPARATOR, 1 if declared else 0
+    _name_row_names(grid, start.startswith('"'), layout.row_names, notes)
     if text.share is None:
         _check_quotes(data, grid, dialect)
     else:
@@ -43,32 +82,94 @@ def read_delimited(text: DecodedText, sep: str | None, quotechar: str | None, no
     return grid
 
 
-def _detect_dialect(start: str, sep: str | None, quotechar: str | None, notes: list[Note]) -> dict[str, Any]:
-    """Detect the dialect, and return it as arguments for `csv.reader`."""
-    for name, given in (("sep", sep), ("quotechar", quotechar)):
-        if given and (len(given) > 1 or not given.isascii() or given in "\r\n\0"):
-            raise TableError(f"{name}={given!r} must be one ASCII character, or '' for none.")
+def note_separator(sep: str | None, notes: list[Note]) -> None:
+    """Add a note if the separator is not a usual one."""
+    if sep and sep not in ",\t":
+        notes.append(Note("separator", f"The separator is {sep!r}.", fix=[{"sep": ","}]))
+
+
+def evident_separator(lines: list[str], candidates: Iterable[str] = _SEPARATORS) -> str | None:
+    """Return the only separator that every line has equally often outside quotes, if there is one."""
+    bare = re.sub(r'"[^"]*"', "", "\n".join(lines)).split("\n")
+    found = [sep for sep in candidates if sep in bare[0] and len({line.count(sep) for line in bare}) == 1]
+    return found[0] if found and all(sep in found[0] for sep in found) else None
+
+
+def _first_lines(start: str) -> list[str]:
     lines = [line for line in re.split(r"\r\n?|\n", start.replace("\0", "")) if line.strip()][:60]
-    ends = itertools.accumulate(map(len, lines))
-    lines = lines[: max(4, sum(end < 20_000 for end in ends))]
-    sample = "\n".join(lines)
-    found = clevercsv.Detector().detect(sample, delimiters=[sep] if sep else _SEPARATORS) if sample else None
-    if sep is None:
-        if found is None and any(mark in sample for mark in _SEPARATORS):
-            raise TableError(f"The separator is unclear in {lines[0][:70]!r}. Pass sep=, such as ',' or ';'.")
-        sep = "" if not found or _is_one_column_of_numbers(lines) else found.delimiter
-        if sep not in (",", "\t", ""):
-            notes.append(Note("separator", f"The separator is {sep!r}; sep= sets another."))
+    return lines[: max(4, sum(end < 20_000 for end in itertools.accumulate(map(len, lines))))]
+
+
+def _detect_dialect(
+    lines: list[str], start: str, sep: str | None, quotechar: str | None
+) -> tuple[dict[str, Any], str | None]:
+    """Return the arguments for `csv.reader`, and the separator, which is None if none was found."""
+    if quotechar and (len(quotechar) > 1 or not quotechar.isascii() or quotechar in "\r\n\0"):
+        raise TableError(f"quotechar={quotechar!r} must be one ASCII character, or '' for none.")
+    if sep is not None and (not isinstance(sep, str) or re.search(r"[\r\n\0]", sep)):
+        raise TableError(f"sep={sep!r} must be the text between cells, ' ' for spaces, or '' for none.")
+    sample, found = "\n".join(lines), None
+    if sep is None and lines:
+        sep = evident_separator(lines)
+        rare = evident_separator(lines[len(lines) // 4 :], _RARE_SEPARATORS)
+        # Times and addresses have these too, but their header does not.
+        is_header = rare in lines[0] and not re.search(r"\d|//|@.*\.", lines[0]) if rare else False
+        if rare and len(lines) > 1 and (sep is None or sep in rare) and (is_header or rare not in ":#@，；"):
+            sep = rare if any(rare in line for line in lines[: len(lines) // 4 + 1]) else sep
+    if sample and (sep is None or sample.startswith("'") or '\\"' in sample):
+        import clevercsv  # It is slow to import, and few files need it.
+
+        found = clevercsv.Detector().detect(sample, delimiters=[sep] if sep else _SEPARATORS)
+    if sep is None and found and found.delimiter and not _is_one_column_of_numbers(lines):
+        sep = found.delimiter
+        # Commas in the amounts or names of aligned text do not divide it.
+        aligned = [line for line in lines if "  " in line.strip()]
+        if sep == "," and len(aligned) * 2 > len(lines) and any(sep not in line for line in aligned[:2]):
+            sep = None
+    elif sep is None and found is None and any(mark in sample for mark in _SEPARATORS):
+        raise TableError(f"The separator is unclear in {lines[0][:70]!r}. Pass sep=, such as ',' or ';'.")
     if quotechar is None:
         quotechar = "'" if found and found.quotechar == "'" and sample.startswith("'") else '"'
     is_escaped = found and found.escapechar == "\\" and re.search(r'\\"[^,;\t|\n"]', sample)
-    return {
-        "delimiter": sep or _NO_SEPARATOR,
+    dialect = {
+        "delimiter": sep if sep and len(sep.encode()) == 1 else _NO_SEPARATOR,
         "quotechar": quotechar or None,
         "quoting": csv.QUOTE_MINIMAL if quotechar else csv.QUOTE_NONE,
         "escapechar": "\\" if is_escaped and quotechar else None,
         "skipinitialspace": bool(sep and re.search(f'{re.escape(sep)} +"[^"{re.escape(sep)}\n]', start)),
     }
+    return dialect, sep
+
+
+def _name_row_names(grid: Grid, is_quoted: bool, wanted: bool | None, notes: list[Note]) -> None:
+    """Move the header one cell to the right if it lacks a name for the first column, as R writes it."""
+    if grid.fields is None or wanted is False or grid.height < 2 or grid.fields[0] != len(grid.text) - 1:
+        return
+    header, *rows = grid.rows(np.flatnonzero(grid.counts[:30]))
+    keys, lengths = [row[0] for row in rows], grid.fields[1:-1]
+    if not wanted:
+        is_shaped = (lengths[lengths > 0] == len(grid.text)).all() and any(row[-1] for row in rows)
+        are_numbers = value_columns(rows) == list(range(1, len(header))) and not _KEY_NAME.fullmatch(
+            header[0]
+        )
+        are_alike = len({re.sub(r"\d+", "0", name) for name in header[:-1]}) == 1 < len(header) - 1
+        is_likely = (is_quoted and not _KEY_NAME.fullmatch(header[0])) or (
+            are_numbers and (are_alike or grid.separator != ",")
+        )
+        is_counted = keys == [str(n + 1) for n in range(len(keys))] and (
+            is_quoted or not _KEY_NAME.fullmatch(header[0])
+        )
+        if not (is_shaped and len(set(keys)) == len(keys) and (is_counted or is_likely)):
+            return
+        message = "The header lacks one name, as R writes it: named the first column 'row_name'."
+        notes.append(Note("row_names", message, fix=[{"row_names": False}]))
+    names = [pa.array([name], pa.large_string()) for name in ["row_name", *header[:-1]]]
+    grid.text = [
+        pa.chunked_array([name, *text[1:].chunks]) for name, text in zip(names, grid.text, strict=True)
+    ]
+    grid.fields[0] += 1
+    for cached in ("is_filled", "counts"):
+        vars(grid).pop(cached)
 
 
 def _is_one_column_of_numbers(lines: list[str]) -> bool:
@@ -106,13 +207,11 @@ def _read_with_arrow(data: Any, start: str, dialect: dict[str, Any]) -> Grid | N
     return Grid(table.columns)
 
 
-def _read_ragged(data: Any, dialect: dict[str, Any]) -> Grid:
+def _read_rows(rows: Iterator[list[str]], size: int) -> Grid:
     columns: list[list[Any]] = []
     fields: list[int] = []
-    for batch in _batches(_reader(data, dialect)):
-        if (width := max(map(len, batch))) * (len(fields) + len(batch)) > 20 * len(data) + 10**7:
-            message = f"One row has {width:,} cells, far more than the others. Check sep=, or the file."
-            raise TableError(message)
+    for batch in _batches(rows):
+        check_size(width := max(map(len, batch)), len(fields) + len(batch), size)
         while len(columns) < width:
             columns.append([pa.repeat(pa.scalar("", pa.large_string()), len(fields))])
         for chunks, cells in itertools.zip_longest(columns, itertools.zip_longest(*batch, fillvalue="")):

@@ -1,48 +1,65 @@
-"""Reads the formats that name their own columns: JSON, JSON Lines and Parquet."""
+"""Reads the formats that name their own columns: JSON, JSON Lines, Parquet and Arrow."""
 
+import functools
 import json
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 
 from ..grid import Grid
-from ..report import LoadedTable, Note, TableError
+from ..report import Note, RawTable, TableError
+from . import Reading, Sheet
 from .decoding import DecodedText
-from .workbooks import find_sheet
 
 
-def read_parquet(path: str, rows: int | None) -> LoadedTable:
-    """Read a Parquet file, or only its first `rows` rows."""
+def read_arrow(reading: Reading) -> list[Sheet]:
+    """Read a Parquet or Arrow (Feather) file."""
+    import pyarrow.parquet
+
+    rows = reading.rows
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            height = file.metadata.num_rows
-            is_cut = rows is not None and height > rows
-            frame = (next(file.iter_batches(rows)) if is_cut else file.read()).to_pandas()
+        if reading.format == "arrow":
+            whole = pa.ipc.open_file(reading.source.seekable).read_all()
+            height, frame = len(whole), whole[:rows].to_pandas()
+        else:
+            with pyarrow.parquet.ParquetFile(reading.source.seekable) as file:
+                height = file.metadata.num_rows
+                frame = (next(file.iter_batches(rows)) if rows and height > rows else file.read()).to_pandas()
     except (pa.ArrowException, OSError) as error:
-        raise TableError(f"The Parquet file is damaged ({error}). Export it again.") from None
+        raise TableError(
+            f"The {str(reading.format).title()} file is damaged ({error}). Export it again."
+        ) from None
     is_numbering = frame.index.names == [None] and frame.index.dtype.kind == "i"
-    frame = frame.reset_index(drop=is_numbering or frame.index.name in frame.columns)
-    return LoadedTable(frame.set_axis(frame.index + 1), rows_estimated=height if is_cut else None)
+    table = RawTable.of_frame(frame.reset_index(drop=is_numbering or frame.index.name in frame.columns))
+    table.rows_estimated = height if height > len(frame) else None
+    return [Sheet(lambda: [table])]
 
 
-def read_json(text: DecodedText, key: str | int | None, notes: list[Note]) -> LoadedTable | Grid:
-    """Read JSON or JSON Lines. Rows that are lists give a grid, whose header has yet to be found."""
-    loaded = LoadedTable(None, notes)
+def read_json(text: DecodedText, notes: list[Note]) -> list[Sheet]:
+    """Read JSON or JSON Lines. Each key that holds a list of rows is a sheet, the longest the likeliest."""
     document = _parse(text)
-    if text.share:
-        loaded.rows_estimated = round(len(document) / text.share)
-    if isinstance(document, dict):
-        document = _unwrap(document, key, loaded)
-    if not document:
+    found = _unwrap(document, notes) if isinstance(document, dict) else {None: document}
+    return [
+        Sheet(functools.partial(_table, rows, text.share), key, -len(rows)) for key, rows in found.items()
+    ]
+
+
+def _table(rows: list[Any], share: float | None) -> list[Grid | RawTable]:
+    """Return the rows as a table. Rows that are lists give a grid, whose header has yet to be found."""
+    if not rows:
         raise TableError("The JSON holds no rows.")
-    if all(isinstance(row, list) for row in document):
-        return Grid.of_values(document)
-    records = [_flatten(row) if isinstance(row, dict) else {"value": row} for row in document]
-    frame = pd.DataFrame(records, index=range(1, len(records) + 1), dtype=object)
-    loaded.frame = frame.where(frame.notna(), None)
-    return loaded
+    table = Grid.of_values(rows) if all(isinstance(row, list) for row in rows) else of_records(rows)
+    table.rows_estimated = round(len(rows) / share) if share else None
+    return [table]
+
+
+def of_records(rows: list[Any]) -> RawTable:
+    """Make a table of dicts. Nested ones become columns with dotted names."""
+    frame = pd.DataFrame(
+        [_flatten(row) if isinstance(row, dict) else {"value": row} for row in rows], dtype=object
+    )
+    return RawTable.of_frame(frame.where(frame.notna(), None))
 
 
 def is_json_lines(data: Any) -> bool:
@@ -82,35 +99,29 @@ def _unique_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _unwrap(document: dict[str, Any], key: str | int | None, loaded: LoadedTable) -> list[Any]:
+def _unwrap(document: dict[str, Any], notes: list[Note]) -> dict[str | None, list[Any]]:
     """Find the rows in a top-level JSON object, which may hold them by key, by column or by row."""
     names, data = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
         if any(len(row) != len(names) for row in data) or len(set(map(str, names))) < len(names):
-            return [names, *data]
-        return [dict(zip(map(str, names), row, strict=True)) for row in data]
+            return {None: [names, *data]}
+        return {None: [dict(zip(map(str, names), row, strict=True)) for row in data]}
     flat = _flatten(document)
     lists = {name: value for name, value in flat.items() if isinstance(value, list)}
-    loaded.sheets = [name for name, value in lists.items() if value and isinstance(value[0], dict | list)]
-    if loaded.sheets:
-        longest = max(loaded.sheets, key=lambda name: len(lists[name]))
-        loaded.sheet = longest if key is None else find_sheet(loaded.sheets, key)
-        if key is None and len(flat) > 1:
-            others = [{"sheet": name} for name in loaded.sheets if name != longest][:20]
-            message = f"Read only the rows under {longest!r}, of the keys {list(flat)[:10]}."
-            loaded.notes.append(Note("sheet", message, is_warning=bool(others), fix=others or None))
-        return lists[loaded.sheet]
+    if keys := [name for name, value in lists.items() if value and isinstance(value[0], dict | list)]:
+        if rest := [name for name in flat if name not in keys]:
+            notes.append(Note("sheet", f"Left out the keys {rest[:10]}, which hold no rows."))
+        return {key: lists[key] for key in keys}
     if len(lists) == len(flat) and len(set(map(len, lists.values()))) == 1:
-        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+        return {None: [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]}
     if not document or not all(isinstance(value, dict) for value in document.values()):
-        return [document] if document else []
+        return {None: [document] if document else []}
     inner = dict.fromkeys(name for value in document.values() for name in value)
     if all(name.isdigit() for name in inner) and "0" in inner:  # As DataFrame.to_json writes.
-        return [{name: column.get(row) for name, column in document.items()} for row in inner]
-    message = "Each outer key became a row. If they are columns, transpose the table."
-    loaded.notes.append(Note("layout", message))
+        return {None: [{name: column.get(row) for name, column in document.items()} for row in inner]}
+    notes.append(Note("layout", "Each outer key became a row. If they are columns, transpose the table."))
     label = "_key" if "key" in inner else "key"
-    return [{label: name, **row} for name, row in document.items()]
+    return {None: [{label: name, **row} for name, row in document.items()]}
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,87 +1,87 @@
-"""Reads one sheet of a workbook into a grid, with calamine."""
+"""Reads the sheets of a workbook into grids, with calamine."""
 
+import contextlib
+import functools
 import io
 import posixpath
 import re
 import zipfile
+import zlib
 from typing import Any
 from xml.etree import ElementTree
 
 import python_calamine as calamine
 
-from ..grid import Grid
-from ..report import Note, TableError
+from ..grid import Grid, check_size
+from ..report import TableError
+from . import Reading, Sheet
 
-_COVER_SHEET = re.compile(
-    r"(?i)notes?|read ?me|cover|about|info|contents|instructions|.{0,4}说明|封面|目录|备注"
+# Office keeps an encrypted document in a stream of this name. In xls, a FILEPASS record follows the first.
+_ENCRYPTED = re.compile(
+    "EncryptedPackage".encode("utf-16-le") + rb"|\x09\x08\x10\0\0\x06\x05\0.{12}(\x86\0\0\0)?\x2f\0",
+    re.DOTALL,
 )
+_XLS_1904 = b"\x22\0\x02\0\x01\0\x0e\0\x02\0"  # The record DATEMODE, set to 1, and the one after it.
 
 
-def read_workbook(
-    path: str, sheet: str | int | None, rows: int | None, notes: list[Note]
-) -> tuple[Grid, list[str], str]:
-    """Return a sheet's grid, the names of all sheets, and the name of the sheet that was read."""
+def read_workbook(reading: Reading) -> list[Sheet]:
+    """Return the sheets of an xlsx, xlsb, xls or ods file. Hidden ones are unlikely to be meant."""
+    data = reading.source.read()[0]
+    book = reading.stack.enter_context(_open(data))
+    listed = [each for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
+    read = functools.partial(_read_sheet, book, data, reading.rows)
+    visible = calamine.SheetVisibleEnum.Visible
+    return [
+        Sheet(functools.partial(read, each.name), each.name, 2 * (each.visible != visible)) for each in listed
+    ]
+
+
+def _open(data: bytes, is_repacked: bool = False) -> Any:
     try:
         # From an open file, calamine goes by the content and not by the extension.
-        with open(path, "rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:
-            listed = [each for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
-            names = [each.name for each in listed]
-            if sheet is None:
-                chosen = _first_table(book, listed, notes)
-            else:
-                chosen = book.get_sheet_by_name(find_sheet(names, sheet))
-            cells: list[list[Any]] = chosen.to_python(skip_empty_area=False, nrows=rows and max(rows, 1000))
-            merged = [(*first, *last) for first, last in chosen.merged_cell_ranges or ()]
-    except calamine.PasswordError:
-        raise TableError("The workbook has a password. Save a copy without one.") from None
+        return calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
     except calamine.CalamineError as error:
-        raise TableError(f"This is no workbook, or a damaged one ({error}). Save it again as xlsx.") from None
-    height = chosen.end[0] + 1 if chosen.end else 0
+        problem = f"This is no workbook, or a damaged one ({error}). Save it again as xlsx."
+    is_encrypted = _ENCRYPTED.search(data)
+    if data.startswith(b"PK") and not is_repacked:
+        # calamine refuses a zip whose two lists of entries differ, though only in their times.
+        with contextlib.suppress(zipfile.BadZipFile, zlib.error, RuntimeError):
+            with (
+                zipfile.ZipFile(io.BytesIO(data)) as old,
+                zipfile.ZipFile(packed := io.BytesIO(), "w") as new,
+            ):
+                for name in dict.fromkeys(old.namelist()):
+                    new.writestr(name, old.read(name))
+            return _open(packed.getvalue(), is_repacked=True)
+    if is_encrypted or b"manifest:encryption-data" in data:
+        problem = "The file is encrypted with a password. Save a copy without one."
+    elif "WordDocument".encode("utf-16-le") in data:
+        problem = "This is a Word document in the old format. Save it as docx."
+    raise TableError(problem)
+
+
+def _read_sheet(book: Any, data: bytes, rows: int | None, name: str) -> list[Grid]:
+    xml, settings = _sheet_xml(data, name)
+    try:
+        sheet = book.get_sheet_by_name(name)
+        height, width = (sheet.end[0] + 1, sheet.end[1] + 1) if sheet.end else (0, 0)
+        check_size(width, height, max(len(xml), 5 * len(data)))
+        cells: list[list[Any]] = sheet.to_python(skip_empty_area=False, nrows=rows and max(rows, 1000))
+    except calamine.CalamineError as error:
+        raise TableError(f"The sheet {name!r} is damaged ({error}). Save the workbook again.") from None
     is_cut = height > len(cells)
-    formulas = _restore_unread_cells(path, chosen.name, cells, len(cells) if is_cut else None)
-    grid = Grid.of_values(cells, merged=merged, formulas=formulas, rows_estimated=height if is_cut else None)
-    return grid, names, chosen.name
-
-
-def find_sheet(names: list[str], wanted: str | int) -> str:
-    """Return the name of the sheet at a position, or with a name that matches apart from case and padding."""
-    if isinstance(wanted, int) and 0 <= wanted < len(names):
-        return names[wanted]
-    alike = [name for name in names if name.strip().casefold() == str(wanted).strip().casefold()]
-    if alike:
-        return str(wanted) if wanted in alike else alike[0]
-    raise TableError(f"There is no sheet {wanted!r}. Pass sheet= with one of {names}.")
-
-
-def _first_table(book: Any, listed: list[Any], notes: list[Note]) -> Any:
-    def is_unlikely(each: Any) -> tuple[bool, bool]:
-        return each.visible != calamine.SheetVisibleEnum.Visible, bool(_COVER_SHEET.fullmatch(each.name))
-
-    chosen, empty = None, set()
-    for each in sorted(listed, key=is_unlikely):
-        if chosen and chosen.start and any(is_unlikely(each)):
-            break
-        sheet = book.get_sheet_by_name(each.name)
-        if sheet.start is None:
-            empty.add(each.name)
-        if chosen is None or chosen.start is None:
-            chosen = sheet
-        if sum(len(row) - row.count("") > 1 for row in sheet.to_python(nrows=50)) > 1:
-            chosen = sheet
-            break
-    if chosen is None:
-        raise TableError("The workbook has no sheet with cells.")
-    if others := [each.name for each in listed if each.name not in (chosen.name, *empty)]:
-        message = f"Read only the sheet {chosen.name!r}, of {len(listed)}."
-        notes.append(Note("sheet", message, is_warning=True, fix=[{"sheet": name} for name in others[:20]]))
-    return chosen
+    is_stale = settings.get("fullCalcOnLoad") in ("1", "true")
+    formulas = _restore_unread_cells(xml, is_stale, cells, len(cells) if is_cut else None)
+    grid = Grid.of_values(cells, formulas=formulas, rows_estimated=height if is_cut else None)
+    grid.merged = [(*first, *last) for first, last in sheet.merged_cell_ranges or ()]
+    grid.is_1904 = settings.get("date1904") in ("1", "true") or (not xml and _XLS_1904 in data)
+    return [grid]
 
 
 def _restore_unread_cells(
-    path: str, sheet: str, cells: list[list[Any]], height: int | None
+    xml: bytes, is_stale: bool, cells: list[list[Any]], height: int | None
 ) -> list[tuple[int, int]]:
     """Fill in the xlsx errors and uncalculated formulas that calamine omits. Return the formulas' places."""
-    xml, is_stale = _sheet_xml(path, sheet)
     if not re.search(rb'[<:]f[ >/]|t="e"', xml):
         return []
     errors, formulas = {}, {}
@@ -97,7 +97,7 @@ def _restore_unread_cells(
             formula, result = cell.findtext("{*}f"), cell.findtext("{*}v")
             if cell.get("t") == "e" and result:
                 errors[row - 1, column - 1] = result
-            elif formula is not None and (result or cell.get("t") != "str"):
+            elif formula is not None and (result != "" or cell.get("t") != "str"):
                 formulas[row - 1, column - 1] = (f"={formula or '...'}", result)
         line.clear()
     # XlsxWriter saves 0 as every result, and asks the spreadsheet to calculate on opening.
@@ -110,19 +110,20 @@ def _restore_unread_cells(
     return list(unsolved)
 
 
-def _sheet_xml(path: str, sheet: str) -> tuple[bytes, bool]:
-    """Return an xlsx sheet's XML, and whether the workbook asks to be calculated again."""
+def _sheet_xml(data: bytes, sheet: str) -> tuple[bytes, dict[str, str]]:
+    """Return an xlsx sheet's XML, and the workbook's settings for dates and calculation."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
             book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
             links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
             entry = next(each for each in book.iterfind(".//{*}sheet") if each.get("name") == sheet)
             link = next(value for key, value in entry.items() if key.endswith("}id"))
             target = next(each.get("Target", "") for each in links if each.get("Id") == link)
-            is_stale = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
-            return archive.read(posixpath.join("/xl", target).lstrip("/")), is_stale
+            found = [*book.iterfind("{*}calcPr"), *book.iterfind("{*}workbookPr")]
+            settings = {key: value for each in found for key, value in each.items()}
+            return archive.read(posixpath.join("/xl", target).lstrip("/")), settings
     except (zipfile.BadZipFile, KeyError, StopIteration):  # xls, xlsb or ods
-        return b"", False
+        return b"", {}
 
 
 def _column_number(reference: str) -> int:

@@ -15,7 +15,11 @@ from ..report import Note, TableError, join_first, name_rows, quote_row
 _MAX_ROWS_SEARCHED = 100
 _YEAR = re.compile(r"(19|20)\d\d")
 _DATE = re.compile(r"\d+[-/年]\d.*|\d+\.\d+\.\d+|.*[A-Za-z]{3}[ -]\d+")
-_CAPTION = re.compile(r"#\s|[^:：]{1,30}(:(\s|$)|：)")
+CAPTION = re.compile(r"#\s|[^:：]{1,30}(:(\s|$)|：)")
+FOOTNOTE = re.compile(
+    r"(?i)[*†#※]|```|\(?\d+ rows?\b|(notes?|sources?|generated|exported|printed|copyright|end of)\b|©"
+    r"|备?注|说明|(数据|资料)?来源|制表|[^:：]{1,20}(:\s|：)"
+)
 _UNIT = re.compile(r"[(\[（].*[)\]）]|[%$€£¥元个件吨]|[万亿]元|°[CF]|[kmc]?[gm]|pcs|EUR|USD|GBP|CNY|RMB")
 
 
@@ -32,7 +36,12 @@ def find_header(grid: Grid, given: int | Sequence[int] | None, notes: list[Note]
     """Detect the header, unless `given` has its row numbers (from 1, or 0 for no header)."""
     if given is not None:
         return _given_header(grid, given)
-    places = np.flatnonzero(grid.counts)[grid.first_row :][:_MAX_ROWS_SEARCHED].tolist()
+    start = max(grid.header_hint or 0, grid.first_row)
+    if not grid.has_header:
+        return Header([], start)
+    # A row of groups may stand directly above the row that the hint names.
+    start -= start > grid.first_row and grid.counts[start - 1] == 1 and not grid.is_filled[0, start - 1]
+    places = (start + np.flatnonzero(grid.counts[start : grid.end])[:_MAX_ROWS_SEARCHED]).tolist()
     if not places:
         raise TableError("The file is empty.")
     rows = grid.rows(places)
@@ -89,7 +98,7 @@ def _first_table_row(rows: list[list[str]], places: list[int]) -> int:
             or (rows[index + 1 :] and _labels_over_values(rows[index + 1], rows[index + 2 :]))
         ):
             return True
-        if _CAPTION.match(cells[0]) and (len(cells) < max(usual, 3) or all(map(_CAPTION.match, cells))):
+        if CAPTION.match(cells[0]) and (len(cells) < max(usual, 3) or all(map(CAPTION.match, cells))):
             return not (len(cells) == usual and cells[-1].endswith(":"))
         return len(cells) == 1 or len(cells) * 2 < usual
 
@@ -107,6 +116,13 @@ def _first_table_row(rows: list[list[str]], places: list[int]) -> int:
 
 def _labels_over_values(row: list[str], below: list[list[str]]) -> int:
     return sum(is_label(row[position]) for position in value_columns(below))
+
+
+def is_names(row: list[str], below: list[list[str]]) -> bool:
+    """Tell whether a row names columns of numbers or dates, in words or as a series such as years."""
+    if any(map(is_value, row)):
+        return bool(value_columns(below)) and sum(map(is_value, row)) > 1 and _is_series(row, below)
+    return _labels_over_values(row, below) > 0
 
 
 def _is_data(row: list[str], below: list[list[str]], place: int, notes: list[Note]) -> bool:
@@ -164,7 +180,7 @@ def _is_subheader(grid: Grid, rows: list[list[str]], places: list[int], index: i
 def _is_group_row(grid: Grid, rows: list[list[str]], places: list[int], index: int) -> bool:
     """Tell whether a row above the names groups them, and so is part of the header and not a title."""
     row, lower = rows[index], rows[index + 1]
-    if any(map(_CAPTION.match, row)):
+    if any(map(CAPTION.match, row)):
         return False
     first = next(position for position, cell in enumerate(lower) if cell)
     if count(row) == 1 and any(row[: first + 1]):

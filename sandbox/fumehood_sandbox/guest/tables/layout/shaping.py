@@ -1,30 +1,29 @@
 """Turns a grid into named columns of untyped cells, setting aside the rows that are not data."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..grid import Grid, count, is_label, is_value, pick, value_columns
+from ..grid import Grid, count, is_label, is_value, value_columns
 from ..layout_options import Layout
-from ..report import LoadedTable, Note, TableError, name_rows, quote_row
-from .headers import Header, find_header, header_cells, unique_names
+from ..report import Note, RawTable, TableError, name_rows, quote_row
+from .headers import FOOTNOTE, Header, find_header, header_cells, unique_names
 from .totals import find_totals
 
-_FOOTNOTE = re.compile(
-    r"(?i)[*†#※]|```|\(?\d+ rows?\b|(notes?|sources?|generated|exported|printed|copyright|end of)\b|©"
-    r"|备?注|说明|(数据|资料)?来源|制表|[^:：]{1,20}(:\s|：)"
-)
 _NOTE = re.compile(r"(?i)(notes?|sources?|备?注|说明|(数据|资料)?来源)\s*[:：]")
+_AMOUNT = re.compile(r"[-+($€£¥]*[\d.,]+[%)元万亿]*")
 _MAX_FOOTNOTES = 50
 _MAX_ROWS_IN_FIX = 20
 
 
-def shape(grid: Grid, layout: Layout, lenient: bool, notes: list[Note]) -> LoadedTable:
+def shape(grid: Grid, layout: Layout, lenient: bool) -> RawTable:
     """Extract the table from a grid. An ambiguity raises TableError, or with `lenient` gives a warning."""
+    notes: list[Note] = []
+    if grid.values and (grid.merged or grid.formulas):  # These steps write into the cells.
+        grid = replace(grid, values=[column.copy() for column in grid.values])
     header = find_header(grid, layout.header_row, notes)
     cells = header_cells(grid, header)
     body = _TableBody(grid, header, layout, notes)
@@ -42,9 +41,21 @@ def shape(grid: Grid, layout: Layout, lenient: bool, notes: list[Note]) -> Loade
     names = unique_names(used, bool(header.rows and not layout.names), notes)
     if not len(positions):
         notes.append(Note("no_rows", "The table has a header and no rows.", is_warning=True))
-    estimate = grid.rows_estimated and grid.rows_estimated - (grid.height - len(positions))
-    frame, set_aside = grid.frame(positions, names), body.rows_set_aside()
-    return LoadedTable(frame, notes, set_aside, rows_estimated=estimate, separator=grid.separator)
+    table = RawTable(
+        {name: grid.column(at, positions) for at, name in names.items()}, positions + 1, body.aside
+    )
+    table.rows_estimated = grid.rows_estimated and grid.rows_estimated - (grid.height - len(positions))
+    table.notes, table.separator, table.is_1904 = notes, grid.separator, grid.is_1904
+    table.header_row = header.rows[-1] + 1 if header.rows else 0
+    table.title = _title(body.aside) or grid.title
+    return table
+
+
+def _title(aside: list[tuple[int, str, list[str]]]) -> str:
+    """Return the nearest line above the table that is neither a caption, such as its unit, nor a rule."""
+    lines = [max(cells) for _, reason, cells in aside if reason == "title" and count(cells) == 1]
+    named = [line for line in lines if re.match(r"(?i)table|表", line) or not FOOTNOTE.match(line)]
+    return next((line for line in reversed(named) if re.match(r"\w", line)), "")
 
 
 def _check_lengths(
@@ -71,7 +82,10 @@ def _check_lengths(
         "value may have pushed cells into the wrong columns, or the header may lack a name."
     )
     if layout.long_rows is None:
-        fix = [{"long_rows": "skip"}, {"long_rows": "keep"}]
+        fix: list[dict[str, Any]] = [{"long_rows": "skip"}, {"long_rows": "keep"}]
+        if len(long) == len(positions) and (lengths == width + 1).all():
+            message += " row_names=True names the first column, as for a file from R."
+            fix = [{"row_names": True}, {"long_rows": "keep"}]
         return [Note("long_rows", message, is_warning=True, fix=fix)]
     notes.append(Note("long_rows", f"Kept the extra cells of {name_rows(long)} in columns of their own."))
     return []
@@ -104,7 +118,8 @@ def _fill_merged(grid: Grid, positions: Any, wanted: bool | None, notes: list[No
     for top, left, bottom, _ in sorted(grid.merged):
         if top < bottom and top in rows and left < len(grid.values) and grid.is_filled[left, top]:
             value = grid.values[left][top]
-            if wanted or left == first or not isinstance(value, int | float):
+            is_amount = isinstance(value, int | float) or (grid.separator == "" and _AMOUNT.fullmatch(value))
+            if wanted or left == first or not is_amount:
                 grid.values[left][top : bottom + 1] = value
                 filled.add(top)
             else:
@@ -122,11 +137,11 @@ def _used_columns(grid: Grid, cells: list[str], positions: Any, notes: list[Note
     used = {at: cell for at, cell in enumerate(cells) if cell or grid.is_filled[at, positions].any()}
     if not used:
         raise TableError("The file is empty.")
-    if empty := [at for at in range(len(cells)) if at not in used]:
+    if empty := [at for at in range(min(used), max(used)) if at not in used]:
         message = f"Left out {len(empty):,} empty column{'s' * (len(empty) > 1)} with no name."
         is_split = len(used) > 3 and any(sorted(used)[1] < at < sorted(used)[-2] for at in empty[:50])
         if is_split:
-            message += " The columns on either side may be separate tables."
+            message += " The columns on either side may be separate tables; usecols= picks one."
         notes.append(Note("empty_columns", message, is_warning=is_split))
     return used
 
@@ -136,11 +151,12 @@ class _TableBody:
 
     def __init__(self, grid: Grid, header: Header, layout: Layout, notes: list[Note]) -> None:
         self._grid, self._header, self._layout, self._notes = grid, header, layout, notes
-        self._is_data = np.ones(grid.height, bool)
-        self._is_data[header.rows] = False
         self._is_forced = np.zeros(grid.height, bool)
         self._is_forced[[number - 1 for number in layout.keep_rows if 0 < number <= grid.height]] = True
-        self._aside: list[tuple[str, Any]] = []
+        self._is_data = self._is_forced.copy()
+        self._is_data[grid.first_row : grid.end] = True
+        self._is_data[header.rows] = False
+        self.aside: list[tuple[int, str, list[str]]] = []
         self._numeric: list[int] = []
 
     @property
@@ -148,20 +164,18 @@ class _TableBody:
         return np.flatnonzero(self._is_data)
 
     def drop_non_data(self) -> None:
-        """Set aside titles, units, empty rows, repeated headers, a second table and footnotes."""
+        """Set aside titles, units, empty rows, repeated headers and footnotes."""
         grid, header = self._grid, self._header
         dropped = [number - 1 for number in self._layout.drop_rows if 0 < number <= grid.height]
         self.set_aside(dropped, "dropped", "as asked")
         self._drop_empty_rows()
         with_units = {"header_row": _row_numbers(header.rows + header.units)}
         self.set_aside(header.units, "units", "as units", with_units)
-        self._is_data[: grid.first_row] = False
         above = np.flatnonzero(self._is_data[: header.start])
         if len(above):
             self.set_aside(above, "title", "above the table", {"header_row": int(above[0]) + 1})
         self._numeric = value_columns(grid.rows(self.positions[:30]))
         self._drop_repeated_headers()
-        self._drop_next_table()
         if grid.rows_estimated is None:
             self._drop_footnotes()
 
@@ -197,20 +211,12 @@ class _TableBody:
         if not len(positions):
             return
         self._is_data[positions] = False
-        self._aside.append((reason, positions))
-        message = f"Set aside {name_rows(positions)} {why}: {_quote_first(self._grid, positions)}."
+        rows = self._grid.rows(positions)
+        self.aside += [(int(at) + 1, reason, row) for at, row in zip(positions, rows, strict=True)]
+        message = f"Set aside {name_rows(positions)} {why}: {quote_row(rows[0])}."
         if fix is None and reason != "dropped":
             fix = {"keep_rows": _row_numbers(positions)} if len(positions) <= _MAX_ROWS_IN_FIX else None
         self._notes.append(Note(reason, message, is_warning=warn, fix=[fix] if fix else None))
-
-    def rows_set_aside(self) -> Any:
-        """Return the rows that were set aside, as a DataFrame."""
-        records = [
-            (int(position) + 1, reason, cells)
-            for reason, positions in self._aside
-            for position, cells in zip(positions, self._grid.rows(positions), strict=True)
-        ]
-        return pd.DataFrame(sorted(records), columns=["row", "reason", "cells"])
 
     def _warn_kept(self, positions: Any, kind: str, what: str) -> None:
         if len(positions):
@@ -222,14 +228,15 @@ class _TableBody:
         is_empty = (self._grid.counts == 0) & self._is_data & ~self._is_forced
         self._is_data &= ~is_empty
         empty = np.flatnonzero(is_empty)
-        if len(empty := empty[empty >= self._header.start]):
+        last = np.flatnonzero(self._is_data).max(initial=0)
+        if len(empty := empty[(empty > self._header.start) & (empty < last)]):
             fix = [{"keep_rows": _row_numbers(empty)}] if len(empty) <= _MAX_ROWS_IN_FIX else None
             self._notes.append(Note("empty_rows", f"Skipped empty {name_rows(empty)}.", fix=fix))
 
     def _drop_repeated_headers(self) -> None:
         """Set aside repeats of the header and the title, as on each page of a printed report."""
         grid, found = self._grid, list[int]()
-        above = np.flatnonzero(grid.counts[: self._header.start])[-8:]
+        above = grid.first_row + np.flatnonzero(grid.counts[grid.first_row : self._header.start])[-8:]
         if not self._header.rows or len(grid.text) < 2:
             return
         for place, row in zip(above, grid.rows(above), strict=True):
@@ -243,27 +250,6 @@ class _TableBody:
                 if [cell.lstrip("\ufeff").strip('"') for cell in other] == row:
                     found.append(int(position))
         self.set_aside(found, "repeated_header", "as repeats of the header")
-
-    def _drop_next_table(self) -> None:
-        """Set aside a second table, which starts after an empty row with names in numeric columns."""
-        grid, body = self._grid, self.positions
-        if len(self._numeric) < 1 or len(body) < 3 or grid.counts[body[0] :].all():
-            return
-        is_after_gap = np.concatenate([[False], grid.counts[body[1:] - 1] == 0])
-        is_after_title = np.roll(is_after_gap & (grid.counts[body] == 1), 1)
-        starts = body[:-1][((is_after_gap | is_after_title) & (grid.counts[body] > 1))[:-1]]
-        for column in self._numeric if len(starts) > 100 else ():
-            has_number = pc.match_substring_regex(pick(grid.text[column], starts), r"^\W*\d")
-            starts = starts[~pa.chunked_array(has_number).to_numpy()]
-        for start, row in zip(starts[:100], grid.rows(starts[:100]), strict=True):
-            rest = body[body >= start]
-            if any(map(is_value, row)) or not any(is_label(row[at]) for at in self._numeric):
-                continue
-            if any(is_label(row[at]) for at in value_columns(grid.rows(rest[1:4]))):
-                rest = body[body >= start - int(grid.counts[start - 1] == 1)]
-                fix = {"header_row": int(start) + 1}
-                self.set_aside(rest, "other_table", "as another table", fix, warn=True)
-                return
 
     def _drop_after(self, last_total: int) -> None:
         """Set aside loose words under the last total."""
@@ -283,7 +269,7 @@ class _TableBody:
         first = None
         for position, row in reversed(list(zip(last, grid.rows(last), strict=True))):
             cells = list(filter(None, row))
-            is_marked = bool(cells) and all(map(_FOOTNOTE.match, cells))
+            is_marked = bool(cells) and all(map(FOOTNOTE.match, cells))
             is_lone = len(cells) == 1 and is_label(cells[0]) and width > 1
             is_caption = 0 < len(cells) < width and (cells[0].endswith((":", "：")) or _NOTE.match(cells[0]))
             has_numbers = any(is_value(row[at]) for at in self._numeric)

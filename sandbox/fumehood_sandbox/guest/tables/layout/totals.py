@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..columns.cells import mask
 from ..grid import Grid, is_value, map_columns, pick
 
 _CJK = r"[合总總小共累総][\s　]*[计計]|汇总|匯總|总和|합계|소계|총계"
@@ -19,7 +20,11 @@ _LABEL = rf"(?i)\b(?:{_WORDS})\b|{_CJK}|итого|всего"
 _CERTAIN = re.compile(rf"(?i)(?:grand |sub[- ]?)totals?|(?:gesamt|zwischen)summe|итого|{_CJK}")
 _LIKELY = re.compile(rf"(?i){_WORDS}|всего")  # "Total" is also a company.
 _MEAN = re.compile(r"(?i)average|mean|avg|平均值?|均值")
-_LABEL_COLUMNS = 3
+MAY_END_TABLE = re.compile(rf"{_LABEL}|\b(?:average|mean|avg)\b|平均|均值")
+"""Finds the label of a total or a mean."""
+_STEMS = (b"tota", b"sum", b"gesamt")
+_OTHER_STEMS = tuple(stem.encode() for stem in ("计", "計", "总", "總", "계", "того", "сего", "ТОГО", "СЕГО"))
+LABEL_COLUMNS = 3
 _LAST_ROWS = 5
 _MAX_GROUPS = 500
 
@@ -80,11 +85,11 @@ def find_totals(grid: Grid, body: Any, numeric: list[int]) -> Totals:
 
 
 def _candidates(grid: Grid, body: Any, numeric: list[int]) -> list[_Candidate]:
-    filled = np.count_nonzero(grid.is_filled[:, body[0] :], axis=1)
+    filled = np.count_nonzero(grid.is_filled[:, body[0] : body[-1] + 1], axis=1)
     used = np.flatnonzero(filled).tolist()
     usual = np.flatnonzero(filled >= max(0.9 * (len(body) - 1), 1)).tolist()
     textual = [column for column in used if column not in numeric]
-    labelled = [column for column in used[:_LABEL_COLUMNS] if column in textual][:2]
+    labelled = [column for column in used[:LABEL_COLUMNS] if column in textual][:2]
     # A label elsewhere, as in a column of dates, comes with empty cells or at the end.
     odd = np.flatnonzero(grid.counts[body] < len(usual))
     last = np.arange(max(len(body) - _LAST_ROWS, 0), len(body))
@@ -92,10 +97,10 @@ def _candidates(grid: Grid, body: Any, numeric: list[int]) -> list[_Candidate]:
 
     def search(column: int) -> list[int]:
         is_whole = column in labelled or (column == used[0] and len(body) < 100_000)
-        hits = np.flatnonzero(_matches(pick(grid.text[column], body if is_whole else body[odd])))
+        hits = np.flatnonzero(mark_labels(pick(grid.text[column], body if is_whole else body[odd])))
         return list(map(int, hits if is_whole else odd[hits]))
 
-    found.update(*map_columns(search, {*textual, *used[:_LABEL_COLUMNS]}, len(body)))
+    found.update(*map_columns(search, {*textual, *used[:LABEL_COLUMNS]}, len(body)))
     candidates = []
     for index, row in zip(sorted(found), grid.rows(body[sorted(found)]), strict=True):
         words = [cell.strip(":：*.() ") for cell in row if cell and not is_value(cell)]
@@ -109,25 +114,16 @@ def _candidates(grid: Grid, body: Any, numeric: list[int]) -> list[_Candidate]:
     return candidates
 
 
-def _matches(cells: Any) -> Any:
-    """Mark the cells with a total's label. Searching a whole chunk first is several times faster."""
+def mark_labels(cells: Any) -> Any:
+    """Mark the cells with a total's label. Searching a chunk's bytes first is several times faster."""
     found = [np.zeros(0, bool)]
-    for chunk in cells.chunks:
-        if _may_hold_a_label(chunk.buffers()[2] or b""):
-            found.append(pc.match_substring_regex(chunk, _LABEL).to_numpy(zero_copy_only=False))
+    for chunk in getattr(cells, "chunks", [cells]):
+        data = bytes(chunk.buffers()[2] or b"").lower()
+        if any(stem in data for stem in _STEMS + (() if data.isascii() else _OTHER_STEMS)):
+            found.append(mask(pc.match_substring_regex(chunk, _LABEL)))
         else:
             found.append(np.zeros(len(chunk), bool))
     return np.concatenate(found)
-
-
-def _may_hold_a_label(data: Any) -> bool:
-    codes = np.frombuffer(data, np.uint8)
-    if codes.max(initial=0) > 127:
-        whole = pa.array([memoryview(data)], pa.large_binary()).view(pa.large_string())
-        return bool(pc.match_substring_regex(whole, rf"(?i)tota|sum|gesamt|итого|всего|{_CJK}")[0].as_py())
-    # One letter of each word is sought first, which settles most blocks at the speed of memory.
-    lower = (codes | 0x20).tobytes()
-    return (b"m" in lower and (b"sum" in lower or b"gesamt" in lower)) or (b"a" in lower and b"tota" in lower)
 
 
 def _readings(cells: Any) -> list[Any]:

@@ -1,0 +1,118 @@
+"""Finds the columns of text that is laid out with spaces, as in a printed report or on a PDF's page."""
+
+import csv
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..grid import is_label, is_value, value_columns
+
+_GAP = re.compile(r"[ \t\u3000]{2,}|[\t\u3000]")
+
+
+class Word(NamedTuple):
+    """A word, and where on its line it starts and ends."""
+
+    start: float
+    end: float
+    text: str
+
+
+def column_starts(lines: Sequence[Sequence[Word]], gap: float) -> list[float]:
+    """Return where each column but the first starts: after a strip, `gap` or wider, that no word crosses."""
+    words = sorted(itertools.chain(*lines))
+    reached = itertools.accumulate((word.end for word in words), max)
+    return [word.start for word, end in zip(words[1:], reached, strict=False) if word.start - end >= gap]
+
+
+def cut(line: Iterable[Word], starts: Sequence[float]) -> list[str]:
+    """Put each word of a line into the column in which it starts."""
+    cells: list[list[str]] = [[] for _ in range(len(starts) + 1)]
+    for word in line:
+        cells[int(np.searchsorted(starts, word.start, "right"))].append(word.text)
+    return [" ".join(cell) for cell in cells]
+
+
+def find_splitter(lines: list[str], is_certain: bool) -> Callable[[str], list[str]] | None:
+    """Return a function that splits a line at its spaces, or None if the lines seem to be one column."""
+    wide = [line for line in lines if _GAP.search(line.strip())]
+    if len(wide) > 1 and len(wide) * 2 >= len(lines):
+        # Chinese characters are two columns wide in a terminal, but most programs pad them as one.
+        for words in (_words_on_screen, _words):
+            if splitter := _by_position(wide[1:] if _is_title(wide, words) else wide, words):
+                return splitter
+        if len({len(_at_gaps(line)) for line in wide}) == 1:
+            return _at_gaps
+    rows = [_at_spaces(line) for line in lines if not line.startswith("#")]
+    body = [row for row in rows if len(row) == len(rows[-1])]
+    if is_certain:
+        return _at_spaces
+    if len(body) < max(2, len(rows) - 1, 0.8 * len(rows)) or len(body[0]) < 2 or not value_columns(body[1:]):
+        return None
+    is_one_value = all(
+        is_value(line.strip()) and re.search(r":| 0\d\d|[^\d\s.,+-]", line) for line in lines[-1:]
+    )
+    is_grouped = any(re.fullmatch(r"[-\d ]+ 0\d\d[\d ,.]*", line) for line in lines)
+    # R leaves the name of the first column out.
+    has_names = len(body[0]) - len(rows[0]) == 0 or (lines[0].startswith('"') or len(rows[0]) > 1)
+    return _at_spaces if has_names and not is_one_value and not is_grouped else None
+
+
+def _is_title(lines: list[str], words: Callable[[str], Iterator[Word]]) -> bool:
+    """Tell whether the first line hides columns that the other lines have, above a row of names."""
+    with_first, without = (
+        column_starts([list(words(line)) for line in each], 2) for each in (lines, lines[1:])
+    )
+    return len(with_first) < len(without) and all(map(is_label, _at_gaps(lines[1])))
+
+
+def _by_position(
+    lines: list[str], words: Callable[[str], Iterator[Word]]
+) -> Callable[[str], list[str]] | None:
+    placed = [list(words(line)) for line in lines]
+    starts, wide = column_starts(placed, 1), column_starts(placed, 2)
+    rows = [cut(line, starts) for line in placed]
+
+    def divides(at: int) -> bool:
+        """Tell whether a single space divides two columns, rather than the words of one."""
+        below = [row[at + 1] for row in rows[1:]], [row[at] for row in rows[1:]]
+        has_values = any(is_value(cells[0]) for cells in below) or all(below[0])
+        return bool(rows[0][at] and rows[0][at + 1] and all(map(any, below)) and has_values)
+
+    starts = [start for at, start in enumerate(starts) if start in wide or divides(at)]
+
+    def split(line: str) -> list[str]:
+        found = list(words(line))
+        # A title or a footnote runs across the columns.
+        if any(word.start < start - 1 < word.end for word in found for start in starts):
+            return _at_gaps(line)
+        return cut(found, starts)
+
+    is_complete = all(len(_at_gaps(line)) <= len(list(filter(None, split(line)))) for line in lines)
+    return split if starts and is_complete else None
+
+
+def _words(line: str) -> Iterator[Word]:
+    return (Word(*found.span(), found[0]) for found in re.finditer(r"\S+", line.expandtabs()))
+
+
+def _words_on_screen(line: str) -> Iterator[Word]:
+    if line.isascii():
+        return _words(line)
+    widths = (1 + (unicodedata.east_asian_width(letter) in "WF") for letter in line.expandtabs())
+    places = [0, *itertools.accumulate(widths)]
+    return (Word(places[int(word.start)], places[int(word.end)], word.text) for word in _words(line))
+
+
+def _at_gaps(line: str) -> list[str]:
+    return _GAP.split(line.strip())
+
+
+def _at_spaces(line: str) -> list[str]:
+    if '"' not in line:
+        return line.split()
+    return next(csv.reader([line.strip().replace("\t", " ")], delimiter=" ", skipinitialspace=True))

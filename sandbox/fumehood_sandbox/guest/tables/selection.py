@@ -1,0 +1,231 @@
+"""Picks one of a file's tables: an archive's member, then a sheet, then one of the tables in that sheet.
+
+Whatever the caller leaves open goes to the likeliest, with a warning that names the others.
+"""
+
+import contextlib
+import fnmatch
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from .formats import Reading, Sheet
+from .formats.detection import detect_format, read_sheets
+from .formats.sources import Source, members
+from .grid import Grid
+from .layout.regions import split
+from .layout.shaping import shape
+from .layout_options import Layout
+from .report import Note, RawTable, TableError, join_first
+
+TABLE_FILE = re.compile(
+    r"(?i)\.(csv|tsv|tab|txt|xls[xmb]?|ods|parquet|pq|feather|arrow|jsonl?|ndjson|dta|z?sav|por|sas7bdat|xpt)"
+    r"(\.(gz|bz2|xz|zip))?$"
+)
+_COVER = re.compile(
+    r"(?i)(notes?|read ?me|licen[cs]e|cover|about|info|contents|instructions"
+    r"|.{0,4}说明|封面|目录|备注)(\.\w+)?"
+)
+_MAX_OTHERS = 20
+
+
+def archive_members(reading: Reading) -> dict[str, Source]:
+    """Return an archive's files by name: those named like tables if it has any, and the likeliest first."""
+    if detect_format(reading.source) != "archive":
+        raise TableError("This file is not an archive. Leave out member=.")
+    found = members(reading.source, reading.stack)
+
+    def rank(name: str) -> tuple[bool, bool, int]:
+        is_cover = bool(_COVER.fullmatch(name.rpartition("/")[2]))
+        return is_cover, not TABLE_FILE.search(name), -found[name].size
+
+    if not found:
+        raise TableError("The archive is empty.")
+    return {name: found[name] for name in sorted(found, key=rank)}
+
+
+def choose_member(reading: Reading, notes: list[Note]) -> Source:
+    """Return the file of an archive that was asked for, or else the likeliest."""
+    found, wanted = archive_members(reading), reading.layout.member
+    if wanted is not None:
+        alike = [name for name in found if fnmatch.fnmatch(name, f"*/{wanted}")]
+        if wanted not in found and len(alike) != 1:
+            raise TableError(
+                f"The archive has no {wanted!r}. Pass member= with one of {join_first(sorted(found), 30)}."
+            )
+        return found[wanted if wanted in found else alike[0]]
+    chosen, *others = found
+    if others:
+        tables = sorted(name for name in others if TABLE_FILE.search(name)) or others
+        message = f"Read only {chosen!r}, of {len(found):,} files in the archive. member='*' stacks them."
+        notes.append(
+            Note("member", message, is_warning=True, fix=[{"member": name} for name in tables[:_MAX_OTHERS]])
+        )
+    return found[chosen]
+
+
+@dataclass
+class Candidate:
+    """One table of a sheet, before its header and its types are known."""
+
+    cells: Grid | RawTable
+
+    @property
+    def size(self) -> int:
+        """Return the number of filled cells, or 0 if they are not shaped like a table."""
+        if isinstance(self.cells, RawTable):
+            return max(len(self.cells.rows), 1) * len(self.cells.columns)
+        counts = self.cells.counts[self.cells.first_row : self.cells.end]
+        return int(counts.sum()) if np.count_nonzero(counts > 1) > 1 else 0
+
+
+def tables_of(sheet: Sheet, layout: Layout) -> list[Candidate]:
+    """Read a sheet, and return its tables. A page's boxes of text are left out if it has real tables."""
+    found = [
+        Candidate(table)
+        for cells in sheet.read()
+        for table in (split(cells) if isinstance(cells, Grid) and layout.table != 0 else [cells])
+    ]
+    return [each for each in found if each.size or len(found) == 1 or _is_list(each.cells)] or found[:1]
+
+
+def _is_list(cells: Grid | RawTable) -> bool:
+    return isinstance(cells, Grid) and int(np.count_nonzero(cells.counts[cells.first_row : cells.end])) > 2
+
+
+def choose_table(reading: Reading, lenient: bool) -> RawTable:
+    """Return the table that was asked for, or else the likeliest."""
+    layout, sheets = reading.layout, read_sheets(reading)
+    names = [sheet.name for sheet in sheets if sheet.name is not None]
+    if layout.sheet is None and names and isinstance(layout.table, str):
+        with contextlib.suppress(TableError):  # A database's table may be asked for either way.
+            layout = replace(layout, sheet=find_sheet(names, layout.table), table=None)
+    if layout.sheet is None:
+        sheet, tables = _likeliest_sheet(sheets, reading)
+    elif names:
+        sheet = sheets[names.index(find_sheet(names, layout.sheet))]
+        tables = tables_of(sheet, layout)
+    else:
+        raise TableError("This file has no sheets. Leave out sheet=.")
+    if not tables:
+        raise TableError(
+            "The file is empty." if sheet.name is None else f"The sheet {sheet.name!r} is empty."
+        )
+    chosen = _pick_table(tables, layout, reading.notes)
+    table = extract(chosen.cells, layout, lenient)
+    table.aside += _other_rows(chosen.cells, tables)
+    table.notes[:0] = reading.notes
+    table.sheets, table.sheet, table.format, table.encoding = (
+        names,
+        sheet.name,
+        reading.format,
+        reading.encoding,
+    )
+    return table
+
+
+def extract(cells: Grid | RawTable, layout: Layout, lenient: bool) -> RawTable:
+    """Return a candidate's named columns, without the rows that are not data."""
+    if isinstance(cells, Grid):
+        return shape(cells, layout, lenient)
+    if layout.header_row is not None:
+        raise TableError("This file names its own columns. Leave out header_row=; names= renames them.")
+    if (is_dropped := np.isin(cells.rows, layout.drop_rows)).any():
+        frame = pd.DataFrame(cells.columns)
+        cells.aside += [(row + 1, "dropped", list(rest)) for row, *rest in frame[is_dropped].itertuples()]
+        cells.columns, cells.rows = dict(frame[~is_dropped].items()), np.asarray(cells.rows)[~is_dropped]
+    return cells
+
+
+def find_sheet(names: list[str], wanted: str | int) -> str:
+    """Return the name of the sheet at a position, or with a name that matches apart from case and padding."""
+    if isinstance(wanted, int) and 0 <= wanted < len(names):
+        return names[wanted]
+    alike = [name for name in names if name.strip().casefold() == str(wanted).strip().casefold()]
+    if alike:
+        return str(wanted) if wanted in alike else alike[0]
+    raise TableError(f"There is no sheet {wanted!r}. Pass sheet= with one of {names}.")
+
+
+def _likeliest_sheet(sheets: list[Sheet], reading: Reading) -> tuple[Sheet, list[Candidate]]:
+    """Return the first sheet that has a table, leaving hidden sheets and cover sheets until last."""
+
+    def rank(sheet: Sheet) -> int:
+        return sheet.rank + (sheet.rank >= 0 and bool(_COVER.fullmatch(sheet.name or "")))
+
+    if not sheets:
+        raise TableError("The file has no table.")
+    chosen, tables, empty = sheets[0], list[Candidate](), []
+    for sheet in sorted(sheets, key=rank):
+        if tables and (rank(sheet) > 0 or any(each.size for each in tables)):
+            break
+        if not (found := tables_of(sheet, reading.layout)):
+            empty.append(sheet.name)
+        elif not tables or any(each.size for each in found):
+            chosen, tables = sheet, found
+    if others := [sheet.name for sheet in sheets if sheet.name not in (chosen.name, *empty)]:
+        what = "table" if reading.format == "sqlite" else "sheet"
+        message = f"Read only the {what} {chosen.name!r}, of {len(sheets)}."
+        reading.notes.append(
+            Note("sheet", message, is_warning=True, fix=[{what: name} for name in others[:_MAX_OTHERS]])
+        )
+    return chosen, tables
+
+
+def _pick_table(tables: list[Candidate], layout: Layout, notes: list[Note]) -> Candidate:
+    """Return the table that was asked for, or else the first that is not small beside the largest."""
+    if len(tables) == 1 and layout.table in (None, 0, 1):
+        return tables[0]
+    if layout.table == 0:
+        raise TableError(
+            "table=0 reads a whole sheet as one table, but this file has separate ones. Count from 1."
+        )
+    labels = [f"table={number} ({_describe(each.cells)})" for number, each in enumerate(tables, 1)]
+    if layout.table is not None:
+        titles = [each.cells.title.casefold() for each in tables]
+        wanted = str(layout.table).strip().casefold()
+        named = [at for at, title in enumerate(titles) if title == wanted]
+        named = named or [at for at, title in enumerate(titles) if wanted in title]
+        if isinstance(layout.table, int) and 0 < layout.table <= len(tables):
+            return tables[layout.table - 1]
+        if isinstance(layout.table, str) and len(named) == 1:
+            return tables[named[0]]
+        raise TableError(
+            f"table={layout.table!r} does not name one table. Pass {join_first(labels, _MAX_OTHERS, str)}."
+        )
+    largest = max(each.size for each in tables)
+    chosen = next(at for at, each in enumerate(tables) if each.size * 4 >= largest)
+    if row := np.max(layout.header_row or 0):
+        holding = (at for at, each in enumerate(tables) if _holds(each.cells, tables[chosen].cells, row - 1))
+        chosen = next(holding, chosen)
+    others = join_first(labels[:chosen] + labels[chosen + 1 :], _MAX_OTHERS, str)
+    message = f"Read only {labels[chosen]}, of {len(tables)} tables. The others are {others}."
+    fix = [{"table": at + 1} for at in range(len(tables)) if at != chosen][:_MAX_OTHERS]
+    notes.append(Note("other_table", message, is_warning=True, fix=fix))
+    return tables[chosen]
+
+
+def _holds(cells: Grid | RawTable, likeliest: Grid | RawTable, row: int) -> bool:
+    is_same_sheet = (
+        isinstance(cells, Grid) and isinstance(likeliest, Grid) and cells.origin is likeliest.origin
+    )
+    return is_same_sheet and isinstance(cells, Grid) and cells.first_row <= row < cells.end
+
+
+def _describe(cells: Grid | RawTable) -> str:
+    table = extract(cells, Layout(), lenient=True)
+    cells.title = table.title
+    return f"{(table.title or ', '.join(map(str, table.columns)))[:50]!r}, {len(table.rows):,} rows"
+
+
+def _other_rows(chosen: Grid | RawTable, tables: list[Candidate]) -> Iterator[tuple[int, str, list[str]]]:
+    """Yield the rows of the other tables in the same sheet."""
+    for other in (each.cells for each in tables if each.cells is not chosen):
+        if isinstance(other, Grid) and isinstance(chosen, Grid) and other.origin is chosen.origin:
+            places = other.first_row + np.flatnonzero(other.counts[other.first_row : other.end])
+            yield from (
+                (int(at) + 1, "other_table", row) for at, row in zip(places, other.rows(places), strict=True)
+            )
