@@ -106,12 +106,12 @@ def _as_on_a_terminal(chunks: Mapping[int, str]) -> Iterator[tuple[int, str, boo
         return
     ends = list(itertools.accumulate(map(len, chunks.values())))
     for row in rows_of(whole):
-        start, text = row.start, row.text
-        while text:
-            at = min(bisect.bisect_right(ends, start), len(ends) - 1)
-            size = len(text) if row.is_redrawn or at == len(ends) - 1 else ends[at] - start
-            yield keys[at], text[:size], row.is_redrawn and not text.isspace()
-            start, text = start + size, text[size:]
+        done, is_progress = 0, row.is_redrawn and not row.text.isspace()
+        while done < len(row.text):
+            at = min(bisect.bisect_right(ends, row.start + done), len(ends) - 1)
+            end = len(row.text) if row.is_redrawn or at == len(ends) - 1 else ends[at] - row.start
+            yield keys[at], row.text[done:end], is_progress
+            done = end
 
 
 def is_picture(bundle: Mapping[str, Any]) -> bool:

@@ -144,7 +144,7 @@ class _ProgressFilter:
         if code := _UNFINISHED_CODE.search(data, max(len(data) - 50, 0)):
             data, self._unfinished = data[: code.start()], code[0]
         recent = self._passed + data
-        if not self._line and not (any(byte in recent for byte in b"\r\b\x1b") and _REDRAW.search(recent)):
+        if not self._line and not _has_redraw(recent):
             self._passed = recent[recent.rfind(b"\n") + 1 :][-MAX_WIDTH - 1 :]
             return data
         pieces = enumerate(_ROW_CHANGE.split(data))
@@ -183,6 +183,13 @@ class _ProgressFilter:
 
     def _redraw(self) -> bytes:
         return f"\r{self._line.text}\x1b[K".encode() if self._line else b""
+
+
+def _has_redraw(data: bytes) -> bool:
+    """Return whether text redraws a line. Plain text, with either kind of line end, needs no slow search."""
+    if b"\x1b" in data or b"\b" in data:
+        return bool(_REDRAW.search(data.rstrip(b"\r")))
+    return b"\r" in data and data.count(b"\r", 0, -1) != data.count(b"\r\n")
 
 
 def _output_frames(stream: str, data: bytearray) -> list[Frame]:

@@ -28,10 +28,10 @@ def install(formatter: Any) -> None:
     tables.print_method = "_repr_fumehood_table_"
     # By name, so that no library is imported. pandas 3 changed the modules that its classes name.
     for module, name, describe in (
-        ("pandas", "DataFrame", _of_frame),
-        ("pandas.core.frame", "DataFrame", _of_frame),
-        ("pandas", "Series", _of_series),
-        ("pandas.core.series", "Series", _of_series),
+        ("pandas", "DataFrame", _of_pandas),
+        ("pandas.core.frame", "DataFrame", _of_pandas),
+        ("pandas", "Series", _of_pandas),
+        ("pandas.core.series", "Series", _of_pandas),
         ("pandas.io.formats.style", "Styler", _of_styler),
         ("pyarrow.lib", "Table", _of_arrow),
         ("pyarrow.lib", "RecordBatch", _of_arrow),
@@ -73,37 +73,39 @@ def _parts(height: int, width: int) -> tuple[_Part, _Part]:
     return _part(height, min(most or room, room), kept or room), columns
 
 
-def _of_frame(frame: Any) -> _Table:
-    table = _describe(frame, *_parts(*frame.shape))
+def _of_pandas(data: Any) -> _Table:
+    table = _describe(data, *_parts(len(data), data.shape[1] if data.ndim == 2 else 1))
     if style := sys.modules["pandas"].get_option("display.float_format"):
         rows = table["rows"]
         table["formatted"] = [[style(v) if type(v) is float else _text(v) for v in row] for row in rows]
     return table
 
 
-def _of_series(series: Any) -> _Table:
-    return _of_frame(series.to_frame("" if series.name is None else series.name))
-
-
-def _describe(frame: Any, rows: _Part, columns: _Part) -> _Table:
-    index, (height, width) = frame.index, frame.shape
+def _describe(data: Any, rows: _Part, columns: _Part) -> _Table:
+    """Describe these rows and columns of a DataFrame or a Series."""
+    index, width = data.index, data.shape[1] if data.ndim == 2 else 1
     only_counts = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
     depth = 0 if only_counts and index.name is None else index.nlevels
     if rows.gap:
-        frame = frame.take(rows.positions)
+        data = data.take(rows.positions)
     if columns.gap:
-        frame = frame.take(columns.positions, axis=1)
-    levels = [frame.index.get_level_values(level) for level in range(depth)]
+        data = data.take(columns.positions, axis=1)
+    if data.ndim == 2:
+        names, types = data.columns.tolist(), data.dtypes.tolist()
+        values = data.to_numpy(dtype=object).tolist()
+    else:
+        names, types, values = [data.name], [data.dtype], [[value] for value in data.tolist()]
+    levels = [data.index.get_level_values(level) for level in range(depth)]
     labels = [level.tolist() for level in levels]
-    values = frame.to_numpy(dtype=object).tolist()
     return {
-        "columns": [_name(name) for name in (*index.names[:depth], *frame.columns)],
-        "types": [str(kind) for kind in (*(level.dtype for level in levels), *frame.dtypes.tolist())],
+        "columns": [_name(name) for name in (*index.names[:depth], *names)],
+        "types": [str(kind) for kind in (*(level.dtype for level in levels), *types)],
         "index_columns": depth,
         "rows": [
-            [_value(v) for v in (*(each[at] for each in labels), *row)] for at, row in enumerate(values)
+            [_value(value) for value in (*(each[at] for each in labels), *row)]
+            for at, row in enumerate(values)
         ],
-        "total_rows": height,
+        "total_rows": len(index),
         "total_columns": width,
         "row_gap": rows.gap,
         "column_gap": columns.gap and depth + columns.gap,
