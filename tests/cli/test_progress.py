@@ -36,3 +36,13 @@ def test_a_pipe_gets_only_the_final_state(pieces, expected):
 def test_a_terminal_is_redrawn_in_place_with_none_of_the_cells_own_codes():
     clear = "\r\x1b[K"
     assert shown(Terminal(), "1%", "\r\x1b[2J50%", "\r\x07ok!\n") == f"1%{clear}50%{clear}\\x07ok!\n"
+
+
+def test_text_of_the_other_stream_takes_the_place_of_the_progress():
+    screen, out, err = Screen(), Terminal(), Terminal()
+    progress = Printer(screen, err)
+    progress.write("\r1%")
+    Printer(screen, out).write("answer\n")
+    assert (err.getvalue(), out.getvalue()) == ("\r\x1b[K1%\r\x1b[K", "answer\n")
+    progress.finish()
+    assert err.getvalue().endswith("\r\x1b[K1%\n")

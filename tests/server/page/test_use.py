@@ -259,7 +259,8 @@ def test_a_flood_of_output_and_a_long_conversation_are_shown_in_part(visit):
 
     displays = "for n in range(200): display(n)"
     person.send("Again.", Reply(code=f"{flood}\n{displays}\nprint('end', flush=True)\nwhile True: pass"))
-    expect(page.locator("[data-status=running] .printed").first).to_contain_text("row 39999\nend")
+    expect(page.locator("[data-status=running] .printed").first).to_contain_text("row 39999")
+    expect(page.locator("[data-status=running] .printed").last).to_have_text("end")
     assert len(page.locator(".thread").text_content()) < 100_000
     assert page.locator("[data-status=running] .printed").count() < 40
 

@@ -55,9 +55,8 @@ class Screen:
         """Write a piece of streamed text, which may end in the middle of a line."""
         with self._lock:
             self._stop_live()
-            if self._redrawing not in (None, stream) and stream.isatty() and text:
-                self._end_line(stream, spared=stream)  # So that the text does not run on from the progress.
-                self._redrawing = None
+            if (other := self._redrawing) and other is not stream and stream.isatty() and text:
+                self._erase_line(other)  # The progress comes back below this text.
             if self._unfinished.get(stream) == "\r":
                 text = text.removeprefix("\n")  # The rest of a CRLF whose first half has ended the line.
                 del self._unfinished[stream]
@@ -72,9 +71,10 @@ class Screen:
             self._stop_live()
             text = printable(text)
             if stream.isatty():
+                if self._redrawing and self._redrawing is not stream:
+                    self._erase_line(self._redrawing)
                 self._end_line(stream, spared=stream)
-                stream.write("\r\x1b[K")
-                self._unfinished.pop(stream, None)
+                self._erase_line(stream)
                 # A line that wraps could not be drawn over.
                 text = text if is_final else set_cell_size(text, self._console.width - 1).rstrip(" ")
             else:
@@ -177,6 +177,11 @@ class Screen:
         live, self._live = self._live, None
         if live:
             live.stop()
+
+    def _erase_line(self, stream: TextIO) -> None:
+        print("\r\x1b[K", end="", file=stream, flush=True)
+        self._unfinished.pop(stream, None)
+        self._redrawing = None
 
     def _end_line(self, wanted: TextIO, spared: TextIO | None = None) -> None:
         # A piped stdout is data, which gains no line end merely because stderr has something to say.

@@ -9,7 +9,7 @@ import { visible } from "./text.js";
 import { questionBlock } from "./turn.js";
 import { say } from "./words.js";
 
-const MAX_BLOCKS = 60;
+const MAX_BLOCKS = 30;
 // Characters of HTML in the turn. Later tables stay plain text, which is quick to lay out.
 const MAX_TABLES = 150_000;
 const PICTURES = ["image/png", "image/jpeg", "image/gif"];
