@@ -95,3 +95,17 @@ def test_with_storing_off_a_conversation_lasts_while_it_is_used(make_server, mod
         assert other.ask(DONE).status_code == 200
     files = [path for path in server.home.rglob("*") if path.is_file()]
     assert [path for path in files if b"confidential" in path.read_bytes()] == []
+
+
+def test_descriptions_are_cached_for_each_owner_and_go_with_the_conversation(make_server, model):
+    def holders():
+        return [path for path in server.home.glob("catalogs/*") if b"confidential" in path.read_bytes()]
+
+    with make_server(model=model.section, server={"warm_sandboxes": 0}) as server:
+        talks = [Talk(server.client(name), model) for name in ("ann", "bo")]
+        for talk in talks:
+            talk.put("a.csv", b"note,n\nconfidential,1\n")
+            assert talk.ask(DONE).status_code == 200
+        assert len(holders()) == 2
+        assert talks[0].client.delete(talks[0].path).status_code == 204
+        assert len(holders()) == 1

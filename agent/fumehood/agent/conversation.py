@@ -115,7 +115,9 @@ class ActiveConversation:
             self._parts = parts.pop_all()
         self._listeners: list[Listener] = [self._recorder] if self._recorder else []
         self._history = History([listener.on_message for listener in self._listeners])
-        self._profiles = TableProfiles(self.session)
+        # The cache holds values from the data, so it is used only where conversations are stored for good.
+        cache = store.catalog_cache(self.session.caller.name) if record and policy.agent.store else None
+        self._profiles = TableProfiles(self.session, cache)
         self._needs_restoring = self.resumed is not None
 
     @property
@@ -146,8 +148,9 @@ class ActiveConversation:
         self._needs_restoring = False
         with self._closed_on_failure():  # Half a conversation would pass for the whole.
             self.resumed.restore(self.session, self.artifacts, self._history, context)
-        self._profiles.described.update(self.resumed.described)
         stored = self.resumed.conversation
+        profiles = (turn.profile for at, turn in enumerate(stored.turns) if at not in self.resumed.hidden)
+        self._profiles.resume(self.resumed.described, profiles)
         new = {each.name for each in stored.inputs if stored.turns and each.turn == len(stored.turns)}
         self._unannounced += [file for file in self.session.runner.inputs if file.name in new]
 
@@ -228,13 +231,15 @@ class ActiveConversation:
         return event
 
     def _begin_question(self, question: str, budget: Budget, output: OutputType | None) -> str:
-        """Add the question to the history, with the profile of any new tables, and return that text."""
+        """Add the question to the history, with the profile of any new files, and return that text."""
         uploads, self._unannounced = self._unannounced, []
         window = self._model.window
         profile = self._profiles.describe_new(question, window, budget.token) if self._runs_code else ""
         text = prompt.question(question, uploads, profile, output.text if output else None)
         for listener in self._listeners:
             listener.on_question(question, profile, self._profiles.columns, budget)
+        if self.id and self.is_stored:
+            self._profiles.catalog.save(self.id)
         note = self.resumed.take_note() if self.resumed else ""
         self._history.begin_question(f"{note}\n\n{text}" if note else text, asked=question, profile=profile)
         self.artifacts.begin_question()

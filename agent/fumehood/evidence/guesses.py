@@ -10,7 +10,16 @@ from .claims import Claim
 from .sources import PROFILE, Source
 
 _QUOTED = re.compile(r'"((?:[^"\\\n]|\\.){2,80})"')
-_COLUMN = re.compile(r'(?:^- |^|, )"([^"\n]{2,80})":? [a-z]', re.MULTILINE)
+_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
+# A profile names columns on a line each, in a list with their types, or after a table's call.
+_COLUMNS = re.compile(
+    rf"^- ({_STRING.pattern}):|^({_STRING.pattern} [a-z].*)"
+    r"|^(?:load_table|import duckdb).*?[:;] columns (.*)",
+    re.MULTILINE,
+)
+_LOADABLE = re.compile(
+    r'^(?:df = )?load_table\(.*\): (?:about )?(?:[\d,]+ (?:rows|files)|columns ")', re.MULTILINE
+)
 _DATA = re.compile(r"\b(?:data(?:set)?|file|table|sheet|column|rows?|records?)\b|数据|文件|表|列|字段|记录")
 _COMPUTATION = re.compile(
     r"\b(?:calculat|comput|averag|median|correlat|regress|distribut|deviation|varian|skew|kurtos|outlier"
@@ -54,7 +63,8 @@ def is_guess(question: str, answer: str, claims: Sequence[Claim], sources: Seque
 
 def is_unloaded(sources: Sequence[Source]) -> bool:
     """Tell whether there is a table that `load_table` can read, and no cell has run yet."""
-    return not _cells(sources) and bool(_COLUMN.search(_profile(sources)))
+    profile = _profile(sources)
+    return not _cells(sources) and bool(_LOADABLE.search(profile)) and "\nimport duckdb" not in profile
 
 
 def _asks_to_compute(question: str, sources: Sequence[Source]) -> bool:
@@ -70,14 +80,21 @@ def _cells(sources: Sequence[Source]) -> list[Source]:
 
 
 def _profile(sources: Sequence[Source]) -> str:
-    return "\n".join(source.output for source in sources if source.id == PROFILE).lower()
+    """Return the profiles in lower case, without the text that they quote from documents."""
+    lines = (line for source in sources if source.id == PROFILE for line in source.output.split("\n"))
+    return "\n".join(line for line in lines if not line.startswith("> ")).lower()
+
+
+def _column_names(profile: str) -> list[str]:
+    lists = ("".join(groups) for groups in _COLUMNS.findall(profile))
+    return [name[1:-1] for text in lists for name in _STRING.findall(text) if 2 <= len(name) - 2 <= 80]
 
 
 def _is_about_unread_data(text: str, sources: Sequence[Source]) -> bool:
     text, profile = text.lower(), _profile(sources)
     if cells := _cells(sources):
         read = "\n".join(f"{cell.code}\n{cell.output}" for cell in cells).lower()
-        return any(mentions(text, name) and name not in read for name in _COLUMN.findall(profile))
+        return any(mentions(text, name) and name not in read for name in _column_names(profile))
     names = (name.rpartition(".")[0] or name for name in _QUOTED.findall(profile))
     return bool(_DATA.search(text)) or any(mentions(text, name) for name in names)
 
@@ -91,6 +108,6 @@ def mentions(text: str, name: str) -> bool:
 def _without_names(question: str, sources: Sequence[Source]) -> str:
     """Remove column names of several words, so that "Total price" is not taken as asking for a total."""
     question = question.lower()
-    for name in _COLUMN.findall(_profile(sources)):
+    for name in _column_names(_profile(sources)):
         question = question.replace(name, " ") if " " in name else question
     return question

@@ -16,6 +16,7 @@ from fumehood_sandbox import paths
 from fumehood_sandbox.result import File
 
 from . import reader
+from .catalog_cache import CatalogCache
 from .conversation import CONTENTS, RECORD, Conversation, NotStoredError, RecordError
 from .writer import ConversationWriter, locked
 
@@ -136,6 +137,11 @@ class ConversationStore:
         """
         return ConversationWriter(self._root / (id or secrets.token_hex(6)), hide)
 
+    def catalog_cache(self, owner: str) -> CatalogCache:
+        """Return the cache of the descriptions of the files in this owner's conversations."""
+        root = self._root
+        return CatalogCache(root.with_name("catalogs"), owner, lambda id: os.path.exists(root / id / RECORD))
+
     def locked(self, id: str) -> contextlib.AbstractContextManager[None]:
         """Keep other writers away from a conversation. It raises `InUseError` if one is there already."""
         return locked(self._root / id)
@@ -157,6 +163,7 @@ class ConversationStore:
         folder = self._root / id
         with locked(folder):
             announce()
+            self.catalog_cache(str(reader.read_header(folder).get("caller"))).forget(id)
             # The record goes last, so that a deletion which is cut short can be seen, and repeated.
             if (folder / CONTENTS).exists():
                 shutil.rmtree(folder / CONTENTS)

@@ -49,6 +49,8 @@ class Runner:
         self.policy = policy
         self.input_paths: dict[str, str | None] = {}
         """The host's path of each input, or None if it came as bytes."""
+        self.is_pristine = True
+        """Whether nothing has run yet that could have changed the sandbox's Python or its libraries."""
         self._tools: Sequence[ToolStub] = ()
         self._observer: Observer = ignore
         self._inputs = Inputs(policy)
@@ -195,15 +197,25 @@ class Runner:
             yield from cell.events()
 
     def perform(
-        self, task: str, arguments: dict[str, Any], cancel: CancellationToken, during: GuestCall | None = None
+        self,
+        task: str,
+        arguments: dict[str, Any],
+        cancel: CancellationToken,
+        during: GuestCall | None = None,
+        *,
+        timeout: float | None = None,
     ) -> Any:
-        """Run a function of `guest.worker.tasks`: as a cell, or inside the cell that made a call."""
+        """Run a function of `guest.worker.tasks`: as a cell, or inside the cell that made a call.
+
+        `timeout` replaces the policy's limit for a cell, for a task that limits its own work.
+        """
         if len(request := to_json([task, arguments])) > MAX_BODY:
             raise ToolFailure(f"The request passes the limit of {format_size(MAX_BODY)}.")
         if during:
             answer = during.ask_worker(request)
         else:
-            cell = HostCell(request, self.policy.limits.cell_timeout, self.policy, self._outputs, refuse_all)
+            seconds = timeout or self.policy.limits.cell_timeout
+            cell = HostCell(request, seconds, self.policy, self._outputs, refuse_all)
             cell.task = task
             with cancel.on_cancel(cell.interrupt), self._running(cell):
                 result = cell.result()
@@ -278,6 +290,7 @@ class Runner:
                 # Tasks count downward, so that the cells' numbers have no gaps.
                 cell.number = -next(self._tasks) if cell.task else next(self._cells)
                 cell.observer = self._observer
+                self.is_pristine &= cell.task == "profile"
                 if cell.task:
                     cell.observer("task", {"number": cell.number, "name": cell.task})
                 else:

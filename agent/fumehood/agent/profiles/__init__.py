@@ -1,133 +1,165 @@
-"""Describes the attached tables to a model before its first step. The sandbox does the reading."""
+"""Describes the attached files to a model before its first step. The sandbox does the reading.
 
-import posixpath
-import re
-from collections.abc import Callable, Iterable
+`catalog` gets each file's `entry`, `items` groups and ranks them, and `layout` shares the tokens among the
+texts that `folders`, `tables` and `documents` write.
+"""
 
-from pydantic import ValidationError
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from fumehood.privacy import withholding
 from fumehood.session.session import Session
+from fumehood.store.catalog_cache import CatalogCache
+from fumehood_sandbox.guest.catalog.names import kind_of
 from fumehood_sandbox.runtime.cancellation import CancellationToken
-from fumehood_sandbox.runtime.hooks import ToolFailure
 
 from ..prompt import SMALL_WINDOW
-from .profile import Profile, describe
+from .catalog import Catalog
+from .entry import Entry, Profile
+from .items import Item, find_items, ranked
+from .layout import SEARCH_ADVICE, Layout, has_detail
 
-_TABLE_NAME = re.compile(r"\.(csv|tsv|tab|xlsx|xlsm|xls|ods|parquet|json|jsonl|ndjson)\Z")
 _MAX_TOKENS = 3000
-_MAX_TABLES = 25
-_MAX_SHEETS = 6
-_MIN_FILES_IN_SERIES = 4
-_MAX_SECONDS = 20.0
+_MAX_NAMED_FILES = 50  # The list of files ahead of the profile names this many.
+_MAX_DETAILED_FILES = 40
 
 Columns = dict[str, dict[str, str]]
 
 
-class TableProfiler:
-    """Reads the profiles of some inputs. Of a series of files, only the first and the last are read."""
-
-    def __init__(
-        self, session: Session, names: Iterable[str], cancel: CancellationToken | None = None
-    ) -> None:
-        self._session = session
-        self.profiles: list[Profile] = []
-        self.columns: Columns = {}
-        self._unseen = 0
-        with (cancel or CancellationToken()).with_timeout(_MAX_SECONDS) as self._stop:
-            for first, *alike in _series(names):
-                if len(self.profiles) >= _MAX_TABLES or self._stop.is_set():
-                    self._unseen += 1 + len(alike)
-                else:
-                    self._add(first, alike)
-
-    @property
-    def shared(self) -> list[Profile]:
-        """The profiles, reduced to what the policy lets a model see."""
-        gate = self._session.gate
-        withholds = withholding.withholds_values(gate.policy)
-        profiles = [each.without_values() if withholds else each for each in self.profiles]
-        return [_redacted(each, gate.redactor.text) if gate.redactor.active else each for each in profiles]
-
-    @property
-    def text(self) -> str:
-        """The profiles as text, sized for the policy's context window."""
-        return self.describe(self._session.policy.model.context_window)
-
-    def describe(self, window: int, question: str = "") -> str:
-        """Return the profiles as text, sized for a context of `window` tokens."""
-        tokens, is_brief = min(window // 6, _MAX_TOKENS), bool(question) and window <= SMALL_WINDOW
-        return describe(self.shared, self._unseen, tokens, question, is_brief=is_brief)
-
-    def _add(self, name: str, alike: list[str]) -> None:
-        self.profiles.append(profile := self._read(name))
-        profile.alike = alike
-        if alike and (last := self._read(alike[-1])).columns:
-            is_same = [each.name for each in last.columns] == [each.name for each in profile.columns]
-            profile.differing = [] if is_same else [last.file]
-        others = [sheet for sheet in profile.sheets if sheet != profile.sheet]
-        for count, sheet in enumerate(others, 1):
-            if count >= _MAX_SHEETS or self._stop.is_set():
-                self._unseen += 1
-            else:
-                self.profiles.append(self._read(name, sheet))
-
-    def _read(self, name: str, sheet: str | None = None) -> Profile:
-        try:
-            found = self._session.runner.perform("profile", {"name": name, "sheet": sheet}, self._stop)
-            profile = Profile.model_validate(found)
-        except (ToolFailure, ValidationError):
-            profile = Profile(error="it took too long or too much memory to profile; it may still load")
-        profile.file = name
-        if sheet is not None:
-            profile.sheet, profile.sheets = sheet, profile.sheets or [sheet, sheet]
-        elif not profile.error:
-            self.columns[name] = {column.name: column.type for column in profile.columns}
-        return profile
-
-
 class TableProfiles:
-    """Describes each table of a conversation to the model once."""
+    """Tells the model of each input once, and later of those that a question needs in more detail."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, cache: CatalogCache | None = None) -> None:
         self._session = session
-        self.described: set[str] = set()
-        """The inputs that the model has been told about."""
-        self.columns: Columns = {}
+        self.catalog = Catalog(session, cache)
+        self._announced: set[str] = set()
+        self._surveyed: set[str] = set()
+        self._mentioned: set[str] = set()
+        """The first line of each paragraph that the model has."""
+        self._told: set[str] = set()
+        """Those of them to which telling it again would add nothing."""
+
+    @property
+    def columns(self) -> Columns:
+        """The type of each column, for the main table of each file that has been read in full."""
+        found = {}
+        for name, entry in self.catalog.entries.items():
+            tables = [table for table in entry.tables if not (table.is_listed_only or table.error)]
+            if tables and entry.kind == "table":
+                table = min(tables, key=lambda table: bool(table.text) or table.width < 2)
+                found[name] = {column.name: column.type for column in table.columns}
+        return found
+
+    def resume(self, names: Iterable[str], profiles: Iterable[str]) -> None:
+        """Take note of the inputs that the model was told of before, and of the profiles that it has."""
+        self._announced.update(names)
+        for profile in profiles:
+            self._remember(profile)
 
     def describe_new(self, question: str, window: int, cancel: CancellationToken) -> str:
-        """Return the profile of the inputs that are new since the last question."""
-        new = [file.name for file in self._session.runner.inputs if file.name not in self.described]
-        survey = TableProfiler(self._session, filter(is_table, new), cancel)
+        """Return the profile of the new inputs, and of earlier ones whose detail the question needs."""
+        sizes = self.catalog.sizes
+        new = [name for name in sizes if name not in self._announced]
+        has_more = any(line.endswith(SEARCH_ADVICE) for line in self._mentioned)
+        text = self.describe(new, question, window, cancel, earlier=list(sizes) if has_more else ())
+        if cancel.is_set():
+            return ""
+        self._announced.update(new)
+        self._remember(text)
+        return text
+
+    def describe(
+        self,
+        names: Sequence[str],
+        question: str,
+        window: int,
+        cancel: CancellationToken,
+        earlier: Sequence[str] = (),
+    ) -> str:
+        """Return the profile of some inputs, sized for a context of `window` tokens."""
+        is_brief, memory = bool(question) and window <= SMALL_WINDOW, self._session.policy.limits.memory
+        layout = Layout(self.catalog.sizes, memory, question, is_brief=is_brief)
+        everything, new = list(dict.fromkeys([*names, *earlier])), set(names)
+        is_many = len(names) > _MAX_NAMED_FILES
+
+        def is_wanted(item: Item) -> bool:
+            if item.name in new or any(other.file in new for other in item.alike):
+                return bool(item.entry) or kind_of(item.name) != "other" or (is_many and item.is_relevant)
+            return item.is_relevant and self._is_untold(item, layout)
+
+        def wanted() -> list[Item]:
+            return list(filter(is_wanted, find_items(everything, self.catalog.entries, question)))
+
+        self._survey(everything, question, cancel)
+        items = wanted()
+        best = list(dict.fromkeys(item.name for item in ranked(items) if kind_of(item.name) != "other"))
+        if unread := [name for name in best[:_MAX_DETAILED_FILES] if not self.catalog.has_in_full(name)]:
+            self.catalog.read(unread, cancel, is_full=True)
+            items = wanted()
+        # Each question may add detail, which must not crowd out the work.
+        tokens = min(window // 6, _MAX_TOKENS if names else _MAX_TOKENS // 2)
+        return layout.write(items, tokens, names if is_many else ())
+
+    def _survey(self, names: Sequence[str], question: str, cancel: CancellationToken) -> None:
+        """Read the files in full if the budget allows, and otherwise glance at the tables among them."""
+        names = [name for name in names if name not in self._surveyed and kind_of(name) != "other"]
+        if len(self.catalog.affordable(names, is_full=True)) == len(names):
+            self.catalog.read(names, cancel, is_full=True)
+        else:
+            tables = [name for name in names if kind_of(name) in ("table", "text")]
+            by_name = ranked(find_items(tables, {}, question))
+            self.catalog.read((item.name for item in by_name), cancel, is_full=False)
         if not cancel.is_set():
-            self.described.update(new)
-        self.columns |= survey.columns
-        return survey.describe(window, question)
+            self._surveyed.update(names)
+
+    def _is_untold(self, item: Item, layout: Layout) -> bool:
+        if not self.catalog.has_in_full(item.name):
+            return True
+        text = layout.short(item) if item.table and item.table.is_listed_only else layout.head(item)
+        return text.partition("\n")[0] not in self._told
+
+    def _remember(self, profile: str) -> None:
+        for paragraph in profile.split("\n\n"):
+            head = paragraph.removeprefix("df = ").partition("\n")[0]
+            # Without detail the second time too, it has no more to give.
+            if has_detail(paragraph) or head in self._mentioned or not head.startswith("load_table"):
+                self._told.add(head)
+            self._mentioned.add(head)
+
+
+class TableProfiler(TableProfiles):
+    """The profile of some inputs, apart from any question. Those in `tried` are read whatever their names."""
+
+    def __init__(self, session: Session, names: Iterable[str], *, tried: Iterable[str] = ()) -> None:
+        super().__init__(session)
+        self.catalog.read(tried, cancel := CancellationToken(), is_full=True)
+        self.text = self.describe(list(names), "", session.policy.model.context_window, cancel)
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The entry of each file that was read."""
+        return list(self.catalog.entries.values())
+
+    @property
+    def tables(self) -> list[dict[str, Any]]:
+        """Each table or unreadable file as JSON data, with the names of the files that are `alike`."""
+        found = []
+        for item in find_items(list(self.catalog.entries), self.catalog.entries, ""):
+            error = item.entry and (item.entry.error or item.entry.problem)
+            if item.table or error:
+                table = (item.table or Profile(error=error or None)).model_dump()
+                alike = [other.file for other in item.alike]
+                found.append(
+                    {
+                        "file": item.name,
+                        **table,
+                        "rows": table["rows"] or 0,
+                        "alike": alike,
+                        "differing": item.differing,
+                    }
+                )
+        return found
 
 
 def is_table(name: str) -> bool:
     """Return whether a file's name is that of a table, and not of a hidden file or of Excel's lock."""
-    return bool(_TABLE_NAME.search(name.lower())) and not posixpath.basename(name).startswith(("~$", "."))
-
-
-def _series(names: Iterable[str]) -> list[list[str]]:
-    """Group the names that differ only in their digits, such as those of monthly exports."""
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        groups.setdefault(re.sub(r"\d+", "0", name), []).append(name)
-    series = []
-    for group in groups.values():
-        group.sort(key=lambda name: [digits.zfill(20) for digits in re.findall(r"\d+", name)])
-        series += [group] if len(group) >= _MIN_FILES_IN_SERIES else [[name] for name in group]
-    return series
-
-
-def _redacted(profile: Profile, redact: Callable[[str], str]) -> Profile:
-    profile = profile.model_copy(deep=True)
-    profile.error = profile.error and redact(profile.error)
-    for column in profile.columns:
-        column.name, column.examples = redact(column.name), list(map(redact, column.examples))
-        column.span = column.span and (redact(column.span[0]), redact(column.span[1]))
-    for note in profile.notes:
-        note.message, note.fixes = redact(note.message), list(map(redact, note.fixes))
-    return profile
+    return kind_of(name) == "table"

@@ -7,19 +7,11 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import warnings
 from collections.abc import Callable
 from typing import IO, Any
 
-from ..frames import to_json
+from ..frames import MAX_BODY, to_json
 from ..layout import INPUTS, WORK
-
-_SAMPLE_ROWS = 20_000
-_MAX_COLUMNS = 5000
-_DETAILED_COLUMNS = 200
-_MAX_NOTES = 20
-_FEW_VALUES = 6
-_MAX_EXAMPLES = 3
 
 
 class _TaskError(Exception):
@@ -114,68 +106,21 @@ def write_file(name: str, text: str, encoding: str, mode: str) -> int:
     return os.path.getsize(path)
 
 
-def profile(name: str, sheet: str | None) -> dict[str, Any]:
-    """Describe an input table for the model, from a sample of its rows if it is large."""
-    from ..tables.loading import load
+def profile(names: list[str], is_full: bool, memory: int) -> list[dict[str, Any]]:
+    """Return the catalogue's entries for these inputs, or for as many of the first as one answer holds."""
+    from ..catalog.entries import Describer
+    from ..catalog.isolation import describe_each
 
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            chosen = {} if sheet is None else {"sheet": sheet}
-            loaded = load(f"{INPUTS}/{name}", sample_rows=_SAMPLE_ROWS, lenient=True, **chosen)
-    except Exception as error:  # A reader may fail in any way on a damaged file.
-        return {"error": _truncate(str(error).replace(f"{INPUTS}/", "") or type(error).__name__, 400)}
-    frame = loaded.frame
-    columns = [
-        {"name": _truncate(str(label), 200), "type": str(kind)}
-        for label, kind in list(frame.dtypes.items())[:_MAX_COLUMNS]
-    ]
-    for at, column in enumerate(columns[:_DETAILED_COLUMNS]):
-        column.update(_describe_column(frame.iloc[:, at]))
-    notes = sorted(loaded.notes, key=lambda note: not note.is_warning)[:_MAX_NOTES]
-    return {
-        "rows": loaded.rows_estimated or len(frame),
-        "sampled": len(frame) if loaded.rows_estimated else None,
-        "width": frame.shape[1],
-        "columns": columns,
-        "sheet": loaded.sheet,
-        "sheets": list(loaded.sheets or ()),
-        "notes": [
-            {
-                "kind": note.kind,
-                "message": _truncate(note.message, 400),
-                "column": None if note.column is None else _truncate(str(note.column), 200),
-                "is_warning": note.is_warning,
-                "fixes": [_format_arguments(fix) for fix in (note.fix or ())[:_MAX_EXAMPLES]],
-                "settled_by": list(dict.fromkeys(name for fix in note.fix or () for name in fix)),
-            }
-            for note in notes
-        ],
-    }
-
-
-def _format_arguments(fix: dict[str, Any]) -> str:
-    return _truncate(", ".join(f"{name}={value!r}" for name, value in fix.items()), 200)
-
-
-def _describe_column(column: Any) -> dict[str, Any]:
-    present = column.dropna()
-    details: dict[str, Any] = {"missing": len(column) - len(present)}
-    if len(present) and column.dtype.kind in "iufM":
-        return details | {"span": [_format_value(present.min()), _format_value(present.max())]}
-    with contextlib.suppress(TypeError, NotImplementedError):  # Lists and dicts cannot be compared.
-        present = present.drop_duplicates()
-        details["distinct"] = len(present)
-    shown = present if len(present) <= _FEW_VALUES else present.head(_MAX_EXAMPLES)
-    return details | {"examples": [_truncate(str(value), 40) for value in shown]}
-
-
-def _format_value(value: Any) -> str:
-    return f"{value:.10g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
-
-
-def _truncate(text: str, limit: int) -> str:
-    text = text.encode(errors="replace").decode()
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+    describer, paths = Describer(INPUTS, memory), [f"{INPUTS}/{name}" for name in names]
+    found, size = [], 0
+    with contextlib.closing(
+        describe_each(describer.describe if is_full else describer.glance, paths)
+    ) as entries:
+        for entry in entries:
+            found.append(entry)
+            if (size := size + len(to_json(entry))) > MAX_BODY // 8:
+                break
+    return found
 
 
 _TASKS: dict[str, Callable[..., Any]] = {
