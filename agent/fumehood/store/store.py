@@ -52,6 +52,7 @@ class ConversationStore:
 
     def __init__(self, root: Path | None = None) -> None:
         self._root = root or paths.home().absolute() / "conversations"
+        self._catalogs = (root or self._root.parent) / "catalogs"
 
     def ids(self) -> list[str]:
         """Return the id of every conversation, the most recently written first."""
@@ -139,8 +140,7 @@ class ConversationStore:
 
     def catalog_cache(self, owner: str) -> CatalogCache:
         """Return the cache of the descriptions of the files in this owner's conversations."""
-        root = self._root
-        return CatalogCache(root.with_name("catalogs"), owner, lambda id: os.path.exists(root / id / RECORD))
+        return CatalogCache(self._catalogs, owner, lambda id: os.path.exists(self._root / id / RECORD))
 
     def locked(self, id: str) -> contextlib.AbstractContextManager[None]:
         """Keep other writers away from a conversation. It raises `InUseError` if one is there already."""

@@ -12,6 +12,8 @@ MAKING = """
     word = docx.Document()
     word.add_heading("口径说明")
     word.add_paragraph("金额的单位是万元。")
+    for row, cells in zip(word.add_table(3, 2).rows, ["Owner Annika", "Unit 3", "Year 2025"]):
+        row.cells[0].text, row.cells[1].text = cells.split()
     word.save("made.docx")
     plt.rcParams["pdf.fonttype"] = 42
     plt.figure().text(0.1, 0.5, "Status 9 means refunded.")
@@ -60,8 +62,11 @@ def test_short_manuals_and_dictionaries_are_quoted_whole(box, manuals):
         assert f'\n> "{line}"\n' in text
     assert '> "f8 | Meaning of f8"' in text and '- "fee": int64; 5 to 6' in text
     assert text.splitlines().count("[End of the profile.]") == 1 and "\nWarning" not in text
-    assert len(calls(text)) == 6 and all(value_of(box, call, "len(it)") for call in calls(text))
-    assert value_of(box, 'read_document("口径.docx")', "it") == "口径说明\n\n金额的单位是万元。\n\n"
+    assert value_of(box, 'read_document("说明.txt", encoding="gbk")', "it[:2]") == "退货"
+    assert len(calls(text)) == 7 and all(value_of(box, call, "len(it)") for call in calls(text))
+    assert value_of(box, 'read_document("口径.docx")', "it").startswith(
+        "口径说明\n\n金额的单位是万元。\n\nOwner |"
+    )
 
 
 def test_a_long_manual_gives_its_headings_and_what_the_question_needs(box):

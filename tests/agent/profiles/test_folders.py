@@ -89,10 +89,14 @@ def test_code_searches_names_columns_values_and_text(make_policy, big):
 
 def test_136_small_files_are_all_read_whatever_the_limit_on_a_cell(make_policy):
     files = {f"d/{WORDS[n % 8]}/{n}.csv": f"id,{WORDS[n % 8]}\n{n},1\n" for n in range(136)}
+    files["d/manual.md"] = "".join(
+        f"Rule {word} holds for every order that was paid.\n" for word in WORDS[:40]
+    )
     files["d/aaq/128.csv"] = "id,aaq\n03/04/2025,1\n05/06/2025,1\n"
     with Sandbox(make_policy(limits={"cell_timeout": 0.05})) as box:
-        text = profile(box, files)
+        text = profile(box, files, "What is the largest id?")
     assert text.count("16 more files with the same columns") == 8 and "Not described" not in text
+    assert text.count('\n> "Rule ') == 40
     assert re.search(r'(?m)^Warning: in "d/aaq/128.csv": .*dayfirst', text)
 
 

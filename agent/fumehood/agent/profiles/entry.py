@@ -126,7 +126,8 @@ class Entry(_Model):
             update={
                 "error": self.error and "the reason is hidden",
                 "problem": self.problem and "the reason is hidden",
-                "tables": [table.without_values() for table in self.tables],
+                # In a document, what looks like a header is often just more of its text.
+                "tables": [table.without_values() for table in self.tables if self.kind != "document"],
                 "text": "",
                 "headings": (),
                 "warnings": (),

@@ -26,6 +26,7 @@ _MAX_OTHER_DOCUMENT_TOKENS = 400
 _BOILERPLATE = re.compile(r"(?i)licen[cs]e|copying|changelog")
 _FOLDERS_SHARE = 0.45
 _FAVOURED_SHARE = 0.7
+_MANUALS_SHARE = 0.4
 
 
 class Layout:
@@ -76,7 +77,10 @@ class Layout:
                 size += estimate_tokens(shorts[item]) + 2
         # Where there is room, the others keep enough for more than their names.
         kept = min(max(size, len(shorts) * 2 * _MIN_TOKENS), int(room * (1 - _FAVOURED_SHARE)))
-        room = self._detail(favoured, texts, room - kept) + kept
+        # A manual says what the other files mean, so a short one must not be cut for their sake.
+        first = int(room * _MANUALS_SHARE)
+        room += self._detail([item for item in favoured if _text_of(item)], texts, first) - first
+        room = self._detail(favoured, texts, max(room - kept, 0)) + min(kept, room)
         for item, text in shorts.items():
             if (size := estimate_tokens(text) + 2) <= room:
                 texts[item], room = text, room - size
@@ -138,9 +142,13 @@ def _favoured(order: Sequence[Item]) -> list[Item]:
     return list(dict.fromkeys([*relevant[:1], *manuals[:_MAX_MANUALS], *keys, *relevant]))
 
 
+def _text_of(item: Item) -> str:
+    return item.table.text if item.table else item.entry.text if item.entry else ""
+
+
 def _bulk(item: Item) -> int:
-    text = item.table.text if item.table else item.entry.text if item.entry else ""
-    return len(text) // 60 + (item.table.width if item.table else len(item.entry.links) if item.entry else 0)
+    lines = item.table.width if item.table else len(item.entry.links) if item.entry else 0
+    return lines + len(_text_of(item)) // 60
 
 
 def _left_out(items: Sequence[Item], texts: Mapping[Item, str]) -> str:

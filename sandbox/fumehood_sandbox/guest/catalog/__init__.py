@@ -25,11 +25,14 @@ def find_files(words: str = "", *, like: str | None = None, limit: int | None = 
     return find(words, like, limit)
 
 
-def read_document(path: str | os.PathLike[str]) -> str:
-    """Return the text of a PDF, a Word document, a web page, or a Markdown or text file."""
+def read_document(path: str | os.PathLike[str], *, encoding: str | None = None) -> str:
+    """Return the text of a PDF, a Word document, a web page, or a Markdown or text file.
+
+    The encoding of a text file is detected, unless it is given.
+    """
     from .reading import read
 
-    return read(os.fspath(path)).text
+    return read(os.fspath(path), encoding=encoding).text
 
 
 PREDEFINED: dict[str, object] = {"find_files": find_files, "read_document": read_document}

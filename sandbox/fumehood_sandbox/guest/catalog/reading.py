@@ -23,7 +23,7 @@ class Document(NamedTuple):
     warnings: list[str]
 
 
-def read(path: str, limit: int | None = None) -> Document:
+def read(path: str, limit: int | None = None, encoding: str | None = None) -> Document:
     """Read a whole document, or only its first `limit` characters. Raises ValueError with the cause."""
     suffix, warnings = suffix_of(path), list[str]()
     if suffix == ".pdf":
@@ -31,7 +31,7 @@ def read(path: str, limit: int | None = None) -> Document:
     elif suffix == ".docx":
         blocks = parsers.parse_word(Path(path).read_bytes())
     else:
-        data = read_start(path, limit and limit // 2)
+        data = read_start(path, limit and limit // 2, encoding)
         parse = {".md": parsers.parse_markdown, ".markdown": parsers.parse_markdown}.get(suffix)
         blocks = (parsers.parse_html if suffix.startswith(".htm") else parse or parsers.parse_plain)(
             data, None
@@ -49,8 +49,8 @@ def read(path: str, limit: int | None = None) -> Document:
     return Document("".join(texts)[:limit], headings, not limit or size <= limit, page, warnings)
 
 
-def read_start(path: str, lines: int | None) -> bytes:
+def read_start(path: str, lines: int | None, encoding: str | None = None) -> bytes:
     """Return at least the first `lines` lines of a text file as UTF-8, or with None all of it."""
     with ExitStack() as stack:
-        data = read_text(Reading(Source.of_path(path), Layout(), lines, stack), lines).utf8
+        data = read_text(Reading(Source.of_path(path), Layout(encoding=encoding), lines, stack), lines).utf8
     return bytes(data).decode(errors="ignore").encode()  # The start may end inside a character.
