@@ -1,4 +1,4 @@
-"""Checks `load_table` in the default sandbox against expected CSVs, and against pandas' values and speed.
+"""Checks `load_table` in a sandbox against expected CSVs, and against pandas' values, speed and memory.
 
 python benchmarks/tables.py --data FOLDER_WITH_excel_AND_dabench
 """
@@ -28,10 +28,11 @@ WORKBOOKS = {
         "dummy": "test{}_unicode_converted.csv",
     }.items()
 }
-MAX_RATIO = 1.5
+# The most that `load_table` may take, as a multiple of `read_csv` with `parse_dates`.
+MAX_TIME, MAX_MEMORY, MAX_TIME_OF_MANY = 1.0, 1.5, 3.0
 
 HELPERS = """
-import contextlib, io, json, time
+import contextlib, glob, io, json, re, time
 import pandas as pd
 
 def quietly(path, **options):
@@ -60,6 +61,21 @@ def seconds(read, path):
     start = time.perf_counter()
     read(path)
     return time.perf_counter() - start
+
+def each(read):
+    return lambda pattern: [read(path) for path in glob.glob(pattern)]
+
+def concatenated(pattern):
+    return pd.concat(each(with_dates)(pattern))
+
+def growth(read, path):
+    'Return by how many MB the peak memory exceeds that before the call, with the libraries loaded.'
+    def megabytes(field):
+        return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1000
+    read("sales.csv")
+    before = megabytes("VmRSS")
+    read(path)
+    return megabytes("VmHWM") - before
 """
 
 
@@ -109,31 +125,62 @@ def write_large(folder, megabytes):
     return rows
 
 
-def compare_speed(folder, megabytes, repeats):
-    """Time `load_table` against `read_csv`, and tell whether it is correct and within MAX_RATIO."""
+def medians(box, reads, path, repeats):
+    """Time each way of reading in turn, and return the medians."""
+    # Each in a cell of its own, so that all pay for the memory that a checkpoint has just shared.
+    times = [[evaluate(box, f"seconds({read}, {path!r})") for read in reads] for _ in range(repeats)]
+    return list(map(statistics.median, zip(*times, strict=True)))
+
+
+def report(title, ours, theirs, unit, target=None):
+    """Print a comparison, and tell whether it meets its target."""
+    is_met = target is None or ours / theirs <= target
+    verdict = "" if target is None else f" (at most {target:g}: {'met' if is_met else 'MISSED'})"
+    figures = f"load_table {ours:.2f} {unit}, pandas {theirs:.2f} {unit}"
+    print(f"{title}: {figures}, ratio {ours / theirs:.2f}{verdict}")
+    return is_met
+
+
+def compare_large(folder, megabytes, repeats):
+    """Compare time and peak memory on a large file, and tell whether it is read correctly and in bounds."""
     rows = write_large(folder, megabytes)
-    is_met = True
+    title = f"{(folder / 'clean.csv').stat().st_size / 1e6:.0f} MB, {rows:,} rows"
+    reads = ("quietly", "with_dates")
     with Sandbox(files=[folder / "clean.csv", folder / "tricky.csv"]) as box:
         box.run(HELPERS)
         first = evaluate(box, "seconds(quietly, 'clean.csv')")
         print(f"First call, with imports: {first:.2f} s")
-        for name in ("clean.csv", "tricky.csv"):
-            # Each in a cell of its own, so that all pay for the memory that a checkpoint has just shared.
-            reads = [f"seconds({read}, {name!r})" for read in ("quietly", "pd.read_csv", "with_dates")]
-            times = [[evaluate(box, read) for read in reads] for _ in range(repeats)]
-            ours, theirs, dated = map(statistics.median, zip(*times, strict=True))
-            print(
-                f"{name}, {(folder / name).stat().st_size / 1e6:.0f} MB, {rows:,} rows: "
-                f"load_table {ours:.2f} s, "
-                f"read_csv {theirs:.2f} s, ratio {ours / theirs:.2f}, "
-                f"with parse_dates {dated:.2f} s, ratio {ours / dated:.2f}"
-            )
-            is_met &= name != "clean.csv" or ours / theirs <= MAX_RATIO
-        ending = evaluate(
-            box, "[len(t := quietly('tricky.csv')), t['zip'].iloc[-1], len(load_table.set_aside)]"
-        )
-    print(f"tricky.csv: rows, last zip, rows set aside: {ending}; load average {os.getloadavg()[0]:.1f}")
-    return is_met and ending == [rows, "01234", 1]
+        results = [report(f"Clean, {title}", *medians(box, reads, "clean.csv", repeats), "s", MAX_TIME)]
+        report("With a leading zero and a total at the end", *medians(box, reads, "tricky.csv", repeats), "s")
+        results.append(evaluate(box, "quietly('clean.csv').equals(with_dates('clean.csv'))"))
+        ending = evaluate(box, "[len(t := quietly('tricky.csv')), t.zip.iloc[-1], len(load_table.set_aside)]")
+        results.append(ending == [rows, "01234", 1])
+    print(f"Both are read correctly: {all(results[1:])}")
+    peaks = []
+    for read in reads:  # A process has only one peak.
+        with Sandbox(files=[folder / "clean.csv", SALES]) as box:
+            box.run(HELPERS)
+            peaks.append(evaluate(box, f"growth({read}, 'clean.csv')"))
+    return report(f"Peak memory, {title}", *peaks, "MB", MAX_MEMORY) and all(results)
+
+
+def compare_many(folder, files, repeats):
+    """Compare the time for many small files, in a loop and stacked, and tell whether it is in bounds."""
+    (small := folder / "small").mkdir()
+    sales = pd.read_csv(SALES, dtype=str)
+    for number in range(files):
+        rows = sales.sample(50, random_state=number)
+        rows["order_id"] = [f"SO-{number * 50 + row}" for row in range(50)]
+        rows.to_csv(small / f"{number}.csv", index=False)
+    ways = {"in a loop": ("each(quietly)", "each(with_dates)"), "stacked": ("quietly", "concatenated")}
+    with Sandbox(files=[small]) as box:
+        box.run(HELPERS)
+        times = {way: medians(box, reads, "small/*.csv", repeats) for way, reads in ways.items()}
+    met = [
+        report(f"{files:,} files of 50 rows, {way}", *pair, "s", MAX_TIME_OF_MANY)
+        for way, pair in times.items()
+    ]
+    return all(met)
 
 
 def main():
@@ -141,6 +188,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--megabytes", type=int, default=100)
+    parser.add_argument("--files", type=int, default=3000)
     parser.add_argument("--repeats", type=int, default=7)
     arguments = parser.parse_args()
     tables = arguments.data / "dabench" / "tables"
@@ -155,7 +203,9 @@ def main():
         with Sandbox(files=[arguments.data / "excel", tables, saved, SALES]) as box:
             box.run(HELPERS)
             results = [compare(box, title, pairs) for title, pairs in checks.items()]
-        results.append(compare_speed(Path(scratch), arguments.megabytes, arguments.repeats))
+        results.append(compare_large(Path(scratch), arguments.megabytes, arguments.repeats))
+        results.append(compare_many(Path(scratch), arguments.files, min(arguments.repeats, 3)))
+    print(f"Load average: {os.getloadavg()[0]:.1f}")
     sys.exit(0 if all(results) else 1)
 
 

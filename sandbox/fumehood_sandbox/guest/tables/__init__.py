@@ -34,7 +34,7 @@ def load_table(path: Any, **options: Any) -> Any:
         fill_merged: True repeats every merged cell down its rows, False none. By default, all but amounts.
         long_rows: "skip" or "keep" rows with more cells than the header.
         formulas: "missing" or "text", for formulas with no saved result.
-        value_labels: False keeps the codes of Stata, SPSS and SAS.
+        value_labels: False keeps the codes of Stata and SPSS.
         drop_overlap: True sets aside rows that repeat an earlier file's.
         encoding, sep, quotechar: as in pandas; " " for aligned text, "" for no separator or no quotes.
         format: "csv", "workbook", "json", "parquet", "html" or "xml".

@@ -76,6 +76,8 @@ class Grid:
     header_hint: int | None = None
     """The row at which the search for the header starts, if what lies above is known to be a title."""
     has_header: bool = True
+    is_minor: bool = False
+    """Whether the table is only a list or a few key figures, beside a proper one."""
     rows_estimated: int | None = None
     """If this is only the start of the file, about how many rows the whole has."""
     title: str = ""

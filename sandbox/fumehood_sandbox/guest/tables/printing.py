@@ -53,7 +53,7 @@ def load_and_print(path: Any, options: dict[str, Any], attributes: dict[str, Any
     attributes.update(notes=notes, set_aside=loaded.set_aside, sheets=loaded.sheets)
     warnings = [note for note in notes if note.is_warning]
     _loop.warnings += warnings
-    if routine := [note for note in notes if not note.is_warning]:
+    if routine := [note for note in notes if not note.is_warning and note.kind != "empty_rows"]:
         _print(line, "", [f"{label}: {_summarize(routine)}"], "Routine notes on further files are not shown.")
     for kind in dict.fromkeys(note.kind for note in warnings[:_MAX_WARNINGS]):
         texts = [str(note) for note in warnings[:_MAX_WARNINGS] if note.kind == kind]

@@ -183,42 +183,37 @@ def _pick_table(tables: list[Candidate], layout: Layout, notes: list[Note]) -> C
         raise TableError(
             "table=0 reads a whole sheet as one table, but this file has separate ones. Count from 1."
         )
-    labels = [f"table={number} ({_describe(each.cells)})" for number, each in enumerate(tables, 1)]
+    if isinstance(layout.table, int) and 0 < layout.table <= len(tables):
+        return tables[layout.table - 1]
+    outlines = [extract(each.cells, Layout(), lenient=True) for each in tables]
+    labels = [f"table={number} ({_describe(each)})" for number, each in enumerate(outlines, 1)]
     if layout.table is not None:
-        titles = [each.cells.title.casefold() for each in tables]
-        wanted = str(layout.table).strip().casefold()
+        titles, wanted = [each.title.casefold() for each in outlines], str(layout.table).strip().casefold()
         named = [at for at, title in enumerate(titles) if title == wanted]
         named = named or [at for at, title in enumerate(titles) if wanted in title]
-        if isinstance(layout.table, int) and 0 < layout.table <= len(tables):
-            return tables[layout.table - 1]
         if isinstance(layout.table, str) and len(named) == 1:
             return tables[named[0]]
-        raise TableError(
-            f"table={layout.table!r} does not name one table. Pass {join_first(labels, _MAX_OTHERS, str)}."
-        )
-    largest = max(each.size for each in tables)
-    chosen = next(at for at, each in enumerate(tables) if each.size * 4 >= largest)
+        choices = join_first(labels, _MAX_OTHERS, str)
+        raise TableError(f"table={layout.table!r} does not name one table. Pass one of {choices}.")
+    grids = [each.cells for each in tables if isinstance(each.cells, Grid)]
+    sizes = [each.size * (not grid.is_minor) for each, grid in zip(tables, grids, strict=True)]
+    chosen = next(at for at, size in enumerate(sizes) if size * 4 >= max(sizes))
+    in_sheet = [at for at, grid in enumerate(grids) if grid.origin is grids[chosen].origin]
     if row := np.max(layout.header_row or 0):
-        holding = (at for at, each in enumerate(tables) if _holds(each.cells, tables[chosen].cells, row - 1))
-        chosen = next(holding, chosen)
+        chosen = next((at for at in in_sheet if grids[at].first_row < row <= grids[at].end), chosen)
     others = join_first(labels[:chosen] + labels[chosen + 1 :], _MAX_OTHERS, str)
-    message = f"Read only {labels[chosen]}, of {len(tables)} tables. The others are {others}."
+    message = f"Read only {labels[chosen]}, of {len(tables)} tables. The file also has {others}."
+    if len(in_sheet) == len(tables) and len({tuple(each.columns) for each in outlines}) == 1:
+        message += " table=0 reads them as one."
     fix = [{"table": at + 1} for at in range(len(tables)) if at != chosen][:_MAX_OTHERS]
     notes.append(Note("other_table", message, is_warning=True, fix=fix))
     return tables[chosen]
 
 
-def _holds(cells: Grid | RawTable, likeliest: Grid | RawTable, row: int) -> bool:
-    is_same_sheet = (
-        isinstance(cells, Grid) and isinstance(likeliest, Grid) and cells.origin is likeliest.origin
-    )
-    return is_same_sheet and isinstance(cells, Grid) and cells.first_row <= row < cells.end
-
-
-def _describe(cells: Grid | RawTable) -> str:
-    table = extract(cells, Layout(), lenient=True)
-    cells.title = table.title
-    return f"{(table.title or ', '.join(map(str, table.columns)))[:50]!r}, {len(table.rows):,} rows"
+def _describe(table: RawTable) -> str:
+    first = (str(cells[0]) for cells in table.columns.values() if len(cells))
+    name = table.title or ", ".join(table.columns if table.header_row else first)
+    return f"{name[:50]!r}, {len(table.rows):,} row{'s' * (len(table.rows) != 1)}"
 
 
 def _other_rows(chosen: Grid | RawTable, tables: list[Candidate]) -> Iterator[tuple[int, str, list[str]]]:

@@ -185,7 +185,8 @@ def _join_column(by_file: dict[str, Any], parts: list[FilePart]) -> Any:
             or [pa.nulls(0, pa.large_string())]
         )
     by_file = {
-        name: cell.as_series(cells) if cell.is_arrow(cells) else cells for name, cells in by_file.items()
+        name: pd.Series(cell.as_array(cells)) if cell.is_arrow(cells) else cells
+        for name, cells in by_file.items()
     }
     dtypes = {cells.dtype for cells in by_file.values()}
     dtype = dtypes.pop()

@@ -194,6 +194,10 @@ def test_two_digit_years_of_birth_are_past_and_other_far_ones_a_warning():
     assert [note.column for note in notes if note.is_warning] == ["due"]
 
 
+def test_codes_that_end_in_a_letter_are_not_multiplied():
+    assert convert(pd.DataFrame({"SKU": ["100K", "200M"]}))[0]["SKU"].tolist() == ["100K", "200M"]
+
+
 def test_mixed_currencies_as_numbers_keep_their_currency():
     frame, _ = convert(pd.DataFrame({"paid": ["$1", "2 €"]}), dtype="number")
     assert frame.to_dict("list") == {"paid": [1, 2], "paid currency": ["$", "€"]}

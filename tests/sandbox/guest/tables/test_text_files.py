@@ -24,6 +24,9 @@ RECORDS = [{"name": "Ann", "n": 1}, {"name": "Bo", "n": 2}]
         ("big5", "地區", ["臺北", "高雄"]),
         ("cp932", "地域", ["東京", "大阪"]),
         ("cp1252", "name", ["José", "Zürich"]),
+        ("cp1251", "Город", ["Москва", "Казань"]),
+        ("cp1250", "Miasto", ["Wrocław", "Łódź"]),
+        ("cp1252", "name", ["España", "Muñoz"]),
         ("utf-16-le", "name", ["José", "Zürich"]),
     ],
 )
@@ -41,7 +44,12 @@ def test_the_only_word_that_is_not_ascii_comes_last(read):
 @pytest.mark.parametrize(
     "content",
     [
-        *(f"name{sep}n\nAnn{sep}1\nBo{sep}2" for sep in ",;\t|"),
+        *(f"name{sep}n\nAnn{sep}1\nBo{sep}2" for sep in (*",;\t|~^ :，\x01", "||", "~|~", " │ ")),
+        '="name"\t="n"\n="Ann"\t1\n="Bo"\t2\n',
+        "| name | n |\n|:-----|--:|\n| Ann  | 1 |\n| Bo   | 2 |\n",
+        "+------+---+\n| name | n |\n+------+---+\n| Ann  | 1 |\n| Bo   | 2 |\n+------+---+\n",
+        " name | n\n------+---\n Ann  | 1\n Bo   | 2\n(2 rows)\n",
+        "Guests of the house\n\nname    n\n----  ---\nAnn     1\nBo      2\n",
         "name,n\rAnn,1\rBo,2\r",
         "sep=:\nname:n\nAnn:1\nBo:2\n",
         '"name", "n"\n"Ann", "1"\n"Bo", "2"\n',
@@ -51,6 +59,9 @@ def test_the_only_word_that_is_not_ascii_comes_last(read):
         "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),
         json.dumps({"status": "ok", "result": {"rows": RECORDS}}),
         json.dumps(PLAIN),
+        f"```json\n{json.dumps(RECORDS)}\n```\n",
+        "\r".join(["// exported today", *map(json.dumps, RECORDS)]),
+        "\x1b[32mname\xa0\xa0\xa0n\x1b[0m\nAnn    1\nBo     2\n",
         *(pd.DataFrame(PLAIN).to_json(orient=orient) for orient in ("columns", "split")),
         json.dumps([["name", "n"], ["Ann", 1], ["Bo", 2]]),
         pd.DataFrame(PLAIN).to_parquet(),
@@ -65,6 +76,67 @@ def test_content_decides_the_format_whatever_the_name(read, content):
 def test_commas_in_numbers_are_not_separators(read):
     assert read("a;b\n1,5;2,5\n3,5;4,5\n").frame.to_dict("list") == {"a": [1.5, 3.5], "b": [2.5, 4.5]}
     assert read("amount\n1,5\n2,25\n3\n").frame.to_dict("list") == {"amount": [1.5, 2.25, 3]}
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("height weight|170 165|182 180", [["height", "weight"], [170, 165], [182, 180]]),
+        (
+            "ITEM        QTY  UNIT PRICE|Hex nut     300    1,000.05|Bolt, big              0.40",
+            [["ITEM", "QTY", "UNIT PRICE"], ["Hex nut", 300, 1000.05], ["Bolt, big", "", 0.4]],
+        ),
+        (
+            "  PID TTY      CMD|  123 pts/0    ls -l|12345 pts/1    top",
+            [["PID", "TTY", "CMD"], [123, "pts/0", "ls -l"], [12345, "pts/1", "top"]],
+        ),
+        (
+            "地区      数量  金额|华东地区     1    10|华北              20",
+            [["地区", "数量", "金额"], ["华东地区", 1, 10], ["华北", "", 20]],
+        ),
+        ('name n|"Ann Lee" 1|Bo 2', [["name", "n"], ["Ann Lee", 1], ["Bo", 2]]),
+        ("The class of 2024|height weight|170 65.5|182 80", [["height", "weight"], [170, 65.5], [182, 80]]),
+        ("# by NOAA|# year  avg|1958  315.7|1959  317.5", [["year", "avg"], [1958, 315.7], [1959, 317.5]]),
+        (
+            "remark|good  stuff|bad  thing here|ok  then",
+            [["remark"], ["good  stuff"], ["bad  thing here"], ["ok  then"]],
+        ),
+        ("Ages|group,n|1~5,3|6~9,4|10~14,5", [["group", "n"], ["1~5", 3], ["6~9", 4], ["10~14", 5]]),
+        ("ITEM  QTY      PRICE|Bolt       12        0.4", [["ITEM", "QTY", "PRICE"], ["Bolt", 12, 0.4]]),
+        ("Full name|Ann Lee|Bo Chan", [["Full name"], ["Ann Lee"], ["Bo Chan"]]),
+        ("Net amount|1 234|12 000", [["Net amount"], [1234], [12000]]),
+        ("address|12 Main|14 High", [["address"], ["12 Main"], ["14 High"]]),
+        ("time|10:30|11:45", [["time"], ["10:30"], ["11:45"]]),
+        ("评论|很好，推荐|一般，还行|不错，很快", [["评论"], ["很好，推荐"], ["一般，还行"], ["不错，很快"]]),
+    ],
+)
+def test_spaces_divide_columns_but_not_the_words_of_one(read, content, rows):
+    frame = read(content.replace("|", "\n")).frame
+    assert [list(frame), *frame.astype(object).fillna("").to_numpy().tolist()] == rows
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"s1","s2"\n"GeneA",10,12\n"GeneB",0,3\n',
+        '"s1" "s2"\n"GeneA" 10 12\n"GeneB" 0 3\n',
+        "s1,s2\nGeneA,10,12\nGeneB,0,3\n",
+        "s1\ts2\nGeneA\t10\t12\nGeneB\t0\t3\n",
+    ],
+)
+def test_row_names_from_r(read, content):
+    assert read(content).frame.to_dict("list") == {
+        "row_name": ["GeneA", "GeneB"],
+        "s1": [10, 0],
+        "s2": [12, 3],
+    }
+
+
+def test_a_header_that_is_short_for_another_reason_is_refused(read):
+    content = "city,paid\nRome,1,200\nOslo,2,300\n"
+    with pytest.raises(TableError, match="row_names=True or long_rows='keep'"):
+        read(content)
+    assert read(content, row_names=True).frame["paid"].tolist() == [200, 300]
 
 
 def test_nested_json_becomes_columns(read):

@@ -1,5 +1,8 @@
+import re
 import zipfile
+from datetime import datetime
 
+import openpyxl
 import pytest
 import xlsxwriter
 
@@ -67,6 +70,44 @@ def test_a_writers_placeholder_is_not_a_result(tmp_path):
     assert "#DIV/0!" in load(save("#DIV/0!")).notes[0].message
     with pytest.raises(TableError, match="no saved result"):
         load(save())
+
+
+def rewrite(path, change):
+    """Save a workbook again, with a change to the XML of each of its parts."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, xml in parts.items():
+            archive.writestr(name, change(xml))
+    return path
+
+
+def test_a_text_formula_with_no_result_differs_from_an_empty_result(workbook):
+    def save(result):
+        cell = b'<c r="B2" t="str"><f>A2</f>%b</c>' % result
+        path = workbook(data=[["n", "copy"], [1, "=A2"], [2, 2]])
+        return rewrite(path, lambda xml: re.sub(rb'<c r="B2".*?</c>', cell, xml))
+
+    assert load(save(b"<v></v>")).frame["copy"].isna().tolist() == [True, False]
+    with pytest.raises(TableError, match="no saved result"):
+        load(save(b""))
+
+
+def test_a_zip_whose_headers_give_different_times(workbook):
+    data = bytearray((path := workbook(data=ROWS)).read_bytes())
+    for header in re.finditer(rb"PK\x03\x04", bytes(data)):
+        data[header.start() + 10] ^= 1
+    path.write_bytes(data)
+    assert load(path).frame.to_dict("list") == TABLE
+
+
+def test_day_numbers_count_from_1904_if_the_workbook_does(tmp_path):
+    book = openpyxl.Workbook()
+    book.epoch = openpyxl.utils.datetime.CALENDAR_MAC_1904
+    book.active.append(["day", "serial"])
+    book.active.append([datetime(2025, 3, 14), 44268])
+    book.save(path := tmp_path / "book.xlsx")
+    assert load(path, dtype={"serial": "date"}).frame.iloc[0].tolist() == [datetime(2025, 3, 14)] * 2
 
 
 def test_ods(tmp_path):

@@ -8,6 +8,7 @@ Namibia) is kept. Elsewhere in text, "NA" and "None" are missing as in pandas, w
 import functools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import date
 from decimal import Decimal
@@ -80,9 +81,9 @@ def stored_numbers(cells: Any) -> Any:
     return np.fromiter(is_number, bool, len(cells))
 
 
-def as_series(text: Any) -> Any:
-    """Convert Arrow strings to a Series."""
-    return pd.Series(_TEXT.construct_array_type()(text.cast(pa.large_string()), dtype=_TEXT), copy=False)
+def as_array(text: Any) -> Any:
+    """Convert Arrow strings to pandas' array of text, without copying them."""
+    return pd.arrays.ArrowStringArray(text, dtype=_TEXT)
 
 
 def mask(flags: Any) -> Any:
@@ -172,9 +173,11 @@ def sample(text: Any) -> list[str]:
 
     if len(text) <= _SAMPLE_SIZE:
         return filled(text.to_pylist())
-    # Slices, since `take` would first join the chunks of a large column.
-    starts = np.linspace(0, len(text) - 10, _SAMPLE_SIZE // 10).astype(int)
-    sampled = filled([cell for start in starts for cell in text.slice(start, 10).to_pylist()])
+    if len(text) < 100 * _SAMPLE_SIZE:
+        sampled = filled(text[:: 2 * len(text) // _SAMPLE_SIZE | 1].to_pylist())
+    else:  # Slices, since a step would first join the chunks of a large column.
+        starts = np.linspace(0, len(text) - 10, _SAMPLE_SIZE // 10).astype(int)
+        sampled = filled([cell for start in starts for cell in text.slice(start, 10).to_pylist()])
     if len(sampled) >= _SAMPLE_SIZE // 4:
         return sampled
     text = blank(pc.utf8_trim(text, SPACES), _ABSENT)[0].drop_null()
@@ -206,11 +209,19 @@ def other_spellings(text: Any) -> list[str]:
     start = text[:_SPELLING_ROWS]
     if len(start) > _MAX_CATEGORIES and len(pc.unique(start[: 5 * _MAX_CATEGORIES])) > _MAX_CATEGORIES:
         return []
-    groups: dict[str, list[str]] = {}
-    for value in filter(None, pc.unique(start)[: 5 * _MAX_CATEGORIES].to_pylist()):
-        plain = " ".join(unicodedata.normalize("NFKC", value).casefold().rstrip(".。").split())
-        groups.setdefault(plain, []).append(value)
-    return next((group for plain, group in groups.items() if len(group) > 1 and len(plain) > 1), [])
+    values = list(filter(None, pc.unique(start)[: 5 * _MAX_CATEGORIES].to_pylist()))
+    # As one text, since a call for each value would take longer than reading a small file.
+    joined = unicodedata.normalize("NFKC", "\0".join(values)).casefold() + "\0"
+    forms = (
+        " ".join(re.sub(r"[.。]+\0", "\0", joined).split())
+        .replace(" \0", "\0")
+        .replace("\0 ", "\0")
+        .split("\0")
+    )
+    if len(set(forms)) == len(forms) or len(forms) != len(values) + 1:
+        return []
+    repeated = next((form for form, times in Counter(forms).items() if times > 1 and len(form) > 1), None)
+    return [value for value, form in zip(values, forms, strict=False) if form == repeated]
 
 
 def examples(text: Any, rows: Any) -> str:

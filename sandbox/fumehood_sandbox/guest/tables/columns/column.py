@@ -60,10 +60,10 @@ class ColumnConverter:
 
     def _read(self) -> None:
         if self._wanted == "text":
-            self._finish(cell.as_series(cell.blank(self.text, ["", *self._na_values()])[0]))
+            self._finish(cell.as_array(cell.blank(self.text, ["", *self._na_values()])[0]))
             return
         sampled = cell.sample(self.text)
-        if any(each.startswith('="') for each in sampled):
+        if '\n="' in "\n".join(["", *sampled]):
             self.text = self._written = pc.replace_substring_regex(self.text, '^="(.*)"$', r"\1")
             sampled = cell.sample(self.text)
         if not self._wanted:
@@ -215,7 +215,7 @@ class ColumnConverter:
         self._note_missing(("NA", "None"), "If that is a value, keep it.")
         if spellings := cell.other_spellings(cleaned):
             self._note("spellings", f"{quote(spellings)} may be one value, but would group apart.", warn=True)
-        self._finish(cell.as_series(cleaned))
+        self._finish(cell.as_array(cleaned))
 
     def _trim(self) -> Any:
         text = pc.utf8_trim(self._written, cell.SPACES)
@@ -252,6 +252,7 @@ class ColumnConverter:
     def _finish(self, result: Any) -> None:
         if self._dtype is not None:
             try:
+                result = pd.Series(result)
                 typed = result.astype(self._dtype)
                 is_exact = self._dtype.kind in "iub"
                 if is_exact and not ((typed == result).all() and typed.count() == result.count()):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..grid import map_columns
 from ..report import Note, TableError, quote
-from .cells import as_series
+from .cells import as_array, matches
 from .column import ColumnConverter
 from .conventions import ConventionFit, FilePart, ParsedColumn, ProvenConventions, fit_conventions
 from .numbers import is_thin
@@ -78,7 +78,7 @@ def convert(
     for column in columns:
         results[column.name] = column.result
         if column.currencies is not None:
-            results[unused_name(f"{column.name} currency", frame.keys())] = as_series(column.currencies)
+            results[unused_name(f"{column.name} currency", frame.keys())] = as_array(column.currencies)
     typed = pd.DataFrame(results, copy=False) if results else pd.DataFrame(index=range(len(rows)))
     return typed, [note for column in columns for note in column.notes]
 
@@ -199,4 +199,4 @@ def _point_needs_note(column: ColumnConverter, reasons: set[str]) -> bool:
     """Tell whether a decimal point needs a note: if there are commas, or it is a guess outside plain CSV."""
     if "default" in reasons and any(part.separator != "," for part in column.parts):
         return True
-    return bool(as_series(column.text).str.contains(",", regex=False).any())
+    return bool(matches(column.text, ",").any())

@@ -26,7 +26,7 @@ import pyarrow.compute as pc
 
 from ..report import Note, TableError, column_warning
 from . import plain
-from .cells import as_series, distinct, examples, mask, matches, present
+from .cells import as_array, distinct, examples, mask, matches, present
 from .conventions import FilePart, ParsedColumn, series_of
 from .options import ColumnOptions
 
@@ -90,7 +90,7 @@ def read_plain(text: Any, kind: Any) -> ParsedColumn | None:
 def read_format(text: Any, date_format: str) -> ParsedColumn:
     """Parse a column with a `strptime` format."""
     try:
-        dates = pd.to_datetime(as_series(text), format=date_format, errors="coerce", utc=True)
+        dates = pd.to_datetime(pd.Series(as_array(text)), format=date_format, errors="coerce", utc=True)
     except ValueError as error:
         raise TableError(f"date_format={date_format!r} cannot be used: {error}") from None
     values = dates.dt.tz_localize(None).to_numpy("datetime64[us]")

@@ -75,6 +75,9 @@ _DIGITS = {
 _INFINITE = r"(?i)^[-+]?inf(?:inity)?$"
 _ONE_DOTTED_GROUP = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 _ADDRESS = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}(?:25[0-5]|2[0-4]\d|1?\d?\d)$")
+_CODE_NAME = re.compile(
+    r"(?i)(?<![a-z])(sku|id|code|no|model|part|seat|room|unit|apt|class|size)(?![a-z])|号|码|班"
+)
 _ROUNDED = re.compile(r"\d[.,]\d{4,5}E\+1[1-9]$")
 RESEMBLES = re.compile(f"{_WRITTEN}|[-+]?(?i:inf(?:inity)?)$")
 """Matches a cell that looks like a number."""
@@ -102,6 +105,8 @@ def find_identifiers(name: Any, text: Any) -> Note | None:
     """Return a note if a column of digits holds identifiers, such as postcodes, rather than numbers."""
     values, rows = distinct(text)
     found = matches(values, plain.IDENTIFIER)[rows]
+    if _CODE_NAME.search(str(name)):
+        found |= matches(values, r"^\d+[A-Za-z]$")[rows]
     if not found.any():
         if share(sample(text), _ADDRESS) < 1:
             return None

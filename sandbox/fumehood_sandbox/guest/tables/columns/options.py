@@ -39,6 +39,7 @@ class ColumnOptions:
 
 
 NAMES = frozenset(field.name for field in fields(ColumnOptions))
+_DEFAULTS = ColumnOptions()
 _PER_FILE = ("decimal", "thousands", "dayfirst")
 _FLAG = (lambda value: value in (True, False), "True or False")
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -69,6 +70,8 @@ def check(options: Mapping[str, Any], columns: Collection[Any], files: Collectio
 
 def select(options: Mapping[str, Any], column: Any, file: str | None = None) -> ColumnOptions:
     """Return the options for one column. A value given for the file wins over one for the column."""
+    if not options:
+        return _DEFAULTS
     chosen = {}
     for name, value in options.items():
         if isinstance(value, Mapping):

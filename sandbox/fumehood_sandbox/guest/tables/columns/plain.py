@@ -37,14 +37,14 @@ def proves_point(sampled: list[str]) -> bool:
     return any("." in cell and ":" not in cell and not _ONE_DOTTED_GROUP.fullmatch(cell) for cell in sampled)
 
 
-def cast(text: Any, kind: Any) -> Any:
-    """Return the values as a NumPy array, or None unless every cell is plain."""
+def cast(text: Any, kind: Any, is_checked: bool = False) -> Any:
+    """Return the values as a NumPy array, or None unless every cell is plain or `is_checked` says so."""
     try:
         cells = text.cast(kind)
     except pa.ArrowInvalid:
         return None
     values = np.asarray(cells)
-    if pa.types.is_timestamp(kind) or cells.null_count == len(cells):
+    if is_checked or pa.types.is_timestamp(kind) or cells.null_count == len(cells):
         return values
     # A cast also takes 007, 0x1F and nan.
     if has_leading_zero(text) or np.count_nonzero(values != values) > cells.null_count:

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import statistics
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..grid import is_label, is_value, value_columns
 
-_GAP = re.compile(r"[ \t\u3000]{2,}|[\t\u3000]")
+_GAP = re.compile(r"\s{2,}|[\t\u3000]")
 
 
 class Word(NamedTuple):
@@ -39,27 +40,50 @@ def cut(line: Iterable[Word], starts: Sequence[float]) -> list[str]:
 
 def find_splitter(lines: list[str], is_certain: bool) -> Callable[[str], list[str]] | None:
     """Return a function that splits a line at its spaces, or None if the lines seem to be one column."""
+    comments = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
+    rest, names = lines[len(comments) :], None
+    if rest and comments and any(map(is_value, rest[0].split())):
+        if len(comments[-1].lstrip("#").split()) == len(rest[0].split()):  # The last comment has the names.
+            names = comments.pop()
+            rest.insert(0, names.replace("#", " ", 1))
+        elif len(comments) == 1:  # A column's name, as in "#  Item".
+            comments, rest = [], lines
+    if (split := _find_splitter(rest, is_certain)) is None:
+        return None
+    return lambda line: [line] if line in comments else split(rest[0] if line == names else line)
+
+
+def _find_splitter(lines: list[str], is_certain: bool) -> Callable[[str], list[str]] | None:
     wide = [line for line in lines if _GAP.search(line.strip())]
     if len(wide) > 1 and len(wide) * 2 >= len(lines):
         # Chinese characters are two columns wide in a terminal, but most programs pad them as one.
         for words in (_words_on_screen, _words):
             if splitter := _by_position(wide[1:] if _is_title(wide, words) else wide, words):
                 return splitter
-        if len({len(_at_gaps(line)) for line in wide}) == 1:
+        rows = list(map(_at_gaps, wide))
+        if len(set(map(len, rows))) == 1 and (wide[0] == lines[0] or value_columns(rows[1:])):
             return _at_gaps
-    rows = [_at_spaces(line) for line in lines if not line.startswith("#")]
-    body = [row for row in rows if len(row) == len(rows[-1])]
-    if is_certain:
-        return _at_spaces
-    if len(body) < max(2, len(rows) - 1, 0.8 * len(rows)) or len(body[0]) < 2 or not value_columns(body[1:]):
+    return _at_spaces if is_certain else _by_spaces(lines)
+
+
+def _by_spaces(lines: list[str]) -> Callable[[str], list[str]] | None:
+    """Split at single spaces, if they divide columns rather than the words or digits of one value."""
+    rows = list(map(_at_spaces, lines))
+    width = statistics.mode(map(len, rows[::-1])) if rows else 0
+    body = [row for row in rows if len(row) == width]
+    # Lines of another length are titles and footnotes, or a header that R left one name short.
+    others = [line for line, row in zip(lines, rows, strict=True) if len(row) != width]
+    is_r = bool(rows) and len(rows[0]) == width - 1 > 1 and len(others) == 1 and any(map(is_value, rows[1]))
+    has_names = is_r or not others or not any(map(is_value, body[0]))
+    if width < 2 or len(body) < max(2, 2 * len(others)) or not has_names or not value_columns(body[1:]):
         return None
-    is_one_value = all(
-        is_value(line.strip()) and re.search(r":| 0\d\d|[^\d\s.,+-]", line) for line in lines[-1:]
+    is_one_value = is_value(lines[-1].strip()) and re.search(r"[^\d\s.,+-]", lines[-1])
+    if is_one_value or any(re.fullmatch(r"[-\d ]+ 0\d\d[\d ,.]*", line) for line in lines):
+        return None
+    prose = (
+        [] if is_r else [line for line in others if line == lines[0] or not any(map(is_value, line.split()))]
     )
-    is_grouped = any(re.fullmatch(r"[-\d ]+ 0\d\d[\d ,.]*", line) for line in lines)
-    # R leaves the name of the first column out.
-    has_names = len(body[0]) - len(rows[0]) == 0 or (lines[0].startswith('"') or len(rows[0]) > 1)
-    return _at_spaces if has_names and not is_one_value and not is_grouped else None
+    return lambda line: [line] if line in prose else _at_spaces(line)
 
 
 def _is_title(lines: list[str], words: Callable[[str], Iterator[Word]]) -> bool:
@@ -83,7 +107,13 @@ def _by_position(
         has_values = any(is_value(cells[0]) for cells in below) or all(below[0])
         return bool(rows[0][at] and rows[0][at + 1] and all(map(any, below)) and has_values)
 
-    starts = [start for at, start in enumerate(starts) if start in wide or divides(at)]
+    def is_own_name(at: int) -> bool:
+        """Tell whether a name stands wholly to the left of its right-aligned values."""
+        return bool(rows[0][at]) and not rows[0][at + 1] and not any(row[at] for row in rows[1:])
+
+    starts = [
+        start for at, start in enumerate(starts) if (start in wide or divides(at)) and not is_own_name(at)
+    ]
 
     def split(line: str) -> list[str]:
         found = list(words(line))

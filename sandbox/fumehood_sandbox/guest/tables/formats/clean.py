@@ -7,6 +7,7 @@ file. Both must give the same table.
 
 import collections
 import csv
+import io
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,30 +18,37 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ..columns import plain
-from ..columns.cells import sample
-from ..grid import is_label, thread_count
+from ..grid import is_label, map_columns, thread_count
 from ..layout.headers import CAPTION
 from ..layout.totals import LABEL_COLUMNS, MAY_END_TABLE, mark_labels
 from ..report import Note, RawTable, TableError
-from .delimited import evident_separator, note_separator
+from .delimited import evident_separator, has_padded_quotes, note_separator
 from .sources import Source
 
-_BLOCK = 1 << 20
+_BLOCK, _SMALL_BLOCK = 1 << 20, 1 << 14
+_SAMPLE_SIZE = 200
+_MAX_RETRIES = 2
 # The first bytes of accents and kana marks that stand apart from their letters.
 _COMBINING = (b"\xcc", b"\xcd", b"\xe3\x82\x99", b"\xe3\x82\x9a")
-_CONVERSION = {"null_values": [""], "strings_can_be_null": True}
 
 
 class _NotClean(Exception):
-    """The file needs the general steps."""
+    """The file needs the general steps. An argument names a column that alone is not as plain as it began."""
 
 
 def read_clean(source: Source, stays_text: Callable[[str], bool]) -> RawTable | None:
     """Return the table, or None if the file is not clean. `stays_text` picks columns to leave untyped."""
-    try:
-        return _CleanReader(source, stays_text).read()
-    except (_NotClean, pa.ArrowInvalid, UnicodeError, csv.Error, TableError):
-        return None
+    irregular: set[str] = set()
+    while len(irregular) <= _MAX_RETRIES:
+        try:
+            return _CleanReader(source, stays_text).read(irregular)
+        except _NotClean as error:
+            if not error.args:
+                break
+            irregular.update(error.args)
+        except (pa.ArrowInvalid, UnicodeError, csv.Error, TableError):
+            break
+    return None
 
 
 def _require(condition: object) -> None:
@@ -54,15 +62,15 @@ class _CleanReader:
     def __init__(self, source: Source, stays_text: Callable[[str], bool]) -> None:
         self._blocks, self._stays_text = _whole_rows(source), stays_text
         header, _, self._first = next(self._blocks, b"").partition(b"\n")
-        lines = [
-            header.decode("utf-8-sig").rstrip("\r"),
-            *self._first[:2000].decode(errors="ignore").split("\n"),
-        ]
-        _require(re.match(r"""[^#='{\[<\0][^\r\0\ufeff\u0300-\u036f\u3099\u309a]*$""", lines[0]))
-        self._separator = evident_separator(lines[:-1][:8]) or ""
+        line = header.decode("utf-8-sig").rstrip("\r")
+        _require(re.match(r"[^#='{\[<\0][^\r\0\ufeff\u0300-\u036f\u3099\u309a]*$", line))
+        self._separator = evident_separator([line]) or ""
         _require(self._separator and self._first and b'\\"' not in self._first)
-        _require(b'%b "' % self._separator.encode() not in header + self._first)
-        self._names = next(csv.reader(lines[:1], delimiter=self._separator, strict=True))
+        _require(
+            b' "' not in header + self._first
+            or not has_padded_quotes(line + self._first.decode(), self._separator)
+        )
+        self._names = next(csv.reader([line], delimiter=self._separator, strict=True))
         _require(len(set(self._names)) == len(self._names) and not CAPTION.match(self._names[0]))
         _require(
             all(is_label(name) and name == " ".join(name.split()) and '"' not in name for name in self._names)
@@ -71,38 +79,53 @@ class _CleanReader:
         self._typed: set[str] = set()
         self._has_points = False
 
-    def read(self) -> RawTable:
+    def read(self, irregular: set[str]) -> RawTable:
         first = self._parse(self._first)
         for name, text in first.items():
-            sampled = sample(text)
-            if kind := plain.type_of(sampled):
+            sampled = (text.drop_null() if text.null_count else text)[:_SAMPLE_SIZE].to_pylist()
+            if name not in irregular and (kind := plain.type_of(sampled)):
                 self._types[name] = kind
-                proves_point = plain.proves_point(sampled)
+                proves_point = kind == pa.float64() and plain.proves_point(sampled)
                 self._has_points |= proves_point
                 # Times in UTC and numbers such as 1.234 are left to the general steps.
                 is_settled = proves_point or not re.search("[.Z]", "".join(sampled))
                 if is_settled and not self._stays_text(name):
                     self._typed.add(name)
-        chunks, last = [self._convert(first)], self._first
+        chunks, last = [self._convert(first, is_first=True)], [self._first]
         with ThreadPoolExecutor(thread_count()) as threads:
             waiting: collections.deque[Future[dict[str, Any]]] = collections.deque()
             for block in self._blocks:
                 waiting.append(threads.submit(lambda block: self._convert(self._parse(block)), block))
-                last = last[-2000:] + block[-20_000:]
+                last = [last[-1], block]
                 if len(waiting) > 2 * thread_count():
                     chunks.append(waiting.popleft().result())
             chunks += [each.result() for each in waiting]
-        self._check_ending(last)
-        columns = {name: _join([chunk.pop(name) for chunk in chunks]) for name in list(chunks[0])}
+        self._check_ending(b"".join(last))
+        height = sum(len(chunk[self._names[0]]) for chunk in chunks)
+        joined = map_columns(lambda name: _join([chunk.pop(name) for chunk in chunks]), self._names, height)
         notes: list[Note] = []
         note_separator(self._separator, notes)
-        table = RawTable(columns, range(2, len(next(iter(columns.values()))) + 2), notes=notes)
+        table = RawTable(dict(zip(self._names, joined, strict=True)), range(2, height + 2), notes=notes)
         table.format, table.encoding, table.separator, table.header_row = "csv", "utf-8", self._separator, 1
         table.has_points = self._has_points
         return table
 
     def _parse(self, block: bytes) -> dict[str, Any]:
-        _require(not any(mark[:1] in block and mark in block for mark in _COMBINING))
+        is_ascii = block.isascii()
+        _require(is_ascii or not any(mark in block for mark in _COMBINING))
+        if len(block) < _SMALL_BLOCK:  # Arrow's reader would spend longer waiting for its own thread.
+            rows = list(
+                csv.reader(io.StringIO(block.decode(), newline=""), delimiter=self._separator, strict=True)
+            )
+            _require(set(map(len, rows)) == {len(self._names)})
+            columns = (
+                [cell or None for cell in cells] if "" in cells else cells
+                for cells in zip(*rows, strict=True)
+            )
+            return {
+                name: pa.array(cells, pa.large_string())
+                for name, cells in zip(self._names, columns, strict=True)
+            }
         has_quotes = b'"' in block
         table = pyarrow.csv.read_csv(
             pa.BufferReader(block),
@@ -111,7 +134,10 @@ class _CleanReader:
                 delimiter=self._separator, quote_char=has_quotes and '"', ignore_empty_lines=False
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(self._names, pa.large_string()), **_CONVERSION
+                column_types=dict.fromkeys(self._names, pa.large_string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=not is_ascii,
             ),
         )
         if has_quotes and len(table) != block.count(b"\n"):
@@ -120,17 +146,20 @@ class _CleanReader:
             _require(plain.matches_whole(block, f"^(?:{cell})*$"))
         return {name: column.chunk(0) for name, column in zip(self._names, table.columns, strict=True)}
 
-    def _convert(self, columns: dict[str, Any]) -> dict[str, Any]:
+    def _convert(self, columns: dict[str, Any], is_first: bool = False) -> dict[str, Any]:
         # A number or date in every row rules out empty rows, headings, units and further headers.
         _require(any(not columns[name].null_count for name in self._types))
         gaps = [text.is_null().to_numpy(False) for text in columns.values() if text.null_count]
         has_gap = pa.array(np.logical_or.reduce(gaps)) if gaps else None
+        labelled = [name for name in self._names[:LABEL_COLUMNS] if name not in self._types]
         converted = {}
-        for position, (name, text) in enumerate(columns.items()):
+        for name, text in columns.items():
             values = None
             if name in self._types:
-                _require((values := plain.cast(text, self._types[name])) is not None)
-            elif position < LABEL_COLUMNS:
+                is_sampled = is_first and len(text) <= _SAMPLE_SIZE
+                if (values := plain.cast(text, self._types[name], is_sampled)) is None:
+                    raise _NotClean(name)
+            elif name in labelled:
                 _require(not mark_labels(text).any())
             elif gaps:
                 _require(not mark_labels(text.filter(has_gap)).any())
@@ -149,15 +178,14 @@ def _whole_rows(source: Source) -> Iterator[bytes]:
     """Yield the file in blocks that end with a line, outside any quotes."""
     rest = b""
     for block, _ in source.blocks(min(_BLOCK, source.size * 20 + 1)):
-        block = rest + block
         end = block.rfind(b"\n") + 1
-        quotes = block.count(b'"', 0, end) if b'"' in block else 0
-        while quotes % 2:
+        quotes = rest.count(b'"') + (block.count(b'"', 0, end) if b'"' in block else 0)
+        while end and quotes % 2:
             start = block.rfind(b"\n", 0, end - 1) + 1
             quotes, end = quotes - block.count(b'"', start, end), start
         _require(end)
+        yield rest + memoryview(block)[:end]
         rest = block[end:]
-        yield block[:end]
     if rest:
         _require(rest.count(b'"') % 2 == 0)
         yield rest + b"\n"

@@ -12,34 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ..grid import Grid, check_size, is_value, value_columns
+from ..grid import Grid, check_size, value_columns
 from ..layout_options import Layout
 from ..report import Note, TableError
 from .aligned import find_splitter
 from .decoding import DecodedText
 
 _SEPARATORS = (",", ";", "\t", "|")
-_RARE_SEPARATORS = (
-    "~|~",
-    "||",
-    "::",
-    "~",
-    "^",
-    "\x01",
-    "\x1f",
-    "¦",
-    "§",
-    "│",
-    "，",
-    "；",
-    "｜",
-    ":",
-    "#",
-    "@",
-)
+_RARE_SEPARATORS = ("~|~", "||", "::", *"~^\x01\x1f¦§│｜，；:#@")
 _NO_SEPARATOR = "\x1f"
-# The rules of a table in Markdown, or from a database's shell.
-_RULE = re.compile(r"(?m)^(?=[^\r\n]*(?:---|===|───))[-=+|:,;\t ─-╿]+(?=\r?$)")
+# The rules of a table in Markdown, or from a database's shell, and a terminal's colours.
+_RULE = re.compile(r"(?m)^(?=[^\r\n]*(?:---|===|───))[-=+|:,;\t ─-╿]+(?=\r?$)|\x1b\[[\d;]*m")
 _KEY_NAME = re.compile(r"(?i).*(name|id|date|key|code|名称?|号|期)")
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
 _BLOCK = 1 << 21
@@ -58,7 +41,7 @@ def read_delimited(text: DecodedText, layout: Layout, notes: list[Note]) -> Grid
     if sep in (None, " ", r"\s+") and (splitter := find_splitter(lines, is_certain=sep is not None)):
         rows = io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace")
         grid, sep = _read_rows((splitter(row.rstrip("\n")) for row in rows), len(data)), " "
-        is_doubtful = layout.sep is None and is_value(lines[-1].strip())
+        is_doubtful = layout.sep is None and bool(re.fullmatch(r"\d{1,3}( \d{3})+", lines[-1].strip()))
         message = "Split the lines at the spaces between columns."
         notes.append(Note("separator", message, is_warning=is_doubtful, fix=[{"sep": ""}]))
         dialect["quotechar"] = None
@@ -95,6 +78,25 @@ def evident_separator(lines: list[str], candidates: Iterable[str] = _SEPARATORS)
     return found[0] if found and all(sep in found[0] for sep in found) else None
 
 
+def has_padded_quotes(text: str, sep: str) -> bool:
+    """Tell whether spaces stand between the separators and the quotes, as in `"a", "b"`."""
+    return bool(re.search(f'{re.escape(sep)} +"[^"{re.escape(sep)}\n]', text))
+
+
+def _rare_separator(lines: list[str]) -> str | None:
+    """Return an unusual separator, if the header and every row have it and no usual one does as well."""
+    rare = evident_separator(lines[len(lines) // 4 :], _RARE_SEPARATORS)
+    if not rare or len(lines) < 2:
+        return None
+    first = next(at for at, line in enumerate(lines) if rare in line)
+    if first > len(lines) // 4 or (evident_separator(lines[first:]) or "") not in rare:
+        return None
+    # Times, ranges and addresses have these too, but their header does not.
+    is_header = not re.search(r"\d|//|@.*\.", lines[first]) and not lines[first].startswith(rare)
+    is_plain = rare not in ":#@，；"
+    return rare if (is_header and (is_plain or not first)) or (is_plain and not first) else None
+
+
 def _first_lines(start: str) -> list[str]:
     lines = [line for line in re.split(r"\r\n?|\n", start.replace("\0", "")) if line.strip()][:60]
     return lines[: max(4, sum(end < 20_000 for end in itertools.accumulate(map(len, lines))))]
@@ -110,12 +112,9 @@ def _detect_dialect(
         raise TableError(f"sep={sep!r} must be the text between cells, ' ' for spaces, or '' for none.")
     sample, found = "\n".join(lines), None
     if sep is None and lines:
-        sep = evident_separator(lines)
-        rare = evident_separator(lines[len(lines) // 4 :], _RARE_SEPARATORS)
-        # Times and addresses have these too, but their header does not.
-        is_header = rare in lines[0] and not re.search(r"\d|//|@.*\.", lines[0]) if rare else False
-        if rare and len(lines) > 1 and (sep is None or sep in rare) and (is_header or rare not in ":#@，；"):
-            sep = rare if any(rare in line for line in lines[: len(lines) // 4 + 1]) else sep
+        sep = _rare_separator(lines) or evident_separator(lines)
+    elif sep and len(sep) > 1 and sep != r"\s+" and sep not in start:
+        raise TableError(f"sep={sep!r} is not in the file. It is taken as it stands, and not as a pattern.")
     if sample and (sep is None or sample.startswith("'") or '\\"' in sample):
         import clevercsv  # It is slow to import, and few files need it.
 
@@ -136,7 +135,7 @@ def _detect_dialect(
         "quotechar": quotechar or None,
         "quoting": csv.QUOTE_MINIMAL if quotechar else csv.QUOTE_NONE,
         "escapechar": "\\" if is_escaped and quotechar else None,
-        "skipinitialspace": bool(sep and re.search(f'{re.escape(sep)} +"[^"{re.escape(sep)}\n]', start)),
+        "skipinitialspace": bool(sep and has_padded_quotes(start, sep)),
     }
     return dialect, sep
 

@@ -7,7 +7,7 @@ from ..report import TableError
 from . import Reading, Sheet
 from .decoding import read_text
 from .delimited import read_delimited
-from .records import is_json_lines, read_json
+from .records import is_json_lines, read_json, unwrap_text
 from .sources import Source, check_expansion, open_zip
 
 _OLE = b"\xd0\xcf\x11\xe0"
@@ -28,7 +28,7 @@ _NOT_TABLES = {
     rb".{8}DUCK.\0": "a DuckDB database. Open it with duckdb.connect(path, read_only=True)",
     rb"RD[XA][23]\n|X\n\0\0\0": "an R data file. Save it from R with write.csv",
     rb".{4}Standard (Jet|ACE) DB": "an Access database. Export its tables as xlsx",
-    rb"\{\\rtf": "an RTF document. Save it as docx",
+    rb"\{\\rtf|PK.{28}mimetype.{34}\.text": "an RTF or ODT document. Save it as docx",
 }
 _ZIPPED = {"word/document.xml": "word", "content.xml": "workbook"}
 _ZIPPED |= dict.fromkeys(("xl/workbook.xml", "xl/workbook.bin"), "workbook")
@@ -90,7 +90,7 @@ def read_sheets(reading: Reading) -> list[Sheet]:
 def _text_format(start: bytes, name: str) -> str:
     if start.count(b"\0") > max(len(start) / 4, 8):
         raise TableError("The file is not text, nor a known format of table. If it is text, pass encoding=.")
-    packed = b"".join(start.split())
+    packed = b"".join(unwrap_text(start).split())
     is_named_json = packed.startswith((b"[", b"{")) and ".json" in name.lower()
     if is_named_json or packed.startswith((b'{"', b"[{", b"[[", b'["', b"[]", b"{}")):
         return "json"

@@ -4,6 +4,7 @@ import email
 import email.policy
 import functools
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -106,7 +107,8 @@ def _html_tables(page: bytes) -> Iterator[Grid]:
                 across, down = _number(cell.get("colspan"), 1), _number(cell.get("rowspan"), 1)
                 cells.add(text, min(across, 1000) or 1, down or 1)
         if any(map(any, cells.rows)):
-            caption = _tidy(element.xpath("caption//text()")) or title
+            above = _tidy(element.xpath("preceding-sibling::*[1][not(self::table or .//table)]//text()"))
+            caption = _tidy(element.xpath("caption//text()")) or (above if 0 < len(above) < 80 else title)
             yield Grid.of_values(cells.rows, merged=cells.merged, separator="", title=caption)
             title = ""
 
@@ -116,7 +118,7 @@ def read_word(reading: Reading) -> list[Sheet]:
     try:
         with zipfile.ZipFile(reading.source.seekable) as archive:
             root = _parse_xml(archive.read("word/document.xml"))
-    except (zipfile.BadZipFile, KeyError) as error:
+    except (zipfile.BadZipFile, zlib.error, OSError, RuntimeError, KeyError) as error:
         raise TableError(f"The Word document is damaged ({error}). Save it again.") from None
     grids = join_continued([_word_table(table) for table in root.iter(f"{_WORD}tbl")])
     if not grids:
@@ -169,6 +171,8 @@ def read_xml(reading: Reading) -> list[Sheet]:
     if root.tag == f"{_SHEET}Workbook":
         sheets = root.iterfind(f"{_SHEET}Worksheet")
         return [Sheet(functools.partial(_xml_sheet, each), each.get(f"{_SHEET}Name", "")) for each in sheets]
+    if "opendocument" in root.tag:
+        raise TableError("This is a flat OpenDocument file. Save it as ods, xlsx or docx.")
     groups: dict[str, list[Any]] = {}
     for parent in root.iter("{*}*"):
         records = [child for child in parent if len(child) or child.attrib]
@@ -186,7 +190,12 @@ def read_xml(reading: Reading) -> list[Sheet]:
         table.separator = ""
         return [table]
 
-    return [Sheet(functools.partial(read, elements), name) for name, elements in groups.items()]
+    def rank(elements: list[Any]) -> int:
+        """Prefer the longest list that is not part of another one's rows."""
+        is_inner = any(each.tag.rpartition("}")[2] in groups for each in elements[0].iterancestors())
+        return 0 if is_inner else -len(elements)
+
+    return [Sheet(functools.partial(read, each), name, rank(each)) for name, each in groups.items()]
 
 
 def _parse_xml(data: bytes, encoding: str | None = None) -> Any:

@@ -20,7 +20,10 @@ from . import Reading, Sheet
 from .aligned import Word, column_starts, cut
 
 _SAMPLE_PAGES = 20
+# The space between columns, as a share of the type's size. That between words is about 0.25.
+_GAP, _NARROW_GAP = 0.7, 0.32
 _NEW_TABLE = re.compile(r"(?i)(table|tabelle|tableau|exhibit|附?表) ?[\dIVX一二三四五六七八九十]")
+_LEADER = re.compile(r"[.…]{4,}|\.")
 _PAGE_MARK = re.compile(r"(?i)[-– ]*(page ?|第 ?)?\d+( ?(of|/) ?\d+| ?页.*)?[-– ]*")
 # pdfminer logs every oddity of a font, which would land in the cell's output.
 logging.getLogger("pdfminer").setLevel(logging.ERROR)
@@ -65,28 +68,36 @@ def _read(data: bytes, limit: int | None) -> tuple[list[Grid], int]:
 
 def _page_tables(page: Any) -> Iterator[tuple[float, Grid]]:
     """Yield each table of a page, after the height at which it starts."""
-    page = page.dedupe_chars()  # Bold type is often printed twice.
-    words = page.extract_words(x_tolerance_ratio=0.15)
+    page = page.dedupe_chars().filter(lambda each: not _is_shading(each))  # Bold type is often printed twice.
+    words = [
+        word for word in page.extract_words(x_tolerance_ratio=0.15) if not _LEADER.fullmatch(word["text"])
+    ]
     for table in page.find_tables():
-        rows = table.extract(x_tolerance_ratio=0.15)
-        cells = [cell.split("\n") for row in rows for cell in row if cell]
+        rows = [[cell or "" for cell in row] for row in table.extract(x_tolerance_ratio=0.15)]
         # Without rules between its rows, a table comes as one tall row.
-        if (
-            len(table.columns) > 1
-            and cells
-            and not any(len(cell) > 1 and all(map(is_value, cell)) for cell in cells[len(rows[0]) :])
-        ):
+        is_tall = any(
+            "\n" in cell and all(map(is_value, cell.split("\n"))) for row in rows[1:] or rows for cell in row
+        )
+        if len(table.columns) > 1 and any(map(any, rows)) and not is_tall:
             left, top, right, bottom = table.bbox
             words = [
                 w
                 for w in words
-                if not (left <= w["x0"] < right and top <= (w["top"] + w["bottom"]) / 2 < bottom)
+                if not (left <= w["x0"] < right and top <= w["top"] + w["height"] / 2 < bottom)
             ]
-            above = [word for word in words if top - 50 < word["bottom"] < top + 2]
-            title = " ".join(word["text"] for word in (_lines(above) or [[]])[-1])
-            text = [[_unwrap(cell or "") for cell in row] for row in rows]
+            above = _lines([word for word in words if top - 50 < word["bottom"] < top + 2])
+            title = " ".join(word["text"] for line in above[-1:] for word in line)
+            text = [list(map(_unwrap, row)) for row in rows]
             yield top, Grid.of_values(text, merged=_merged(table), separator="", title=title)
-    yield from _aligned_tables(_lines(words))
+    if words:
+        spaces = {(round(char["x0"]), round(char["top"])) for char in page.chars if char["text"] == " "}
+        yield from _aligned_tables(_lines(words), spaces)
+
+
+def _is_shading(shape: Any) -> bool:
+    """Tell whether a shape only colours a cell. Its edges would cut a striped table into pieces."""
+    is_area = shape["object_type"] in ("rect", "curve") and min(shape["width"], shape["height"]) > 3
+    return bool(is_area and not shape["stroke"])
 
 
 def _unwrap(cell: str) -> str:
@@ -114,61 +125,90 @@ def _lines(words: list[Any]) -> list[list[Any]]:
     return [sorted(line, key=lambda word: word["x0"]) for line in cluster_objects(words, "bottom", 3)]
 
 
-def _aligned_tables(lines: list[list[Any]]) -> Iterator[tuple[float, Grid]]:
+def _aligned_tables(lines: list[list[Any]], spaces: set[tuple[int, int]]) -> Iterator[tuple[float, Grid]]:
     """Yield the runs of lines whose words stand in columns, one of which holds numbers or dates."""
-    if not lines:
-        return
     size = statistics.median(word["height"] for line in lines for word in line)
-    gap = 0.7 * size
     placed = [[Word(word["x0"], word["x1"], word["text"]) for word in line] for line in lines]
-    runs: list[list[int]] = []
-    for at in (at for at, line in enumerate(placed) if column_starts([line], gap)):
-        last = runs[-1][-1] if runs else None
-        # One or two short lines within a table are headings, or cells that wrap.
-        is_near = (
-            last is not None
-            and at - last <= 3
-            and all(
-                lines[below][0]["top"] - lines[below - 1][0]["bottom"] < 2 * size
-                for below in range(last + 1, at + 1)
-            )
+    # Where the page has real spaces between its words, even the narrowest gap without one divides cells.
+    narrow = (0.1 if spaces else _NARROW_GAP) * size
+    for at, line in enumerate(lines):
+        ends = {word["x1"] for word in line if (round(word["x1"]), round(word["top"])) in spaces}
+        placed[at] = _phrases(placed[at], _GAP * size, ends)
+    phrases = [_phrases(line, _GAP * size) for line in placed]
+    runs: list[list[int]] = [[]]
+    for at, line in enumerate(phrases):
+        run = runs[-1]
+        # A short line within a table is a heading, or the rest of a cell that wraps.
+        is_short = (
+            run and line[0].end - line[0].start < (placed[run[0]][-1].end - placed[run[0]][0].start) / 2
         )
-        if is_near and not any(
-            _NEW_TABLE.match(placed[i][0].text + " 1") for i in range(runs[-1][-1] + 1, at)
+        is_row = len(line) > 1 or (is_short and not _NEW_TABLE.match(line[0].text))
+        if run and not (is_row and lines[at][0]["top"] - lines[at - 1][0]["bottom"] < 2 * size):
+            runs.append(run := [])
+        if run or len(line) > 1:
+            run.append(at)
+    for run in filter(None, runs):
+        body = [at for at in run if len(phrases[at]) > 1 and any(is_value(word.text) for word in placed[at])]
+        body = body[1:] if len(body) > 1 and body[0] == run[0] else body  # Names may be years.
+        if (
+            not body
+            or len(run) < 2
+            or not (starts := _column_starts([placed[at] for at in body], narrow, size))
         ):
-            runs[-1].append(at)
-        else:
-            runs.append([at])
-    for run in runs:
-        starts = column_starts([placed[at] for at in run], gap)
-        # A title or a group's name may lie across the columns.
-        starts = max(starts, column_starts([placed[at] for at in run[1:]], gap), key=len)
-        rows = [_cut_phrases(placed[at], starts, gap) for at in range(run[0], run[-1] + 1)]
-        if len(run) > 1 and starts and value_columns(rows[1:]):
-            title = " ".join(word.text for word in placed[run[0] - 1]) if run[0] else ""
+            continue
+        # Names are often aligned otherwise than the values below them, so they go by their order if they can.
+        names = [[phrase.text for phrase in phrases[at]] for at in run if at < body[0]]
+        if len(names[0] if names else ()) > len(starts) + 1:  # Some column is empty on this page.
+            starts = max(starts, column_starts([phrases[at] for at in (run[0], *body)], _GAP * size), key=len)
+        rows = [
+            names[order]
+            if at < body[0] and len(names[order]) == len(starts) + 1
+            else cut(placed[at], starts)
+            if at in body
+            else cut(
+                _by_ends(phrases[at]) if len(phrases[at]) > 1 else phrases[at], [x - size for x in starts]
+            )
+            for order, at in enumerate(run)
+        ]
+        while count(rows[-1]) == 1 and rows[-1][0]:  # It belongs to what follows.
+            rows.pop()
+        if value_columns(rows[1:]):
+            title = phrases[run[0] - 1][0].text if run[0] and len(phrases[run[0] - 1]) == 1 else ""
             title = "" if _PAGE_MARK.fullmatch(title) else title
             yield lines[run[0]][0]["top"], Grid.of_values(_join_wrapped(rows), separator="", title=title)
 
 
-def _cut_phrases(line: list[Word], starts: list[float], gap: float) -> list[str]:
-    """Cut a line into cells, keeping the words of a phrase together."""
+def _column_starts(body: list[list[Word]], narrow: float, size: float) -> list[float]:
+    """Return where columns start. A narrow gap counts only beside a column of numbers or dates."""
+    starts, wide = column_starts(body, narrow), column_starts(body, _GAP * size)
+    numeric = value_columns([cut(line, starts) for line in body]) if len(body) > 2 else []
+    return [start for at, start in enumerate(starts) if start in wide or at in numeric]
+
+
+def _phrases(line: list[Word], gap: float, ends: set[float] | None = None) -> list[Word]:
+    """Join the words that are less than `gap` apart; with `ends`, only after those that end there."""
     phrases = line[:1]
     for before, word in itertools.pairwise(line):
-        if word.start - before.end < gap:
+        is_close = word.start - before.end < gap and (ends is None or before.end in ends)
+        if is_close or before.text in "$€£¥":  # Accounts set the currency at the left of the column.
             phrases[-1] = Word(phrases[-1].start, word.end, f"{phrases[-1].text} {word.text}")
         else:
             phrases.append(word)
-    return cut(phrases, starts)
+    return phrases
+
+
+def _by_ends(phrases: list[Word]) -> list[Word]:
+    """Place phrases by their right ends, since a name above numbers often starts to the left of them."""
+    return [phrase._replace(start=(phrase.start + 3 * phrase.end) / 4) for phrase in phrases]
 
 
 def _join_wrapped(rows: list[list[str]]) -> list[list[str]]:
-    """Add a line with nothing but words, and none in the first column, to the row above."""
+    """Add a line with nothing but words, and none in the first column, to the row of data above it."""
     joined = rows[:1]
     for row in rows[1:]:
-        if count(row) == 1 and not row[0] and not any(map(is_value, row)):
-            joined[-1] = [
-                _unwrap(f"{upper}\n{lower}".strip()) for upper, lower in zip(joined[-1], row, strict=True)
-            ]
+        is_below_data = any(map(is_value, joined[-1])) and (joined[1:] or count(row) == 1)
+        if is_below_data and not row[0] and not any(map(is_value, row)):
+            joined[-1] = [_unwrap(f"{a}\n{b}".strip()) for a, b in zip(joined[-1], row, strict=True)]
         else:
             joined.append(row)
     return joined

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,15 @@ from ..report import Note, RawTable, TableError
 from . import Reading, Sheet
 from .decoding import DecodedText
 
+_WRAPPING = re.compile(rb"(?m)^[ \t]*(?:```\w*|//.*)[ \t]*(?=\r?$)")
+
+
+def unwrap_text(data: Any) -> bytes:
+    """Blank the fences and comment lines that come with pasted JSON. No line of JSON starts like them."""
+    data = bytes(data[:])
+    data = data if b"\n" in data else data.replace(b"\r", b"\n")
+    return _WRAPPING.sub(b"", data) if b"```" in data[:1000] or b"//" in data[:1000] else data
+
 
 def read_arrow(reading: Reading) -> list[Sheet]:
     """Read a Parquet or Arrow (Feather) file."""
@@ -21,12 +31,13 @@ def read_arrow(reading: Reading) -> list[Sheet]:
     try:
         if reading.format == "arrow":
             whole = pa.ipc.open_file(reading.source.seekable).read_all()
+            whole.validate(full=True)
             height, frame = len(whole), whole[:rows].to_pandas()
         else:
             with pyarrow.parquet.ParquetFile(reading.source.seekable) as file:
                 height = file.metadata.num_rows
                 frame = (next(file.iter_batches(rows)) if rows and height > rows else file.read()).to_pandas()
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise TableError(
             f"The {str(reading.format).title()} file is damaged ({error}). Export it again."
         ) from None
@@ -64,17 +75,17 @@ def of_records(rows: list[Any]) -> RawTable:
 
 def is_json_lines(data: Any) -> bool:
     """Tell whether the first line is a whole object or array, and another one follows it."""
-    first, _, rest = bytes(data[:]).lstrip().partition(b"\n")
+    first, _, rest = unwrap_text(data).lstrip().partition(b"\n")
     return first.rstrip().endswith((b"}", b"]")) and rest.lstrip()[:1] == first[:1]
 
 
 def _parse(text: DecodedText) -> Any:
-    number = 0
+    number, data = 0, unwrap_text(text.utf8)
     try:
         if not is_json_lines(text.utf8):
-            return json.loads(text.utf8[:], object_pairs_hook=_unique_dict)
+            return json.loads(data, object_pairs_hook=_unique_dict)
         rows, decoder = [], json.JSONDecoder(object_pairs_hook=_unique_dict)
-        for line in text.utf8[:].split(b"\n")[: -1 if text.share else None]:
+        for line in data.split(b"\n")[: -1 if text.share else None]:
             if line.strip():
                 rows.append(decoder.decode(line.decode()))
             number += 1

@@ -21,7 +21,7 @@ from ..report import TableError
 
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open}
 _OPENERS |= {b"BZh%d1AY&" % level: bz2.open for level in range(1, 10)}
-_DAMAGE = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
+_DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 # Tables shrink about tenfold. Beyond both of these, the file is a bomb.
 _MAX_RATIO, _ALWAYS_ALLOWED = 200, 1 << 27
 _BLOCK = 1 << 16
@@ -61,6 +61,8 @@ class Source:
                 start = packed.peek(8)
                 unpack = next((each for mark, each in _OPENERS.items() if start.startswith(mark)), None)
                 yield unpack(packed) if unpack else packed, packed
+        except PermissionError:
+            raise
         except (*_DAMAGE, NotImplementedError) as error:
             raise TableError(f"The compressed file is damaged ({error}). Export it again.") from None
 

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import python_calamine as calamine
 
-from ..grid import Grid, check_size
+from ..grid import Grid
 from ..report import TableError
 from . import Reading, Sheet
 
@@ -45,7 +45,7 @@ def _open(data: bytes, is_repacked: bool = False) -> Any:
     is_encrypted = _ENCRYPTED.search(data)
     if data.startswith(b"PK") and not is_repacked:
         # calamine refuses a zip whose two lists of entries differ, though only in their times.
-        with contextlib.suppress(zipfile.BadZipFile, zlib.error, RuntimeError):
+        with contextlib.suppress(zipfile.BadZipFile, zlib.error, OSError, RuntimeError):
             with (
                 zipfile.ZipFile(io.BytesIO(data)) as old,
                 zipfile.ZipFile(packed := io.BytesIO(), "w") as new,
@@ -64,11 +64,10 @@ def _read_sheet(book: Any, data: bytes, rows: int | None, name: str) -> list[Gri
     xml, settings = _sheet_xml(data, name)
     try:
         sheet = book.get_sheet_by_name(name)
-        height, width = (sheet.end[0] + 1, sheet.end[1] + 1) if sheet.end else (0, 0)
-        check_size(width, height, max(len(xml), 5 * len(data)))
         cells: list[list[Any]] = sheet.to_python(skip_empty_area=False, nrows=rows and max(rows, 1000))
     except calamine.CalamineError as error:
         raise TableError(f"The sheet {name!r} is damaged ({error}). Save the workbook again.") from None
+    height = sheet.end[0] + 1 if sheet.end else 0
     is_cut = height > len(cells)
     is_stale = settings.get("fullCalcOnLoad") in ("1", "true")
     formulas = _restore_unread_cells(xml, is_stale, cells, len(cells) if is_cut else None)

@@ -121,7 +121,12 @@ def _labels_over_values(row: list[str], below: list[list[str]]) -> int:
 def is_names(row: list[str], below: list[list[str]]) -> bool:
     """Tell whether a row names columns of numbers or dates, in words or as a series such as years."""
     if any(map(is_value, row)):
-        return bool(value_columns(below)) and sum(map(is_value, row)) > 1 and _is_series(row, below)
+        years = [int(cell) for cell in row if _YEAR.fullmatch(cell)] or [0]
+        return (
+            bool(value_columns(below))
+            and _is_series(row, below)
+            and max(years) - min(years) < 10 * len(years)
+        )
     return _labels_over_values(row, below) > 0
 
 

@@ -118,12 +118,20 @@ def mark_labels(cells: Any) -> Any:
     """Mark the cells with a total's label. Searching a chunk's bytes first is several times faster."""
     found = [np.zeros(0, bool)]
     for chunk in getattr(cells, "chunks", [cells]):
-        data = bytes(chunk.buffers()[2] or b"").lower()
-        if any(stem in data for stem in _STEMS + (() if data.isascii() else _OTHER_STEMS)):
+        if _may_hold_a_label(bytes(chunk.buffers()[2] or b"")):
             found.append(mask(pc.match_substring_regex(chunk, _LABEL)))
         else:
             found.append(np.zeros(len(chunk), bool))
     return np.concatenate(found)
+
+
+def _may_hold_a_label(data: bytes) -> bool:
+    # Seeking each letter first settles most blocks at the speed of memory.
+    stems = [stem for stem in _STEMS if all(letter in data or letter - 32 in data for letter in stem)]
+    lower = data.lower() if stems else b""
+    return any(stem in lower for stem in stems) or (
+        not data.isascii() and any(stem in data for stem in _OTHER_STEMS)
+    )
 
 
 def _readings(cells: Any) -> list[Any]:
