@@ -29,6 +29,7 @@ ODD = [
     "",
     " ",
     "007",
+    " 007",
     "0x1F",
     "nan",
     "N/A",
@@ -53,7 +54,7 @@ def outcome(path, **options):
 
 
 @settings(max_examples=150, deadline=None)
-@given(data=st.data(), sep=st.sampled_from(",;\t"), block=st.sampled_from([150, 1 << 20]))
+@given(data=st.data(), sep=st.sampled_from(",;\t"), block=st.sampled_from([60, 150, 1 << 20]))
 def test_both_readers_agree(tmp_path_factory, data, sep, block):
     kinds = data.draw(st.lists(st.sampled_from(COLUMNS), min_size=2, max_size=5))
     rows = data.draw(st.lists(st.tuples(*map(st.sampled_from, kinds)).map(list), min_size=1, max_size=12))
@@ -68,12 +69,21 @@ def test_both_readers_agree(tmp_path_factory, data, sep, block):
 
 def test_a_clean_file_of_several_blocks_takes_the_quick_way(tmp_path):
     frame = pd.DataFrame(
-        {"n": range(60_000), "day": pd.Timestamp(2025, 3, 4), "text": '两行, "甲"\n乙', "x": 1.5}
+        {"n": range(90_000), "day": pd.Timestamp(2025, 3, 4), "text": '两行, "甲"\n乙', "x": 1.5}
     )
     frame.loc[50_000, "x"] = None
     frame.to_csv(path := tmp_path / "a.csv", index=False)
     assert clean.read_clean(Source.of_path(path), lambda name: False).columns["n"].dtype == "int64"
     assert load(path).frame.equals(frame)
+
+
+@pytest.mark.parametrize("odd", ["007", '"007"', " 007", "0x1F", "1" * 17])
+@pytest.mark.parametrize("row", ["{},x", "x,{}"])
+def test_an_identifier_in_any_later_row_keeps_its_column_text(read, odd, row):
+    for place in range(10, 22):
+        rows = [row.format(odd if at == place else 12) for at in range(30)]
+        with mock.patch.multiple(clean, _BLOCK=40, _SMALL_BLOCK=0):
+            assert odd.strip(' "') in read("\n".join(["a,b", *rows])).frame.to_numpy()
 
 
 def test_usecols_and_nrows(read, tmp_path):

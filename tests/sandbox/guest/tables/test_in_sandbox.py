@@ -1,3 +1,6 @@
+import contextlib
+import sqlite3
+
 from fumehood import Sandbox
 from support import ok
 
@@ -24,3 +27,27 @@ def test_load_table_is_predefined_under_restrictions_and_after_a_rollback(make_p
         error = box.run("load_table('claen.csv')").error
         assert error.name == "TableError"
         assert "clean.csv" in error.message
+
+
+MAKE_FILES = """
+import pandas as pd, pyreadstat, matplotlib.pyplot as plt
+frame = pd.DataFrame({"city": ["Rome", "Oslo"], "n": [1, 2]})
+pyreadstat.write_sav(frame, "a.sav")
+frame.to_html("a.xls", index=False)
+plt.axis("off")
+plt.table(frame.to_numpy(), colLabels=frame.columns, loc="center")
+plt.savefig("a.pdf")
+plt.close()
+"""
+
+
+def test_every_library_works_in_the_sandbox_and_a_loop_stays_short(make_policy, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "a.db")) as connection:
+        connection.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t AS SELECT 3 AS n")
+    with Sandbox(make_policy(), files=[tmp_path / "a.db"]) as box:
+        ok(box, MAKE_FILES)
+        result = ok(box, "[int(load_table(f'a.{end}').n.sum()) for end in ('sav', 'xls', 'pdf', 'db')]")
+        assert (result.text, result.stdout, result.stderr) == ("[3, 3, 3, 3]", "", "")
+        box.upload(b"Title\nk,n\na,1\n", name="b.csv")
+        for _ in range(2):
+            assert len(ok(box, "for _ in range(52):\n    load_table('b.csv')").stdout.splitlines()) == 4

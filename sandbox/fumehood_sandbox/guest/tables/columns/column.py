@@ -93,8 +93,11 @@ class ColumnConverter:
             and dates.read_format(pa.array(sampled), date_format).readable().mean() > 0.5
         ):
             return "date"
-        # Well below the half that a warning needs, since this is only a sample.
-        return "bool" if cell.share(sampled, _BOOLEAN) > 0.5 else resemblance(sampled, 0.25)
+        few = sampled[:: len(sampled) // 25 | 1]
+        if cell.share(few, _BOOLEAN) and cell.share(sampled, _BOOLEAN) > 0.5:
+            return "bool"
+        # A few cells show most columns to be text. A quarter is well below the half that a warning needs.
+        return "text" if resemblance(few, 0.01) == "text" else resemblance(sampled, 0.25)
 
     def _read_plain(self, sampled: list[str]) -> bool:
         if self.options.date_format or not (kind := plain.type_of(sampled)):

@@ -46,11 +46,13 @@ def cast(text: Any, kind: Any, is_checked: bool = False) -> Any:
     values = np.asarray(cells)
     if is_checked or pa.types.is_timestamp(kind) or cells.null_count == len(cells):
         return values
-    # A cast also takes 007, 0x1F and nan.
-    if has_leading_zero(text) or np.count_nonzero(values != values) > cells.null_count:
-        return None
+    # A cast also takes nan, 007, 0x1F and identifiers that are too long for a number.
     is_long = max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= 1e15
-    return None if is_long and matches(text, IDENTIFIER).any() else values
+    if np.count_nonzero(values != values) > cells.null_count:
+        return None
+    if text.type == kind:  # A reader has cast them, so their digits cannot be seen.
+        return None if is_long else values
+    return None if has_leading_zero(text) or (is_long and matches(text, IDENTIFIER).any()) else values
 
 
 def matches_whole(data: Any, pattern: str) -> bool:

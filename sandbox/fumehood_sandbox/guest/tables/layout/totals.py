@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns.cells import mask
+from ..columns.plain import matches_whole
 from ..grid import Grid, is_value, map_columns, pick
 
 _CJK = r"[合总總小共累総][\s　]*[计計]|汇总|匯總|总和|합계|소계|총계"
@@ -23,7 +24,6 @@ _MEAN = re.compile(r"(?i)average|mean|avg|平均值?|均值")
 MAY_END_TABLE = re.compile(rf"{_LABEL}|\b(?:average|mean|avg)\b|平均|均值")
 """Finds the label of a total or a mean."""
 _STEMS = (b"tota", b"sum", b"gesamt")
-_OTHER_STEMS = tuple(stem.encode() for stem in ("计", "計", "总", "總", "계", "того", "сего", "ТОГО", "СЕГО"))
 LABEL_COLUMNS = 3
 _LAST_ROWS = 5
 _MAX_GROUPS = 500
@@ -126,12 +126,12 @@ def mark_labels(cells: Any) -> Any:
 
 
 def _may_hold_a_label(data: bytes) -> bool:
+    if not data.isascii():
+        return matches_whole(data, rf"(?i)tota|sum|gesamt|итого|всего|{_CJK}")
     # Seeking each letter first settles most blocks at the speed of memory.
     stems = [stem for stem in _STEMS if all(letter in data or letter - 32 in data for letter in stem)]
     lower = data.lower() if stems else b""
-    return any(stem in lower for stem in stems) or (
-        not data.isascii() and any(stem in data for stem in _OTHER_STEMS)
-    )
+    return any(stem in lower for stem in stems)
 
 
 def _readings(cells: Any) -> list[Any]:
