@@ -40,6 +40,7 @@ def analysis(tmp_path):
         ModelText(text=BREAK_OUT),
         cell("table = load_table('/mnt/data/sales.csv')\ntotal = float(table.amount.sum())\ndisplay(table)"),
         cell("print('listed', list_tables('/mnt/data/sales.csv')[0].columns[-1])"),
+        cell("print('found', find_files('sales')[0], 'East' in read_document('sales.csv'))"),
         failed("before = 10\nopen('escaped', 'w')\nopen('escaped', 'a')", 2),
         failed("undone = 1\nwhile True: pass", 2, status="timeout", state="rolled_back"),
         cell("open('escaped', 'w')", status="unfinished"),
@@ -57,6 +58,7 @@ def analysis(tmp_path):
 def check_run(printed, folder):
     assert "(1124.0, 'done')" in printed and "East" in printed and "listed amount" in printed
     assert "ToolError No call of get_rate" in printed and "ToolDenied refused" in printed
+    assert "found sales.csv True" in printed
     assert not (folder / "escaped").exists()
 
 

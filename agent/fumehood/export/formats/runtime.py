@@ -24,14 +24,19 @@ class ToolDenied(ToolError):
     """The policy or a person refused a call."""
 
 
-def load_table(*positional: Any, **named: Any) -> Any:
-    """Read a table with the same reader that the sandbox has."""
-    return importlib.import_module(".tables", __package__).load_table(*positional, **named)
+def _from_sandbox(package: str, name: str) -> Callable[..., Any]:
+    """Return a function that the sandbox predefines. Its package is imported at the first call."""
+
+    def call(*positional: Any, **named: Any) -> Any:
+        return getattr(importlib.import_module(package, __package__), name)(*positional, **named)
+
+    return call
 
 
-def list_tables(path: Any) -> Any:
-    """List a file's tables with the same reader that the sandbox has."""
-    return importlib.import_module(".tables", __package__).list_tables(path)
+load_table = _from_sandbox(".tables", "load_table")
+list_tables = _from_sandbox(".tables", "list_tables")
+find_files = _from_sandbox(".catalog", "find_files")
+read_document = _from_sandbox(".catalog", "read_document")
 
 
 class _Tools:

@@ -33,10 +33,17 @@ _FAILED_AT = re.compile(r'^[ |]*File "<cell \d+>", line (\d{1,9}), in <module>',
 _EXIT = re.compile("exit|quit|SystemExit")
 _MAGIC = re.compile(r"^([ \t]*+)(?:[\w, ]+= *)?[%!].*", re.MULTILINE)
 _GUEST = Path(fumehood_sandbox.__file__).parent / "guest"
+# The functions that cells have without an import, and the guest's packages that each needs.
+_PREDEFINED = {
+    "load_table": ["tables"],
+    "list_tables": ["tables"],
+    "find_files": ["catalog", "documents", "tables"],
+    "read_document": ["catalog", "documents", "tables"],
+}
 _DRAWS = re.compile(r"matplotlib|seaborn|plot|\.hist\(")
 _SETUP = """\
 # Written by fumehood, not by the model. The zip archive holds what the sandbox provided: the source of
-# `load_table` and `list_tables`, and the recorded results that `tools` gives back.
+# `load_table` and its like, and the recorded results that `tools` gives back.
 import base64 as _base64, pathlib as _pathlib, sys as _sys, tempfile as _tempfile
 
 _fumehood_folder = _tempfile.TemporaryDirectory()
@@ -181,13 +188,14 @@ def setup_code(conversation: Conversation, *, for_script: bool) -> str:
     codes = [(cell, runnable_code(cell).code) for cell in conversation.cells]
     code = "\n".join(code for _, code in codes)
     files = {"__init__.py": b"", "runtime.py": Path(__file__).with_name("runtime.py").read_bytes()}
-    modules = [_GUEST / "frames.py", _GUEST / "tool_values.py"]
-    if "load_table" in code or "list_tables" in code:
-        modules += sorted((_GUEST / "tables").rglob("*.py"))
+    modules = [_GUEST / "frames.py", _GUEST / "layout.py", _GUEST / "tool_values.py"]
+    used = [name for name in _PREDEFINED if name in code]
+    for package in sorted({package for name in used for package in _PREDEFINED[name]}):
+        modules += sorted((_GUEST / package).rglob("*.py"))
     files |= {module.relative_to(_GUEST).as_posix(): module.read_bytes() for module in modules}
     calls = list(_recorded_calls(conversation, [cell for cell, code in codes if code], files))
     files["calls.json"] = json.dumps(calls).encode()
-    names = "display, list_tables, load_table, tools" if for_script else "list_tables, load_table, tools"
+    names = ", ".join(["display"] * for_script + [*_PREDEFINED, "tools"])
     setup = _SETUP.format(archive=base64.b64encode(_zip(files)).decode(), names=names)
     return f"{setup}\n\n_runtime.prepare_charts(as_files={for_script})" if _DRAWS.search(code) else setup
 
