@@ -132,6 +132,12 @@ def test_row_names_from_r(read, content):
     }
 
 
+def test_aligned_numbers_that_grow_wider_far_down_stay_in_their_column(read):
+    rows = [("item", "qty", "paid"), *[("Hex nut", 1, 2)] * 100, ("Bolt", 1234, ""), ("Washer", "", 123456)]
+    frame = read("".join(f"{item:10}{qty:>6}{paid:>8}\n" for item, qty, paid in rows)).frame
+    assert frame.fillna(0).to_numpy()[-2:].tolist() == [["Bolt", 1234, 0], ["Washer", 0, 123456]]
+
+
 def test_a_header_that_is_short_for_another_reason_is_refused(read):
     content = "city,paid\nRome,1,200\nOslo,2,300\n"
     with pytest.raises(TableError, match="row_names=True or long_rows='keep'"):

@@ -1,5 +1,6 @@
 """Finds the columns of text that is laid out with spaces, as in a printed report or on a PDF's page."""
 
+import bisect
 import csv
 import itertools
 import re
@@ -7,8 +8,6 @@ import statistics
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from ..grid import is_label, is_value, value_columns
 
@@ -34,7 +33,7 @@ def cut(line: Iterable[Word], starts: Sequence[float]) -> list[str]:
     """Put each word of a line into the column in which it starts."""
     cells: list[list[str]] = [[] for _ in range(len(starts) + 1)]
     for word in line:
-        cells[int(np.searchsorted(starts, word.start, "right"))].append(word.text)
+        cells[bisect.bisect(starts, word.start)].append(word.text)
     return [" ".join(cell) for cell in cells]
 
 
@@ -116,10 +115,13 @@ def _by_position(
     ]
 
     def split(line: str) -> list[str]:
-        found = list(words(line))
-        # A title or a footnote runs across the columns.
-        if any(word.start < start - 1 < word.end for word in found for start in starts):
-            return _at_gaps(line)
+        found = []
+        for word in words(line):
+            crossed = starts[bisect.bisect(starts, word.start) : bisect.bisect_left(starts, word.end)]
+            # Numbers grow to the left, beyond those in the first lines. Titles and footnotes run across.
+            if crossed and not is_value(word.text):
+                return _at_gaps(line)
+            found.append(word._replace(start=crossed[0]) if crossed else word)
         return cut(found, starts)
 
     is_complete = all(len(_at_gaps(line)) <= len(list(filter(None, split(line)))) for line in lines)
