@@ -13,15 +13,12 @@ from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
-import pyarrow as pa
-
 from .loading import load
 from .paths import is_many
 from .report import Note, TableError, join_first
 from .stacking import stack
 
 _MAX_WARNINGS = 10
-_LARGE_TABLE = 10**6
 _MAX_LINE = 400
 _MAX_REPEATS = 3
 
@@ -51,8 +48,6 @@ def load_and_print(path: Any, options: dict[str, Any], attributes: dict[str, Any
         loaded = stack(path, **options) if is_stack else load(path, **options)
     except TableError as error:
         raise TableError(f"{name}: {error}" if name and name not in str(error) else str(error)) from None
-    if loaded.frame.size > _LARGE_TABLE:  # Arrow keeps what it has freed, and every checkpoint would too.
-        pa.default_memory_pool().release_unused()
     label = name or (os.fspath(path) if isinstance(path, str | os.PathLike) else "the listed files")
     notes = [replace(note, file=label) for note in loaded.notes]
     attributes.update(notes=notes, set_aside=loaded.set_aside, sheets=loaded.sheets)
