@@ -58,7 +58,7 @@ class TableItem:
 
 @dataclass(frozen=True)
 class ChartItem:
-    """A chart or another picture that a cell showed."""
+    """A chart or another picture that a cell showed. One that was only saved has `texts` but no `data`."""
 
     data: Mapping[str, Any]
     """The content by MIME type, as in `Result.displays`."""

@@ -174,7 +174,9 @@ def _parts(items: list[Item]) -> Iterator[str]:
     previous = ""
     for source, run in itertools.groupby(items, _source):
         texts = (
-            "[an image was shown to the user]" if isinstance(item, ChartItem) else getattr(item, "text", "")
+            "[an image was shown to the user]"
+            if isinstance(item, ChartItem) and item.data
+            else getattr(item, "text", "")
             for item in run
         )
         if text := ("\n" if source == "display" else "").join(filter(None, texts)).rstrip():

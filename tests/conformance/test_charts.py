@@ -141,9 +141,8 @@ def test_a_chart_carries_its_texts_but_not_automatic_ticks(box):
 @pytest.mark.parametrize("target", ["'c.png'", "io.BytesIO()"])
 def test_a_chart_that_is_only_saved_sends_its_texts_and_no_picture(box, target):
     code = f"draw().suptitle('Up 37%'); plt.savefig({target}); plt.close()"
-    assert ok(box, code).displays == []
-    ok(box, f"%%capture sent\n{code}")
-    assert ok(box, "[list(each.data.values()) for each in sent.outputs]").text == "[[{'texts': ['Up 37%']}]]"
+    result = ok(box, code)
+    assert (result.displays, texts(result)) == ([], [{"Up 37%"}]) and "shown" not in result.for_model()
     assert texts(ok(box, f"draw().suptitle('Up 37%'); plt.savefig({target}); plt.show()")) == [{"Up 37%"}]
 
 

@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from fumehood_sandbox.items import Item, Stream, TextItem, derive_items, display_item, map_texts, result_item
+from fumehood_sandbox.items import (
+    ChartItem,
+    Item,
+    Stream,
+    TextItem,
+    derive_items,
+    display_item,
+    map_texts,
+    result_item,
+)
 from fumehood_sandbox.result import Result
 from fumehood_sandbox.runtime.messages import TableMessage
 
@@ -67,3 +76,5 @@ def items_in(
             yield result_item(text or "", displays, entry.display, table)
         elif kind == "display" and entry.display is not None:
             yield display_item(displays[entry.display], entry.display, table, entry.texts)
+        elif entry.texts:
+            yield ChartItem({}, list(entry.texts))

@@ -70,7 +70,7 @@ def _set_environment(settings: dict[str, Any]) -> None:
         USER="sandbox",
         JE_ARROW_MALLOC_CONF="background_thread:false",  # An idle thread would slow every checkpoint.
         LANG="C.UTF-8",
-        MPLBACKEND="module://matplotlib_inline.backend_inline",
+        MPLBACKEND="agg",
         MPLCONFIGDIR=f"{HOME}/.matplotlib",
         PYTHONDONTWRITEBYTECODE="1",
         PYTHONUNBUFFERED="1",

@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 from fumehood_sandbox.guest.frames import Frame, ProtocolError
 from fumehood_sandbox.guest.layout import MAX_DISPLAY_BYTES, MAX_DISPLAYS, MAX_PREVIEW_BYTES, TABLE_TYPE
-from fumehood_sandbox.items import Item, Stream, display_item, is_picture, printed_items, result_item
+from fumehood_sandbox.items import (
+    ChartItem,
+    Item,
+    Stream,
+    display_item,
+    is_picture,
+    printed_items,
+    result_item,
+)
 from fumehood_sandbox.result import Display, Output
 from fumehood_sandbox.units import format_size
 
@@ -107,6 +115,9 @@ class Transcript:
         for piece in (*self._pieces, *filter(None, self._early)):
             if not isinstance(piece, _Shown):
                 chunks.append(piece)
+            elif not piece.bundle:
+                items += [*printed_items(chunks), ChartItem({}, piece.texts)]
+                chunks = []
             elif piece.at is not None and (piece is not own or is_picture(piece.bundle)):
                 items += [
                     *printed_items(chunks),
@@ -139,8 +150,8 @@ class Transcript:
         with contextlib.suppress(ProtocolError):
             table = vars(TableMessage.read(data.encode())) if isinstance(data, str) else None
             texts = ChartMessage.read(chart).texts if chart else []
-        if not kept:
-            return None
+        if not kept:  # A chart that was only saved sends its texts alone.
+            return _Shown({}, None, None, texts) if texts else None
         if is_result and data and kept.keys() == {"text/plain"}:
             return _Shown(kept, None, table, texts)
         self.displays.append(kept)

@@ -80,7 +80,7 @@ def _code_cell(source: str, count: int | None, outputs: Iterable[_Json]) -> _Jso
 def _outputs(cell: Cell, count: int) -> Iterator[_Json]:
     last = next((item for item in cell.outputs if is_result(item)), None)
     for item in cell.outputs:
-        if item.type == "file":
+        if item.type == "file" or (item.type == "chart" and not item.data):
             continue
         if item.type == "text" and item.stream in ("stdout", "stderr"):
             lines = visible(item.text).splitlines(keepends=True)

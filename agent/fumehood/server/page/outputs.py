@@ -56,7 +56,7 @@ class _ItemRenderer:
         if item.type == "file":
             yield {"type": "file", "name": one_line(item.name), "size": item.size}
         elif item.type == "chart":
-            yield self._chart(item)
+            yield from [self._chart(item)] if item.data else []
         elif item.type == "table":
             table = self._table(item)
             yield from [table] if table else _text("stdout", item.text, self._shorten)
