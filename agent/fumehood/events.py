@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fumehood_sandbox.result import CellEvent, File
 
-from .evidence.claims import Claim
+from .evidence.claims import Claim, Flag
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,13 @@ class Answer:
     limit: str | None = None
     """Why the work was cut short, such as `steps`, `tokens` or `time`. The text is then a best effort."""
     unsupported: list[str] = field(default_factory=list)
-    """The numbers in the text that no output, question or file profile holds, each once, as written."""
+    """The numbers that the evidence does not support, each once, as written. `flags` says why."""
     evidence: list[Claim] = field(default_factory=list)
     """Every number in the text, in order, with where it was found."""
     value: Any = None
     """With `output`, the validated answer, of which `text` is the JSON. None if a limit prevented one."""
+    flags: list[Flag] = field(default_factory=list)
+    """The unsupported numbers of the text, and those that the model typed into its documents and charts."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the answer as JSON data."""

@@ -98,3 +98,55 @@ def test_a_model_that_may_not_read_outputs_gets_no_hint(start):
     _, _, requests = ask("Sure?", Reply(text="No."))
     assert [each["role"] for each in requests[0]["messages"][-3:]] == ["tool", "assistant", "user"]
     assert requests[0]["messages"][-1]["content"] == "Sure?"
+
+
+REGIONS = Reply(code="import pandas as pd\npd.Series([24105, 20938], ['North', 'South'], name='revenue') * 2")
+SWAPPED = Reply(text="North made 41,876.")
+
+
+def test_a_misnamed_number_is_sent_back_with_its_own_label(ask, capsys):
+    events, answer, requests = ask("Who sold what?", REGIONS, SWAPPED, SWAPPED)
+    assert retries(events) == [("41,876 is the figure for South, not for North", True)]
+    assert '41,876 is the figure for "South", not for "North".' in requests[2]["messages"][-1]["content"]
+    assert answer.unsupported == ["41,876"] and answer.evidence[0].source is None
+    assert answer.to_dict()["flags"] == [
+        {"text": "41,876", "file": None, "given_to": "North", "belongs_to": "South"}
+    ]
+    with Screen() as screen:
+        show_question(screen, events)
+    assert capsys.readouterr().out.endswith("\n[?] 41,876 is the figure for South, not for North\n")
+
+
+WORD = "import docx\nd = docx.Document()\nd.add_paragraph({})\nd.save('report.docx')"
+SHEET = "import openpyxl\nw = openpyxl.Workbook()\nw.active.append({})\nw.save('report.xlsx')"
+CHART = "import matplotlib.pyplot as plt\nplt.bar_label(plt.bar(['a'], [6 * 1371]))\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "flagged"),
+    [
+        (WORD.format("f'The total is {6 * 1371:,}, up 37% on the year.'"), "37% (report.docx)"),
+        ("growth = 0.372\n" + WORD.format("f'Sales grew {growth:.0%}.'"), "37% (report.docx)"),
+        (WORD.format("'销售额为 3.7万元。'"), "3.7万 (report.docx)"),
+        (SHEET.format("['Total', 6 * 1371, 'Forecast', 9150.5]"), "9150.5 (report.xlsx)"),
+        ("open('r.html', 'w').write('<style>p {width: 80%}</style><p>Up <b>37%</b></p>');", "37% (r.html)"),
+        (CHART + "plt.title('Up 37%')\nplt.savefig('up.png')\nplt.close()", "37% (up.png)"),
+        (CHART + "plt.annotate('Peak: 9,150', (0, 1));", "9,150 (figure-1.png)"),
+        (WORD.format("f'The total is {6 * 1371:,} in the top 5.'"), None),
+        ("print('growth', 74 / 200)\n" + WORD.format("'Growth was 37%.'"), None),
+        (CHART + "plt.title('Top 10, 2025')\nplt.ylabel('Score');", None),
+        ("open('broken.docx', 'w').write('up 37%');", None),
+    ],
+    ids=range(11),
+)
+def test_numbers_typed_into_documents_and_charts_are_checked(start, code, flagged):
+    done = [Reply(text="It is ready.")] * (2 if flagged else 1)
+    _, answer, requests = start()("Write it up.", Reply(code=code), *done)
+    assert [flag.number for flag in answer.flags] == [flagged] * bool(flagged) and answer.files
+    assert (f"these numbers: {flagged}." in requests[-1]["messages"][-1]["content"]) == bool(flagged)
+
+
+def test_a_document_that_is_written_again_is_checked_again(start):
+    typed, computed = (Reply(code=WORD.format(each)) for each in ("'Up 37%.'", "f'Up {41 / 100:.0%}.'"))
+    events, answer, _ = start()("Write it up.", typed, Reply(text="Done."), computed, Reply(text="Done."))
+    assert retries(events) == [("No output holds 37% (report.docx)", True)] and answer.unsupported == []

@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,7 @@ from fumehood.export.formats.markdown import MarkdownWriter
 from fumehood.export.labels import labels_for
 from fumehood.export.report import build_report
 from fumehood.store.conversation import CodeCall, DirectCall, StoredFile, StoredInput, Turn
+from fumehood.store.reader import read_conversation
 
 VIEWER = MarkdownIt("commonmark", {"html": True}).enable(["table", "strikethrough"])
 PROSE_TAGS = {
@@ -204,3 +206,13 @@ def test_ordinary_markdown_keeps_its_meaning():
     written = MarkdownWriter(labels_for([]), place=lambda attachment: None).blocks(prose.parse(text))
     loose = re.compile(r"</?p>|\n")
     assert loose.sub("", VIEWER.render(written)) == loose.sub("", VIEWER.render(text))
+
+
+def test_a_stored_answers_flags_open_and_reach_the_report():
+    record = read_conversation(Path(__file__).parents[1] / "records" / "flags")
+    assert [str(flag) for flag in record.turns[0].answer.flags] == [
+        "41,876 is the figure for South, not for North",
+        "No output holds 37% (note.md)",
+    ]
+    text = export(record, "markdown").content.decode()
+    assert "41,876 is the figure for South, not for North." in text and "(note.md)" in text

@@ -25,6 +25,7 @@ from fumehood_sandbox.runtime.describe import describe_inputs
 
 from . import prompt
 from .budget import Budget
+from .checker import AnswerChecker
 from .dispatcher import Dispatcher, tools_for_model
 from .history import History
 from .loop import Loop
@@ -164,17 +165,21 @@ class ActiveConversation:
             policy, request = self.session.policy, self._request()
             text = self._begin_question(question, budget, output)
             with budget.token.with_timeout(policy.agent.max_time + _OVERTIME_SECONDS) as cancel:
+                checker = AnswerChecker(self.session, self.artifacts, self._history, cancel)
                 dispatcher = Dispatcher(
                     self.session,
                     CallContext("model", approver, cancel),
                     self.artifacts,
                     self._history,
+                    checker,
                     budget,
                     question=text,
                     window=self._model.window,
                     middleware=self._recorder.record_tool_call if self._recorder else None,
                 )
-                loop = Loop(policy, self._model, dispatcher, self._history, budget, output, self._explain)
+                loop = Loop(
+                    policy, self._model, dispatcher, self._history, checker, budget, output, self._explain
+                )
                 with closing(loop.run(request)) as events:
                     while not isinstance(event := next(events), Answered):
                         yield self._announce(event)

@@ -21,6 +21,7 @@ from fumehood_sandbox.result import Finished, Result, head_and_tail
 
 from . import prompt
 from .budget import Budget
+from .checker import AnswerChecker
 from .history import History
 
 _MAX_RUNS = 3
@@ -77,6 +78,7 @@ class Dispatcher:
         context: CallContext,
         artifacts: Artifacts,
         history: History,
+        checker: AnswerChecker,
         budget: Budget,
         *,
         question: str,
@@ -85,7 +87,7 @@ class Dispatcher:
     ) -> None:
         self._session, self._gate, self._policy = session, session.gate, session.policy
         self._context, self._budget, self._middleware = context, budget, middleware
-        self._artifacts, self._history, self._question = artifacts, history, question
+        self._artifacts, self._history, self._checker, self._question = artifacts, history, checker, question
         self._withholds = withholding.withholds_values(self._policy)
         self._max_chars = min(self._policy.agent.max_output_chars, window // 2)
         self.withheld: list[str] = []
@@ -160,7 +162,7 @@ class Dispatcher:
                 used_tools = used_tools or isinstance(event, ToolUsed)
                 yield event
         result = event.result
-        self._artifacts.collect(code, result)
+        self._checker.add_charts(result, self._artifacts.collect(code, result))
         self._history.sources += (Source.from_cell(call_id, code, result),)
         yield event
         self.repeats.add(code, result, used_tools=used_tools)

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from fumehood import evidence
-from fumehood.events import Answer
-from fumehood.evidence import Source
+from fumehood.evidence import PROFILE, Source
 from fumehood.models.messages import AssistantMessage, Message, ToolMessage, UserMessage, new_call_id
 
 
@@ -48,7 +46,7 @@ class History:
             self.add(AssistantMessage("(I was stopped before I could answer.)"))
         self.questions += (asked,)
         if profile:
-            self.sources += (Source(evidence.PROFILE, "", profile),)
+            self.sources += (Source(PROFILE, "", profile),)
         self.add(UserMessage(text))
 
     def add_final_answer(self, text: str) -> None:
@@ -58,11 +56,6 @@ class History:
             # Some chat templates refuse two replies in a row.
             self.add(UserMessage("That reply was cut off, and the user did not see it.", is_question=False))
         self.add(AssistantMessage(text))
-
-    def trace_answer(self, text: str, limit: str | None) -> Answer:
-        """Return the text as an `Answer`, with each of its numbers traced to the evidence."""
-        claims = evidence.trace(text, self.questions, self.sources)
-        return Answer(text=text, limit=limit, evidence=claims, unsupported=evidence.unsupported(claims))
 
     def _answer_open_calls(self) -> None:
         answered = set()

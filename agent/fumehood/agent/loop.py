@@ -14,6 +14,7 @@ from fumehood_sandbox.errors import FumehoodError, ModelError, SandboxError
 
 from . import prompt
 from .budget import Budget, Stopped
+from .checker import AnswerChecker
 from .dispatcher import Dispatcher
 from .history import History
 from .output_type import OutputType, SchemaMismatchError
@@ -34,6 +35,7 @@ class Loop:
     model: Model
     dispatcher: Dispatcher
     history: History
+    checker: AnswerChecker
     budget: Budget
     output: OutputType | None
     explain: Callable[[FumehoodError], str]
@@ -44,7 +46,7 @@ class Loop:
         yield Answered((yield from self._answer(request)))
 
     def _answer(self, request: Request) -> _Work[Answer]:
-        """Get an answer, and ask again if it is a guess or has numbers that no output holds."""
+        """Get an answer, and ask again if it is a guess or has numbers that the outputs do not support."""
         self.budget.start_clock(self.policy.agent.max_time)
         question, known = self.history.questions[-1], self.history.sources
         may_insist = request.needs_code and request.tool_choice == "auto"
@@ -74,9 +76,9 @@ class Loop:
         answer = yield from self._with_value(answer, request)
         # Which of its numbers were found would tell a model about outputs that it may not read.
         may_be_told = not withholding.withholds_values(self.policy)
-        if answer.unsupported and may_be_told and self._can_compute(answer, request):
-            yield Retrying(f"No output holds {prompt.format_numbers(answer.unsupported)}")
-            again, note = replace(request, tool_choice="auto"), prompt.for_unsupported(answer.unsupported)
+        if answer.flags and may_be_told and self._can_compute(answer, request):
+            yield Retrying(prompt.summarize_flags(answer.flags))
+            again, note = replace(request, tool_choice="auto"), prompt.for_flags(answer.flags)
             answer = yield from self._retry(answer, note, again)
             answer = yield from self._with_value(answer, request)
         return answer
@@ -95,7 +97,7 @@ class Loop:
                     yield Retrying("The time for this question is up")
                 continue
             if not reply.calls or (reply.text and request.tool_choice == "none"):
-                return self.history.trace_answer(reply.text, reply.limit)
+                return self.checker.answer(reply.text, reply.limit)
             for call in reply.calls:
                 if request.tool_choice == "none":
                     self.history.add(ToolMessage(call.id, "[not run] Tools are off. Answer without them."))
@@ -135,7 +137,7 @@ class Loop:
         self.history.add_final_answer(first.text)
         yield Retrying(f"The second try failed, so the first answer stands. {why}", again=False)
         yield TextDelta(first.text)
-        return self.history.trace_answer(first.text, "cancelled" if self.budget.cancelled else None)
+        return self.checker.answer(first.text, "cancelled" if self.budget.cancelled else None)
 
     def _with_value(self, answer: Answer, request: Request) -> _Work[Answer]:
         """Return the answer with its value, asking again if it does not fit. One cut short may have none."""
@@ -146,7 +148,7 @@ class Loop:
         while True:
             try:
                 text, value = self.output.read(answer.text)
-                return replace(self.history.trace_answer(text, answer.limit), value=value)
+                return replace(self.checker.answer(text, answer.limit), value=value)
             except ValueError as error:
                 problem = str(error)
             if limit := answer.limit or self.budget.limit:
@@ -174,7 +176,7 @@ class Loop:
             try:
                 reply = yield from self._step(request)
                 if reply.text:
-                    return self.history.trace_answer(reply.text, limit)
+                    return self.checker.answer(reply.text, limit)
             except Stopped:
                 pass
             except ModelError as error:

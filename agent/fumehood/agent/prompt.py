@@ -1,9 +1,11 @@
 """The agent's own text for the model: the system prompt, a question's frame, and notes during the work."""
 
+import json
 import re
 from collections.abc import Sequence
 from datetime import date
 
+from fumehood.evidence.claims import Flag, sort_flags
 from fumehood_sandbox.result import File, head_and_tail, list_files
 
 SMALL_WINDOW = 16_384
@@ -17,7 +19,8 @@ You are a careful data analyst. You answer questions by running Python in a sand
 notebook: variables last from one cell to the next, and the last expression is shown.
 
 - Look at a file before you rely on it: its columns, types, missing values and a few rows.
-- Take every number in your answer from an output. Never guess one or work it out in your head.
+- Take every number in your answer from an output. Never guess one or work it out in your head. In a \
+document or a chart, fill numbers in from variables.
 - When code fails, read the error, fix the cause and run it again.
 - Print summaries, not whole tables: long output is cut in the middle.
 - The user receives each chart that you show and each file that you write to the working folder. Refer to \
@@ -93,15 +96,31 @@ def after_cell(question: str, output: str, notes: Sequence[str]) -> str:
     )
 
 
-def for_unsupported(numbers: Sequence[str]) -> str:
-    """Return the message that asks the model to compute these unsupported numbers."""
-    return (
-        f"[Automatic check] The user has not seen that answer, because no output holds these numbers: "
-        f"{format_numbers(numbers)}. Compute them now; "
-        "a number that you type into the code yourself does not count. "
-        "Correct any that were wrong, and drop any that cannot be computed or say what they rest on. Then "
-        "give the whole answer again, in the language and format of the question, with no word of this check."
-    )
+def for_flags(flags: Sequence[Flag]) -> str:
+    """Return the message that asks the model to compute or correct these unsupported numbers."""
+    missing, misnamed = sort_flags((), flags)
+    parts = ["[Automatic check] The user has not seen that answer."]
+    if missing:
+        parts = [
+            f"{parts[0][:-1]}, because no output holds these numbers: {format_numbers(missing)}. "
+            "Compute them now; a number that you type into the code yourself does not count. "
+            "Correct any that were wrong, and drop any that cannot be computed or say what they rest on."
+        ]
+    for flag in misnamed[:_MAX_NUMBERS]:
+        own, given = (json.dumps(label, ensure_ascii=False) for label in (flag.belongs_to, flag.given_to))
+        parts.append(f"In the output, {flag.number} is the figure for {own}, not for {given}.")
+    if misnamed:
+        parts.append("Read the output again, and put each number beside its own label.")
+    if any(flag.file for flag in flags):
+        parts.append("Write the named files again, with their numbers filled in from variables.")
+    parts.append("Then give the whole answer again, in the language and format of the question,")
+    return " ".join([*parts, "with no word of this check."])
+
+
+def summarize_flags(flags: Sequence[Flag]) -> str:
+    """Return the reason why the model is asked again, for the user."""
+    missing, misnamed = sort_flags((), flags)
+    return f"No output holds {format_numbers(missing)}" if missing else str(misnamed[0])
 
 
 def for_schema_mismatch(problem: str) -> str:

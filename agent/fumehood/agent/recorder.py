@@ -146,6 +146,7 @@ class Recorder:
             limit=answer.limit,
             claims=list(map(asdict, claims)),
             unsupported=answer.unsupported,
+            flags=list(map(asdict, answer.flags)),
             files=self._store_files(answer.files),
             usage=asdict(answer.usage),
         )

@@ -1,9 +1,7 @@
 """Continues a stored conversation: its messages come back, and its cells run again for their variables."""
 
-from collections.abc import Iterator
 from contextlib import closing
 
-from fumehood.evidence import PROFILE, Source
 from fumehood.models.messages import AssistantMessage, UserMessage
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.session import Session
@@ -140,14 +138,4 @@ class ResumedConversation:
             completed.add_final_answer("(I was stopped before I could answer.)")
             history.messages += completed.messages
             # A number from data that has since changed must be computed again.
-            history.sources += () if self._is_stale else tuple(_sources(turn))
-
-
-def _sources(turn: Turn) -> Iterator[Source]:
-    if turn.profile:
-        yield Source(PROFILE, "", turn.profile)
-    for step in turn.steps:
-        if isinstance(step, Cell):
-            yield Source.from_cell(step.id, step.code, step.result)
-        elif isinstance(step, DirectCall) and step.ok:
-            yield Source.from_call(step.id, step.tool, step.arguments, step.output)
+            history.sources += () if self._is_stale else tuple(turn.sources())

@@ -68,7 +68,7 @@ class LiteralTracker:
         """Return the absolute values that this cell may print without computing them, and how often."""
         self._prints, self._loops, self._branches = Counter(), 0, 0
         try:
-            body = _parse(code).body
+            body = parse(code).body
             self._block(body[:-1])
             for last in body[-1:]:
                 self._show(self._value(last.value)) if isinstance(last, ast.Expr) else self._statement(last)
@@ -231,7 +231,8 @@ class LiteralTracker:
         return receiver
 
 
-def _parse(code: str) -> ast.Module:
+def parse(code: str) -> ast.Module:
+    """Parse a cell. A magic or a shell command counts as printing its text."""
     # Such as for "\d". A filter by name, since `catch_warnings` is not safe among threads.
     warnings.filterwarnings("ignore", module=_FILE)
     try:

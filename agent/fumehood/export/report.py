@@ -11,6 +11,7 @@ from typing import Any
 
 from markdown_it.token import Token
 
+from fumehood.evidence.claims import sort_flags
 from fumehood.store.conversation import (
     Cell,
     CodeCall,
@@ -152,9 +153,15 @@ def _add_answer(
     if answer.limit:
         limit = labels.get(f"limit_{answer.limit}", one_line(answer.limit))
         part.notices.append((labels["limit_title"], labels["limit"].format(limit)))
-    if answer.unsupported:
-        listed = labels["comma"].join(map(one_line, answer.unsupported))
+    missing, misnamed = sort_flags(answer.unsupported, answer.flags)
+    if missing:
+        listed = labels["comma"].join(map(one_line, missing))
         part.notices.append((labels["unsupported_title"], labels["unsupported"].format(listed)))
+    if misnamed:
+        sentences = (
+            labels["misnamed"].format(each.number, each.belongs_to, each.given_to) for each in misnamed
+        )
+        part.notices.append((labels["misnamed_title"], one_line(" ".join(sentences))))
 
 
 def _steps(turn: Turn, numbers: Iterator[int], labels: Labels) -> Iterator[ReportStep]:

@@ -12,7 +12,7 @@ from fumehood_sandbox.log import notice
 from fumehood_sandbox.result import File, Result, list_files
 from fumehood_sandbox.units import format_size
 
-from .figures import unsaved_figures
+from .figures import CHART_SUFFIXES, unsaved_figures
 from .session import Session
 
 
@@ -43,13 +43,16 @@ class Artifacts:
         """Start a new list of `recent` files."""
         self._recent = set()
 
-    def collect(self, code: str, result: Result) -> None:
-        """Note the files that a cell wrote, and keep the figures that it only showed."""
+    def collect(self, code: str, result: Result) -> list[str]:
+        """Note the files that a cell wrote, and keep the figures that it only showed. Name its pictures."""
         self.rename_clashing_figures()
+        earlier = set(self._figures)
         self._recent.update(file.name for file in result.files)
         for suffix, content in unsaved_figures(code, result):
             if not self._is_output(content):
                 self._keep(suffix, content)
+        saved = [file.name for file in result.files if file.name.lower().endswith(CHART_SUFFIXES)]
+        return [*saved, *(name for name in self._figures if name not in earlier)]
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:

@@ -11,15 +11,16 @@ _MAX_CHARTS = 4
 _MAX_CHART_BYTES = 3 * 2**20
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 _SUFFIXES = {"image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "image/svg+xml": ".svg"}
-_CHART_FILES = (".png", ".jpg", ".jpeg", ".svg", ".pdf", ".webp")
+CHART_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf", ".webp")
 _PLOT_CALLS = re.compile(r"\b(savefig|show|close)\(")
+_SAVE_AFTER_SHOW = re.compile(r"show\(\)[\s;]*(?:\w+\.)?savefig\(")
 _COMMENT_LINES = re.compile(r"^\s*#.*", re.MULTILINE)
 
 
 def unsaved_figures(code: str, result: Result) -> list[tuple[str, bytes]]:
     """Return the suffix and the content of each figure that the cell showed but did not save."""
     shown = list(dict.fromkeys(filter(None, map(_picture, result.displays))))
-    files = sum(file.name.lower().endswith(_CHART_FILES) for file in result.files)
+    files = sum(file.name.lower().endswith(CHART_SUFFIXES) for file in result.files)
     flags = _saved(code, len(shown), files)
     return [picture for picture, is_saved in zip(shown, flags, strict=True) if not is_saved]
 
@@ -57,7 +58,9 @@ def _saved(code: str, shown: int, files: int) -> list[bool]:
         if call == "show":
             flags.append(pending)
         pending = call == "savefig"
-    if pending:
+    if pending and len(flags) == shown > 0 and _SAVE_AFTER_SHOW.search(code):
+        flags[-1] = True  # That saves the figure which was just shown.
+    elif pending:
         # A figure that is still open is shown when the cell ends.
         flags.append(True)
     if flags and all(flags) and files >= shown:

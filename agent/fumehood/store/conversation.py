@@ -1,7 +1,7 @@
 """A stored conversation, as plain values. Whatever a user, a model or code wrote in it is untrusted."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
@@ -9,6 +9,7 @@ from typing import Annotated, Any, BinaryIO
 from pydantic import StringConstraints
 
 from fumehood.events import Usage
+from fumehood.evidence import PROFILE, Flag, Source
 from fumehood.models.messages import Message
 from fumehood_sandbox.errors import FileError, UsageError
 from fumehood_sandbox.items import FileItem, Item
@@ -176,6 +177,7 @@ class StoredAnswer:
     limit: str | None = None
     claims: tuple[StoredClaim, ...] = ()
     unsupported: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,6 +223,16 @@ class Turn:
     def cells(self) -> list[Cell]:
         """The steps that are cells."""
         return [step for step in self.steps if isinstance(step, Cell)]
+
+    def sources(self) -> Iterator[Source]:
+        """Yield the evidence that the turn produced."""
+        if self.profile:
+            yield Source(PROFILE, "", self.profile)
+        for step in self.steps:
+            if isinstance(step, Cell):
+                yield Source.from_cell(step.id, step.code, step.result)
+            elif isinstance(step, DirectCall) and step.ok:
+                yield Source.from_call(step.id, step.tool, step.arguments, step.output)
 
     @property
     def versions(self) -> list[StoredFile]:

@@ -56,5 +56,7 @@ def describe_inputs(inputs: list[File]) -> str:
         return "No file is attached."
     lines = [f"- {file.name!r} ({format_size(file.size)})" for file in inputs[:_NAMED_INPUTS]]
     if len(inputs) > _NAMED_INPUTS:
-        lines.append(f"- and {len(inputs) - _NAMED_INPUTS:,} more; list them with code")
+        lines.append(
+            f'- and {len(inputs) - _NAMED_INPUTS:,} more; find_files("some words") searches them all'
+        )
     return "\n".join(["Files:", *lines])

@@ -36,7 +36,7 @@ def test_the_printed_number_is_found_by_the_rules_that_traced_it(tmp_path, said,
     )
     place = locate(conversation(tmp_path, turn), 0, claim.start)
     assert place["number"] == marked
-    assert "".join(place.values()) in f"\n{printed}\n"
+    assert place["before"] + place["number"] + place["after"] in f"\n{printed}\n"
 
 
 def test_there_is_no_evidence_for_what_is_not_a_traced_number(tmp_path):

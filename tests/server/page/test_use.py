@@ -68,6 +68,18 @@ def test_from_a_file_to_an_answer_with_its_evidence_and_downloads(visit):
     assert json.loads(person.download(person.button("Jupyter notebook"))[1])["cells"]
 
 
+def test_a_number_leads_to_its_own_cell_and_a_misnamed_one_is_explained(visit):
+    person = visit().enter()
+    frame = "DataFrame({'orders': [40, 40], 'returns': [7, 300]}, ['North', 'South'])"
+    code = f"from pandas import DataFrame\n{frame} + 1"
+    said = Reply(text="South had 41 orders. North had 301 returns.")
+    person.ask("Orders?", Reply(code=code), said, said)
+    expect(person.page.locator(".notice")).to_contain_text("301 is the figure for South, not for North.")
+    person.button("41").click()
+    expect(person.page.locator("[data-row='1'][data-column='1'] mark.found")).to_have_text("41")
+    expect(person.page.locator(".evidence")).to_contain_text("South · orders")
+
+
 def test_output_streams_and_goes_on_behind_another_conversation_until_it_is_stopped(visit):
     person = visit().enter()
     page = person.page

@@ -60,7 +60,12 @@ def _run(parser: ArgumentParser) -> None:
 
 
 def _profile(parser: ArgumentParser) -> None:
-    parser.add_argument("files", metavar="FILE", nargs="+", help="tables, or folders of them")
+    parser.add_argument(
+        "files",
+        metavar="FILE",
+        nargs="+",
+        help="tables, documents, databases or archives, or folders of them",
+    )
 
 
 def _calc(parser: ArgumentParser) -> None:
@@ -211,7 +216,7 @@ COMMANDS = {
         [_chat, add_db, add_model, add_out, add_role, add_policy],
     ),
     "run": Command("run Python in the sandbox, with no model", [_run, add_files, add_db, add_out, *_USUAL]),
-    "profile": Command("show what a model is told about a table", [_profile, *_USUAL]),
+    "profile": Command("show what a model is told about some files", [_profile, *_USUAL]),
     "calc": Command("work out an expression, with no model and no container", [_calc, *_USUAL]),
     "history": Command("list, show and delete stored conversations", [_history, add_json, add_policy]),
     "export": Command(

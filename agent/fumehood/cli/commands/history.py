@@ -17,7 +17,7 @@ from fumehood_sandbox.units import format_size
 
 from .. import status
 from ..environment import load_policy
-from ..terminal.events import format_usage
+from ..terminal.events import describe_flags, format_usage
 from ..terminal.screen import Screen
 from . import HISTORY_LISTED
 
@@ -141,8 +141,8 @@ def show_stored_answer(screen: Screen, turn: Turn) -> None:
         screen.result("[The work ended without an answer.]", style="yellow")
         return
     screen.prose(turn.answer.text, screen.results)
-    if turn.answer.unsupported:
-        screen.result(f"[Not found in any output: {'; '.join(turn.answer.unsupported)}]", style="yellow")
+    for warning in describe_flags(turn.answer.unsupported, turn.answer.flags):
+        screen.result(f"[{warning}]", style="yellow")
     if turn.answer.limit:
         screen.result(f"[The work was cut short: {turn.answer.limit}.]", style="yellow")
 

@@ -1,12 +1,13 @@
 """Shows the events of a cell or a question as they arrive."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import TextIO, TypeVar
 
 from fumehood.agent.prompt import format_numbers
 from fumehood.events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed, Usage
+from fumehood.evidence.claims import Flag, sort_flags
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.items import is_picture
 from fumehood_sandbox.result import CellEvent, Display, Finished, Output, Result, head_and_tail
@@ -147,6 +148,12 @@ def _show_tool(screen: Screen, call: ToolUsed) -> None:
     screen.line(head_and_tail(call.output, _MAX_TOOL_CHARS), style="" if call.ok else "red")
 
 
+def describe_flags(numbers: Sequence[str], flags: Sequence[Flag]) -> list[str]:
+    """Return the lines that warn of an answer's unsupported numbers."""
+    missing, misnamed = sort_flags(numbers, flags)
+    return [f"Not found in any output: {format_numbers(missing)}"] * bool(missing) + list(map(str, misnamed))
+
+
 def _mark_unsupported(answer: Answer) -> str:
     ends = [claim.end for claim in answer.evidence if claim.source is None]
     pieces = [answer.text[start:end] for start, end in pairwise([0, *ends, len(answer.text)])]
@@ -160,10 +167,9 @@ def _show_answer(screen: Screen, answer: Answer) -> None:
     screen.settle()
     if answer.text.strip():
         screen.prose(_mark_unsupported(answer), screen.results)
-    if answer.unsupported:
+    if warnings := describe_flags(answer.unsupported, answer.flags):
         # With the answer, so that a file or a pipe does not get the numbers without the warning.
-        warning = f"\n{UNSUPPORTED_MARK} Not found in any output: {format_numbers(answer.unsupported)}"
-        screen.result(warning, style="yellow")
+        screen.result("".join(f"\n{UNSUPPORTED_MARK} {each}" for each in warnings), style="yellow")
     if answer.limit == "cancelled":
         screen.warn("cancelled")
     elif answer.limit:

@@ -10,6 +10,7 @@ from markdown_it.token import Token
 from pygments import token as syntax
 from pygments.lexers.python import PythonLexer
 
+from fumehood.evidence.claims import sort_flags
 from fumehood.export import prose
 from fumehood.export.attachments import PICTURES, Attachment, suffix_of
 from fumehood.export.text import one_line, visible
@@ -104,11 +105,16 @@ class _LinkableFiles:
 
 def _render_answer(answer: StoredAnswer, steps: Mapping[str, int], files: _LinkableFiles) -> Shape:
     marks = prose.claim_marks(answer, steps)
+    missing, misnamed = sort_flags(answer.unsupported, answer.flags)
     return {
         "text": visible(answer.text),
         "prose": list(render_prose(prose.parse(answer.text, marks, files.by_name.get), files.describe)),
         "limit": answer.limit,
-        "unsupported": [one_line(each) for each in answer.unsupported],
+        "unsupported": list(map(one_line, missing)),
+        "misnamed": [
+            [one_line(words or "") for words in (each.number, each.belongs_to, each.given_to)]
+            for each in misnamed
+        ],
     }
 
 

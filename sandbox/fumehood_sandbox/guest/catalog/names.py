@@ -39,6 +39,11 @@ def is_manual(name: str) -> bool:
     return bool(_MANUAL.search(posixpath.basename(name).lower()))
 
 
+def is_deliverable(name: str) -> bool:
+    """Return whether an output is one that people read, such as a report, a workbook or slides."""
+    return kind_of(name) == "document" or suffix_of(name) in (".txt", ".xlsx", ".pptx")
+
+
 def natural_key(name: str) -> str:
     """Return a key that sorts 2 before 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

@@ -123,6 +123,16 @@ def profile(names: list[str], is_full: bool, memory: int) -> list[dict[str, Any]
     return found
 
 
+def read_outputs(names: list[str]) -> list[str]:
+    """Return the text of each of these documents in the working folder, or "" if it cannot be read."""
+    from ..catalog.deliverables import read_deliverable
+    from ..catalog.isolation import describe_each
+
+    entries = describe_each(read_deliverable, [f"{WORK}/{name}" for name in names])
+    return [entry.get("text", "") for entry in entries]
+
+
 _TASKS: dict[str, Callable[..., Any]] = {
-    task.__name__: task for task in (run_command, working_folder, system_info, write_file, profile)
+    task.__name__: task
+    for task in (run_command, working_folder, system_info, write_file, profile, read_outputs)
 }

@@ -34,7 +34,7 @@ async function show(chat, turn, shape, number) {
   const note = h(
     "div.evidence",
     { tabindex: -1 },
-    h("p", {}, h("b", {}, shape.text), " · ", number.title, !place && ` · ${say("notLocated")}`),
+    h("p", {}, h("b", {}, shape.text), " · ", [number.title, ...(place?.labels ?? [say("notLocated")])].join(" · ")),
     button("quiet", say("backToAnswer"), goBack, "back"),
     // The number came from a question, a profile, or the part of a long output that is not shown.
     place &&
@@ -66,8 +66,16 @@ async function show(chat, turn, shape, number) {
   announce(`${number.title}: ${place ? place.before + place.number + place.after : say("notLocated")}`);
 }
 
-function markIn(outputs, { before, number, after }, mark) {
-  for (const holder of outputs.querySelectorAll("pre, td, th, .note")) {
+function markIn(outputs, { item, row, column, before, number, after }, mark) {
+  const output = outputs.querySelector(`[data-item="${item}"]`) ?? outputs;
+  const cell = output.querySelector(`[data-row="${row}"][data-column="${column}"]`);
+  if (cell) {
+    mark.append(...cell.childNodes);
+    cell.append(mark);
+    return true;
+  }
+  const holders = output.matches("pre") ? [output] : output.querySelectorAll("pre, td, th, .note");
+  for (const holder of holders) {
     const at = `\n${holder.textContent}\n`.indexOf(before + number + after);
     if (at < 0) continue;
     const range = new Range();

@@ -65,7 +65,7 @@ function fileList(chat, files) {
 function notices(chat, { answer, question }) {
   const again = button("plain", say("askAgain"), () => chat.ask(question));
   if (!answer) return notice("info", say("cutOffTitle"), say("cutOff"), again);
-  const { limit, unsupported } = answer;
+  const { limit, unsupported, misnamed } = answer;
   return [
     limit === "cancelled" && notice("info", say("stoppedTitle"), say("stopped"), again),
     limit &&
@@ -73,5 +73,7 @@ function notices(chat, { answer, question }) {
       notice("warning", say("limitTitle"), say("limit", named("limit", limit))),
     unsupported.length > 0 &&
       notice("warning", say("unsupportedTitle"), say("unsupported", unsupported.join(say("comma")))),
+    misnamed.length > 0 &&
+      notice("warning", say("misnamedTitle"), misnamed.map((each) => say("misnamed", ...each)).join(" ")),
   ];
 }

@@ -119,6 +119,8 @@ const WORDS = {
   backToAnswer: ["Back to the answer", "返回回答"],
   notLocated: ["The exact place could not be marked.", "无法标出确切位置。"],
   unverified: ["unverified", "未核实"],
+  misnamedTitle: ["A number may have the wrong label.", "数字可能对应错了。"],
+  misnamed: ["{} is the figure for {}, not for {}.", "输出中 {} 是“{}”的数字，而不是“{}”的。"],
   unsupportedTitle: ["Unverified numbers.", "未核实的数字。"],
   unsupported: [
     "No output holds {}. Check before you rely on this.",
