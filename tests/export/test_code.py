@@ -6,6 +6,7 @@ import sys
 
 import nbformat
 import pytest
+from matplotlib.image import imread
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from nbclient import NotebookClient
@@ -49,6 +50,7 @@ def analysis(tmp_path):
         cell("import asyncio\nwaited = await asyncio.sleep(0, 100)"),
         cell("from __future__ import annotations\ndef f(x: Unknown): pass"),
         cell("import matplotlib.pyplot as plt\nplt.plot([1, 2]);", stdout=BREAK_OUT),
+        cell("plt.bar(['a'], [1])\nplt.show()\nplt.savefig('shown.png')"),
         DirectCall(id="c", tool="calculate", arguments=BREAK_OUT, ok=True, output=BREAK_OUT),
         cell(CHECKS, calls=calls),
     )
@@ -73,6 +75,7 @@ def test_the_script_runs(analysis, tmp_path):
     assert b"UNCONFINED" in script[:200]
     assert (tmp_path / "figure-1.png").read_text() == "mine"
     assert (tmp_path / "figure-2.png").read_bytes().startswith(b"\x89PNG")
+    assert imread(tmp_path / "shown.png").min() < 1, "the chart that was saved after show() is blank"
 
 
 def test_the_notebook_runs(analysis, tmp_path, monkeypatch):

@@ -178,6 +178,8 @@ def _notes(warnings: list[str], table: Profile, notes: list[ProfileNote], tokens
         return f"Warning: {left + table.unsent_warnings:,} more, which load_table prints."
 
     text = join_within(warnings, tokens * 2 // 3, "\n", more)
+    if warnings and not text.startswith(warnings[0]):  # A count alone would tell nothing.
+        text = "\n".join([warnings[0], *[more(len(warnings) - 1)] * (len(warnings) > 1)])
     if table.unsent_warnings and text.endswith(warnings[-1] if warnings else ""):
         text = f"{text}\n{more(0)}".lstrip()
     routine = [_note(note, table) for note in notes if not note.is_warning]

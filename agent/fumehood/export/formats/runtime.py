@@ -14,6 +14,7 @@ from importlib import resources
 from typing import Any
 
 _CHINESE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "SimHei")
+_last_shown: list[Any] = []
 
 
 class ToolError(Exception):
@@ -87,9 +88,20 @@ def prepare_charts(*, as_files: bool) -> None:
         matplotlib = importlib.import_module("matplotlib")
         if as_files:
             matplotlib.use("agg")
-            vars(importlib.import_module("matplotlib.pyplot"))["show"] = lambda *_, **__: end_cell()
+            pyplot = vars(importlib.import_module("matplotlib.pyplot"))
+            pyplot.update(show=lambda *_, **__: end_cell(), savefig=_save_figure)
         installed = importlib.import_module("matplotlib.font_manager").get_font_names()
         matplotlib.rcParams["font.family"] = ["sans-serif", *(f for f in _CHINESE_FONTS if f in installed)]
+
+
+def _save_figure(*positional: Any, **named: Any) -> None:
+    """Save the current figure or, if `plt.show()` has just closed it, the one that was shown."""
+    pyplot = sys.modules["matplotlib.pyplot"]
+    figure = pyplot.gcf()
+    is_blank = not (figure.axes or figure.texts or figure.images or figure.artists)
+    (_last_shown[0] if is_blank and _last_shown else figure).savefig(*positional, **named)
+    if is_blank:
+        pyplot.close(figure)
 
 
 def display(*values: object, **_: object) -> None:
@@ -105,6 +117,7 @@ def end_cell(last_expression: object = None) -> None:
         display(last_expression)
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         for figure in map(pyplot.figure, pyplot.get_fignums()):
+            _last_shown[:] = [figure]
             for number in itertools.count(1):
                 with contextlib.suppress(FileExistsError), open(f"figure-{number}.png", "xb") as file:
                     figure.savefig(file, format="png", bbox_inches="tight")

@@ -151,9 +151,10 @@ def _kind_by_content(path: str) -> str:
     if kind != "text":
         return "table" if kind == "other" else kind
     with open(path, "rb") as file:
-        lines = [line for line in file.read(2**16).splitlines()[:40] if line.strip(b" \t\0")]
+        start = re.sub(rb'"[^"\n]*"', b"x", file.read(2**16))
+    lines = [line for line in start.splitlines()[:40] if line.strip(b" \t\0-=+|")]
     # In a table, nearly every line has as many cells. A comma in a sentence has a space after it.
-    for separator in (rb",(?! )|[;\t|]", rb"\S\s+(?=\S)", rb"\S {2,}(?=\S)"):
+    for separator in (rb",(?! )|[;\t|]", rb"\S\s+(?=\S)", rb"^.*[^\s.] {2,}\S"):
         counts = Counter(len(re.findall(separator, line)) for line in lines)
         for separators, count in counts.most_common(1):
             if separators and count >= max(0.7 * len(lines), 2) and not is_manual(path):
@@ -208,7 +209,7 @@ def _describe_sqlite(path: str, tables: list[Entry]) -> Entry:
     keys = """SELECT t.name || '.' || k."from" || ' -> ' || k."table" || coalesce('.' || k."to", '')
         FROM sqlite_master t, pragma_foreign_key_list(t.name) k WHERE t.type = 'table' LIMIT ?"""
     columns = """SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c
-        WHERE t.sql LIKE 'CREATE TABLE%' AND t.name NOT LIKE 'sqlite%'"""
+        WHERE t.sql LIKE 'CREATE TABLE%' AND t.name NOT GLOB 'sqlite_*'"""
     address = f"{Path(path).absolute().as_uri()}?immutable=1"
     with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
         links = [truncate(link, 200) for (link,) in database.execute(keys, [_MAX_LINKS])]

@@ -32,6 +32,11 @@ def compose(text: str) -> str:
     return unicodedata.normalize("NFC", text) if re.search("[\u0300-\u036f\u3099\u309a]", text) else text
 
 
+def as_superscript(text: str) -> str:
+    """Write digits as superscripts, so that the footnote mark in 120¹ does not make it 1201."""
+    return text.translate(str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹"))
+
+
 def is_value(text: str) -> bool:
     """Tell whether a cell looks like a number or a date. This decides the layout, never a column's type."""
     return len(text) < 50 and bool(_VALUE.fullmatch(text))

@@ -71,7 +71,7 @@ def find_tables(path: Any, *, sample_rows: int | None = None) -> TableList:
                     )
                     # Any text reads as one column, so other files must have more to count.
                     is_table = TABLE_FILE.search(name) and not name.lower().endswith(".txt")
-                    found += [entry for entry in entries if is_table or len(entry.columns) > 1]
+                    found += [entry for entry in entries if is_table or (entry.columns[1:] and entry.rows)]
                 except TableError as error:
                     problems.append(f"{name}: {error}")
     if problems and not found:

@@ -54,6 +54,10 @@ def find_splitter(lines: list[str], is_certain: bool) -> Callable[[str], list[st
 
 def _find_splitter(lines: list[str], is_certain: bool) -> Callable[[str], list[str]] | None:
     wide = [line for line in lines if _GAP.search(line.strip())]
+    if wide and lines[0] != wide[0] and lines[0].startswith(" "):
+        # R and pandas print names flush right above their values, often only one space apart.
+        names, values = ({word.end for word in _words(line)} for line in lines[:2])
+        wide = lines if names < values else wide
     if len(wide) > 1 and len(wide) * 2 >= len(lines):
         # Chinese characters are two columns wide in a terminal, but most programs pad them as one.
         for words in (_words_on_screen, _words):
@@ -87,10 +91,9 @@ def _by_spaces(lines: list[str]) -> Callable[[str], list[str]] | None:
 
 def _is_title(lines: list[str], words: Callable[[str], Iterator[Word]]) -> bool:
     """Tell whether the first line hides columns that the other lines have, above a row of names."""
-    with_first, without = (
-        column_starts([list(words(line)) for line in each], 2) for each in (lines, lines[1:])
-    )
-    return len(with_first) < len(without) and all(map(is_label, _at_gaps(lines[1])))
+    placed = [list(words(line)) for line in lines]
+    hides = all(len(column_starts(placed, gap)) < len(column_starts(placed[1:], gap)) for gap in (1, 2))
+    return hides and all(map(is_label, _at_gaps(lines[1])))
 
 
 def _by_position(
@@ -104,7 +107,8 @@ def _by_position(
         """Tell whether a single space divides two columns, rather than the words of one."""
         below = [row[at + 1] for row in rows[1:]], [row[at] for row in rows[1:]]
         has_values = any(is_value(cells[0]) for cells in below) or all(below[0])
-        return bool(rows[0][at] and rows[0][at + 1] and all(map(any, below)) and has_values)
+        is_named = rows[0][at] or (at == 0 and all(below[1]))  # Row names have no name above them.
+        return bool(is_named and rows[0][at + 1] and all(map(any, below)) and has_values)
 
     def is_own_name(at: int) -> bool:
         """Tell whether a name stands wholly to the left of its right-aligned values."""

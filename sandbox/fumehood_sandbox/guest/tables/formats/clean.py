@@ -77,9 +77,8 @@ class _CleanReader:
         if source.size > _BLOCK and source.plain_path:  # A total at the end would waste the whole reading.
             with open(source.plain_path, "rb") as file:
                 file.seek(max(source.size - 2000, 0))
-                _require(
-                    not MAY_END_TABLE.search(" ".join(file.read().decode(errors="ignore").split("\n")[-5:]))
-                )
+                ending = b"\n".join(file.read().split(b"\n")[-6:])
+            _require(not MAY_END_TABLE.search(ending.decode(errors="ignore")))
         self._types: dict[str, Any] = {}
         self._typed: set[str] = set()
         self._has_points = False

@@ -23,13 +23,11 @@ _MAX_SAMPLE_STEPS = 50_000_000
 
 def read_sqlite(reading: Reading) -> list[Sheet]:
     """Return a database's tables and views. The table with the most rows is the likeliest."""
-    listing = (
-        "SELECT name, type FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite_%'"
-    )
+    listing = "SELECT name, type FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB ?"
     connection = _connect(reading)
     with _naming_errors():
         sheets = []
-        for name, kind in connection.execute(listing).fetchall():
+        for name, kind in connection.execute(listing, ["sqlite_*"]).fetchall():
             quoted = '"{}"'.format(name.replace('"', '""'))
             height = None
             with contextlib.suppress(sqlite3.OperationalError):  # A virtual table's module may be missing.
@@ -107,6 +105,8 @@ def read_statistics(reading: Reading) -> list[Sheet]:
     table = RawTable.of_frame(frame)
     table.rows_estimated = (details.number_rows or len(frame)) if is_cut else None
     for name, cells in table.columns.items():
+        if details.readstat_variable_types[name] == "float" and cells.dtype == np.float64:
+            cells = pd.Series(cells.to_numpy(np.float32).astype(str).astype(float))  # 5.1, not 5.0999999.
         if cells.dtype == np.float64:
             table.columns[name] = as_series(cells.to_numpy(copy=True), may_be_whole=True)
         if reading.layout.value_labels and (labels := details.variable_value_labels.get(name)):

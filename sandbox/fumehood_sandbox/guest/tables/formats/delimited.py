@@ -20,6 +20,7 @@ from .decoding import DecodedText
 
 _SEPARATORS = (",", ";", "\t", "|")
 _RARE_SEPARATORS = ("~|~", "||", "::", *"~^\x01\x1f¦§│｜，；:#@")
+_UNLIKELY_SEPARATORS = "!$%&*+/=\\`·•¬þ、\x02\x1c\x1d\x1e"
 _NO_SEPARATOR = "\x1f"
 # The rules of a table in Markdown, or from a database's shell, and a terminal's colours.
 _RULE = re.compile(r"(?m)^(?=[^\r\n]*(?:---|===|───))[-=+|:,;\t ─-╿]+(?=\r?$)|\x1b\[[\d;]*m")
@@ -53,6 +54,9 @@ def read_delimited(text: DecodedText, layout: Layout, notes: list[Note]) -> Grid
             grid.text = [pc.replace_substring(column, _NO_SEPARATOR, sep) for column in grid.text]
         if layout.sep is None and not declared:
             note_separator(sep, notes)
+            if not sep and lines[1:] and (mark := evident_separator(lines, _UNLIKELY_SEPARATORS)):
+                message = f"Read one column, but every line has {mark!r}, which may be the separator."
+                notes.append(Note("separator", message, is_warning=True, fix=[{"sep": mark}]))
     grid.separator, grid.first_row = sep or _NO_SEPARATOR, 1 if declared else 0
     _name_row_names(grid, start.startswith('"'), layout.row_names, notes)
     if text.share is None:
@@ -85,7 +89,8 @@ def has_padded_quotes(text: str, sep: str) -> bool:
 
 def _rare_separator(lines: list[str]) -> str | None:
     """Return an unusual separator, if the header and every row have it and no usual one does as well."""
-    rare = evident_separator(lines[len(lines) // 4 :], _RARE_SEPARATORS)
+    rare = evident_separator(lines, _RARE_SEPARATORS)
+    rare = rare or evident_separator(lines[len(lines) // 4 :], _RARE_SEPARATORS)
     if not rare or len(lines) < 2:
         return None
     first = next(at for at, line in enumerate(lines) if rare in line)

@@ -13,7 +13,7 @@ from typing import Any
 import lxml.etree
 import lxml.html
 
-from ..grid import Grid, check_size, join_continued
+from ..grid import Grid, as_superscript, check_size, join_continued
 from ..report import TableError
 from . import Reading, Sheet
 from .decoding import read_text
@@ -91,6 +91,8 @@ def _html_tables(page: bytes) -> Iterator[Grid]:
         return
     for unseen in root.xpath(_UNSEEN):
         unseen.drop_tree()
+    for raised in root.xpath("//sup"):
+        raised.text, raised[:] = as_superscript(raised.text_content()), []
     for block in root.iter("br", "p", "div", "li"):
         block.tail = f" {block.tail or ''}"
     title = ""
@@ -120,6 +122,9 @@ def read_word(reading: Reading) -> list[Sheet]:
             root = _parse_xml(archive.read("word/document.xml"))
     except (zipfile.BadZipFile, zlib.error, OSError, RuntimeError, KeyError) as error:
         raise TableError(f"The Word document is damaged ({error}). Save it again.") from None
+    for style in root.iterfind(f".//{_WORD}r/*/{_WORD}vertAlign[@{_WORD}val='superscript']"):
+        for raised in style.getparent().itersiblings(f"{_WORD}t"):
+            raised.text = as_superscript(raised.text or "")
     grids = join_continued([_word_table(table) for table in root.iter(f"{_WORD}tbl")])
     if not grids:
         raise TableError("This Word document has no table. Read its text with python-docx.")

@@ -14,7 +14,7 @@ import pdfplumber
 from pdfminer.pdfdocument import PDFEncryptionError
 from pdfplumber.utils import cluster_objects
 
-from ..grid import Grid, count, is_value, join_continued, value_columns
+from ..grid import Grid, as_superscript, count, is_value, join_continued, value_columns
 from ..report import Note, TableError
 from . import Reading, Sheet
 from .aligned import Word, column_starts, cut
@@ -68,6 +68,7 @@ def _read(data: bytes, limit: int | None) -> tuple[list[Grid], int]:
 
 def _page_tables(page: Any) -> Iterator[tuple[float, Grid]]:
     """Yield each table of a page, after the height at which it starts."""
+    _mark_superscripts(page.chars)
     page = page.dedupe_chars().filter(lambda each: not _is_shading(each))  # Bold type is often printed twice.
     words = [
         word for word in page.extract_words(x_tolerance_ratio=0.15) if not _LEADER.fullmatch(word["text"])
@@ -92,6 +93,18 @@ def _page_tables(page: Any) -> Iterator[tuple[float, Grid]]:
     if words:
         spaces = {(round(char["x0"]), round(char["top"])) for char in page.chars if char["text"] == " "}
         yield from _aligned_tables(_lines(words), spaces)
+
+
+def _mark_superscripts(chars: list[Any]) -> None:
+    """Rewrite the digits that are set small and high, directly after other text."""
+    base = None
+    for before, char in itertools.pairwise(chars):
+        base = base or before
+        is_raised = 0.15 < (base["bottom"] - char["bottom"]) / (base["size"] or 1) < 0.8
+        if is_raised and char["size"] < 0.85 * base["size"] and abs(char["x0"] - before["x1"]) < char["size"]:
+            char["text"] = as_superscript(char["text"])
+        else:
+            base = None
 
 
 def _is_shading(shape: Any) -> bool:

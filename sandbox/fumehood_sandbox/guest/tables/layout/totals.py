@@ -21,7 +21,15 @@ _LABEL = rf"(?i)\b(?:{_WORDS})\b|{_CJK}|итого|всего"
 _CERTAIN = re.compile(rf"(?i)(?:grand |sub[- ]?)totals?|(?:gesamt|zwischen)summe|итого|{_CJK}")
 _LIKELY = re.compile(rf"(?i){_WORDS}|всего")  # "Total" is also a company.
 _MEAN = re.compile(r"(?i)average|mean|avg|平均值?|均值")
-MAY_END_TABLE = re.compile(rf"{_LABEL}|\b(?:average|mean|avg)\b|平均|均值")
+# These count only in the last rows, and only if the numbers add up.
+_CLOSING = re.compile(
+    r"(?i)all|overall|combined|alle|ensemble|totalt|summa|i alt|yhteensä|celkem|spolu|razem|ogółem|összesen"
+    r"|ukupno|skupaj|(?:genel )?toplam|jumlah|tổng(?: cộng)?|σύνολο|разом|всього|общо|المجموع|รวม"
+    r"|[总總][数數额額量体]|全[部国國省市年体]|[计計]|전체"
+)
+MAY_END_TABLE = re.compile(
+    rf"{_LABEL}|\b(?:average|mean|avg)\b|平均|均值|(?<!\w)(?<!\w )(?:{_CLOSING.pattern[4:]})(?! ?\w)"
+)
 """Finds the label of a total or a mean."""
 _STEMS = (b"tota", b"sum", b"gesamt")
 LABEL_COLUMNS = 3
@@ -105,7 +113,8 @@ def _candidates(grid: Grid, body: Any, numeric: list[int]) -> list[_Candidate]:
     for index, row in zip(sorted(found), grid.rows(body[sorted(found)]), strict=True):
         words = [cell.strip(":：*.() ") for cell in row if cell and not is_value(cell)]
         short = [word for word in words if len(word) < 60]
-        labels = [w for w in short if re.search(_LABEL, w) or (index >= last[0] and _MEAN.fullmatch(w))]
+        closing = [w for w in short if index >= last[0] and (_MEAN.fullmatch(w) or _CLOSING.fullmatch(w))]
+        labels = [word for word in short if re.search(_LABEL, word)] + closing
         gaps = [column for column in usual if not row[column]]
         has_gaps = len(gaps) > 1 or any(column in textual or column == used[0] for column in gaps)
         if labels or (index == last[-1] and not words and has_gaps and not row[used[0]]):
