@@ -6,9 +6,9 @@ import sys
 
 import nbformat
 import pytest
-from matplotlib.image import imread
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.image import imread
 from nbclient import NotebookClient
 
 from export.made import Page, answer, cell, conversation, failed, hostile, stored

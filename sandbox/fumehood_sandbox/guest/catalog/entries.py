@@ -21,7 +21,6 @@ from .profiling import describe_error, profile_table
 from .statistics import MAX_COLUMNS, SAMPLE_ROWS, truncate
 
 _LISTING_ROWS = 200
-_SMALL_BYTES = 2**16
 _LISTED_COLUMNS = 100
 _MAX_LISTED_TABLES = 500
 _MAX_PROFILED_TABLES = 40
@@ -106,9 +105,7 @@ class Describer:
     def _tables(self, path: str, is_full: bool, work: int, *, is_one_file: bool = False) -> Entry:
         # A text file may have further tables far down.
         is_deep = is_full and not work and kind_of(path) in ("table", "text")
-        is_small = suffix_of(path) in (".csv", ".tsv") and os.path.getsize(path) < _SMALL_BYTES
-        rows = SAMPLE_ROWS if is_deep else _LISTING_ROWS
-        found = find_tables(path, sample_rows=None if is_small else rows)  # Without a sample it is quicker.
+        found = find_tables(path, sample_rows=SAMPLE_ROWS if is_deep else _LISTING_ROWS)
         tables, layout = [], []
         for each in found:
             arguments = {

@@ -112,6 +112,11 @@ class Grid:
         """The position after the table's last row."""
         return self.height if self.last_row is None else self.last_row + 1
 
+    @property
+    def filled_rows(self) -> Any:
+        """The positions of the table's rows that are not empty."""
+        return self.first_row + np.flatnonzero(self.counts[self.first_row : self.end])
+
     def view(self, top: int, bottom: int) -> "Grid":
         """Return a grid with the same cells and row numbers, whose table lies from `top` up to `bottom`."""
         view = replace(self, first_row=top, last_row=bottom - 1, title=self.title * (top == self.first_row))
@@ -196,9 +201,7 @@ def _continues(first: Grid, grid: Grid, parts: int) -> int | None:
     if len(first.text) != len(grid.text) or not (grid.may_continue or is_lone_header):
         return None
     ours, theirs = first.rows(range(min(first.height, 20))), grid.rows(range(min(grid.height, 20)))
-    if repeats := len(
-        list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(ours[:4], theirs, strict=False)))
-    ):
+    if repeats := sum(itertools.takewhile(bool, map(list.__eq__, ours[:4], theirs))):
         return repeats
     numeric = value_columns(ours[1:])
     has_names = any(is_label(theirs[0][at]) for at in {*numeric, *value_columns(theirs[1:])})

@@ -52,16 +52,8 @@ class Layout:
     @property
     def is_plain(self) -> bool:
         """Tell whether nothing here would change how a clean CSV file is read."""
-        given = (
-            self.encoding,
-            self.sep,
-            self.quotechar,
-            self.sheet,
-            self.table,
-            self.header_row,
-            self.row_names,
-        )
-        return all(each is None for each in given) and not len(self.drop_rows)
+        given = (self.encoding, self.sep, self.quotechar, self.sheet, self.table, self.header_row)
+        return all(each is None for each in given) and self.row_names is None and not len(self.drop_rows)
 
 
 _NAMES = tuple(field.name for field in fields(Layout))

@@ -3,15 +3,14 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .formats import Reading
-from .formats.clean import read_clean
 from .formats.detection import detect_format, read_sheets
 from .formats.sources import Source
 from .layout_options import Layout
-from .loading import EXTRA_ROWS
+from .loading import EXTRA_ROWS, try_clean
 from .paths import find_files, is_many
 from .report import RawTable, TableError, join_first
 from .selection import TABLE_FILE, archive_members, extract, tables_of
@@ -60,15 +59,15 @@ def find_tables(path: Any, *, sample_rows: int | None = None) -> TableList:
     source, found, problems = Source.of_path(path), TableList(), list[str]()
     rows = None if sample_rows is None else sample_rows + EXTRA_ROWS
     with contextlib.ExitStack() as stack:
+        reading = Reading(source, Layout(), rows, stack)
         if detect_format(source) != "archive":
-            found += _entries(Reading(source, Layout(), rows, stack), {}, problems)
+            found += _entries(reading, {}, problems)
         else:
-            members = archive_members(Reading(source, Layout(), rows, stack))
+            members = archive_members(reading)
             for name in sorted(list(members)[: rows and _MAX_SAMPLED_PARTS]):
                 try:
-                    entries = _entries(
-                        Reading(members[name], Layout(), rows, stack), {"member": name}, problems
-                    )
+                    member = replace(reading, source=members[name], notes=[])
+                    entries = _entries(member, {"member": name}, problems)
                     # Any text reads as one column, so other files must have more to count.
                     is_table = TABLE_FILE.search(name) and not name.lower().endswith(".txt")
                     found += [entry for entry in entries if is_table or (entry.columns[1:] and entry.rows)]
@@ -86,11 +85,7 @@ def _entries(reading: Reading, outer: dict[str, Any], problems: list[str]) -> It
         return TableEntry(title, outer | arguments, rows, list(table.columns), bool(table.rows_estimated))
 
     reading.format = detect_format(reading.source)
-    if (
-        reading.format is None
-        and reading.rows is None
-        and (clean := read_clean(reading.source, lambda _: False))
-    ):
+    if clean := try_clean(reading, lambda _: False):
         yield entry(clean, None, {})
         return
     sheets = read_sheets(reading)
@@ -101,7 +96,7 @@ def _entries(reading: Reading, outer: dict[str, Any], problems: list[str]) -> It
             for number, table in enumerate(tables, 1):
                 arguments: dict[str, Any] = {key: sheet.name} if len(sheets) > 1 else {}
                 arguments |= {"table": number} if len(tables) > 1 else {}
-                yield entry(extract(table.cells, reading.layout, lenient=True), sheet.name, arguments)
+                yield entry(extract(table, reading.layout, lenient=True), sheet.name, arguments)
         except TableError as error:
             if sheet.name is None:
                 raise

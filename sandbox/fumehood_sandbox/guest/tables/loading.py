@@ -48,6 +48,13 @@ def load(path: Any, *, sample_rows: int | None = None, lenient: bool = False, **
     return load_rows(sample_rows)
 
 
+def try_clean(reading: Reading, stays_text: Callable[[str], bool]) -> RawTable | None:
+    """Return the table of a clean CSV file, if all of it is wanted or it is small. Otherwise return None."""
+    is_whole = reading.rows is None or reading.source.size < _SMALL_FILE
+    is_possible = is_whole and reading.format is None and reading.layout.is_plain
+    return read_clean(reading.source, stays_text) if is_possible else None
+
+
 def select_columns(
     columns: dict[Any, Any], usecols: Any, options: dict[str, Any]
 ) -> tuple[dict[Any, Any], dict[str, Any]]:
@@ -88,10 +95,7 @@ def read(
         if reading.format == "archive" or layout.member is not None:
             reading.source = choose_member(reading, notes)
             reading.format = layout.format or detect_format(reading.source)
-        table = None
-        if reading.format is None and layout.is_plain and (sample_rows is None or source.size < _SMALL_FILE):
-            table = read_clean(reading.source, stays_text)
-        table = table or choose_table(reading, lenient)
+        table = try_clean(reading, stays_text) or choose_table(reading, lenient)
     table.notes[:0] = notes
     if (names := layout.names) is not None:
         if isinstance(names, str) or not len(names) == len(set(names)) == len(table.columns):

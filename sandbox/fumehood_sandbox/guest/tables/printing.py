@@ -57,12 +57,8 @@ def load_and_print(path: Any, options: dict[str, Any], attributes: dict[str, Any
         _print(line, "", [f"{label}: {_summarize(routine)}"], "Routine notes on further files are not shown.")
     for kind in dict.fromkeys(note.kind for note in warnings[:_MAX_WARNINGS]):
         texts = [str(note) for note in warnings[:_MAX_WARNINGS] if note.kind == kind]
-        _print(
-            line,
-            kind,
-            texts,
-            f"Warning: {label}: likewise ({kind}). load_table.warnings has this and further ones.",
-        )
+        likewise = f"Warning: {label}: likewise ({kind}). load_table.warnings has this and further ones."
+        _print(line, kind, texts, likewise)
     if rest := warnings[_MAX_WARNINGS:]:
         _print(line, "more", [f"Warning: {label}: {len(rest):,} more in load_table.notes."], "")
     return loaded.frame
@@ -84,11 +80,11 @@ def _enter_loop() -> int:
 
 
 def _print(line: int, kind: str, texts: list[str], instead: str) -> None:
+    """Print notes of one kind the first few times that a line gives them, then `instead` once."""
     _loop.printed[line, kind] += 1
-    times = _loop.printed[line, kind]
-    for text in (
-        texts if times <= _MAX_REPEATS else [instead] if times == _MAX_REPEATS + 1 and instead else []
-    ):
+    if _loop.printed[line, kind] > _MAX_REPEATS:
+        texts = [instead] if instead and _loop.printed[line, kind] == _MAX_REPEATS + 1 else []
+    for text in texts:
         print("load_table:", " ".join(text.splitlines()))
 
 

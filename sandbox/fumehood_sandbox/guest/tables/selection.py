@@ -7,12 +7,12 @@ import contextlib
 import fnmatch
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from .formats import Reading, Sheet
+from .formats import Cells, Reading, Sheet
 from .formats.detection import detect_format, read_sheets
 from .formats.sources import Source, members
 from .grid import Grid
@@ -67,33 +67,23 @@ def choose_member(reading: Reading, notes: list[Note]) -> Source:
     return found[chosen]
 
 
-@dataclass
-class Candidate:
-    """One table of a sheet, before its header and its types are known."""
-
-    cells: Grid | RawTable
-
-    @property
-    def size(self) -> int:
-        """Return the number of filled cells, or 0 if they are not shaped like a table."""
-        if isinstance(self.cells, RawTable):
-            return max(len(self.cells.rows), 1) * len(self.cells.columns)
-        counts = self.cells.counts[self.cells.first_row : self.cells.end]
-        return int(counts.sum()) if np.count_nonzero(counts > 1) > 1 else 0
-
-
-def tables_of(sheet: Sheet, layout: Layout) -> list[Candidate]:
+def tables_of(sheet: Sheet, layout: Layout) -> list[Cells]:
     """Read a sheet, and return its tables. A page's boxes of text are left out if it has real tables."""
     found = [
-        Candidate(table)
+        table
         for cells in sheet.read()
         for table in (split(cells) if isinstance(cells, Grid) and layout.table != 0 else [cells])
     ]
-    return [each for each in found if each.size or len(found) == 1 or _is_list(each.cells)] or found[:1]
+    real = [each for each in found if isinstance(each, RawTable) or _size(each) or len(each.filled_rows) > 2]
+    return real or found[:1]
 
 
-def _is_list(cells: Grid | RawTable) -> bool:
-    return isinstance(cells, Grid) and int(np.count_nonzero(cells.counts[cells.first_row : cells.end])) > 2
+def _size(cells: Cells) -> int:
+    """Return the number of filled cells, or 0 if they are not shaped like a table."""
+    if isinstance(cells, RawTable):
+        return max(len(cells.rows), 1) * len(cells.columns)
+    counts = cells.counts[cells.first_row : cells.end]
+    return int(counts.sum()) if np.count_nonzero(counts > 1) > 1 else 0
 
 
 def choose_table(reading: Reading, lenient: bool) -> RawTable:
@@ -102,11 +92,11 @@ def choose_table(reading: Reading, lenient: bool) -> RawTable:
     names = [sheet.name for sheet in sheets if sheet.name is not None]
     if layout.sheet is None and names and isinstance(layout.table, str):
         with contextlib.suppress(TableError):  # A database's table may be asked for either way.
-            layout = replace(layout, sheet=find_sheet(names, layout.table), table=None)
+            layout = replace(layout, sheet=_find_sheet(names, layout.table), table=None)
     if layout.sheet is None:
         sheet, tables = _likeliest_sheet(sheets, reading)
     elif names:
-        sheet = sheets[names.index(find_sheet(names, layout.sheet))]
+        sheet = sheets[names.index(_find_sheet(names, layout.sheet))]
         tables = tables_of(sheet, layout)
     else:
         raise TableError("This file has no sheets. Leave out sheet=.")
@@ -115,20 +105,14 @@ def choose_table(reading: Reading, lenient: bool) -> RawTable:
             "The file is empty." if sheet.name is None else f"The sheet {sheet.name!r} is empty."
         )
     chosen = _pick_table(tables, layout, reading.notes)
-    table = extract(chosen.cells, layout, lenient)
-    table.aside += _other_rows(chosen.cells, tables)
+    table = extract(chosen, layout, lenient)
+    table.aside += _other_rows(chosen, tables) if isinstance(chosen, Grid) else []
     table.notes[:0] = reading.notes
-    table.sheets, table.sheet, table.format, table.encoding = (
-        names,
-        sheet.name,
-        reading.format,
-        reading.encoding,
-    )
-    return table
+    return replace(table, sheets=names, sheet=sheet.name, format=reading.format, encoding=reading.encoding)
 
 
-def extract(cells: Grid | RawTable, layout: Layout, lenient: bool) -> RawTable:
-    """Return a candidate's named columns, without the rows that are not data."""
+def extract(cells: Cells, layout: Layout, lenient: bool) -> RawTable:
+    """Return a table's named columns, without the rows that are not data."""
     if isinstance(cells, Grid):
         return shape(cells, layout, lenient)
     if layout.header_row is not None:
@@ -140,7 +124,7 @@ def extract(cells: Grid | RawTable, layout: Layout, lenient: bool) -> RawTable:
     return cells
 
 
-def find_sheet(names: list[str], wanted: str | int) -> str:
+def _find_sheet(names: list[str], wanted: str | int) -> str:
     """Return the name of the sheet at a position, or with a name that matches apart from case and padding."""
     if isinstance(wanted, int) and 0 <= wanted < len(names):
         return names[wanted]
@@ -150,7 +134,7 @@ def find_sheet(names: list[str], wanted: str | int) -> str:
     raise TableError(f"There is no sheet {wanted!r}. Pass sheet= with one of {names}.")
 
 
-def _likeliest_sheet(sheets: list[Sheet], reading: Reading) -> tuple[Sheet, list[Candidate]]:
+def _likeliest_sheet(sheets: list[Sheet], reading: Reading) -> tuple[Sheet, list[Cells]]:
     """Return the first sheet that has a table, leaving hidden sheets and cover sheets until last."""
 
     def rank(sheet: Sheet) -> int:
@@ -158,13 +142,13 @@ def _likeliest_sheet(sheets: list[Sheet], reading: Reading) -> tuple[Sheet, list
 
     if not sheets:
         raise TableError("The file has no table.")
-    chosen, tables, empty = sheets[0], list[Candidate](), []
+    chosen, tables, empty = sheets[0], list[Cells](), []
     for sheet in sorted(sheets, key=rank):
-        if tables and (rank(sheet) > 0 or any(each.size for each in tables)):
+        if tables and (rank(sheet) > 0 or any(map(_size, tables))):
             break
         if not (found := tables_of(sheet, reading.layout)):
             empty.append(sheet.name)
-        elif not tables or any(each.size for each in found):
+        elif not tables or any(map(_size, found)):
             chosen, tables = sheet, found
     if others := [sheet.name for sheet in sheets if sheet.name not in (chosen.name, *empty)]:
         what = "table" if reading.format == "sqlite" else "sheet"
@@ -175,7 +159,7 @@ def _likeliest_sheet(sheets: list[Sheet], reading: Reading) -> tuple[Sheet, list
     return chosen, tables
 
 
-def _pick_table(tables: list[Candidate], layout: Layout, notes: list[Note]) -> Candidate:
+def _pick_table(tables: list[Cells], layout: Layout, notes: list[Note]) -> Cells:
     """Return the table that was asked for, or else the first that is not small beside the largest."""
     if len(tables) == 1 and layout.table in (None, 0, 1):
         return tables[0]
@@ -185,7 +169,7 @@ def _pick_table(tables: list[Candidate], layout: Layout, notes: list[Note]) -> C
         )
     if isinstance(layout.table, int) and 0 < layout.table <= len(tables):
         return tables[layout.table - 1]
-    outlines = [extract(each.cells, Layout(), lenient=True) for each in tables]
+    outlines = [extract(each, Layout(), lenient=True) for each in tables]
     labels = [f"table={number} ({_describe(each)})" for number, each in enumerate(outlines, 1)]
     if layout.table is not None:
         titles, wanted = [each.title.casefold() for each in outlines], str(layout.table).strip().casefold()
@@ -195,8 +179,8 @@ def _pick_table(tables: list[Candidate], layout: Layout, notes: list[Note]) -> C
             return tables[named[0]]
         choices = join_first(labels, _MAX_OTHERS, str)
         raise TableError(f"table={layout.table!r} does not name one table. Pass one of {choices}.")
-    grids = [each.cells for each in tables if isinstance(each.cells, Grid)]
-    sizes = [each.size * (not grid.is_minor) for each, grid in zip(tables, grids, strict=True)]
+    grids = [each for each in tables if isinstance(each, Grid)]
+    sizes = [0 if grid.is_minor else _size(grid) for grid in grids]
     chosen = next(at for at, size in enumerate(sizes) if size * 4 >= max(sizes))
     in_sheet = [at for at, grid in enumerate(grids) if grid.origin is grids[chosen].origin]
     if row := np.max(layout.header_row or 0):
@@ -216,11 +200,9 @@ def _describe(table: RawTable) -> str:
     return f"{name[:50]!r}, {len(table.rows):,} row{'s' * (len(table.rows) != 1)}"
 
 
-def _other_rows(chosen: Grid | RawTable, tables: list[Candidate]) -> Iterator[tuple[int, str, list[str]]]:
+def _other_rows(chosen: Grid, tables: list[Cells]) -> Iterator[tuple[int, str, list[str]]]:
     """Yield the rows of the other tables in the same sheet."""
-    for other in (each.cells for each in tables if each.cells is not chosen):
-        if isinstance(other, Grid) and isinstance(chosen, Grid) and other.origin is chosen.origin:
-            places = other.first_row + np.flatnonzero(other.counts[other.first_row : other.end])
-            yield from (
-                (int(at) + 1, "other_table", row) for at, row in zip(places, other.rows(places), strict=True)
-            )
+    for other in tables:
+        if isinstance(other, Grid) and other is not chosen and other.origin is chosen.origin:
+            for at, row in zip(other.filled_rows.tolist(), other.rows(other.filled_rows), strict=True):
+                yield at + 1, "other_table", row

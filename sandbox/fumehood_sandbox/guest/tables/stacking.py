@@ -33,16 +33,16 @@ from .paths import find_files, find_members, is_many
 from .report import LoadedTable, Note, RawTable, TableError, column_warning, quote
 
 _MAX_NOTES_PER_KIND = 3
-_KINDS = {"number": "numbers", "date": "dates", "text": "text"}
+_PLURALS = {"number": "numbers", "date": "dates", "text": "text"}
 
 
-def stack(
-    wanted: Any, *, sample_rows: int | None = None, lenient: bool = False, **options: Any
-) -> LoadedTable:
+def stack(wanted: Any, **options: Any) -> LoadedTable:
     """Load a folder, a glob, a list or an archive's members. Options about layout apply to each file."""
     drop_overlap = options.pop("drop_overlap", False)
     layout, options = split_options(options)
-    files, notes = _read_all(wanted, layout, sample_rows, lenient)
+    if layout.usecols is not None and drop_overlap:
+        raise TableError("drop_overlap= compares whole rows. Leave out usecols=, and pick columns later.")
+    files, notes = _read_all(wanted, layout)
     if isinstance(wanted, str | os.PathLike):
         _skip_unrelated(files, notes)
     notes += _file_notes(files)
@@ -51,7 +51,7 @@ def stack(
     pieces, options = select_columns(_match_columns(files, notes), layout.usecols, options)
     raw = {name: _join_column(held, parts) for name, held in pieces.items()}
     rows = np.concatenate([np.asarray(table.rows, int) for table in files.values()])
-    frame, decisions = convert(raw, rows=rows, parts=parts, lenient=lenient, **options)
+    frame, decisions = convert(raw, rows=rows, parts=parts, **options)
     notes += _warn_of_missing_columns(pieces, list(files))
     notes += _warn_of_changed_types(frame, parts) + decisions
 
@@ -59,10 +59,6 @@ def stack(
     shared = [name for name, held in pieces.items() if len(held) == len(files)]
     compared = frame[shared] if 2 * len(shared) > len(pieces) else frame
     repeats, where = _find_overlap(compared, parts)
-    if layout.usecols is not None and drop_overlap:
-        raise TableError(
-            "drop_overlap= compares whole rows. Leave out usecols=, and pick the columns afterwards."
-        )
     sources = pd.array(list(files), "str").repeat(np.diff(starts))
     aside = [
         (*row, name) for name, table in files.items() for row in sorted(table.aside, key=lambda row: row[0])
@@ -85,15 +81,10 @@ def stack(
     frame = pd.concat([frame.reset_index(drop=True), pd.Series(sources, name=label)], axis=1)
     summary = f"Stacked {len(frame):,} rows from {quote(files)}; the column {label!r} names each row's file."
     set_aside = pd.DataFrame(aside, columns=["row", "reason", "cells", "source"])
-    loaded = LoadedTable(frame, set_aside, notes=[Note("stacked", summary), *notes])
-    if any(each.rows_estimated for each in files.values()):
-        loaded.rows_estimated = sum(each.rows_estimated or len(each.rows) for each in files.values())
-    return loaded.head(layout.nrows)
+    return LoadedTable(frame, set_aside, notes=[Note("stacked", summary), *notes]).head(layout.nrows)
 
 
-def _read_all(
-    wanted: Any, layout: Layout, sample_rows: int | None, lenient: bool
-) -> tuple[dict[str, RawTable], list[Note]]:
+def _read_all(wanted: Any, layout: Layout) -> tuple[dict[str, RawTable], list[Note]]:
     files, failures = {}, []
     with contextlib.ExitStack() as archive:
         if is_many(wanted):
@@ -104,10 +95,10 @@ def _read_all(
             layout, notes = replace(layout, member=None), []
         for name, source in sources.items():
             try:
-                files[name] = read(source, layout, sample_rows=sample_rows, lenient=lenient)
+                files[name] = read(source, layout)
             except TableError as error:
                 is_blank = source.size <= 100 and not source.start.strip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n[]")
-                if not lenient and not is_blank:
+                if not is_blank:
                     raise TableError(f"{name}: {error} A glob or a list of files can leave it out.") from None
                 failures.append(Note("skipped_files", f"Skipped {name}: {error}", is_warning=True))
     if not files:
@@ -174,16 +165,11 @@ def _match_columns(files: dict[str, RawTable], notes: list[Note]) -> dict[Any, d
 
 def _join_column(by_file: dict[str, Any], parts: list[FilePart]) -> Any:
     if all(map(cell.is_arrow, by_file.values())):
-        gaps = (
-            pa.nulls(part.rows.stop - part.rows.start, pa.large_string())
-            for part in parts
-            if part.name not in by_file
-        )
-        texts = (by_file[part.name] if part.name in by_file else next(gaps) for part in parts)
-        return pa.concat_arrays(
-            [chunk for text in texts for chunk in getattr(text, "chunks", [text])]
-            or [pa.nulls(0, pa.large_string())]
-        )
+        chunks = [pa.nulls(0, pa.large_string())]
+        for part in parts:
+            text = by_file[part.name] if part.name in by_file else pa.nulls(part.height, pa.large_string())
+            chunks += cell.chunks_of(text)
+        return pa.concat_arrays(chunks)
     by_file = {
         name: pd.Series(cell.as_array(cells)) if cell.is_arrow(cells) else cells
         for name, cells in by_file.items()
@@ -196,7 +182,7 @@ def _join_column(by_file: dict[str, Any], parts: list[FilePart]) -> Any:
     pieces = [
         by_file[part.name].astype(dtype)
         if part.name in by_file
-        else pd.Series(index=range(part.rows.stop - part.rows.start), dtype=dtype)
+        else pd.Series(index=range(part.height), dtype=dtype)
         for part in parts
     ]
     return pd.concat(pieces, ignore_index=True)
@@ -228,7 +214,7 @@ def _warn_of_changed_types(frame: Any, parts: list[FilePart]) -> list[Note]:
         files = defaultdict(list)
         for part in parts if cell.matches(text, r"\d").any() else ():
             if sampled := cell.sample(text[part.rows][:20]):
-                files[_KINDS[resemblance(sampled, 0.5)]].append(part.name)
+                files[_PLURALS[resemblance(sampled, 0.5)]].append(part.name)
         if len(files) > 1:
             ways = "; ".join(f"{kind} in {quote(names)}" for kind, names in files.items())
             notes.append(column_warning("type_drift", name, f"{name!r} changes type: {ways}."))
@@ -242,7 +228,7 @@ def _find_overlap(frame: Any, parts: list[FilePart]) -> tuple[Any, str]:
     """
     as_text = {name: str for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)}
     hashes = pd.util.hash_pandas_object(frame.astype(as_text), index=False).to_numpy()
-    files = np.repeat(np.arange(len(parts)), [part.rows.stop - part.rows.start for part in parts])
+    files = np.repeat(np.arange(len(parts)), [part.height for part in parts])
     rows = pd.DataFrame({"hash": hashes, "file": files})
     rows = rows[rows.duplicated("hash", keep=False)]
     rows = rows.assign(copy=rows.groupby(["hash", "file"]).cumcount())

@@ -145,7 +145,7 @@ def test_only_real_tables_are_listed_and_all_of_them(tmp_path):
         (" id | name\n----+-----\n  1 | Ann\n  2 | Bo\n(2 rows)\n", "table"),
         ('"mpg" "cyl"\n"Mazda RX4" 21 6\n"Datsun 710" 22.8 4\n"Valiant" 18.1 6\n', "table"),
         (
-            "Stock\n\nItem    Count  Price\n-----   -----  -----\nTea        12   3.50\nRice           2.10\n",
+            "May\n\nItem    Count  Price\n-----   -----  -----\nTea        12   3.50\nRice           2.10\n",
             "table",
         ),
         ("Sales rose.  Costs fell by 3.\nRent is due in May.  Pay it.\nThat is all.  Thanks.\n", "document"),

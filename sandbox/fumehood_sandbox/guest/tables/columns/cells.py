@@ -50,6 +50,11 @@ def is_arrow(cells: Any) -> bool:
     return isinstance(cells, pa.Array | pa.ChunkedArray)
 
 
+def chunks_of(text: Any) -> list[Any]:
+    """Return the arrays that make up an Arrow column, whether or not it is chunked."""
+    return getattr(text, "chunks", [text])
+
+
 def as_text(cells: Any) -> Any:
     """Convert a column to Arrow strings, with null for missing cells."""
     if is_arrow(cells):
@@ -114,7 +119,7 @@ def blank(text: Any, spellings: Iterable[str]) -> tuple[Any, dict[str, int]]:
 def blank_empty(text: Any) -> Any:
     """Make empty cells null, without copying the text as `blank` would."""
     chunks = []
-    for chunk in getattr(text, "chunks", [text]):
+    for chunk in chunks_of(text):
         if any(np.count_nonzero(starts == ends) > chunk.null_count for _, starts, ends in _bytes(chunk)):
             filled = mask(pc.cast(pc.binary_length(chunk), pa.bool_()))
             bits = np.packbits(np.concatenate([np.zeros(chunk.offset, bool), filled]), bitorder="little")
@@ -157,7 +162,7 @@ def has_leading_zero(text: Any) -> bool:
 
 def _bytes(text: Any) -> Iterator[tuple[Any, Any, Any]]:
     """Yield each chunk's bytes, and the offsets at which its cells start and end."""
-    for chunk in getattr(text, "chunks", [text]):
+    for chunk in chunks_of(text):
         if len(chunk):
             chunk = chunk if chunk.type == pa.large_string() else chunk.cast(pa.large_string())
             _, offsets, data = chunk.buffers()
@@ -189,13 +194,10 @@ def share(sampled: list[str], pattern: re.Pattern[str]) -> float:
     return sum(map(bool, map(pattern.match, sampled))) / max(len(sampled), 1)
 
 
-def _combined(text: Any) -> Any:
-    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
-
-
 def distinct(text: Any) -> tuple[Any, Any]:
     """Return the distinct values, with null, in normal-width characters; and each row's index among them."""
-    encoded = pc.dictionary_encode(_combined(text), null_encoding="encode")
+    whole = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    encoded = pc.dictionary_encode(whole, null_encoding="encode")
     values = encoded.dictionary.cast(pa.string())
     if not pc.all(pc.string_is_ascii(values)).as_py() and matches(values, "[^ -~€£¥一-龥]").any():
         # Normalising would turn 10² and a footnote's 10¹ into 102 and 101.

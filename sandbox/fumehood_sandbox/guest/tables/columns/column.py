@@ -87,11 +87,8 @@ class ColumnConverter:
 
     def _guess(self, sampled: list[str]) -> str:
         date_format = self.options.date_format
-        if (
-            sampled
-            and date_format
-            and dates.read_format(pa.array(sampled), date_format).readable().mean() > 0.5
-        ):
+        fitting = dates.read_format(pa.array(sampled), date_format) if sampled and date_format else None
+        if fitting and fitting.readable().mean() > 0.5:
             return "date"
         few = sampled[:: len(sampled) // 25 | 1]
         if cell.share(few, _BOOLEAN) and cell.share(sampled, _BOOLEAN) > 0.5:

@@ -38,6 +38,11 @@ class FilePart:
     has_points: bool = False
     is_1904: bool = False
 
+    @property
+    def height(self) -> int:
+        """The number of rows."""
+        return int(self.rows.stop - self.rows.start)
+
     @classmethod
     def of_table(cls, name: str | None, start: int, table: RawTable) -> "FilePart":
         """Describe a file whose rows begin at `start`."""

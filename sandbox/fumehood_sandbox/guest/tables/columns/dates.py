@@ -80,11 +80,8 @@ _NO_DATE = np.datetime64("NaT", "us")
 def read_plain(text: Any, kind: Any) -> ParsedColumn | None:
     """Parse a column quickly if every cell is ISO 8601, without a zone or in UTC. Otherwise return None."""
     values = plain.cast(text, kind)
-    return (
-        None
-        if values is None
-        else ParsedColumn("date", {"": values}, _in_zone(UTC) if kind.tz else series_of)
-    )
+    finish = _in_zone(UTC) if kind.tz else series_of
+    return None if values is None else ParsedColumn("date", {"": values}, finish)
 
 
 def read_format(text: Any, date_format: str) -> ParsedColumn:

@@ -73,7 +73,6 @@ _DIGITS = {
     ",": r"^(?:\d*|[1-9]\d{0,2}(?:(?:\.\d{3})+|(?:[ '’]\d{3})+))(?:,\d+)?$",
 }
 _INFINITE = r"(?i)^[-+]?inf(?:inity)?$"
-_ONE_DOTTED_GROUP = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 _ADDRESS = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}(?:25[0-5]|2[0-4]\d|1?\d?\d)$")
 _CODE_NAME = re.compile(
     r"(?i)(?<![a-z])(sku|id|code|no|model|part|seat|room|unit|apt|class|size)(?![a-z])|号|码|班"
@@ -92,7 +91,7 @@ def read_plain(text: Any, sampled: list[str], kind: Any, parts: list[FilePart]) 
     if parts[0].name is None and plain.proves_point(sampled):
         return ParsedColumn("number", {".": values})
     undotted = np.where(mask(pc.match_substring(text, ".")), np.nan, values)
-    grouped = np.where(matches(text, _ONE_DOTTED_GROUP), np.round(values * 1000), undotted)
+    grouped = np.where(matches(text, plain.ONE_DOTTED_GROUP), np.round(values * 1000), undotted)
     return ParsedColumn(
         "number",
         {".": values, ",": grouped},
@@ -177,12 +176,8 @@ def read(name: Any, text: Any, stored: Any, options: ColumnOptions) -> ParsedCol
     if len({letter.upper() for letter in letters}) == 1 and not matches(around["currency"], ".").any():
         message = f"has a letter in {examples(text, decorated)}, which as a number is a multiplier"
         reading.obstacle = column_warning("multiplier", name, message, fix)
-    _note_currencies(
-        reading,
-        name,
-        pc.if_else(pa.array(readable), around["currency"].take(rows), ""),
-        bool((power > 0).any()),
-    )
+    currencies = pc.if_else(pa.array(readable), around["currency"].take(rows), "")
+    _note_currencies(reading, name, currencies, is_scaled=bool((power > 0).any()))
     return reading
 
 

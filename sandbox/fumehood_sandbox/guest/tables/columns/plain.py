@@ -23,7 +23,7 @@ _TYPES = {
         _ISO + "Z": pa.timestamp("us", "UTC"),
     }.items()
 }
-_ONE_DOTTED_GROUP = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+ONE_DOTTED_GROUP = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 
 
 def type_of(sampled: list[str]) -> Any:
@@ -34,7 +34,7 @@ def type_of(sampled: list[str]) -> Any:
 
 def proves_point(sampled: list[str]) -> bool:
     """Tell whether some number has a dot that cannot mark thousands."""
-    return any("." in cell and ":" not in cell and not _ONE_DOTTED_GROUP.fullmatch(cell) for cell in sampled)
+    return any("." in cell and ":" not in cell and not re.match(ONE_DOTTED_GROUP, cell) for cell in sampled)
 
 
 def cast(text: Any, kind: Any, is_checked: bool = False) -> Any:

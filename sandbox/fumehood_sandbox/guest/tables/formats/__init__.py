@@ -9,6 +9,9 @@ from ..layout_options import Layout
 from ..report import Note, RawTable
 from .sources import Source
 
+Cells = Grid | RawTable
+"""What a reader gives: a grid whose header has yet to be found, or columns that the file has named."""
+
 
 @dataclass
 class Reading:
@@ -29,7 +32,7 @@ class Reading:
 class Sheet:
     """A named part of a file, such as a workbook's sheet or a database's table. It is read on demand."""
 
-    read: Callable[[], Sequence[Grid | RawTable]]
+    read: Callable[[], Sequence[Cells]]
     name: str | None = None
     """None if the file has no such parts."""
     rank: int = 0

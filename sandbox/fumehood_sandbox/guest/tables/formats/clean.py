@@ -70,9 +70,8 @@ class _CleanReader:
         _require(' "' not in start or not has_padded_quotes(start, self._separator))
         self._names = next(csv.reader([line], delimiter=self._separator, strict=True))
         _require(len(set(self._names)) == len(self._names) and not CAPTION.match(self._names[0]))
-        _require(
-            all(is_label(name) and name == " ".join(name.split()) and '"' not in name for name in self._names)
-        )
+        _require(all(is_label(name) and name == " ".join(name.split()) for name in self._names))
+        _require('"' not in "".join(self._names))
         self._size = source.size
         if source.size > _BLOCK and source.plain_path:  # A total at the end would waste the whole reading.
             with open(source.plain_path, "rb") as file:
@@ -132,17 +131,12 @@ class _CleanReader:
         is_ascii = block.isascii()
         _require(is_ascii or not _may_have_loose_accents(block))
         if len(block) < _SMALL_BLOCK:  # Arrow's reader would spend longer waiting for its own thread.
-            rows = list(
-                csv.reader(io.StringIO(block.decode(), newline=""), delimiter=self._separator, strict=True)
-            )
+            lines = io.StringIO(block.decode(), newline="")
+            rows = list(csv.reader(lines, delimiter=self._separator, strict=True))
             _require(set(map(len, rows)) == {len(self._names)})
-            columns = (
-                [cell or None for cell in cells] if "" in cells else cells
-                for cells in zip(*rows, strict=True)
-            )
             return {
-                name: pa.array(cells, pa.large_string())
-                for name, cells in zip(self._names, columns, strict=True)
+                name: pa.array([cell or None for cell in cells] if "" in cells else cells, pa.large_string())
+                for name, cells in zip(self._names, zip(*rows, strict=True), strict=True)
             }
         has_quotes = b'"' in block
         table = pyarrow.csv.read_csv(
@@ -232,11 +226,10 @@ def _may_have_leading_zero(block: bytes, separator: int) -> bool:
             found |= before == separator
         found &= piece[2:-1] == ord("0")
         found &= after >= ord("0")
-        if (
-            found.any()
-            and (found & (after != separator) & ((before != ord(" ")) | (far - ord("0") > 9))).any()
-        ):
-            return True
+        if found.any():
+            is_time = (before == ord(" ")) & (far - ord("0") <= 9)
+            if (found & (after != separator) & ~is_time).any():
+                return True
     return bool(re.match(rb"[^\d.]?0\w", block))
 
 

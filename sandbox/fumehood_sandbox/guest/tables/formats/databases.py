@@ -31,11 +31,8 @@ def read_sqlite(reading: Reading) -> list[Sheet]:
             quoted = '"{}"'.format(name.replace('"', '""'))
             height = None
             with contextlib.suppress(sqlite3.OperationalError):  # A virtual table's module may be missing.
-                height = (
-                    connection.execute(f"SELECT count(*) FROM {quoted}").fetchone()[0]
-                    if kind == "table"
-                    else None
-                )
+                if kind == "table":
+                    [height] = connection.execute(f"SELECT count(*) FROM {quoted}").fetchone()
             read = functools.partial(_read_rows, connection, quoted, reading.rows, height)
             sheets.append(Sheet(read, name, 1 if height is None else -height))
     return sheets
@@ -74,9 +71,8 @@ def _read_rows(connection: Any, table: str, limit: int | None, height: int | Non
     with _naming_errors():
         cursor = connection.execute(f"SELECT * FROM {table} LIMIT ?", [limit or -1])
         rows = cursor.fetchall()
-    found = RawTable.of_frame(
-        pd.DataFrame(rows, columns=[each[0] for each in cursor.description], dtype=object)
-    )
+    names = [each[0] for each in cursor.description]
+    found = RawTable.of_frame(pd.DataFrame(rows, columns=names, dtype=object))
     if len(rows) == limit and height != limit:
         found.rows_estimated = height or limit
     return [found]

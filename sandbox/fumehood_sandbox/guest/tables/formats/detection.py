@@ -10,13 +10,12 @@ from .delimited import read_delimited
 from .records import is_json_lines, read_json, unwrap_text
 from .sources import Source, check_expansion, open_zip
 
-_OLE = b"\xd0\xcf\x11\xe0"
 _SIGNATURES = {
     "parquet": rb"PAR1",
     "arrow": rb"ARROW1\0",
     "sqlite": rb"SQLite format 3\0",
     "pdf": rb"\s*%PDF-",
-    "workbook": _OLE,
+    "workbook": rb"\xd0\xcf\x11\xe0",
     "stata": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\0",
     "spss": rb"\$FL[23]@\(#\)|.{0,200}ASCII SPSS PORT FILE",
     "sas": rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}LIB",

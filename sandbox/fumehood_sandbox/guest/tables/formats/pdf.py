@@ -7,6 +7,7 @@ import itertools
 import logging
 import re
 import statistics
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
@@ -115,20 +116,14 @@ def _is_shading(shape: Any) -> bool:
 
 def _unwrap(cell: str) -> str:
     """Join a cell's lines. Chinese, and a number or date that was broken, take no space."""
-    return re.sub(r"(?<=[\u3000-\u9fff])\n|\n(?=[\u3000-\u9fff])|(?<=\d[-,./])\n(?=\d)", "", cell).replace(
-        "\n", " "
-    )
+    joined = re.sub(r"(?<=[\u3000-\u9fff])\n|\n(?=[\u3000-\u9fff])|(?<=\d[-,./])\n(?=\d)", "", cell)
+    return joined.replace("\n", " ")
 
 
 def _merged(table: Any) -> list[tuple[int, int, int, int]]:
     lefts, tops = (sorted({cell[side] for cell in table.cells}) for side in (0, 1))
     ranges = (
-        (
-            tops.index(top),
-            lefts.index(left),
-            sum(y < bottom for y in tops) - 1,
-            sum(x < right for x in lefts) - 1,
-        )
+        (tops.index(top), lefts.index(left), bisect_left(tops, bottom) - 1, bisect_left(lefts, right) - 1)
         for left, top, right, bottom in table.cells
     )
     return [each for each in ranges if each[:2] != each[2:]]
@@ -163,26 +158,21 @@ def _aligned_tables(lines: list[list[Any]], spaces: set[tuple[int, int]]) -> Ite
     for run in filter(None, runs):
         body = [at for at in run if len(phrases[at]) > 1 and any(is_value(word.text) for word in placed[at])]
         body = body[1:] if len(body) > 1 and body[0] == run[0] else body  # Names may be years.
-        if (
-            not body
-            or len(run) < 2
-            or not (starts := _column_starts([placed[at] for at in body], narrow, size))
-        ):
+        starts = _column_starts([placed[at] for at in body], narrow, size) if body else []
+        if len(run) < 2 or not starts:
             continue
         # Names are often aligned otherwise than the values below them, so they go by their order if they can.
         names = [[phrase.text for phrase in phrases[at]] for at in run if at < body[0]]
         if len(names[0] if names else ()) > len(starts) + 1:  # Some column is empty on this page.
             starts = max(starts, column_starts([phrases[at] for at in (run[0], *body)], _GAP * size), key=len)
-        rows = [
-            names[order]
-            if at < body[0] and len(names[order]) == len(starts) + 1
-            else cut(placed[at], starts)
-            if at in body
-            else cut(
-                _by_ends(phrases[at]) if len(phrases[at]) > 1 else phrases[at], [x - size for x in starts]
-            )
-            for order, at in enumerate(run)
-        ]
+        rows = []
+        for order, at in enumerate(run):
+            if at in body:
+                rows.append(cut(placed[at], starts))
+            elif at < body[0] and len(names[order]) == len(starts) + 1:
+                rows.append(names[order])
+            else:
+                rows.append(cut(_by_ends(phrases[at]), [start - size for start in starts]))
         while count(rows[-1]) == 1 and rows[-1][0]:  # It belongs to what follows.
             rows.pop()
         if value_columns(rows[1:]):
@@ -212,7 +202,8 @@ def _phrases(line: list[Word], gap: float, ends: set[float] | None = None) -> li
 
 def _by_ends(phrases: list[Word]) -> list[Word]:
     """Place phrases by their right ends, since a name above numbers often starts to the left of them."""
-    return [phrase._replace(start=(phrase.start + 3 * phrase.end) / 4) for phrase in phrases]
+    moved = [phrase._replace(start=(phrase.start + 3 * phrase.end) / 4) for phrase in phrases]
+    return moved if len(phrases) > 1 else phrases
 
 
 def _join_wrapped(rows: list[list[str]]) -> list[list[str]]:

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from collections import Counter
 from typing import Any
 
 import pandas as pd
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from ..grid import Grid
 from ..report import Note, RawTable, TableError
-from . import Reading, Sheet
+from . import Cells, Reading, Sheet
 from .decoding import DecodedText
 
 _WRAPPING = re.compile(rb"(?m)^[ \t]*(?:```\w*|//.*)[ \t]*(?=\r?$)")
@@ -56,7 +57,7 @@ def read_json(text: DecodedText, notes: list[Note]) -> list[Sheet]:
     ]
 
 
-def _table(rows: list[Any], share: float | None) -> list[Grid | RawTable]:
+def _table(rows: list[Any], share: float | None) -> list[Cells]:
     """Return the rows as a table. Rows that are lists give a grid, whose header has yet to be found."""
     if not rows:
         raise TableError("The JSON holds no rows.")
@@ -102,11 +103,8 @@ def _parse(text: DecodedText) -> Any:
 def _unique_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise TableError(f"A JSON object has the key {key!r} twice. Rename one, or use json.load.")
-            seen.add(key)
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise TableError(f"A JSON object has the key {key!r} twice. Rename one, or use json.load.")
     return found
 
 

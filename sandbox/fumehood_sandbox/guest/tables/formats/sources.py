@@ -113,10 +113,9 @@ def check_expansion(packed: int, unpacked: int) -> None:
 def open_zip(source: Source) -> zipfile.ZipFile:
     """Open a zip archive, which may also be a workbook or a Word document."""
     try:
-        archive = zipfile.ZipFile(source.seekable)
+        return zipfile.ZipFile(source.seekable)
     except (zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
         raise TableError(f"This zip archive or workbook is damaged ({error}). Export it again.") from None
-    return archive
 
 
 def members(source: Source, stack: contextlib.ExitStack) -> dict[str, Source]:

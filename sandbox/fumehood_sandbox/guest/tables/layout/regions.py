@@ -143,9 +143,8 @@ def _starts_table(
     numeric = value_columns(above[1:] or above)
     is_misfit = any(is_label(rows[0][at]) for at in numeric)
     if is_names(rows[0], below):
-        if (
-            sum(map(is_value, rows[0])) == 1
-        ):  # A lone year may be an amount, unless the last header had one too.
+        # A lone year may be an amount, unless the last header had one too.
+        if sum(map(is_value, rows[0])) == 1:
             return is_apart and any(map(is_value, heads[0])) and is_names(heads[0], heads[1:])
         return is_misfit or is_apart or (bool(title) and not numeric)
     if any(map(is_value, rows[0])):
@@ -179,7 +178,7 @@ def _share_of_details(rows: list[list[str]], *patterns: re.Pattern[str]) -> floa
 def _are_figures(above: list[list[str]], rows: list[list[str]]) -> bool:
     """Tell whether the rows are labelled figures, such as "Number of cases, 5200", and not the table's."""
     data = above[1:]
-    if len(data) < 2 or len(rows) > _MAX_FIGURES or all(MAY_END_TABLE.search(row[0]) for row in rows[:1]):
+    if len(data) < 2 or len(rows) > _MAX_FIGURES or not rows or MAY_END_TABLE.search(rows[0][0]):
         return False
     numeric = value_columns(data)
     usual = [at for at, cells in enumerate(zip(*data, strict=True)) if all(cells)]
@@ -224,18 +223,12 @@ def _are_apart(left: Grid, right: Grid) -> bool:
     ours, theirs = left.rows(places[0][:30]), right.rows(places[1][:30])
     if not any(map(is_label, theirs[0])):
         return False
-    names = [next(filter(None, rows[0])) for rows in (ours, theirs)]
-    keys = [row[0] for row in theirs[1:]]
-    numeric = value_columns(theirs[1:])
-    if names[0] == names[1] and ours[0].index(names[0]) == next(
-        at for at, cells in enumerate(zip(*ours, strict=True)) if any(cells)
-    ):
+    first = next(at for at, cells in enumerate(zip(*ours, strict=True)) if any(cells))
+    if ours[0][first] == next(filter(None, theirs[0])):  # The same names again.
         return True
-    if (
-        abs(len(places[0]) - len(places[1])) > 1
-        and np.ptp(places[1]) + 1 == len(places[1])
-        and 0 not in numeric
-    ):
+    keys, numeric = [row[0] for row in theirs[1:]], value_columns(theirs[1:])
+    is_unbroken = np.ptp(places[1]) + 1 == len(places[1])
+    if abs(len(places[0]) - len(places[1])) > 1 and is_unbroken and 0 not in numeric:
         return True
     # Each side has its own labels, followed only by numbers.
     filled = [at for at, cell in enumerate(ours[0]) if cell]

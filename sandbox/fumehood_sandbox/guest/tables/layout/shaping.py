@@ -214,15 +214,15 @@ class _TableBody:
         rows = self._grid.rows(positions)
         self.aside += [(int(at) + 1, reason, row) for at, row in zip(positions, rows, strict=True)]
         message = f"Set aside {name_rows(positions)} {why}: {quote_row(rows[0])}."
+        fixes = [fix] if fix else None
         if fix is None and reason != "dropped":
-            fix = {"keep_rows": _row_numbers(positions)} if len(positions) <= _MAX_ROWS_IN_FIX else None
-        self._notes.append(Note(reason, message, is_warning=warn, fix=[fix] if fix else None))
+            fixes = _fix_rows("keep_rows", positions)
+        self._notes.append(Note(reason, message, is_warning=warn, fix=fixes))
 
     def _warn_kept(self, positions: Any, kind: str, what: str) -> None:
         if len(positions):
             message = f"Kept {name_rows(positions)}, {what}: {_quote_first(self._grid, positions)}."
-            fix = [{"drop_rows": _row_numbers(positions)}] if len(positions) <= _MAX_ROWS_IN_FIX else None
-            self._notes.append(Note(kind, message, is_warning=True, fix=fix))
+            self._notes.append(Note(kind, message, is_warning=True, fix=_fix_rows("drop_rows", positions)))
 
     def _drop_empty_rows(self) -> None:
         is_empty = (self._grid.counts == 0) & self._is_data & ~self._is_forced
@@ -230,7 +230,7 @@ class _TableBody:
         empty = np.flatnonzero(is_empty)
         last = np.flatnonzero(self._is_data).max(initial=0)
         if len(empty := empty[(empty > self._header.start) & (empty < last)]):
-            fix = [{"keep_rows": _row_numbers(empty)}] if len(empty) <= _MAX_ROWS_IN_FIX else None
+            fix = _fix_rows("keep_rows", empty)
             self._notes.append(Note("empty_rows", f"Skipped empty {name_rows(empty)}.", fix=fix))
 
     def _drop_repeated_headers(self) -> None:
@@ -287,6 +287,11 @@ class _TableBody:
 
 def _row_numbers(positions: Any) -> list[int]:
     return [int(position) + 1 for position in positions]
+
+
+def _fix_rows(argument: str, positions: Any) -> list[dict[str, Any]] | None:
+    """Return a note's fix that passes these rows as an argument, unless they are too many to list."""
+    return [{argument: _row_numbers(positions)}] if len(positions) <= _MAX_ROWS_IN_FIX else None
 
 
 def _quote_first(grid: Grid, positions: Any) -> str:

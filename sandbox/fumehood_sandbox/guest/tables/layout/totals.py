@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns.cells import mask
+from ..columns.cells import chunks_of, mask
 from ..columns.plain import matches_whole
 from ..grid import Grid, is_value, map_columns, pick
 
@@ -126,7 +126,7 @@ def _candidates(grid: Grid, body: Any, numeric: list[int]) -> list[_Candidate]:
 def mark_labels(cells: Any) -> Any:
     """Mark the cells with a total's label. Searching a chunk's bytes first is several times faster."""
     found = [np.zeros(0, bool)]
-    for chunk in getattr(cells, "chunks", [cells]):
+    for chunk in chunks_of(cells):
         if _may_hold_a_label(bytes(chunk.buffers()[2] or b"")):
             found.append(mask(pc.match_substring_regex(chunk, _LABEL)))
         else:
