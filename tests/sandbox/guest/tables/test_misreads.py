@@ -112,7 +112,17 @@ def test_a_last_row_with_a_rarer_label_is_a_total_if_it_adds_up(read, label, las
     assert (len(loaded.frame), warnings(loaded)) == (rows, [])
 
 
+def test_all_below_only_two_rows_is_data(read):
+    assert len(read("plan,seats\nFew,1\nSome,2\nAll,3\n").frame) == 3
+
+
+def test_a_pages_deleted_and_hidden_text_does_not_join_a_number(read):
+    page = "<table><tr><th>k<th>v<tr><td>a<td><del>20</del>15<tr><td>b<td>1<span hidden>000</span></table>"
+    assert read(page).frame["v"].tolist() == [15, 1]
+
+
 def test_unusual_separators(read):
+    assert not warnings(read("Price $\n$5\n$6\n"))
     [warning] = warnings(read("a!b\nx!1\ny!2\n"))
     assert read("a!b\nx!1\ny!2\n", **warning.fix[0]).frame["b"].tolist() == [1, 2]
     assert read("at~n\n" + "10:30~1\n" * 5).frame["n"].sum() == 5
@@ -120,6 +130,7 @@ def test_unusual_separators(read):
 
 def test_aligned_names_that_are_one_space_apart(read):
     assert read(R_PRINT).frame["Sepal.Length"].tolist() == [5.1, 4.9]
+    assert read("  a b\n1 4 x\n2 5 y\n").frame["a"].tolist() == [4, 5]
     assert list(read(DISKS).frame) == ["Filesystem", "Size", "Used", "Avail", "Use%", "Mounted on"]
 
 

@@ -54,7 +54,7 @@ def find_splitter(lines: list[str], is_certain: bool) -> Callable[[str], list[st
 
 def _find_splitter(lines: list[str], is_certain: bool) -> Callable[[str], list[str]] | None:
     wide = [line for line in lines if _GAP.search(line.strip())]
-    if wide and lines[0] != wide[0] and lines[0].startswith(" "):
+    if lines[1:] and lines[0].startswith(" ") and (wide or lines[0].split()[1:]) and lines[0] not in wide:
         # R and pandas print names flush right above their values, often only one space apart.
         names, values = ({word.end for word in _words(line)} for line in lines[:2])
         wide = lines if names < values else wide

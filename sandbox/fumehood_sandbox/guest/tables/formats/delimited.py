@@ -54,7 +54,8 @@ def read_delimited(text: DecodedText, layout: Layout, notes: list[Note]) -> Grid
             grid.text = [pc.replace_substring(column, _NO_SEPARATOR, sep) for column in grid.text]
         if layout.sep is None and not declared:
             note_separator(sep, notes)
-            if not sep and lines[1:] and (mark := evident_separator(lines, _UNLIKELY_SEPARATORS)):
+            mark = not sep and lines[1:] and evident_separator(lines, _UNLIKELY_SEPARATORS)
+            if mark and not lines[-1].startswith(mark) and not lines[-1].endswith(mark):  # Not $5 or 5%.
                 message = f"Read one column, but every line has {mark!r}, which may be the separator."
                 notes.append(Note("separator", message, is_warning=True, fix=[{"sep": mark}]))
     grid.separator, grid.first_row = sep or _NO_SEPARATOR, 1 if declared else 0

@@ -23,7 +23,7 @@ _SHEET = "{urn:schemas-microsoft-com:office:spreadsheet}"
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _UNSEEN = (
-    "//script|//style|//sup[contains(@class, 'reference')]"
+    "//script|//style|//del|//td//*[@hidden]|//sup[contains(@class, 'reference')]"
     "|//td//*[contains(translate(@style, ' ', ''), 'display:none')]"
 )
 

@@ -114,6 +114,8 @@ def _candidates(grid: Grid, body: Any, numeric: list[int]) -> list[_Candidate]:
         words = [cell.strip(":：*.() ") for cell in row if cell and not is_value(cell)]
         short = [word for word in words if len(word) < 60]
         closing = [w for w in short if index >= last[0] and (_MEAN.fullmatch(w) or _CLOSING.fullmatch(w))]
+        if index < 3:  # In "None, 1; Some, 2; All, 3" the sum is chance.
+            closing = [word for word in closing if word.lower() not in ("all", "alle", "全部")]
         labels = [word for word in short if re.search(_LABEL, word)] + closing
         gaps = [column for column in usual if not row[column]]
         has_gaps = len(gaps) > 1 or any(column in textual or column == used[0] for column in gaps)
