@@ -50,14 +50,18 @@ def test_a_short_file_is_decoded_correctly_or_warns(read, encoding, words):
         ("cp1252", "Größe Köln Straße München Gebühr"),
         ("cp1252", "Sète Genève crème hôtel été Besançon dépôt à côté fenêtre"),
         ("cp1252", "España Muñoz Málaga José año García"),
-        ("cp1250", "Łódź Kraków Wrocław Gdańsk Częstochowa ilość wartość"),
-        ("cp1250", "Plzeň Třebíč Děčín počet množství město"),
-        ("cp1254", "İzmir Muğla Aydın Şanlıurfa Eskişehir Diyarbakır"),
+        ("cp1251", "Москва Казань Самара количество"),
     ],
 )
 def test_a_few_words_settle_the_encoding(read, encoding, words):
     loaded = read("".join(["city,n\n", *(f"{word},1\n" for word in words.split())]).encode(encoding))
     assert loaded.frame["city"].tolist() == words.split()
+
+
+def test_the_warning_names_the_encoding_that_reads_a_central_european_file(read):
+    content = "Miasto,n\nWrocław,1\nŁódź,2\n".encode("cp1250")
+    (warning,) = warnings(read(content))
+    assert read(content, **warning.fix[0]).frame["Miasto"].tolist() == ["Wrocław", "Łódź"]
 
 
 def test_western_text_that_no_likely_encoding_reads_otherwise_has_no_warning(read):

@@ -25,7 +25,6 @@ RECORDS = [{"name": "Ann", "n": 1}, {"name": "Bo", "n": 2}]
         ("cp932", "地域", ["東京", "大阪"]),
         ("cp1252", "name", ["José", "Zürich"]),
         ("cp1251", "Город", ["Москва", "Казань"]),
-        ("cp1250", "Miasto", ["Wrocław", "Łódź"]),
         ("cp1252", "name", ["España", "Muñoz"]),
         ("utf-16-le", "name", ["José", "Zürich"]),
     ],

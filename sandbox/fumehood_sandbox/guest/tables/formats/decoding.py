@@ -18,12 +18,12 @@ _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("gb18030", "big5hkscs", "cp932", "cp949", "cp1252"),
 )
-# Offered these for a stray "£", chardet would take them. They need a word that is not ASCII.
-_OTHER_ALPHABETS = ("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874")
-_WORD = re.compile(rb"[A-Za-z\x80-\xff][\x8a-\x8f\x9a-\xff]|[\x8a-\x8f\x9a-\xff][A-Za-z]")
-_DECLARATION = re.compile(rb"(?i)<(?:\?xml[^<>]*encoding|meta[^<>]*charset)=[^<>]*>")
-# Windows-1252 is the commonest, and chardet's scores for a few words lie close together.
-_WESTERN_WEIGHT, _CLEAR_LEAD = 2, 1.3
+# Offered these for a stray "£", chardet would take them, so they need a word that is not ASCII. It cannot
+# tell the other Latin code pages from Windows-1252 by a few words, so a warning names those.
+_OTHER_ALPHABETS = ("cp1251", "cp1253", "cp1255", "cp1256", "cp874")
+_OTHER_LATIN = ("cp1250", "cp1254", "cp1257")
+_WORD = re.compile(rb"[\x80-\xff]{3}")
+_DECLARATION = re.compile(rb"(?i)<(?:\?xml[^<>]*encoding|meta[^<>]*charset)=")
 _BLOCK = 1 << 16
 
 
@@ -46,10 +46,15 @@ def read_text(reading: Reading, lines: int | None) -> DecodedText:
             data, share = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), None
     else:
         data, share = source.read(lines)
-    blocks, rivals = _blocks_beyond_ascii(data), list[str]()
-    if is_guess := encoding is None:
-        encoding, rivals = _detect(_sample(data, blocks), data[:4096])
-    assert encoding is not None
+    is_guess, blocks = encoding is None, _blocks_beyond_ascii(data)
+    if encoding is None:
+        sample = _sample(data, blocks)
+        offered = _ENCODINGS + (_OTHER_ALPHABETS if _WORD.search(sample) else ())
+        # A web page or XML declares its encoding, which may be any.
+        found = chardet.detect(
+            sample, include_encodings=None if _is_markup(data) else offered, compat_names=False
+        )
+        encoding = found["encoding"] or "utf-8"
     try:
         codec = codecs.lookup(encoding)
         reading.encoding = "utf-8" if codec.name == "ascii" else codec.name
@@ -70,35 +75,30 @@ def read_text(reading: Reading, lines: int | None) -> DecodedText:
             f"The encoding seems to be {codec.name}, which gives {example[0] if example else ''!r}. "
             "If that is garbled, pass encoding=."
         )
-        fix = [{"encoding": name} for name in (codec.name, *rivals[:2])] if rivals else None
-        reading.notes.append(Note("encoding", message, is_warning=bool(rivals), fix=fix))
+        others = _OTHER_LATIN if codec.name == "cp1252" and not _is_markup(data) else ()
+        fix = [
+            {"encoding": name}
+            for name in others
+            if sample.decode(name, "replace") != sample.decode(codec.name, "replace")
+        ]
+        is_in_doubt = bool(fix) or codec.name in _OTHER_ALPHABETS or not (others or _WORD.search(sample))
+        reading.notes.append(Note("encoding", message, is_warning=is_in_doubt, fix=fix or None))
     return DecodedText(compose(text.removeprefix("\ufeff")).encode(), share)
 
 
-def _detect(sample: bytes, start: bytes) -> tuple[str, list[str]]:
-    """Return the likeliest encoding and, if it is in doubt, the next likeliest that give other text."""
-    offered = _ENCODINGS + (_OTHER_ALPHABETS if _WORD.search(sample) else ())
-    found = chardet.detect_all(sample, ignore_threshold=True, include_encodings=offered, compat_names=False)
-    scores = {each["encoding"] or "utf-8": each["confidence"] for each in reversed(found)}
-    best = max(scores, key=lambda name: scores[name] * (_WESTERN_WEIGHT if name == "cp1252" else 1))
-    if best.startswith(("ascii", "utf")):
-        return best, []
-    if declared := _DECLARATION.search(start):
-        stated = chardet.detect(declared[0] + sample, compat_names=False)
-        if stated["encoding"] and stated["confidence"] > 0.9 and stated["encoding"] != "iso8859-1":
-            return stated["encoding"], []
-    text = sample.decode(best, "replace")
-    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-    rivals = [name for name in ranked if sample.decode(name, "replace") != text]
-    # Chinese, Japanese and Korean have runs of such bytes, whereas "°C" only happens to be valid Big5.
-    is_usual = best == "cp1252" or (best in _ENCODINGS and re.search(rb"[\x80-\xff]{2}", sample))
-    return best, [name for name in rivals if not is_usual or scores[name] * _CLEAR_LEAD > scores[best]]
+def _is_markup(data: Any) -> bool:
+    return bool(_DECLARATION.search(data[:4096]))
 
 
 def _sample(data: Any, blocks: list[int]) -> bytes:
     """Return the non-ASCII cells for chardet, as thousands of English rows would hide a few Chinese words."""
     start: bytes = data[:_BLOCK]
-    if not blocks or b"\0" in start[:200] or start.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff")):
+    if (
+        not blocks
+        or _is_markup(start)
+        or b"\0" in start[:200]
+        or start.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff"))
+    ):
         return start
     cells: dict[bytes, None] = {}
     for block in blocks[:: len(blocks) // 8 + 1]:
