@@ -61,6 +61,8 @@ class PrintedText:
         line = self._lines[at]
         if self._values_in(*self._starts[at : at + 2]) and not self._is_above_indent(at):
             return False
+        if not any(map(str.isalnum, line)):
+            return False
         is_of_series = SERIES_FOOTER.fullmatch(line) or (
             INDEX_NAMES.fullmatch(line) and self._table_at(at + 1)
         )

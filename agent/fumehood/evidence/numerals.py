@@ -49,7 +49,8 @@ _NUMERAL = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _MEASURE = re.compile(
-    r"x|[kmcn]?[gml]|lbs?|oz|ft|mi|mph|[mn]?s|secs?|mins?|h|hrs?|days?|yrs?|[kmgt]i?b|[km]?wh?|pts?|pcs|usd|rmb|eur",
+    r"x|[kmcn]?[gml]|lbs?|oz|ft|mi|mph|[mn]?s|secs?|mins?|h|hrs?|days?|yrs?|[kmgt]i?b|[km]?wh?"
+    r"|pts?|pcs|usd|rmb|eur|(?-i:[dy]|k?[NV]|[kM]?Pa|[kMG]?Hz)",
     re.IGNORECASE,
 )
 _POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[, ']\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d+)?")

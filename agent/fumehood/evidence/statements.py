@@ -27,11 +27,12 @@ _UNDER = _words(
 _ABOUT_AFTER = _words(r"[元个人件笔 *]{0,3}(?:左右|上下|or so)")
 _OVER_AFTER = _words(r"\+(?!\d)|[多余]|[元个人件笔]?以上")
 _DIRECTION = _words(
-    r"\b(?:(?P<up>ros?e|ris(?:e|ing)|gr[eo]w(?!th)|increas|gain|up\b|climb|jump|higher|positive)"
+    r"\b(?:(?P<up>ros?e|ris(?:e|ing)|(?<!-)gr[eo]w(?!th)|increas|gain|up\b|climb|jump|higher|positive)"
     r"|f[ae]ll|drop|declin|decreas|down|los[set]|earl(?:y|ier)|lower|less\b|fewer|shr[aiu]nk|negative|minus|deficit|reduc|dip"
     r"|contract|slip|slid|plung|below|short|behind|under|miss|cut\b|refund|differ|gap\b|inverse|outflow|cost|var\b|risk|sav)"
     r"|(?P<rise>增长(?!率)|增加|上[升涨]|提[高升]|高出|正相关)|[降跌减亏负低少缩差退↓▼]|提前|结余|下滑|回落|回撤|损失|落后|流出"
 )
+_COMPARATIVE = _words(r"[ *]*(?:[a-z]+ )?(?!per |over |after )[a-z]{3,}er\b")
 _PLAIN_VALUE = _words(r"(?:\b(?:is|was|are|were|of|at|made|earned)|[:：=|\[(（为是])[ *`]*(?:about |约)?\Z")
 _SENTENCE_END = re.compile(r"[.!?]\s|[。！？\n]")
 _RANGE = _words(r" ?(?:[-~～—至到]|to|and|or) ?")
@@ -205,6 +206,8 @@ def _may_be_negative(before: str, after: str) -> bool:
         words.reverse()
     if words:
         return not words[0].lastgroup
+    if _COMPARATIVE.match(after):
+        return True
     return bool(re.search(r"[^\W\d]{2}", before + after)) and not _PLAIN_VALUE.search(before)
 
 

@@ -117,6 +117,8 @@ class PrintedTable:
 
 def find_table(lines: Sequence[str], at: int, code: str) -> tuple[range, PrintedTable | None]:
     """Return the lines that have the same layout as this one, and their table if they are one."""
+    if _RULE.fullmatch(lines[at]):
+        return range(at, at + 1), None
     separator = next((each for each in "│|\t" if each in lines[at]), "")
     if not separator and "," in lines[at] and not _NOT_CSV.search(lines[at]):
         separator = ","
