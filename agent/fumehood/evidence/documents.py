@@ -24,8 +24,10 @@ _CELL_WRITERS = ("write", "write_number", "cell", "str")
 def check_file(name: str, text: str, questions: Sequence[str], sources: Sequence[Source]) -> list[Flag]:
     """Flag the numbers in a file's text that were typed in the code, and that no source supports."""
     flagged = [finding for finding in check(text, questions, sources) if finding.flag]
-    typed = _TypedNumbers([source.code for source in sources] if flagged else [])
-    flags = (finding.flag for finding in flagged if typed.explain(finding, plain(text)))
+    if not flagged:
+        return []
+    typed, text = _TypedNumbers([source.code for source in sources]), plain(text)
+    flags = (finding.flag for finding in flagged if typed.explain(finding, text))
     return list(dict.fromkeys(replace(flag, file=name) for flag in flags if flag))
 
 

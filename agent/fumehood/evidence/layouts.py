@@ -104,12 +104,8 @@ class PrintedText:
         ]
 
     def _is_year(self, numeral: Numeral, end: int) -> bool:
-        is_assigned = self._text[max(numeral.start - 2, 0) : numeral.start].strip()[-1:] in (
-            ":",
-            "=",
-            "：",
-            "/",
-        )
+        before = self._text[max(numeral.start - 2, 0) : numeral.start].rstrip()
+        is_assigned = before.endswith((":", "=", "：", "/"))
         return not is_assigned and bool(self._text[numeral.end : end].strip())
 
     @functools.cached_property
