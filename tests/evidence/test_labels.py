@@ -93,6 +93,12 @@ def test_how_an_answer_gives_a_number_to_a_label(answer, expected):
         ("部门\n研发部    1498.2\n市场部     987.1", "市场部为 987.1", "研发为 987.1", "市场部"),
         (str(SALES.revenue.describe()), "The median is 41,877", "The mean is 41,877", "50%"),
         ("precision=0.214 recall=0.613", "Recall is 61.3%", "Precision is 61.3%", "recall"),
+        ("{2023: 121.7, 2024: 125.3}", "FY2024 had 125.3", "FY2023 had 125.3", "2024"),
+        ("tea    $  1,155\ncake   $    704", "Tea costs $1,155", "Cake costs $1,155", "tea"),
+        ('{\n "UK": 18.5,\n "EU": 46.7,\n "Japan": 3.1\n}', "The UK has 18.5", "Japan has 18.5", "UK"),
+        ("tea   6/8 (75.0%)\ncake  2/5 (40.0%)\npie   9/12 (75.1%)", "Cake is 40.0%", "Pie is 40.0%", "cake"),
+        ("|id|25|45|\n|--|--|--|\n|X|7.5|3.2|\n|Y|6.1|2.4|", "Y has 2.4p", "X has 2.4p", "Y"),
+        ("    n  rate\nAda 7  0.95\nBob 9  0.82\nall 0.91158", "Ada has 95%", "Bob has 95%", "Ada"),
     ],
 )
 def test_labels_are_known_in_other_spellings(output, right, wrong, owner):
@@ -157,6 +163,11 @@ def test_the_notes_of_a_profile_vouch_for_nothing():
         ("I coded yes as 3; the mean is 1.7.", "df.a.map({'yes': 3, 'no': 0}).mean()", "1.7"),
         ("超过 500 元的订单有 812 笔。", "limit = 500\nprint((df.a > limit).sum())", "812"),
         ("Scores of 9-10 make up 32.4%.", "print((df.score >= 9).mean())", "0.324"),
+        ("按 7:3 划分，准确率为 0.81。", "split(df, test_size=0.3)", "accuracy 0.812"),
+        ("Plan about $6,800 for A and $3,900 for B.", "print(costs)", "{'A': 6829, 'B': 3949}"),
+        ("Parks grew by $710,000.", "print(growth)", "In millions\nParks 0.71"),
+        ("It is the median of 282 orders.", "df.a.describe()", "count  282.0\n50%     35.5\nmax     65.1"),
+        ("每个型号各有 80 组测量。", "print(line)", "A1: n=80, sd=4.77\nB2: n=80, sd=16.54"),
     ],
 )
 def test_right_answers_raise_no_alarm(answer, code, output):

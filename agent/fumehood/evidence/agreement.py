@@ -18,7 +18,7 @@ from .terms import is_chinese, terms, words
 
 _TURN = re.compile(
     r"[;；而但对]|(?<![环同占])比(?![例重率])|其[次余他]"
-    r"|\b(?:but|while|whereas|vs|versus|against|than|compared|then|follow\w+|next|rest|others?)\b"
+    r"|\b(?:but|while|whereas|vs|versus|against|than|compared|then|follow\w+|next|rest|others?|no|none)\b"
 )
 _DERIVED = re.compile(
     rf"{DIFFERENCE.pattern}|(?<![a-z])(?:ratio|delta|change|lift|growth|vs|fold)(?![a-z])"
@@ -34,6 +34,7 @@ _UNIT = re.compile(r"[(（][^()（）]*[)）]")
 _TOUCHING = re.compile(r"[\W多]{0,2}")
 _BARE_CLAUSE = re.compile(r" ?[\u4e00-\u9fff]\**[，。；]")
 _RATIO = re.compile(r"\d ?(?:/|of) ?\d")
+_OF_WHOLE = re.compile(r"\d\** of (?:the )?\**\Z")
 _RANGE = re.compile(r"\d ?(?:[-~～]|to) ?\d")
 _VAGUE = words(
     "count total len length shape rows points obs observations samples value result answer mean median min "
@@ -142,6 +143,10 @@ class Agreement:
         in_column = others.intersection(
             each for label in things for each in self._owners[_Series.of(position, label)]
         )
+        if any(
+            len(self._owners[_Series.of(position, each)][number]) == len(each.axis) > 1 for each in things
+        ):
+            return True  # Every row has this number.
         if any(each.is_whole for label in things for each in answer.mentions(label.axis)):
             # The ends of a range and the items of a list may come without their rows' names.
             is_listed = any(
@@ -202,6 +207,11 @@ class Agreement:
             return False
         if axis.words_of(label.text) == _TOTAL and not (in_table or answer.is_beside(number, given)):
             return False
+        # In "34 of the 560 batches failed", the whole is not what failed.
+        if given.start > number.start and _OF_WHOLE.search(
+            answer.text, max(number.start - 12, 0), number.start
+        ):
+            return False
         if not axis.is_thing(label.text):
             return self._names_measure(number, label, given)
         if not axis.are_rows:
@@ -231,6 +241,9 @@ class Agreement:
             is_alone = not _RATIO.search(answer.text, number.start - 8, number.end + 8)
             return is_alone and len(words(_UNIT.sub("", rest))) < 2
         if given.start < number.start:
+            # "The median of 282 orders" counts them.
+            if own == {"count"} and answer.between(number, given) == " of ":
+                return not _NOUN.match(answer.text, number.end)
             return bool(_STATES.fullmatch(answer.between(number, given)))
         is_part = answer.text.endswith((" of ", "/"), 0, number.start) or number.readings[0].power < 0
         # One count is often described by the name of another, as in "114 attended exams".

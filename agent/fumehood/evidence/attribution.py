@@ -21,7 +21,7 @@ _ASIDE = re.compile(r" ?[(（][^()（）]{1,20}[)）]")
 _NO_JOINER = r"(?!and |but |to |vs|versus |against |than |or |[和与及比而至]|.?到)"
 _LEADS_TO_LABEL = re.compile(
     rf"[ *]*(?:[(（]|(?:{_NO_JOINER}[^\s,;:\d]+ ){{0,3}}?"
-    r"(?:for|in|at|on|of|from|among|by|with|during|under|via|through) (?:the |an? )?"
+    r"(?:for|in|at|on|of|from|among|by|with|during|under|via|through) (?:the |an? |(?<=from )[\d,]+ )?"
     rf"|{_NO_JOINER}(?:[a-z]+ |[^\W\d]{{0,3}}的|[^\W\d_a-zA-Z]{{1,2}}))?[ *]*"
 )
 _LEADS_TO_NUMBER = re.compile(
@@ -31,7 +31,7 @@ _LEADS_TO_NUMBER = re.compile(
 _PREPOSITION = re.compile(r"\b(?:for|in|among|at|on)\b")
 _HAS_VALUE = re.compile(r" ?[=<>]")
 _IN_ORDER = re.compile(r"respectively|in that order|分别|依次")
-_LIST_JOINT = re.compile(r"[^\W\d]{0,2}\**(?:,|,? and|[、和与及]) ?\**")
+_LIST_JOINT = re.compile(r"[^\W\d]{0,2}\**(?:,|,? and| ?[、和与及]) ?\**")
 _PRONOUN = re.compile(r"[ *]*(?:(?:Its?|They|Their)\b|其(?![中次余他它])|该|它)")
 _LIST_ITEM = re.compile(r"[ \t]*(?:(?:[-*+]|\d+[.)、]) ?)?")
 _MAX_SCOPE_CHARS = 600
@@ -144,7 +144,8 @@ class AnswerText:
         for _ in range(0 if named else _MAX_LINES_UP):
             line, end = self.text.rfind("\n", 0, max(line - 1, 0)) + 1, line
             if self.text[line:end].strip() and self._depth(line) < depth:
-                is_title = end - line < _MAX_TITLE_CHARS or self.text.startswith("#", line)
+                is_short = end - line < _MAX_TITLE_CHARS and "、" not in self.text[line:end]
+                is_title = is_short or self.text.startswith("#", line)
                 named = self._named(axis, slice(line, end), number) if is_title else []
                 break
         return named[-1] if len({each.name for each in named}) == 1 else None

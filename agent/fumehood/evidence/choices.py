@@ -48,7 +48,7 @@ _RESULT_BEFORE = re.compile(
 )
 _PERIOD = re.compile(r" ?(?:(?:day|week|month|hour|year)s?\b|[天周]|个月)")
 _ASSUMPTION = re.compile(r"(?:\b[Aa]ssum\w+|假[设定])[^,;，；]*\Z")
-_RANGE = re.compile(r"(?<![\d.])(\d{1,3}) ?[-~～] ?(\d{1,3})(?![\d%]|\.\d)")
+_RANGE = re.compile(r"(?<![\d.])(\d{1,3}) ?([-~～:：/]) ?(\d{1,3})(?![\d%]|\.\d)")
 
 
 def is_choice(text: str, number: StatedNumber, parameters: Callable[[], set[Decimal]]) -> bool:
@@ -82,10 +82,14 @@ def is_choice(text: str, number: StatedNumber, parameters: Callable[[], set[Deci
 
 
 def _band_edges(text: str, number: StatedNumber) -> set[Decimal]:
-    """Return the edges that code could give for a narrow band, such as 7-8, which the number is part of."""
+    """Return what code could give for a band such as 7-8, or a split such as 70/30, that holds the number."""
     for band in _RANGE.finditer(text, max(number.start - 6, 0), number.end + 6):
-        low, high = Decimal(band[1]), Decimal(band[2])
-        if band.start() <= number.start < band.end() and high - low <= _MAX_BAND:
+        low, high = Decimal(band[1]), Decimal(band[3])
+        if not band.start() <= number.start < band.end():
+            continue
+        if band[2] in ":：/":
+            return {low / (low + high), high / (low + high)} if low + high in (10, 100) else set()
+        if high - low <= _MAX_BAND or (low - 1) % 10 == high % 10 == 0:
             return {edge for edge in (low - 1, low, high, high + 1) if edge > 1}
     return set()
 

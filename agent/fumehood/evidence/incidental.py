@@ -25,7 +25,7 @@ _TIMESTAMPS_AND_IDS = (
     rf"{_YEAR}\.{_MONTH}\.{_DAY}(?!\d)",
     rf"{_DAY}(?P<between>[-/.]){_DAY}(?P=between)(?:{_YEAR}|\d\d)(?!\d)",
     r"[0-2]?\d:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?:[-+]\d\d:\d\d)?(?!\d|\.\d)",
-    r"\d++(?:-\w++){2,}",
+    r"\d++(?!-of-\d)(?:-\w++){2,}",
 )
 _EVERYWHERE = (
     r"\b(?:https?://|www\.)[!#-'*-;=?-~]+",

@@ -82,6 +82,9 @@ class Axis:
     def __contains__(self, label: object) -> bool:
         return label in self._values
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     def is_thing(self, label: str) -> bool:
         """Tell whether a label is a thing. A column that code has added to a pivot table is not."""
         return self.names_things and (self.are_rows or not are_typed([label], self._code))

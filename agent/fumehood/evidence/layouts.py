@@ -159,7 +159,7 @@ class _Record(NamedTuple):
             [text[each.start : each.end] for each in values],
             keys[: len(values)],
             " ".join(gaps)[:_MAX_LABEL_CHARS],
-            gaps[0].rstrip().endswith(("':", '":')),
+            any(gap.rstrip().endswith(("':", '":')) for gap in gaps),
         )
 
 

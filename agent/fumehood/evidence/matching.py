@@ -112,7 +112,7 @@ class Matcher:
         if power < 0:
             yield 0, lambda printed: printed.power in (0, power)
             # A count of 2 is no evidence for 200%.
-            yield power, lambda printed: printed.power == 0 and not printed.is_whole
+            yield power, lambda printed: printed.power == 0 and (printed.size == 1 or not printed.is_whole)
             yield power + 2, lambda printed: printed.power == -2
         elif power > 0:
             yield power, lambda printed: printed.power >= 0
@@ -123,13 +123,19 @@ class Matcher:
         else:
             yield 0, lambda printed: True
             yield 2, lambda printed: printed.power == -2 and has_decimals
+            for scale in filter(
+                self._is_scaled, _SCALES if reading.value % 1000 == 0 < reading.value else ()
+            ):
+                yield -scale, lambda printed: printed.power == 0 and not printed.is_whole
 
 
 def _is_plausible(reading: Interpretation, power: int, match: Match) -> bool:
     """Tell whether anybody would write a printed number so. Nobody rounds 0.76 to 1, or calls 8 days 8%."""
     size = match.printed.size
+    if power == reading.power < 0 and match.printed.is_whole:
+        return is_share(match.position)
     if (
-        reading.power == 0
+        reading.power == power == 0
         and last_place(reading.value) == 1
         and size != reading.value
         and match.position.labels

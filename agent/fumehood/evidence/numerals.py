@@ -53,6 +53,7 @@ _MEASURE = re.compile(
     r"|pts?|pcs|usd|rmb|eur|(?-i:[dy]|k?[NV]|[kM]?Pa|[kMG]?Hz)",
     re.IGNORECASE,
 )
+_DECIMAL_AND_UNIT = re.compile(r"\d+\.\d+[A-Za-z]{1,3}")
 _POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[, ']\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d+)?")
 _COMMA = re.compile(r"(?:\d+|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d+)?")
 _NO_GROUPS = str.maketrans("", "", ", '")
@@ -101,7 +102,8 @@ def numerals(text: str) -> Iterator[Numeral]:
     """Yield the numbers in `plain` text, except those inside a word such as `Q1`, `2nd` or `int64`."""
     for found in _NUMERAL.finditer(text):
         sign, prefix, late_sign, digits, exponent, power, raised, _, unit, tail = found.groups("")
-        if tail and not _MEASURE.fullmatch(tail):
+        # A name such as 5G has no decimals, so 16.6p is an amount whatever its unit.
+        if tail and not (_MEASURE.fullmatch(tail) or _DECIMAL_AND_UNIT.fullmatch(digits + tail)):
             continue
         yield Numeral(
             found.start(),

@@ -24,10 +24,11 @@ _OVER = _words(rf"(?:\b(?:over|more than|above|at least|exceed(?:s|ed|ing)?)|>|�
 _UNDER = _words(
     rf"(?:\b(?:nearly|almost|under|less than|fewer than|below|close to)|<|近|不到|不足|低于){_GAP}"
 )
+_ABOUT_EARLIER = _words(r"(?:\b(?:about|around|roughly)|约)[ *$£€¥]*[\d,]+00\b")
 _ABOUT_AFTER = _words(r"[元个人件笔 *]{0,3}(?:左右|上下|or so)")
 _OVER_AFTER = _words(r"\+(?!\d)|[多余]|[元个人件笔]?以上")
 _DIRECTION = _words(
-    r"\b(?:(?P<up>ros?e|ris(?:e|ing)|(?<!-)gr[eo]w(?!th)|increas|gain|up\b|climb|jump|higher|positive)"
+    r"\b(?:(?P<up>ros?e|ris(?:e|ing)|(?<!-)gr[eo]w(?!th)|increas|gain|up\b(?! to)|climb|jump|higher|positive)"
     r"|f[ae]ll|drop|declin|decreas|down|los[set]|earl(?:y|ier)|lower|less\b|fewer|shr[aiu]nk|negative|minus|deficit|reduc|dip"
     r"|contract|slip|slid|plung|below|short|behind|under|miss|cut\b|refund|differ|gap\b|inverse|outflow|cost|var\b|risk|sav)"
     r"|(?P<rise>增长(?!率)|增加|上[升涨]|提[高升]|高出|正相关)|[降跌减亏负低少缩差退↓▼]|提前|结余|下滑|回落|回撤|损失|落后|流出"
@@ -169,12 +170,14 @@ def _is_name(numeral: Numeral, before: str, after: str, column: str) -> bool:
 
 
 def _hedge(before: str, written: str, after: str) -> str:
+    # One "about" serves a whole list of round numbers.
+    is_listed = written.endswith("00") and _ABOUT_EARLIER.search(before)
     before = before[-24:]
     if _OVER.search(before) or _OVER_AFTER.match(after) or "多" in written:
         return "over"
     if _UNDER.search(before):
         return "under"
-    return "about" if _ABOUT.search(before) or _ABOUT_AFTER.match(after) else ""
+    return "about" if is_listed or _ABOUT.search(before) or _ABOUT_AFTER.match(after) else ""
 
 
 def _bounds(value: Decimal, hedge: str) -> tuple[Decimal, Decimal]:

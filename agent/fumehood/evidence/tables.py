@@ -10,10 +10,10 @@ from .labels import NAMING_COLUMN, YEAR, Axis, Label, Position, are_typed
 SERIES_FOOTER = re.compile(r"(?:Freq: [\w-]+, )?(?:Name: (.*?), )?(?:Length: \d+, )?dtype: .*")
 INDEX_NAMES = re.compile(r"\w+(?: {2,}\w+)* *")
 """The line that pandas prints above a Series."""
-ASSIGNMENT = re.compile(r"[^\W\d][:=：] *[-+$¥]?\d")
+ASSIGNMENT = re.compile(r"[^\W\d]\"?[:=：] *[-+$¥]?\d")
 
 _VALUE = re.compile(
-    r"\(?[-+]?[$€£¥]?-?[\d.][\d,.]*(?:e[-+]?\d+|/[\d,]+)? ?[%)kKMB万亿元起人次条件单个套家名笔台]{0,2}"
+    r"\(?[-+]?(?:[$€£¥] *)?-?[\d.][\d,.]*(?:e[-+]?\d+|/[\d,]+)? ?[%)kKMB万亿元起人次条件单个套家名笔台]{0,2}"
 )
 _EMPTY = re.compile(r"|nan|nat|<na>|null|none|-?inf|[-.·…>]+", re.IGNORECASE)
 _RULE = re.compile(r"(?=.*?[-=─]{2})[-=_+|:─│┌┐└┘├┤┬┴┼ ]+")
@@ -48,7 +48,7 @@ class Table:
             for at, cells in enumerate(columns)
             if at < index_columns
             or NAMING_COLUMN.fullmatch(headings[at])
-            or (at == 0 and all(map(YEAR.fullmatch, cells[:2])))
+            or (at == 0 and (all(map(YEAR.fullmatch, cells[:2])) or _count_up(cells)))
             or not _are_values(cells)
         ]
         amounts = [at for at in range(len(columns)) if at not in named]
@@ -87,7 +87,9 @@ class PrintedTable:
         """`above` and `below` are the lines around it, which name the columns of a Series."""
         self._cells = cells
         rows = [[text.strip() for _, text in line] for line in cells.values()]
-        count = _count_header_lines(rows)
+        lines = list(cells)
+        is_ruled_off = len(lines) > 2 and lines[1] - lines[0] > lines[2] - lines[1]
+        count = _count_header_lines(rows) or int(is_ruled_off)
         header, body = rows[:count], rows[count:]
         self._row_of = {line: at - count for at, line in enumerate(cells)}
         # pandas leaves the corner blank above an index, or puts the index's names on a line of their own.
@@ -123,6 +125,8 @@ def find_table(lines: Sequence[str], at: int, code: str) -> tuple[range, Printed
     if not separator and "," in lines[at] and not _NOT_CSV.search(lines[at]):
         separator = ","
     span = range(_reach(lines, at, -1, separator), _reach(lines, at, 1, separator) + 1)
+    if not separator and len(span) > 3 and _is_stray(lines[span[-1]], lines[span.start : span[-1]]):
+        span = range(at, at + 1) if at == span[-1] else span[:-1]
     filled = ((line, lines[line]) for line in span if lines[line].strip())
     rows = {
         line: text for line, text in filled if not (_RULE.fullmatch(text) or _DUCKDB_TYPES.fullmatch(text))
@@ -140,7 +144,25 @@ def find_table(lines: Sequence[str], at: int, code: str) -> tuple[range, Printed
     )
     if not separator and len(last) > 2 and len(rows) < 4 and any(is_like_a_row):
         return span, None
+    shape, *others = set(map(_shape, rows.values()))
+    if not (separator or others) and shape.strip("0") and shape in (_shape(above), _shape(below)):
+        return span, None
     return span, PrintedTable(cells, above, below, code)
+
+
+def _shape(line: str) -> str:
+    """Return what follows a line's name, with a 0 for each number."""
+    return re.sub(r"^\D*|[\s,\]]", "", re.sub(r"-?\d[\d,.]*", "0", line))
+
+
+def _is_stray(line: str, above: Sequence[str]) -> bool:
+    """Tell whether a line runs across a gap between the columns above it, and so is as long by chance."""
+    return any(" " not in line[slice(*gap.span())] for gap in re.finditer("(?<=x)  +(?=x)", _ink(above)))
+
+
+def _ink(lines: Iterable[str]) -> str:
+    """Return a line that is blank where all these lines are."""
+    return "".join(" " if set(column) == {" "} else "x" for column in zip(*filter(None, lines), strict=True))
 
 
 def _reach(lines: Sequence[str], at: int, step: int, separator: str) -> int:
@@ -176,11 +198,11 @@ def _divided_cells(rows: dict[int, str], separator: str) -> _Cells:
 def _aligned_cells(rows: dict[int, str]) -> _Cells:
     """Cut lines where all of them are blank. Words that stand over no cell join the next heading."""
     lines = list(rows.values())
-    filled = "".join(" " if set(column) == {" "} else "x" for column in zip(*lines, strict=True))
+    filled = _ink(lines)
     runs = (
         run
         for run in re.finditer("x+", filled)
-        if any(line[slice(*run.span())].strip() for line in lines[1:])
+        if any(line[slice(*run.span())].strip(" $€£¥") for line in lines[1:])
     )
     edges = [0, *[run.end() for run in runs][:-1], len(filled)]
     # Sentences of one pattern can be equally long too, but they repeat their words.
@@ -206,6 +228,12 @@ def _count_header_lines(rows: list[list[str]]) -> int:
 def _are_values(cells: Iterable[str]) -> bool:
     filled = [cell for cell in cells if not _EMPTY.fullmatch(cell)]
     return sum(bool(_VALUE.fullmatch(cell)) for cell in filled) * 2 > len(filled)
+
+
+def _count_up(cells: Sequence[str]) -> bool:
+    """Tell whether a column counts up by one, as hours or sizes do."""
+    is_whole = len(cells) > 3 and all(cell.isdecimal() and len(cell) < 5 for cell in cells)
+    return is_whole and all(int(after) - int(before) == 1 for before, after in pairwise(cells))
 
 
 def _filled(cells: Iterable[str]) -> list[str]:

@@ -123,6 +123,7 @@ def _spell(found: re.Match[str]) -> Iterator[str]:
     if found["phrase"]:
         yield _PHRASES[found[0]]
     elif word := found["word"]:
+        word = word.removeprefix("FY") if word[2:].isdigit() else word
         # A capital letter may name a group, as in "plan A".
         if (
             len(word) == 1
