@@ -1,6 +1,7 @@
 """Puts a bubblewrap sandbox into cgroups, as far as this user is allowed to."""
 
 import contextlib
+import errno
 import functools
 import os
 import shutil
@@ -35,13 +36,7 @@ class Cgroup:
     def remove(self) -> None:
         """Remove the groups that were created for the sandbox."""
         for folder in self.created:
-            # The kernel lets go of a group a moment after its last process ends.
-            for _ in range(200):
-                with contextlib.suppress(OSError):
-                    folder.rmdir()
-                if not folder.exists():
-                    break
-                time.sleep(0.005)
+            _remove(folder)
 
 
 def create(limits: Limits) -> Cgroup:
@@ -54,8 +49,19 @@ def sweep() -> None:
     for parent in _own_groups().values():
         for folder in parent.glob("fumehood-*"):
             if cleanup.is_abandoned(folder.name):
-                with contextlib.suppress(OSError):
-                    folder.rmdir()
+                _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    # The kernel lets go of a group a moment after its last process ends.
+    for _ in range(200):
+        try:
+            folder.rmdir()
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                time.sleep(0.005)
+                continue
+        break
 
 
 def _create_v1(limits: Limits) -> Cgroup:
