@@ -99,13 +99,13 @@ def after_cell(question: str, output: str, notes: Sequence[str]) -> str:
 def for_flags(flags: Sequence[Flag]) -> str:
     """Return the message that asks the model to compute or correct these unsupported numbers."""
     missing, misnamed = sort_flags((), flags)
-    parts = ["[Automatic check] The user has not seen that answer."]
+    reason = f", because no output holds these numbers: {format_numbers(missing)}" if missing else ""
+    parts = [f"[Automatic check] The user has not seen that answer{reason}."]
     if missing:
-        parts = [
-            f"{parts[0][:-1]}, because no output holds these numbers: {format_numbers(missing)}. "
+        parts.append(
             "Compute them now; a number that you type into the code yourself does not count. "
             "Correct any that were wrong, and drop any that cannot be computed or say what they rest on."
-        ]
+        )
     for flag in misnamed[:_MAX_NUMBERS]:
         own, given = (json.dumps(label, ensure_ascii=False) for label in (flag.belongs_to, flag.given_to))
         parts.append(f"In the output, {flag.number} is the figure for {own}, not for {given}.")

@@ -9,7 +9,8 @@ import pytest
 from export.made import PNG, answer, cell, conversation, hostile, stored
 from fumehood.evidence import Source, trace
 from fumehood.server.page.evidence import locate
-from fumehood.server.page.rendering import render_code, render_step, render_table, render_turns
+from fumehood.server.page.outputs import render_table
+from fumehood.server.page.rendering import render_code, render_step, render_turns
 from fumehood.server.responses import Json
 from fumehood.store.conversation import Turn
 

@@ -18,9 +18,7 @@ from fumehood.session.figures import unsaved_figures
 from fumehood.store.conversation import Cell, Conversation, DirectCall, ModelText, StoredAnswer, Turn
 from fumehood_sandbox.result import head_and_tail
 
-from .outputs import Shape as Shape
-from .outputs import render_outputs as render_outputs
-from .outputs import render_table as render_table
+from .outputs import Shape, render_outputs
 
 _MAX_PICTURE = 20 * 2**20
 _MAX_CHARTS = 24

@@ -20,7 +20,7 @@ from fumehood.store.conversation import Conversation
 from fumehood_sandbox.errors import ModelError
 
 from ..errors import ApiError
-from ..page import rendering
+from ..page import outputs, rendering
 from ..page.evidence import locate
 from ..responses import Json, cancel_on_disconnect
 from .common import CallerDep, ConversationsDep, ServicesDep
@@ -103,7 +103,7 @@ async def draft(body: Draft, request: Request, caller: CallerDep, services: Serv
     renderers: dict[str, Callable[[], object]] = {
         "prose": lambda: list(rendering.render_prose(prose.parse(body.text))),
         "code": lambda: rendering.render_code(body.text),
-        "table": lambda: rendering.render_table(body.text),
+        "table": lambda: outputs.render_table(body.text),
     }
     return await cancel_on_disconnect(
         request, services.limiter.call(caller, lambda: Json(renderers[body.kind]()))
