@@ -1,6 +1,7 @@
 """Packs the guest's code, which the host sends at start so that it always matches the host's version."""
 
 import functools
+import importlib.util
 import json
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,9 @@ def payload(settings: dict[str, Any]) -> bytes:
 def _sources() -> str:
     guest = Path(__file__).parents[1] / "guest"
     modules = {file: file.relative_to(guest).with_suffix("").parts for file in guest.rglob("*.py")}
+    # Snapshots need cloudpickle, which an image may lack. It is one module, and gets a private name.
+    if (cloudpickle := importlib.util.find_spec("cloudpickle")) and cloudpickle.origin:
+        modules[Path(cloudpickle.origin).with_name("cloudpickle.py")] = ("cloudpickle",)
     return json.dumps(
         {".".join(["_fumehood", *parts]): file.read_text("utf-8") for file, parts in modules.items()}
     )
