@@ -12,6 +12,7 @@ GUIDES = {
     "audit": "../operations/server.md#read-the-audit-log",
     "commands": "../operations/security.md#what-a-sandbox-guarantees",
     "databases": "../operations/data-sources.md#connect-a-database",
+    "datasets": "../operations/data-sources.md#mount-a-dataset",
     "files": "../operations/policy.md#limit-resources-and-files",
     "http": "../operations/data-sources.md#allow-web-requests",
     "knowledge": "../operations/data-sources.md#share-documents",

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
-from .units import Duration, Size, format_size
+from .units import Duration, Size, SizeOrZero, format_size
 
 _MIN_MEMORY = 128 * 2**20
 _MIN_DISK = 2**20
@@ -50,8 +50,15 @@ def _check_taint(text: str) -> str:
     return text
 
 
+def _check_dataset_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w-]{0,62}", text, re.ASCII):
+        raise ValueError("a dataset's name becomes a folder; use up to 63 letters, digits, _ and -")
+    return text
+
+
 PathText = Annotated[Text, AfterValidator(_check_path)]
 PathPattern = Annotated[PathText, AfterValidator(_check_pattern)]
+DatasetName = Annotated[str, AfterValidator(_check_dataset_name)]
 
 
 class Section(BaseModel):
@@ -122,7 +129,9 @@ class Limits(Section):
     processes: Processes = 128
     """The maximum number of processes and threads together."""
     disk: Size | None = None
-    """All writable space. It is held in memory and counts toward `memory`. Unset: half of `memory`."""
+    """Space for the files that code writes. It is held in memory, as part of `memory`. Unset: half of it."""
+    scratch: SizeOrZero = 10 * 2**30
+    """Space on disk at /mnt/scratch, where DuckDB and Polars spill. It is never an output. 0: none."""
     output: Size = 2**20
     """How much printed text is kept for each cell. Longer text loses its middle."""
 
@@ -176,6 +185,15 @@ class FilesSection(Section):
     """How many inputs one sandbox takes."""
 
 
+class DatasetSection(Section):
+    """`[datasets.NAME]` mounts a folder or a file read-only at /mnt/datasets/NAME, with no copy."""
+
+    path: PathText
+    """Where fumehood finds the data. What the file rules deny in it is not exposed."""
+    description: str = ""
+    """What the model should know about the data."""
+
+
 class Commands(Section):
     """Decides which programs a cell may start."""
 
@@ -201,15 +219,23 @@ class SandboxPolicy(Section):
     kubernetes: KubernetesSection = KubernetesSection()
     limits: Limits = Limits()
     files: FilesSection = FilesSection()
+    datasets: dict[DatasetName, DatasetSection] = Field(default_factory=dict)
+    """Data that is too large to copy, by name."""
     commands: Commands = Commands()
     python: PythonRules = PythonRules()
 
     _source: Path | None = PrivateAttr(default=None)
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
-    def confinement(self) -> tuple[Section, ...]:
-        """Return the sections that cannot change once a sandbox has started."""
-        return self.sandbox, self.kubernetes, self.limits, self.commands, self.python
+    def confinement(self) -> tuple[object, ...]:
+        """Return the settings that cannot change once a sandbox has started."""
+        fixed = self.sandbox, self.kubernetes, self.limits, self.commands, self.python
+        if not self.datasets:
+            return fixed
+        # The file rules decide what a mounted dataset exposes.
+        layers = [(each.roots, each.allow, each.deny) for _, each in self.path_layers()]
+        rules = [layer for layer in layers if layer != (None, None, ())]
+        return *fixed, self.datasets, self.folder, rules, self.own_files()
 
     def path_layers(self) -> Sequence[tuple[str, PathLists]]:
         """Return each layer of rules that a file must pass, with its key. `Policy` adds the role's layer."""

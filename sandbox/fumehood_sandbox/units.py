@@ -32,15 +32,18 @@ def parse_duration(value: object) -> float:
     return _parse_quantity(value, _SECONDS, 'a duration; write one like "30s" or "5m"')
 
 
-def _json_schema(units: Iterable[str], *examples: str) -> WithJsonSchema:
+def _json_schema(units: Iterable[str], *examples: str, bound: str = "exclusiveMinimum") -> WithJsonSchema:
     # JSON Schema has no flag for ignoring letter case.
     names = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in unit) for unit in units)
     pattern = rf"^\s*\d+(\.\d+)?\s*({names})?\s*$|\$\{{\w+\}}"
-    forms = {"type": ["string", "number"], "pattern": pattern, "exclusiveMinimum": 0}
+    forms = {"type": ["string", "number"], "pattern": pattern, bound: 0}
     return WithJsonSchema({**forms, "examples": list(examples)})
 
 
 Size = Annotated[int, Field(gt=0), BeforeValidator(parse_size), _json_schema(_BYTES, "512MiB", "2GB")]
+SizeOrZero = Annotated[
+    int, Field(ge=0), BeforeValidator(parse_size), _json_schema(_BYTES, "10GiB", bound="minimum")
+]
 Duration = Annotated[
     float, Field(gt=0, le=365 * 86400), BeforeValidator(parse_duration), _json_schema(_SECONDS, "30s", "5m")
 ]

@@ -96,7 +96,7 @@ def describe_problems(error: ValidationError, schema: type[BaseModel]) -> dict[s
     """Return a plain message for each dotted key that failed validation."""
     problems = {}
     for problem in error.errors():
-        key = dotted(problem["loc"])
+        key = dotted(problem["loc"]).removesuffix(".[key]")
         if problem["type"] == "extra_forbidden":
             problems[key] = _unknown_key(problem["loc"], schema)
         elif key == "version":

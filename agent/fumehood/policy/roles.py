@@ -17,13 +17,14 @@ from fumehood_sandbox.policy import (
     Section,
     Text,
 )
-from fumehood_sandbox.units import Duration, Size, format_size
+from fumehood_sandbox.units import Duration, Size, SizeOrZero, format_size
 
+from .name_rules import decide
 from .sections.databases import RoleDatabases
 from .sections.server import RoleQuotas
 from .sections.tools import RoleTools
 
-_SIZES = ("memory", "disk", "output", "max_size", "max_total_size")
+_SIZES = ("memory", "disk", "scratch", "output", "max_size", "max_total_size")
 _PATH_LISTS = {"roots", "allow", "deny"}
 
 
@@ -36,6 +37,7 @@ class RoleLimits(Section):
     processes: Processes | None = None
     disk: Size | None = None
     """Unset: the base's, but at most half of the role's `memory` where that is lower than the base's."""
+    scratch: SizeOrZero | None = None
     output: Size | None = None
 
 
@@ -48,6 +50,15 @@ class RoleFiles(Section):
     max_size: Size | None = None
     max_total_size: Size | None = None
     max_count: Count | None = None
+
+
+class RoleDatasets(Section):
+    """Narrows the datasets for a role."""
+
+    allow: tuple[Text, ...] | None = None
+    """The datasets that the role may read, by name or pattern. Unset: all."""
+    deny: tuple[Text, ...] = ()
+    """The datasets that the role may not read."""
 
 
 class RoleCommands(Section):
@@ -72,6 +83,7 @@ class Role(Section):
     tools: RoleTools = RoleTools()
     files: RoleFiles = RoleFiles()
     databases: RoleDatabases = RoleDatabases()
+    datasets: RoleDatasets = RoleDatasets()
     limits: RoleLimits = RoleLimits()
     commands: RoleCommands = RoleCommands()
     python: RolePython = RolePython()
@@ -82,7 +94,9 @@ def narrowed_sections(base: SandboxPolicy, role: Role) -> dict[str, Any]:
     """Return the sandbox's sections for a valid role. Its path lists are applied later, as a layer."""
     allow = role.commands.allow
     keeps_commands = allow is None or "*" in allow
+    readable = [name for name in base.datasets if decide(name, [("datasets", role.datasets)], "").allowed]
     return {
+        "datasets": {name: base.datasets[name] for name in readable},
         "limits": _narrow_limits(base.limits, role.limits),
         "files": base.files.model_copy(update=_set_values(role.files, _PATH_LISTS)),
         "commands": base.commands if keeps_commands else base.commands.model_copy(update={"allow": allow}),
