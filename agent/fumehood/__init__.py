@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         SandboxError,
         UsageError,
     )
+    from fumehood_sandbox.files.snapshots import Snapshot
     from fumehood_sandbox.items import ChartItem, FileItem, TableItem, TextItem
     from fumehood_sandbox.result import Display, Finished, Output, Result
 
@@ -49,6 +50,7 @@ __all__ = [
     "Sandbox",
     "SandboxError",
     "SandboxPool",
+    "Snapshot",
     "TableItem",
     "TextDelta",
     "TextItem",
@@ -61,6 +63,7 @@ __all__ = [
 
 _ERRORS = "fumehood_sandbox.errors"
 _MODULES = {
+    "fumehood_sandbox.files.snapshots": "Snapshot",
     "fumehood_sandbox.items": "ChartItem FileItem TableItem TextItem",
     "fumehood_sandbox.result": "Display Finished Output Result",
     ".agent.agent": "Agent",

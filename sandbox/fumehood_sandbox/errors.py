@@ -21,6 +21,18 @@ class FileDeniedError(FileError):
     """The policy does not allow a file into the sandbox. The message names the rule."""
 
 
+class SnapshotError(FileError):
+    """A snapshot cannot be made or loaded, for example because it is damaged or has other libraries."""
+
+
+class SnapshotDeniedError(SnapshotError):
+    """A snapshot is another caller's, or holds something that the policy no longer allows."""
+
+
+class SnapshotTooLargeError(SnapshotError):
+    """A snapshot would be larger than there is room for."""
+
+
 class SandboxError(FumehoodError):
     """The sandbox cannot be built, started or reached, for example because Docker is not running."""
 

@@ -71,6 +71,7 @@ class SandboxPool:
         role: str | None = None,
         approve: Approver | None = None,
         caller: str | None = None,
+        snapshot: PathLike | None = None,
     ) -> Sandbox:
         """Return a sandbox that nobody has used. Closing it destroys it, and frees its place.
 
@@ -78,9 +79,8 @@ class SandboxPool:
         also a `TimeoutError`. The other arguments are those of `Sandbox`.
         """
         source = functools.partial(self._source.acquire, timeout=_seconds("timeout", timeout))
-        return PooledSandbox(
-            self.policy, approve, source=source, files=files, tools=tools, role=role, caller=caller
-        )
+        options = {"files": files, "tools": tools, "role": role, "caller": caller, "snapshot": snapshot}
+        return PooledSandbox(self.policy, approve, source=source, **options)
 
     def close(self) -> None:
         """End every sandbox of the pool, those in use too."""

@@ -11,6 +11,7 @@ from fumehood.tools.context import Approver, CallContext
 from fumehood.utils import aio
 from fumehood_sandbox.errors import UsageError
 from fumehood_sandbox.files.inputs import PathLike
+from fumehood_sandbox.files.snapshots import Snapshot
 from fumehood_sandbox.result import CellEvent, File, Result
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
@@ -32,6 +33,8 @@ class Sandbox:
         approve: A function that decides on a call which needs approval. It gets a request with `.tool` and
             `.arguments`, returns True to allow it, and may be async. Without one, such calls are denied.
         caller: The name for the audit log and for rate limits. By default, your user name.
+        snapshot: A `Snapshot` or its path, with whose variables and files to start. It must be the same
+            caller's, and the policy must still allow all that went into it.
     """
 
     def __init__(
@@ -43,8 +46,10 @@ class Sandbox:
         role: str | None = None,
         approve: Approver | None = None,
         caller: str | None = None,
+        snapshot: PathLike | None = None,
     ) -> None:
-        self._open(checked_policy(policy), approve, files=files, tools=tools, role=role, caller=caller)
+        options = {"files": files, "tools": tools, "role": role, "caller": caller, "snapshot": snapshot}
+        self._open(checked_policy(policy), approve, **options)
 
     @property
     def backend(self) -> str:
@@ -111,6 +116,23 @@ class Sandbox:
         """Return the content of the output called `name`."""
         return self._session.runner.download(name)
 
+    def snapshot(self, path: PathLike) -> Snapshot:
+        """Save the variables and files to `path`, once no cell is running. The sandbox carries on.
+
+        A variable that cannot be kept, such as a generator, is left out and named in the result's `skipped`.
+        """
+        return self._session.snapshot(path)
+
+    def fork(self) -> "Sandbox":
+        """Return an independent sandbox with the same variables, files, policy and tools. Close it too.
+
+        The fork of a pool's sandbox comes from that pool. Its first result names what could not be kept.
+        """
+        session = self._session
+        with session.forking() as options:
+            fork = PooledSandbox(session.policy, self._new_context().approver, **options)
+            return fork.__enter__()
+
     def close(self) -> None:
         """End the sandbox, and delete the host's copies of its inputs and outputs."""
         self._session.close()
@@ -140,6 +162,11 @@ class Sandbox:
         """Return an output as `download` does, without blocking the event loop."""
         return await aio.call(lambda: self.download(name))
 
+    async def asnapshot(self, path: PathLike) -> Snapshot:
+        """Save a snapshot as `snapshot` does, without blocking the event loop."""
+        cancel = CancellationToken()
+        return await aio.call(lambda: self._session.snapshot(path, cancel=cancel), cancel.set)
+
     def __enter__(self) -> Self:
         self._session.start()
         return self
@@ -165,7 +192,7 @@ class Sandbox:
 
 
 class PooledSandbox(Sandbox):
-    """A sandbox that comes from a pool. `options` are those of `Session`."""
+    """A sandbox that comes from a pool or from another sandbox. `options` are those of `Session`."""
 
     def __init__(self, policy: Policy, approve: Approver | None, **options: Any) -> None:
         self._open(policy, approve, **options)

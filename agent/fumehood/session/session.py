@@ -3,10 +3,12 @@
 import collections
 import contextlib
 import contextvars
+import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from fumehood.audit import AuditError
@@ -23,14 +25,17 @@ from fumehood.tools.registry import Registry
 from fumehood.tools.result import ToolResult
 from fumehood.utils import aio
 from fumehood_sandbox.errors import UsageError
-from fumehood_sandbox.files.inputs import Inputs, PathLike
+from fumehood_sandbox.files.inputs import Input, Inputs, PathLike
+from fumehood_sandbox.files.snapshots import Snapshot
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.result import CellEvent, Finished, Result, head_and_tail
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.describe import describe, describe_inputs
 from fumehood_sandbox.runtime.hooks import Denial, GuestCall, ToolFailure, ToolReply, ToolStub
 from fumehood_sandbox.runtime.runner import Runner
+from fumehood_sandbox.runtime.snapshots import SaveOptions
 
+from .snapshots import Snapshots
 from .sources import SandboxSource, start_sandbox
 
 if TYPE_CHECKING:
@@ -65,16 +70,18 @@ class Session:
         role: str | None = None,
         tools: Iterable[object] = (),
         files: Iterable[PathLike] = (),
+        snapshot: PathLike | None = None,
         source: SandboxSource = start_sandbox,
         temporary_source: SandboxSource | None = None,
         secrets: Iterable[str] = (),
         extra_stubs: Iterable[ToolStub] = (),
         metrics: Metrics | None = None,
         owner: "Sandbox | None" = None,
+        copies: Iterable[Input] = (),
     ) -> None:
         """Load the tools and check the files, so that a mistake in either costs no sandbox.
 
-        The first five arguments are those of `Sandbox`.
+        The first six arguments are those of `Sandbox`.
 
         Args:
             source: Where the sandbox comes from.
@@ -83,16 +90,28 @@ class Session:
             extra_stubs: Tools that code sees although the gate lacks them, for middleware to answer.
             metrics: Counts the cells and calls.
             owner: The public object that wraps this session, which tools get as `context.sandbox`.
+            copies: Another sandbox's inputs, to attach in place of `files`.
         """
         if caller is not None and not (isinstance(caller, str) and caller.strip()):
             raise UsageError(f"caller must be a name, not {caller!r:.60}.")
         self.policy = policy = policy.for_role(role)
+        tools = list(tools) if isinstance(tools, Iterator) else tools  # A fork reads them again.
         self.caller = Caller(caller or local_user(), policy.role)
         self.gate = Gate(
             policy, Registry.load(policy, tools), self.caller, Redactor(policy, secrets), metrics
         )
         self.input_rules = Inputs(policy, self.gate.audit.observer)
-        self.initial_inputs = self.input_rules.select(files)
+        self._snapshots = Snapshots(self.gate, self.input_rules)
+        self._initial_snapshot = None if snapshot is None else self._snapshots.check(snapshot)
+        self.initial_inputs = self.input_rules.select_copies(list(copies)) or self.input_rules.select(files)
+        self._options = {
+            "caller": self.caller.name,
+            "tools": tools,
+            "source": source,
+            "temporary_source": temporary_source,
+            "secrets": secrets,
+            "metrics": metrics,
+        }
         self.temporary_source = temporary_source or source
         self._source = source
         self._extra_stubs = [stub for stub in extra_stubs if stub.name not in self.gate.definitions]
@@ -115,6 +134,8 @@ class Session:
                 stubs = [tool.stub() for tool in self.gate.for_code] + self._extra_stubs
                 runner.bind(self.input_rules, stubs, self.gate.audit.observer)
                 runner.attach(self.initial_inputs)
+                if self._initial_snapshot:
+                    self._snapshots.restore(runner, self._initial_snapshot, True, self._closing)
                 self._runner = runner
                 self._cleanup.push(cleanup.pop_all())
             return self._runner
@@ -152,6 +173,45 @@ class Session:
     def call_tool(self, name: str, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
         """Call a tool through the gate. A failure or a denial is a result too."""
         return _serving(self, context).run(self.gate.call, GateCall(name, arguments, context, self))
+
+    def snapshot(
+        self,
+        path: PathLike,
+        *,
+        with_inputs: bool = True,
+        max_size: int | None = None,
+        labels: Mapping[str, Any] | None = None,
+        cancel: CancellationToken | None = None,
+    ) -> Snapshot:
+        """Save the variables and files once no cell runs. A `SnapshotError` leaves an older file as it was.
+
+        Args:
+            path: The file to write.
+            with_inputs: False leaves out the inputs' content, which must then be attached before a restore.
+            max_size: The most bytes that the file may have.
+            labels: Any JSON, to keep in the manifest.
+            cancel: Stops the work, at no cost to the sandbox.
+        """
+        if self.waiting_call:
+            raise UsageError("A tool that a cell has called cannot take a snapshot of the same sandbox.")
+        options = SaveOptions(with_inputs, max_size, dict(labels or {}), cancel or CancellationToken())
+        return self._snapshots.save(self.runner, path, options)
+
+    @contextlib.contextmanager
+    def forking(self) -> Iterator[dict[str, Any]]:
+        """Take a snapshot, and provide the arguments of a `Session` that must start from it in the block."""
+        with tempfile.TemporaryDirectory(dir=self.runner.staged.parent, ignore_cleanup_errors=True) as folder:
+            saved = self.snapshot(Path(folder, "fork"), with_inputs=False)
+            yield self._options | {"snapshot": saved, "copies": self.runner.input_copies}
+
+    def restore(
+        self, path: PathLike, *, with_variables: bool = True, cancel: CancellationToken | None = None
+    ) -> dict[str, str]:
+        """Load a snapshot before the first cell, and return the reason for each variable that is missing.
+
+        After a `SnapshotError`, the sandbox has its inputs and nothing else.
+        """
+        return self._snapshots.restore(self.runner, path, with_variables, cancel or CancellationToken())
 
     @property
     def waiting_call(self) -> GuestCall | None:

@@ -11,10 +11,10 @@ from pydantic import StringConstraints
 from fumehood.events import Usage
 from fumehood.evidence import PROFILE, Flag, Source
 from fumehood.models.messages import Message
+from fumehood.session.permissions import Permissions
 from fumehood_sandbox.errors import FileError, UsageError
 from fumehood_sandbox.items import FileItem, Item
 from fumehood_sandbox.result import CellError, File, Result
-from fumehood_sandbox.runtime.hooks import ToolStub
 
 from .order import OrderEntry, items_in
 
@@ -181,22 +181,12 @@ class StoredAnswer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class Setup(Permissions):
     """The model, sandbox and policy with which questions were asked. Each resume records them anew."""
 
     model: str = ""
     backend: str = ""
     image: str | None = None
-    policy: str = ""
-    """The policy's fingerprint."""
-    role: str | None = None
-    share: str = "outputs"
-    redact: tuple[str, ...] = ()
-    """Digests of the patterns in `privacy.redact`."""
-    rules: Mapping[str, str] = field(default_factory=dict)
-    """Digests of the sections that built-in tools obey."""
-    offered: tuple[ToolStub, ...] = ()
-    """The program's own tools, which a replay from the command line lacks."""
     hidden: tuple[int, ...] = ()
     """The indexes of the earlier turns that its model was not shown."""
     barred: tuple[int, ...] = ()

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,15 +25,18 @@ class Input:
 
     name: str
     size: int
-    source: Path | bytes
+    source: Path | bytes | Callable[[], Iterable[bytes]]
+    """A file, the content, or a function that yields the content."""
     checked: os.stat_result | None = None
     """The file's status when the rules were checked, to detect a swap before it is copied."""
     is_received: bool = False
+    origin: str | None = None
+    """For a copy of another sandbox's input, the host's path from which that came."""
 
     @property
     def path(self) -> str | None:
         """The file's path on the host, or None if the caller sent its content."""
-        return None if self.is_received or isinstance(self.source, bytes) else str(self.source)
+        return self.origin if self.is_received or not isinstance(self.source, Path) else str(self.source)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,14 @@ class Inputs:
         if rule := self._rules.refusal_of_content(_check_name(name), sent.size):
             raise self._deny(name, rule)
         return self.admit([sent], taken)
+
+    def select_copies(self, copies: list[Input], taken: Iterable[str] = ()) -> list[Input]:
+        """Check another sandbox's inputs, each as if it were still where it first came from."""
+        for copy in copies:
+            rule = self._rules.refusal(Path(copy.path), Path(copy.path), None) if copy.path else None
+            if rule := rule or self._rules.refusal_of_content(copy.path or _check_name(copy.name), copy.size):
+                raise self._deny(copy.name, rule)
+        return self.admit(copies, taken)
 
     def _deny(self, subject: PathLike, rule: str) -> FileDeniedError:
         """Report a denial to the observer, and return the error to raise."""

@@ -63,6 +63,13 @@ class Outputs:
         self._stored[self._receiving] = path, size + len(data)
         self._free_bytes -= len(data)
 
+    def add(self, name: str, content: Iterable[bytes]) -> None:
+        """Store a whole file, which `restore_frames` then puts into the sandbox."""
+        self.begin(name)
+        for data in content:
+            self.append(data)
+        self.end_transfer(complete=True)
+
     def remove(self, name: str) -> None:
         """Delete an output, if it exists."""
         if stored := self._stored.pop(name, None):

@@ -49,6 +49,8 @@ def _copy(item: Input, target: Path) -> None:
     with open(target, "xb") as copy:
         if isinstance(item.source, bytes):
             copy.write(item.source)
+        elif callable(item.source):
+            copy.writelines(item.source())
         else:
             with open_checked(item.source, item.checked) as original:
                 _transfer(original, copy, item.size)

@@ -39,9 +39,9 @@ class HostCell:
         self.admit: Admission | None = None
         self.task: str | None = None
         """The task's name, if `code` is a request for `guest.worker.tasks`."""
-        self.lost_before: str | None = None
-        self.task_before: Result | None = None
-        """The result of a task since the last cell, if it lost or rolled back the variables."""
+        self.earlier_state = "kept"
+        self.earlier_notes: list[str] = []
+        """With `earlier_state`, what happened to the sandbox since the last cell."""
         self.observer: Observer = ignore
         self._policy, self._outputs = policy, outputs
         self._transcript = Transcript(policy.limits.output)
@@ -178,12 +178,8 @@ class HostCell:
         self._set_result(endings.interpret(done, report, self._policy, self.timeout), report.text)
 
     def _set_result(self, ending: endings.CellEnding, text: str | None) -> None:
-        if self.task_before:
-            ending.state = "lost" if ending.state == "lost" else self.task_before.state
-            ending.notes.insert(0, f"Before this cell, during a tool: {' '.join(self.task_before.notes)}")
-        if self.lost_before:
-            ending.state = "lost"
-            ending.notes.insert(0, f"Before this cell: {endings.describe_loss(self.lost_before)}")
+        ending.state = endings.worse_state(ending.state, self.earlier_state)
+        ending.notes[:0] = self.earlier_notes
         items, files = self._transcript.finish(text), self._outputs.among(self._written)
         self._outcome = result = Result(
             status=ending.status,

@@ -94,6 +94,11 @@ def stop_error(reason: str, timeout: float, traceback: str = "") -> CellError:
     return CellError(error.name, error.message, where and f"{where}\n{error.name}: {error.message}\n")
 
 
+def worse_state(*states: str) -> str:
+    """Return the state, of those of a `Result`, in which least was kept."""
+    return max(states, key=("kept", "rolled_back", "lost").index)
+
+
 def describe_loss(reason: str) -> str:
     """Return the note which says that the sandbox is gone, and what remains."""
     if reason == CLOSED:

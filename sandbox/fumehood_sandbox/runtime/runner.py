@@ -8,7 +8,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,11 +27,12 @@ from fumehood_sandbox.units import format_size
 from .cancellation import CancellationToken
 from .cell import HostCell
 from .connection import Connection
-from .endings import CLOSED
+from .endings import CLOSED, describe_loss, worse_state
 from .hooks import Admission, Denial, GuestCall, ToolFailure, ToolHandler, ToolStub, refuse_all
 from .messages import HelloMessage, PerformedMessage
 
 MAX_CODE = 4 * 2**20
+_READING_TASKS = ("profile", "read_outputs", "save_state")
 # For models that can send nothing but code.
 _NO_CHECKPOINT = re.compile(r"\s*# ?checkpoint ?= ?False\b")
 
@@ -51,20 +52,24 @@ class Runner:
         """The host's path of each input, or None if it came as bytes."""
         self.is_pristine = True
         """Whether nothing has run yet that could have changed the sandbox's Python or its libraries."""
+        self.revision = 0
+        """A number that grows whenever the variables or the files may have changed."""
+        self.cells = 0
+        """How many cells have run, here and before the snapshot that was loaded."""
+        self.unreported: tuple[str, list[str]] = "kept", []
+        """The state and the notes that the next cell's result has to report."""
+        self.observer: Observer = ignore
         self._tools: Sequence[ToolStub] = ()
-        self._observer: Observer = ignore
         self._inputs = Inputs(policy)
         self._scratch = cleanup.new_scratch()
-        self._staged = self._scratch / "inputs"
+        self.staged = self._scratch / "inputs"
         self._outputs = Outputs(self._scratch, policy.limits.writable)
         self._cell: HostCell | None = None
         self._admitting: set[HostCell] = set()
-        self._cells, self._tasks = itertools.count(1), itertools.count(1)
-        self._lost: str | None = None
-        self._unreported_task: Result | None = None
+        self._tasks = itertools.count(1)
         self._started = self._closed = False
         self._owner = os.getpid()
-        self._turn = threading.Lock()  # Held while a cell waits for the one before it.
+        self._turn = threading.RLock()  # Held while a cell waits for the one before it.
         self._guest = threading.RLock()  # Held while the guest is replaced, or inputs are added.
 
     @property
@@ -99,6 +104,17 @@ class Runner:
         return list(self._inputs.attached.values())
 
     @property
+    def input_copies(self) -> list[Input]:
+        """The staged inputs, for attaching to another sandbox while this one is open."""
+        files = ((file, self.staged / file.name) for file in self.inputs)
+        return [
+            Input(
+                file.name, file.size, path, path.stat(), is_received=True, origin=self.input_paths[file.name]
+            )
+            for file, path in files
+        ]
+
+    @property
     def outputs(self) -> list[File]:
         """The files that the cells have written."""
         return self._outputs.files
@@ -112,13 +128,13 @@ class Runner:
         """Start the sandbox. `warm` also imports and exercises pandas and matplotlib."""
         self._backend = backend
         cleanup.make_scratch(self._scratch)
-        staging.make_readable_folder(self._staged)
+        staging.make_readable_folder(self.staged)
         with self._guest:
             self._launch(warm)
 
     def bind(self, inputs: Inputs, tools: Sequence[ToolStub], observer: Observer) -> None:
         """Take the caller's file rules, tools and observer, which a pooled sandbox starts without."""
-        self._inputs, self._tools, self._observer = inputs, tools, observer
+        self._inputs, self._tools, self.observer = inputs, tools, observer
         if tools:
             self._send_tools(connection := self._live_connection())
             _show_inputs(connection, [])  # The answer proves that the tools arrived ahead of any cell.
@@ -139,22 +155,64 @@ class Runner:
         with self._guest, contextlib.ExitStack() as undo:
             connection = self._live_connection()
             for item in selected:
-                self._observer("input", {"name": item.name, "size": item.size, "source": item.path})
+                self.observer("input", {"name": item.name, "size": item.size, "source": item.path})
                 self.input_paths[item.name] = item.path
-            staging.stage(selected, self._staged)
-            undo.callback(staging.unstage, selected, self._staged)
+            staging.stage(selected, self.staged)
+            undo.callback(staging.unstage, selected, self.staged)
             _show_inputs(connection, [file.name for file in files])
             undo.pop_all()
             self._inputs.attached.update({file.name: file for file in files})
+            self.revision += 1
         return files
+
+    def put_outputs(self, outputs: Iterable[tuple[str, Iterable[bytes]]]) -> None:
+        """Write files, each given by its name and content, into a sandbox that has no outputs yet."""
+        with self._guest:
+            connection = self._live_connection()
+            for name, content in outputs:
+                self._outputs.add(name, content)
+            self._send_outputs(connection)
+            self.revision += 1
+
+    def reset(self) -> None:
+        """Discard the variables and the outputs. The next use starts a new sandbox with the inputs."""
+        with self._guest:
+            self._connection.close("it was reset")
+            self._connection.loss_reported, self.unreported = True, ("kept", [])
+            for file in self.outputs if not self._closed else ():
+                self._outputs.remove(file.name)
+
+    def detach(self, selected: list[Input]) -> None:
+        """Take inputs back from a sandbox in which no cell has run."""
+        with self._guest:
+            self.reset()
+            staging.unstage(selected, self.staged)
+            for item in selected:
+                del self._inputs.attached[item.name], self.input_paths[item.name]
+
+    def add_note(self, text: str, state: str = "kept") -> None:
+        """Have the next cell's result report this note, and this state if its own is no worse."""
+        self.unreported = worse_state(self.unreported[0], state), [*self.unreported[1], text]
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Wait for the running cell, and keep other threads' cells from starting during the block."""
+        with self._turn:
+            if self._cell:
+                self._cell.wait()
+            yield
 
     def open_output(self, name: str, *, is_download: bool = True) -> BinaryIO:
         """Open an output or an input. The observer hears of an output only if this `is_download`."""
         self._check_open()
         if name in self._inputs.attached:
-            return (self._staged / name).open("rb")
+            return (self.staged / name).open("rb")
         if is_download:
-            self._observer("download", {"name": name})
+            self.observer("download", {"name": name})
+        return self._outputs.open(name)
+
+    def open_stored_output(self, name: str) -> BinaryIO:
+        """Open an output, even if it has taken the name of an input."""
         return self._outputs.open(name)
 
     def download(self, name: str) -> bytes:
@@ -204,10 +262,13 @@ class Runner:
         during: GuestCall | None = None,
         *,
         timeout: float | None = None,
+        on_call: ToolHandler = refuse_all,
+        meanwhile: Callable[[HostCell], None] | None = None,
     ) -> Any:
         """Run a function of `guest.worker.tasks`: as a cell, or inside the cell that made a call.
 
         `timeout` replaces the policy's limit for a cell, for a task that limits its own work.
+        `on_call` answers the task's calls, and `meanwhile` runs on this thread once the task has started.
         """
         if len(request := to_json([task, arguments])) > MAX_BODY:
             raise ToolFailure(f"The request passes the limit of {format_size(MAX_BODY)}.")
@@ -215,12 +276,12 @@ class Runner:
             answer = during.ask_worker(request)
         else:
             seconds = timeout or self.policy.limits.cell_timeout
-            cell = HostCell(request, seconds, self.policy, self._outputs, refuse_all)
+            cell = HostCell(request, seconds, self.policy, self._outputs, on_call)
             cell.task = task
             with cancel.on_cancel(cell.interrupt), self._running(cell):
+                if meanwhile:
+                    meanwhile(cell)
                 result = cell.result()
-            if result.state != "kept":  # The next cell's result must still tell of that.
-                self._unreported_task = result
             if result.text is None:
                 raise ToolFailure(result.for_model())
             answer = result.text.encode()
@@ -254,7 +315,7 @@ class Runner:
                 self._connection.close(CLOSED)
             cleanup.remove_scratch(self._scratch)
         if self._started:
-            self._observer("close", {})
+            self.observer("close", {})
 
     @contextlib.contextmanager
     def _running(self, cell: HostCell) -> Iterator[None]:
@@ -267,6 +328,10 @@ class Runner:
             cell.wait()
             cell.calls.close()  # A cell that failed to start would keep its caller alive.
             raise
+        finally:
+            if cell.task and (result := cell.outcome) and result.state != "kept":
+                during = "a snapshot" if cell.task == "save_state" else "a tool"
+                self.add_note(f"Before this cell, during {during}: {' '.join(result.notes)}", result.state)
 
     def _start_in_turn(self, cell: HostCell) -> None:
         self._check_open()
@@ -281,22 +346,21 @@ class Runner:
             return
         finally:
             self._admitting.discard(cell)
-        with self._turn:
-            if self._cell:
-                self._cell.wait()
+        with self.paused():
             self._cell = cell
             with self._guest:
                 connection = self._live_connection()
+                self.cells += not cell.task
+                self.revision += cell.task not in _READING_TASKS
                 # Tasks count downward, so that the cells' numbers have no gaps.
-                cell.number = -next(self._tasks) if cell.task else next(self._cells)
-                cell.observer = self._observer
+                cell.number = -next(self._tasks) if cell.task else self.cells
+                cell.observer = self.observer
                 self.is_pristine &= cell.task == "profile"
                 if cell.task:
                     cell.observer("task", {"number": cell.number, "name": cell.task})
                 else:
                     cell.observer("cell", {"number": cell.number, "code": cell.code.decode()})
-                    cell.task_before, self._unreported_task = self._unreported_task, None
-                cell.lost_before, self._lost = self._lost, None
+                    (cell.earlier_state, cell.earlier_notes), self.unreported = self.unreported, ("kept", [])
                 cell.start(connection)
 
     def _live_connection(self) -> Connection:
@@ -304,13 +368,13 @@ class Runner:
         if self._connection.ended:
             self._connection.close(self._connection.ended)
             if not self._connection.loss_reported:
-                self._lost = self._connection.ended
+                self.add_note(f"Before this cell: {describe_loss(self._connection.ended)}", "lost")
             self._launch()
         return self._connection
 
     def _launch(self, warm: bool = False) -> None:
         limits = self.policy.limits
-        process = self._backend.start(self._staged, limits)
+        process = self._backend.start(self.staged, limits)
         settings = {
             "warm": warm,
             "checkpoints": self.policy.sandbox.checkpoints,
@@ -334,9 +398,9 @@ class Runner:
                 )
             connection.expect("ready")
             self._send_tools(connection)
-            connection.send(self._outputs.restore_frames())
-            if self._inputs.attached or self.outputs or self._tools:
+            if self._inputs.attached or self._tools:
                 _show_inputs(connection, list(self._inputs.attached))
+            self._send_outputs(connection)
         except BaseException as error:
             connection.close("it failed to start")
             if isinstance(error, ProtocolError):
@@ -352,6 +416,11 @@ class Runner:
         if self.partial:
             listed = "; ".join(f"{name}: {instead}" for name, instead in self.partial.items())
             notice_once(f"With {self.backend} here, some limits are only partial. {listed}.")
+
+    def _send_outputs(self, connection: Connection) -> None:
+        if self.outputs:
+            connection.send(self._outputs.restore_frames())
+            _show_inputs(connection, [])  # The answer proves that they arrived ahead of any cell.
 
     def _send_tools(self, connection: Connection) -> None:
         if self._tools:

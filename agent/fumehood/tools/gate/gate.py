@@ -62,6 +62,8 @@ class Gate:
         self.restricts_cells = not cells.allowed or cells.needs_approval or bool(self._rates["run_code"])
         """Whether `admit_cell` has anything to check."""
         self.cell_timeout = timeout_of_cells(policy) or math.inf
+        self.used_tools: set[str] = set()
+        """The tools that have run, and whose results may therefore be in the sandbox."""
         self._running: set[GateCall] = set()
         self._changed = threading.Condition()
         self._closed = CancellationToken()
@@ -132,6 +134,7 @@ class Gate:
                 self.audit.record(
                     "call", tool=call.tool, arguments=call.arguments, origin=call.context.origin
                 )
+                self.used_tools.add(call.tool)
                 yield from self._executor.run(call, tool, bound)
         except Failure as failure:
             raise self._fail(call, failure) from None

@@ -36,6 +36,8 @@ class Workspace:
         """Append to an output that the host kept from an earlier sandbox."""
         path = f"{WORK}/{name}"
         os.makedirs(os.path.dirname(path), exist_ok=True)
+        if os.path.islink(path):  # A cell had put this output in an input's place.
+            os.unlink(path)
         with open(path, "ab") as file:
             file.write(data)
         self._sent[name] = _version(os.stat(path))

@@ -12,17 +12,23 @@ from typing import IO, Any
 
 from ..frames import MAX_BODY, to_json
 from ..layout import INPUTS, WORK
+from .channel import Channel
+from .shell import Shell
 
 
 class _TaskError(Exception):
     """A task failed, and the message says why."""
 
 
-def perform(request: bytes) -> bytes:
+def perform(request: bytes, shell: Shell, channel: Channel) -> bytes:
     """Run the task that the JSON `[name, arguments]` asks for. Return `{"value"}` or `{"problem"}`."""
     name, arguments = json.loads(request)
     try:
-        return to_json({"value": _TASKS[name](**arguments)})
+        if name in _TASKS:
+            return to_json({"value": _TASKS[name](**arguments)})
+        from .transfer import StateTransfer
+
+        return to_json({"value": getattr(StateTransfer(shell, channel), name)(**arguments)})
     except OSError as error:
         return to_json({"problem": f"{error.filename or name}: {error.strerror}."})
     except (_TaskError, ValueError) as error:

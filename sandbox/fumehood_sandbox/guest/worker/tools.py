@@ -7,6 +7,7 @@ from typing import Any
 from .. import tool_values
 from ..frames import MAX_BODY, Frame, frame
 from .channel import Channel
+from .shell import Shell
 
 
 class ToolError(Exception):
@@ -86,7 +87,10 @@ def _call(channel: Channel, name: str, arguments: dict[str, Any]) -> Any:
     while first.fields.get("task"):
         from .tasks import perform
 
-        first = _request(channel, frame("call", perform(first.body), more_of=first.fields["more_of"]))
+        first = _request(
+            channel,
+            frame("call", perform(first.body, Shell.instance(), channel), more_of=first.fields["more_of"]),
+        )
 
     def pieces(reply: Frame) -> Iterator[bytes]:
         yield reply.body

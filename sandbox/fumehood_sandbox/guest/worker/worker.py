@@ -89,7 +89,7 @@ class Worker:
             if is_task:
                 from .tasks import perform
 
-                return perform(code.encode()).decode(), None
+                return perform(code.encode(), self._shell, self._channel).decode(), None
             text, error = self._shell.execute(code, number)
             # Here, where it can be interrupted: it looks at the cell's data.
             hint = hints.for_cell(code, error, self._shell.user_ns)

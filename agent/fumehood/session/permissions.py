@@ -1,0 +1,121 @@
+"""Records what a policy allowed, so that data which came in under it stays out under a stricter one."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fumehood.policy.roles import Role
+from fumehood.policy.secrets import find_secrets
+from fumehood.policy.sections.gate import PrivacySection
+from fumehood.policy.sections.mcp import server_of
+from fumehood.privacy.redaction import Redactor
+from fumehood.tools.gate import Gate
+from fumehood_sandbox.runtime.hooks import ToolStub
+
+_DATABASE_KEYS = {"url", "user", "tables", "allow_functions"}
+_SERVER_KEYS = {"command", "args", "env", "cwd", "url", "headers"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Permissions:
+    """The parts of a policy that decide which data reaches the code and the model."""
+
+    policy: str = ""
+    """The policy's fingerprint."""
+    role: str | None = None
+    share: str = "outputs"
+    redact: tuple[str, ...] = ()
+    """Digests of the patterns in `privacy.redact`."""
+    rules: Mapping[str, str] = field(default_factory=dict)
+    """Digests of the sections that built-in tools obey, and of the datasets."""
+    offered: tuple[ToolStub, ...] = ()
+    """The program's own tools, which a replay from the command line lacks."""
+
+
+class PermissionCheck:
+    """Compares recorded permissions with the gate's. `lenient` accepts an allowed tool that is absent."""
+
+    def __init__(self, gate: Gate, *, lenient: bool = False) -> None:
+        self._gate, self._lenient, self._now = gate, lenient, permissions_of(gate)
+
+    def why_unusable(self, recorded: Permissions, tool: str) -> str | None:
+        """Return why the results that a tool gave under these permissions may not be used, or None."""
+        if tool not in self._gate.definitions:
+            was_offered = any(stub.name == tool for stub in recorded.offered)
+            decision = self._gate.policy.ruling_on_tool(tool, offered=was_offered)
+            if not decision.allowed:
+                return f"it is denied now ({decision.rule})"
+            if not self._lenient:
+                return "that tool is not available now"
+        if self._redacts_more(recorded):
+            return "privacy.redact has a new pattern"
+        sections = self._gate.definitions[tool].traits.sections if tool in self._gate.definitions else ()
+        for key, digest in recorded.rules.items():
+            section, _, name = key.partition(".")
+            applies = section in sections or (section == "mcp" and server_of(tool, [name]))
+            if applies and self._now.rules.get(key) != digest:
+                return f"the policy's [{key}] is not as it was"
+        return None
+
+    def why_datasets_unusable(self, recorded: Permissions) -> str | None:
+        """Return why what code may have read from its datasets must now stay out, or None."""
+        for key in filter(lambda key: key.startswith("datasets."), recorded.rules):
+            for section in (key, "files"):
+                if self._now.rules.get(section) != recorded.rules.get(section):
+                    return f"it could read [{key}], and the policy's [{section}] is not as it was"
+        return None
+
+    def _redacts_more(self, recorded: Permissions) -> bool:
+        return not set(self._now.redact) <= set(recorded.redact)
+
+
+def secret_hider(gate: Gate) -> Callable[[str], str]:
+    """Return a function that hides keys and passwords in a record. `privacy.redact` is only for models."""
+    return Redactor(gate.policy.model_copy(update={"privacy": PrivacySection()}), gate.redactor.secrets).text
+
+
+def permissions_of(gate: Gate) -> Permissions:
+    """Return the settings to record, with which a later policy is compared."""
+    policy, hide = gate.policy, secret_hider(gate)
+    role = policy.roles[policy.role] if policy.role else Role()
+
+    def digest(section: str, settings: Any) -> str:
+        return find_secrets({section: settings}, {})[1][:16]
+
+    def given(section: Any, only: set[str] | None = None) -> Any:
+        return section and section.model_dump(mode="json", exclude_defaults=True, include=only)
+
+    lists = {"allow", "deny"}
+    layers = [
+        given(layer, lists)
+        | ({} if layer.roots is None else {"roots": list(map(str, policy.folders(layer.roots)))})
+        for _, layer in policy.path_layers()
+    ]
+    rules = {
+        "files": digest("files", list(filter(None, layers))),
+        "http": digest("http", given(policy.http)),
+        "knowledge": digest("knowledge", given(policy.knowledge)),
+    }
+    for name, database in policy.databases.items():
+        of_role = given(role.databases.settings.get(name), {"tables"}) or None
+        settings = given(database, _DATABASE_KEYS) | {"role": of_role}
+        rules[f"databases.{name}"] = digest("databases", {name: settings})
+    for name, dataset in policy.datasets.items():
+        rules[f"datasets.{name}"] = digest("datasets", {name: str(policy.folders([dataset.path])[0])})
+    for name, server in policy.mcp.items():
+        rules[f"mcp.{name}"] = digest("mcp", {name: given(server, _SERVER_KEYS)})
+    return Permissions(
+        policy=policy.fingerprint,
+        role=policy.role,
+        share=policy.privacy.share,
+        redact=tuple(hashlib.sha256(hide(each).encode()).hexdigest()[:16] for each in policy.privacy.redact),
+        rules=rules,
+        offered=tuple(_signature_only(tool.stub()) for tool in gate.for_code if tool.offered),
+    )
+
+
+def _signature_only(stub: ToolStub) -> ToolStub:
+    """Return the stub with only what binds a call's arguments, since a default might be a credential."""
+    parameters = [(name, kind, default and "...") for name, kind, default in stub.parameters]
+    return replace(stub, doc="", parameters=parameters)
