@@ -1,10 +1,12 @@
 """Helpers that several test folders share."""
 
+import json
 import os
 import subprocess
 import sys
 import textwrap
 import time
+import zipfile
 
 import psutil
 
@@ -45,6 +47,15 @@ def ok(box, code, **options):
     result = run(box, code, **options)
     assert result.ok, result.for_model()
     return result
+
+
+def rewrite_snapshot(source, target, **changes):
+    """Copy a snapshot, with changes to its manifest."""
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            data = old.read(name)
+            new.writestr(name, json.dumps(json.loads(data) | changes) if name == "manifest.json" else data)
+    return target
 
 
 def unconfined(code):

@@ -1,9 +1,7 @@
 """Snapshots and forks as a whole. `test_snapshot_state.py` covers each kind of variable."""
 
-import json
 import os
 import threading
-import zipfile
 from unittest import mock
 
 import pytest
@@ -13,6 +11,7 @@ from fumehood.session.session import CellRequest, Session
 from fumehood.tools.context import CallContext
 from fumehood_sandbox.errors import SnapshotError
 from fumehood_sandbox.runtime.cancellation import CancellationToken
+from support import rewrite_snapshot
 
 SET_UP = """
 import os, random
@@ -24,15 +23,6 @@ open('out/random.bin', 'wb').write(os.urandom(100_000))
 numbers = (n for n in range(3))
 """
 FACTS = "import zlib; secret, zlib.crc32(blob), rows, zlib.crc32(open('out/random.bin', 'rb').read())"
-
-
-def rewrite(source, target, **changes):
-    """Copy a snapshot, with changes to its manifest."""
-    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
-        for name in old.namelist():
-            data = old.read(name)
-            new.writestr(name, json.dumps(json.loads(data) | changes) if name == "manifest.json" else data)
-    return target
 
 
 def run(session, code):
@@ -135,7 +125,7 @@ def test_other_libraries_are_named_and_the_files_can_still_come_back(policy_for,
         box.upload(b"in", name="in.txt")
         box.run("x = 1; open('out.txt', 'w').write('out')")
         saved = box.snapshot(tmp_path / "good")
-    old = rewrite(saved, tmp_path / "old", libraries={"pandas": "0.25.0"})
+    old = rewrite_snapshot(saved, tmp_path / "old", libraries={"pandas": "0.25.0"})
     with Session(policy_for()) as session:
         with pytest.raises(FileError, match=r"other libraries: pandas 0\.25\.0, where this sandbox has \d"):
             session.restore(old)

@@ -216,7 +216,8 @@ class Session:
     @property
     def waiting_call(self) -> GuestCall | None:
         """The call from a cell that the current tool serves, if any. That cell waits for the tool."""
-        return _served(self).from_cell
+        served = _SERVED.get({}).get(self.gate)
+        return served.from_cell if served else None
 
     def sandbox_for_tools(self) -> "Sandbox | None":
         """Return the public `Sandbox` that tools get, or None if no sandbox has started."""
