@@ -207,6 +207,81 @@ def test_a_checkpoint_changes_nothing_that_a_cell_can_see(open_box):
     assert ok(box, "thread.is_alive()").text == "True"
 
 
+def test_a_checkpoint_that_cannot_be_made_is_reported_and_the_last_one_stays(open_box):
+    box = open_box(limits={"processes": 24})
+    ok(box, "import contextlib, threading; x = 1; release = threading.Event()")
+    fill = """
+        x = 2
+        with contextlib.suppress(RuntimeError):
+            for _ in range(40): threading.Thread(target=release.wait).start()
+    """
+    ok(box, fill)
+    result = ok(box, "x")
+    assert (result.text, result.state) == ("2", "kept") and "limits.processes" in result.notes[0]
+    assert "before the previous 2 cells" in crash(box).for_model()
+    result = ok(box, "x")
+    assert (result.text, result.notes) == ("1", [])
+
+
+@pytest.mark.parametrize("when", ["before", "after_in_child"])
+def test_a_fork_handler_that_hangs_costs_nothing(open_box, when):
+    box = open_box()
+    ok(
+        box,
+        f"""
+        import os, threading, time
+        threading.Thread(target=time.sleep, args=[50]).start()
+        x = 1; os.register_at_fork({when}=lambda: time.sleep(50))
+        """,
+    )
+    assert ok(box, "x += 1; x", timeout=0.5).text == "2"
+    crash(box)
+    assert ok(box, "x").text == "2"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "threading.Thread(target=query).start(); time.sleep(0.2)",
+        "signal.signal(signal.SIGALRM, lambda *_: 1 / 0); signal.setitimer(0, 0.3)\n"
+        "with contextlib.suppress(RuntimeError): query()",
+    ],
+    ids=["background", "abandoned"],
+)
+def test_a_running_query_puts_the_checkpoint_off(open_box, start):
+    box = open_box()
+    ok(
+        box,
+        """
+        import contextlib, duckdb, signal, threading, time
+        con = duckdb.connect(); con.sql("set threads = 2; create table t as select range a from range(500000)")
+        query = lambda: con.execute("select sum(hash(a.a, b.a)) from t a, t b")
+        """,
+    )
+    ok(box, f"x = 1\n{start}")
+    result = ok(box, "con.interrupt(); time.sleep(0.5); x")
+    assert (result.text, result.state) == ("1", "kept") and "would not pause" in result.notes[0]
+    assert ok(box, "x = 2").notes == []
+    crash(box)
+    assert ok(box, "x, con.sql('select count(*) from t').fetchone()").text == "(2, (500000,))"
+
+
+def test_a_checkpoint_that_hangs_for_good_leaves_the_one_before(open_box):
+    box = open_box()
+    ok(box, "import os, threading, time; x = 1")
+    ok(
+        box,
+        """
+        threading.Thread(target=time.sleep, args=[50]).start()
+        x = 2; os.register_at_fork(before=lambda: sum(range(10**10)))
+        """,
+    )
+    result = run(box, "x = 3", timeout=0.1)
+    assert result.state == "rolled_back" and "hung while making its checkpoint" in result.notes[0]
+    assert "before the previous cell" in result.notes[1]
+    assert ok(box, "x").text == "1"
+
+
 def test_two_hundred_failures_among_five_hundred_cells_leak_nothing(open_box):
     box = open_box(limits={"memory": "128MiB"})
     quick = [

@@ -6,7 +6,10 @@ import signal
 import time
 from collections.abc import Iterable
 
+from .linux import syscall
+
 _EXIT_SECONDS = 0.5
+_TGKILL = {"x86_64": 234, "aarch64": 131}.get(os.uname().machine, 0)
 
 
 def running() -> set[int]:
@@ -14,11 +17,26 @@ def running() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdigit()} - {1}
 
 
+def threads_of(pid: int) -> set[int]:
+    """Return the ids of a process's threads."""
+    try:
+        return set(map(int, os.listdir(f"/proc/{pid}/task")))
+    except (FileNotFoundError, ProcessLookupError):
+        return set()
+
+
 def send_signal(pids: Iterable[int], number: int) -> None:
     """Send a signal to each process, ignoring those that have ended."""
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)
+
+
+def signal_threads(pid: int, number: int) -> None:
+    """Send a signal to each thread of a process."""
+    for thread in threads_of(pid) if _TGKILL else ():
+        with contextlib.suppress(OSError):
+            syscall(_TGKILL, pid, thread, number)
 
 
 def kill_all_but(spared: set[int]) -> None:
@@ -42,7 +60,7 @@ def kill(pids: Iterable[int]) -> None:
 
 def _wait_for_exit(victims: set[int]) -> None:
     deadline = time.monotonic() + _EXIT_SECONDS
-    while (victims := set(filter(_is_alive, victims))) and time.monotonic() < deadline:
+    while (victims := {pid for pid in victims if state(pid) != "Z"}) and time.monotonic() < deadline:
         time.sleep(0.001)
 
 
@@ -55,9 +73,10 @@ def reap() -> dict[int, int]:
     return ended
 
 
-def _is_alive(pid: int) -> bool:
+def state(pid: int) -> str:
+    """Return the kernel's letter for the state of a process or a thread, which is Z once it has ended."""
     try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b") ")[2][:1] != b"Z"
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            return file.read().rpartition(b") ")[2][:1].decode() or "Z"
     except OSError:
-        return False
+        return "Z"

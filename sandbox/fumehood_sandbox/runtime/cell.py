@@ -34,6 +34,8 @@ class HostCell:
         self, code: bytes, timeout: float, policy: SandboxPolicy, outputs: Outputs, handler: ToolHandler
     ) -> None:
         self.code, self.timeout = code, timeout
+        self.requested_timeout: float | None = None
+        """The timeout that the caller asked for, which the policy may have lowered."""
         self.number = 0
         self.checkpoint = True
         self.admit: Admission | None = None
@@ -153,13 +155,17 @@ class HostCell:
         status, error = "crashed", CellError("Crash", "The sandbox ended while the cell ran.")
         if self.cancelled.is_set() or self._is_overdue:
             status = "cancelled" if self.cancelled.is_set() else "timeout"
-            error = endings.stop_error(status, self.timeout)
+            error = endings.stop_error(status, self._time_limit)
         self._set_result(endings.CellEnding(status, "lost", error, [endings.describe_loss(reason)]), None)
         return True
 
     def _reply(self, reply: Frame) -> None:
         if self._connection and not self._outcome:
             self._connection.send([reply])
+
+    @property
+    def _time_limit(self) -> str:
+        return endings.describe_time_limit(self.timeout, self.requested_timeout, self._policy.limits)
 
     @property
     def _is_overdue(self) -> bool:
@@ -175,7 +181,7 @@ class HostCell:
     def _on_done(self, done: DoneMessage, body: bytes) -> None:
         report = ReportMessage.read(body) if body else ReportMessage()
         self._outputs.end_transfer(complete=True)
-        self._set_result(endings.interpret(done, report, self._policy, self.timeout), report.text)
+        self._set_result(endings.interpret(done, report, self._policy, self._time_limit), report.text)
 
     def _set_result(self, ending: endings.CellEnding, text: str | None) -> None:
         ending.state = endings.worse_state(ending.state, self.earlier_state)

@@ -11,7 +11,15 @@ from .command_rules import startable
 from .messages import DoneMessage, ReportMessage, WorkerExit
 
 CLOSED = "it was closed"
-_IGNORED = "The cell ignored the interrupt, so Python was killed."
+_KILLED_FOR = {
+    "ignored": "The cell ignored the interrupt, so Python was killed.",
+    "busy": "Work that the cell had started in other threads did not stop, so Python was killed.",
+    "checkpoint": "The cell never began: Python hung while making its checkpoint, and was killed.",
+}
+_NO_CHECKPOINT = {
+    "busy": "work in the background would not pause. Wait for that work, or end it",
+    "failed": "the sandbox had no process (limits.processes), descriptor or memory to spare. Free some",
+}
 _STATUS_BY_CAUSE = {"memory": "out_of_memory", "tool": "denied", "restricted": "denied"}
 _FAILED_STARTS = ("PermissionError", "CalledProcessError")
 _NOTABLE_BYTES = 16 * 2**20
@@ -29,8 +37,8 @@ class CellEnding:
     denials: list[dict[str, str]] = field(default_factory=list)
 
 
-def interpret(done: DoneMessage, report: ReportMessage, policy: SandboxPolicy, timeout: float) -> CellEnding:
-    """Work out how a cell ended, from the supervisor's and the worker's accounts."""
+def interpret(done: DoneMessage, report: ReportMessage, policy: SandboxPolicy, limit: str) -> CellEnding:
+    """Work out how a cell ended from the guest's accounts. `limit` comes from `describe_time_limit`."""
     ending, limits = CellEnding(), policy.limits
     raised = report.error
     if done.death and ((is_oom := _ran_out_of_memory(done.death)) or not done.stopped_by):
@@ -38,7 +46,7 @@ def interpret(done: DoneMessage, report: ReportMessage, policy: SandboxPolicy, t
         ending.error = CellError(name, f"Python {_describe_exit(done.death, limits)}.")
     elif done.stopped_by:
         ending.status = done.stopped_by
-        ending.error = stop_error(done.stopped_by, timeout, raised.traceback if raised else "")
+        ending.error = stop_error(done.stopped_by, limit, raised.traceback if raised else "")
     elif raised:
         ending.status = _STATUS_BY_CAUSE.get(raised.cause, "error")
         if raised.cause == "restricted":
@@ -58,7 +66,7 @@ def interpret(done: DoneMessage, report: ReportMessage, policy: SandboxPolicy, t
         ending.notes += _recovery_notes(done.earlier_death, "as the previous cell left them")
     if death := done.death:
         ending.state = "rolled_back" if death.recovered and ending.state != "lost" else "lost"
-        ending.notes += [_IGNORED] if death.killed_for == "ignored" else []
+        ending.notes += filter(None, [_KILLED_FOR.get(death.killed_for or "")])
         ending.notes += _recovery_notes(death, "as they were before this cell")
         if _ran_out_of_memory(death) and death.held >= max(_NOTABLE_BYTES, limits.memory / 20):
             ending.notes.append(
@@ -69,6 +77,13 @@ def interpret(done: DoneMessage, report: ReportMessage, policy: SandboxPolicy, t
             )
     elif done.stopped_by:
         ending.notes.append("The variables are kept, as the cell left them.")
+        if done.ended:
+            ending.notes.append(f"The stop ended these, so create them again: {', '.join(done.ended)}.")
+    if done.no_checkpoint:
+        ending.notes.append(
+            f"No checkpoint could be made before this cell, because {_NO_CHECKPOINT[done.no_checkpoint]}. "
+            "Until one is made, a crash also undoes earlier cells."
+        )
     if done.refused:
         _add_refusals(ending, done.refused, policy)
     if done.child_oom:
@@ -83,10 +98,20 @@ def interpret(done: DoneMessage, report: ReportMessage, policy: SandboxPolicy, t
     return ending
 
 
-def stop_error(reason: str, timeout: float, traceback: str = "") -> CellError:
+def describe_time_limit(timeout: float, requested: float | None, limits: Limits) -> str:
+    """Return a cell's time limit in words, which name the policy's key if that set it."""
+    if timeout != limits.cell_timeout:
+        return f"{timeout:g} s"
+    lowered = (
+        f". The requested {requested:g} s was lowered to that" if requested and requested > timeout else ""
+    )
+    return f"{timeout:g} s (limits.cell_timeout){lowered}"
+
+
+def stop_error(reason: str, limit: str, traceback: str = "") -> CellError:
     """Return the error for a timeout or an interrupt. Its traceback shows where the cell was."""
     error = (
-        CellError("TimeoutError", f"The cell was stopped at its time limit of {timeout:g} s.")
+        CellError("TimeoutError", f"The cell was stopped at its time limit of {limit}.")
         if reason == "timeout"
         else CellError("KeyboardInterrupt", "The cell was interrupted.")
     )
@@ -129,6 +154,9 @@ def _add_refusals(ending: CellEnding, refusals: list[str], policy: SandboxPolicy
 def _recovery_notes(death: WorkerExit, since: str) -> list[str]:
     if not death.recovered:
         return [_GONE]
+    if count := death.unsaved_cells:
+        undone = "the previous cell" if count == 1 else f"the previous {count} cells"
+        since = f"as they were before {undone}, since no later checkpoint could be made"
     notes = [f"Variables and imports are back {since}. Changes to files stay; child processes have ended."]
     if death.casualties:
         notes.append(f"These did not survive, so create them again: {', '.join(death.casualties)}.")

@@ -104,11 +104,13 @@ class WorkerExit(GuestMessage):
     """How the worker died, and whether its checkpoint took over."""
 
     exit_code: Annotated[int, Field(ge=-128, le=255)]
-    killed_for: Literal["protocol", "ignored"] | None
+    killed_for: Literal["protocol", "ignored", "busy", "checkpoint"] | None
     oom: bool
     held: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Bytes that the checkpoint alone kept alive."""
     recovered: bool = False
+    unsaved_cells: _Count = 0
+    """How many cells had ended since the checkpoint was made."""
     casualties: list[_Short] = []
 
 
@@ -118,6 +120,10 @@ class DoneMessage(GuestMessage):
     stopped_by: Literal["timeout", "cancelled"] | None = None
     death: WorkerExit | None = None
     earlier_death: WorkerExit | None = None
+    ended: list[_Short] = []
+    """The variables that hold a thread or a pool which the stop ended."""
+    no_checkpoint: Literal["busy", "failed"] | None = None
+    """Why no checkpoint could be made before the cell."""
     child_oom: bool = False
     displays_dropped: bool = False
     refused: Annotated[list[_Short], Field(max_length=100)] = []

@@ -240,7 +240,7 @@ class Runner:
             raise UsageError(f"The timeout must be a number of seconds above zero, not {timeout!r}.")
         seconds = min(timeout or math.inf, self.policy.limits.cell_timeout)
         cell = HostCell(encoded, seconds, self.policy, self._outputs, on_tool_call)
-        cell.admit = admit
+        cell.admit, cell.requested_timeout = admit, timeout
         cell.checkpoint = bool(checkpoint) and not _NO_CHECKPOINT.match(code)
         return cell
 

@@ -8,6 +8,8 @@ from .. import processes
 # After an interrupt: when to repeat it (`os.system` swallows the first), and when to kill the worker.
 _REPEAT_AFTER = (0.0, 0.4, 0.8)
 _KILL_AFTER = 1.1
+# How long the worker then has to end the cell's threads and pools. It gives up by itself after a second.
+_CLEAN_UP_SECONDS = 4.0
 
 # For cgroup v2, then v1.
 _EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
@@ -33,8 +35,10 @@ class CellClock:
         return self._deadline if self._paused_at is None else None
 
     def restart(self, seconds: float) -> None:
-        """Set the deadline to `seconds` from now."""
+        """Set the deadline to `seconds` from now. A stop that was put off begins now."""
         self._deadline = time.monotonic() + seconds
+        if self.stopped_by:
+            self._schedule_stop(0)
 
     def pause(self) -> None:
         """Stop counting time, as while the cell waits for a tool."""
@@ -46,12 +50,15 @@ class CellClock:
             self._deadline += time.monotonic() - self._paused_at
             self._paused_at = None
 
-    def stop(self, reason: str) -> None:
-        """Begin to stop the cell, unless that has already begun."""
+    def stop(self, reason: str, *, after: float = 0) -> None:
+        """Begin to stop the cell, now or after some seconds, unless that has already begun."""
         if not self.stopped_by:
-            self.stopped_by, now = reason, time.monotonic()
-            self._steps = [(now + delay, "interrupt") for delay in _REPEAT_AFTER]
-            self._steps.append((now + _KILL_AFTER, "kill"))
+            self.stopped_by = reason
+            self._schedule_stop(after)
+
+    def await_clean_up(self) -> None:
+        """Send no more interrupts, and put the kill off while the worker ends what the cell started."""
+        self._steps = [(time.monotonic() + _CLEAN_UP_SECONDS, "kill")]
 
     def step(self) -> str | None:
         """Return "interrupt" or "kill" if one is due, or else None."""
@@ -59,6 +66,11 @@ class CellClock:
             return None
         self.stop("timeout")
         return self._steps.pop(0)[1]
+
+    def _schedule_stop(self, after: float) -> None:
+        start = time.monotonic() + after
+        self._steps = [(start + delay, "interrupt") for delay in _REPEAT_AFTER]
+        self._steps.append((start + _KILL_AFTER, "kill"))
 
 
 class MemoryMonitor:

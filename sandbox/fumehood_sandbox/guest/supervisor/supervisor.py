@@ -30,6 +30,9 @@ class _ActiveCell:
     request: Frame
     clock: CellClock
     sent: bool = False
+    report: bytes = b""
+    """The worker's account of the cell."""
+    clean_ups: int = 0
     displays: int = 0
     display_bytes: int = 0
     facts: dict[str, Any] = field(default_factory=dict)
@@ -82,7 +85,7 @@ class Supervisor:
 
     def _wait(self) -> set[int]:
         peers = [peer for peer in (self._host, self._worker.peer) if peer.open]
-        times = [self._worker.due, self._memory.due]
+        times = [self._worker.due, self._worker.nudge_at, self._memory.due]
         if self._cell and "death" not in self._deaths:
             times += [self._cell.clock.due, self._output.due]
         due = min(filter(None, times), default=None)
@@ -102,7 +105,8 @@ class Supervisor:
             case "interrupt", _ActiveCell() as cell if (
                 request.fields["number"] == cell.request.fields["number"]
             ):
-                cell.clock.stop("cancelled")
+                # A kill in the middle of a checkpoint would cost the previous cell's work.
+                cell.clock.stop("cancelled", after=_READY_SECONDS if self._worker.is_saving else 0)
             case "reply", _ActiveCell() as cell if self._worker.phase is Phase.RUNNING:
                 cell.clock.resume()
                 self._worker.peer.send(request)
@@ -126,12 +130,13 @@ class Supervisor:
     def _handle_worker_frame(self, message: Frame) -> None:
         # The worker runs user code, so nothing that it sends is trusted.
         worker = self._worker
-        match message.kind, self._cell if worker.phase is Phase.RUNNING else None:
+        match message.kind, self._cell if worker.phase in (Phase.RUNNING, Phase.STOPPING) else None:
             case "ready", _ if worker.phase in (Phase.STARTING, Phase.WAKING):
                 self._on_worker_ready(message)
             case "saved", _ if worker.is_saving:
-                worker.on_saved(_checked_pid(message))
-                self._memory.watch(worker.checkpoint if self._cell else 0)
+                worker.on_saved(_checked_pid(message), "busy" if message.fields.get("is_busy") else "failed")
+                if self._cell and self._cell.sent:
+                    self._start_timing(self._cell)
             case "rehearsed", _ if worker.phase is Phase.PREFAULTING:
                 worker.mark_idle()
             case "display", _ActiveCell() as cell:
@@ -142,11 +147,10 @@ class Supervisor:
                 self._host.send(message)
             case "call", _ActiveCell():
                 worker.peer.send(frame("reply", id=message.fields.get("id"), cancelled=True))
-            case "done", _ActiveCell() as cell:
-                if cell.clock.stopped_by:
-                    processes.kill_all_but(worker.earlier_pids)
-                worker.on_cell_done()
-                self._finish_cell(cell, message.body)
+            case "done", _ActiveCell() as cell if worker.phase is Phase.RUNNING:
+                self._on_cell_done(cell, message.body)
+            case "stopped", _ActiveCell() as cell if worker.phase is Phase.STOPPING:
+                self._on_cleaned_up(cell, message)
             case _:
                 raise ProtocolError(message.kind)
 
@@ -161,6 +165,28 @@ class Supervisor:
             self._host.send(frame("ready"))
         if self._cell and "death" in self._deaths:
             self._finish_cell(self._cell)
+
+    def _on_cell_done(self, cell: _ActiveCell, report: bytes) -> None:
+        cell.report = report
+        if cell.clock.stopped_by:
+            cell.clock.await_clean_up()
+            self._worker.clean_up()
+        else:
+            self._worker.on_cell_done()
+            self._finish_cell(cell)
+
+    def _on_cleaned_up(self, cell: _ActiveCell, message: Frame) -> None:
+        """End a stopped cell if nothing of it runs on, or else kill the worker, which rolls the cell back."""
+        worker = self._worker
+        cell.clean_ups += 1
+        cell.facts["ended"] = cell.facts.get("ended") or message.fields.get("ended", [])
+        if message.fields.get("is_quiet") is not True:
+            worker.kill("busy")
+        elif cell.clean_ups == 1 and processes.running() - worker.earlier_pids:
+            worker.clean_up()  # A thread or a pool started another process before it was ended.
+        else:
+            worker.on_cell_done()
+            self._finish_cell(cell)
 
     def _relay_display(self, cell: _ActiveCell, message: Frame) -> None:
         if cell.displays < MAX_DISPLAYS and cell.display_bytes + len(message.body) <= MAX_DISPLAY_BYTES:
@@ -188,13 +214,25 @@ class Supervisor:
             cell.sent = True
             self._worker.peer.send(cell.request)
             self._worker.peer.flush()
-            cell.clock.restart(cell.request.fields["timeout"])
-            self._memory.watch(self._worker.checkpoint)
+            if not self._worker.is_saving:
+                self._start_timing(cell)
         match cell.clock.step():
             case "interrupt" if cell.sent:
                 self._worker.interrupt()
             case "kill":
-                self._worker.kill("ignored")
+                self._worker.kill(self._kill_reason())
+
+    def _kill_reason(self) -> str:
+        if self._worker.is_saving:
+            return "checkpoint"
+        return "busy" if self._worker.phase is Phase.STOPPING else "ignored"
+
+    def _start_timing(self, cell: _ActiveCell) -> None:
+        """Start the clock of a cell that the worker has begun. Its checkpoint's time is not counted."""
+        cell.clock.restart(cell.request.fields["timeout"])
+        self._memory.watch(self._worker.checkpoint)
+        if self._worker.save_problem:
+            cell.facts["no_checkpoint"] = self._worker.save_problem
 
     def _reap(self) -> None:
         os.read(self._child_ended, 4096)
@@ -222,6 +260,7 @@ class Supervisor:
             "killed_for": worker.killed_for,
             "oom": self._memory.ran_out(),
             "held": self._memory.held,
+            "unsaved_cells": worker.unsaved_cells + self._deaths.get(when, {}).get("unsaved_cells", 0),
             "recovered": recoverable and worker.is_fresh,
             "recoverable": recoverable,
         }
@@ -240,7 +279,7 @@ class Supervisor:
         if self._cell and "death" in self._deaths:
             self._finish_cell(self._cell)
 
-    def _finish_cell(self, cell: _ActiveCell, report: bytes = b"") -> None:
+    def _finish_cell(self, cell: _ActiveCell) -> None:
         facts = {
             "stopped_by": cell.clock.stopped_by,
             "child_oom": self._memory.ran_out_during_cell(),
@@ -251,7 +290,7 @@ class Supervisor:
         self._host.send_all(self._workspace.changes())
         # A recovery that is still under way is reported with the next cell.
         deaths = {} if self._worker.phase is Phase.WAKING else self._deaths
-        self._host.send(frame("done", report, **facts, **deaths))
+        self._host.send(frame("done", cell.report, **facts, **deaths))
         self._memory.watch(0)
         self._cell, self._deaths = None, {} if deaths else self._deaths
 

@@ -18,6 +18,7 @@ from .peer import Peer
 _SAVE_DELAY = 0.003
 _PREFAULT_DELAY = 0.005
 _WAKE_SECONDS = 10
+_NUDGE_SECONDS = 0.5
 
 
 class Phase(enum.Enum):
@@ -25,6 +26,7 @@ class Phase(enum.Enum):
 
     STARTING = enum.auto()
     RUNNING = enum.auto()
+    STOPPING = enum.auto()
     UNSAVED = enum.auto()
     PREFAULTING = enum.auto()
     IDLE = enum.auto()
@@ -39,13 +41,18 @@ class WorkerProcess:
         self.due: float | None = None
         self.killed_for: str | None = None
         self.checkpoint = 0
+        """The newest checkpoint's PID. It is kept until another has been made."""
+        self.unsaved_cells = 0
+        """How many cells have ended since that checkpoint was made."""
+        self.save_problem: str | None = None
+        """Why the last checkpoint could not be made."""
+        self.nudge_at: float | None = None
         self._has_checkpoints = bool(settings["checkpoints"])
         self.is_fresh = self._has_checkpoints
         """Whether no cell has ended yet, so that a new worker is as good as a checkpoint."""
         self.earlier_pids: set[int] = set()
         """The processes that existed before the current cell."""
         self.is_saving = self._is_back_to_back = False
-        self._old_checkpoints: list[int] = []
         # A cell can write to the worker's socket. Without this marker, what it writes is no frame.
         marker = os.urandom(8)
         ours, theirs = (end.detach() for end in socket.socketpair())
@@ -60,17 +67,16 @@ class WorkerProcess:
         if self.phase is Phase.STARTING:
             self.mark_idle()
         else:
-            self.pid = pid or self.pid
-            self.on_cell_done()
+            self.pid, self.nudge_at = pid or self.pid, None
+            self._schedule_save()
 
     def try_start_cell(self, request: Frame) -> bool:
         """Return whether the cell may be sent now. A cell never starts before its checkpoint is made."""
         wants_checkpoint = request.fields["checkpoint"]
         if not wants_checkpoint and self.phase in (Phase.UNSAVED, Phase.IDLE) and not self.is_saving:
             self.peer.send(frame("settle"))
-            self._drop_checkpoint()
-            processes.kill(self._old_checkpoints)
-            self.is_fresh, self._old_checkpoints = False, []
+            processes.kill(filter(None, [self.checkpoint]))
+            self.is_fresh, self.checkpoint, self.save_problem = False, 0, None
             self.mark_idle()
         if self.phase is Phase.UNSAVED:
             self._save()
@@ -81,20 +87,17 @@ class WorkerProcess:
         return True
 
     def on_cell_done(self) -> None:
-        """Drop the checkpoint from before the cell, and schedule the next one."""
-        self._drop_checkpoint()
-        self.is_fresh = False
-        if self._has_checkpoints:
-            delay = 0 if self._is_back_to_back else _SAVE_DELAY
-            self.phase, self.due = Phase.UNSAVED, time.monotonic() + delay
-        else:
-            self.peer.send(frame("settle"))
-            self.mark_idle()
+        """Record that the checkpoint is out of date, and schedule the next one."""
+        self.unsaved_cells += 1
+        self._schedule_save()
 
-    def on_saved(self, checkpoint: int) -> None:
-        """Record the new checkpoint's PID, and schedule a prefault if no cell is running."""
-        self.is_saving, self.checkpoint = False, checkpoint
-        self.earlier_pids.add(checkpoint)
+    def on_saved(self, checkpoint: int, problem: str) -> None:
+        """Replace the checkpoint, unless the new PID is 0, and schedule a prefault if no cell is running."""
+        self.is_saving, self.nudge_at, self.save_problem = False, None, None if checkpoint else problem
+        if checkpoint:
+            processes.send_signal(filter(None, [self.checkpoint]), signal.SIGKILL)
+            self.checkpoint, self.unsaved_cells = checkpoint, 0
+            self.earlier_pids.add(checkpoint)
         if self.phase is Phase.IDLE:
             self.due = time.monotonic() + _PREFAULT_DELAY
 
@@ -103,13 +106,16 @@ class WorkerProcess:
         self.phase, self.due, self.earlier_pids = Phase.IDLE, None, processes.running()
 
     def forget_ended(self, ended: dict[int, Any]) -> None:
-        """Forget the checkpoints whose processes have ended."""
+        """Forget the checkpoint if its process has ended."""
         if self.checkpoint in ended:
             self.checkpoint = 0
-        self._old_checkpoints = [pid for pid in self._old_checkpoints if pid not in ended]
 
     def tick(self) -> None:
         """Do what is due: make a checkpoint, prefault, or kill a checkpoint that did not wake."""
+        if self.nudge_at and time.monotonic() >= self.nudge_at:
+            # See `checkpoint._abortable`. Any other process ignores this signal.
+            processes.send_signal([-1], signal.SIGURG)
+            self.nudge_at = time.monotonic() + _NUDGE_SECONDS
         if self.due is None or time.monotonic() < self.due:
             return
         if self.phase is Phase.UNSAVED:
@@ -125,6 +131,8 @@ class WorkerProcess:
         self.peer.reset()
         self.pid, self.checkpoint, self.killed_for = self.checkpoint, 0, None
         self.phase, self.due = Phase.WAKING, time.monotonic() + _WAKE_SECONDS
+        self.is_saving, self.unsaved_cells, self.save_problem = False, 0, None
+        self.nudge_at = time.monotonic() + _NUDGE_SECONDS
         processes.send_signal([self.pid], signal.SIGCONT)
         processes.send_signal([self.pid], signal.SIGUSR1)
 
@@ -134,6 +142,13 @@ class WorkerProcess:
         processes.send_signal(
             [-self.pid, *(pid for pid in started if _process_group(pid) != self.pid)], signal.SIGINT
         )
+        processes.signal_threads(self.pid, signal.SIGURG)  # See `queries.Interrupter`.
+
+    def clean_up(self) -> None:
+        """Kill the processes that a stopped cell started, and have the worker end the rest of its work."""
+        processes.kill_all_but(self.earlier_pids)
+        self.phase = Phase.STOPPING
+        self.peer.send(frame("stop"))
 
     def kill(self, reason: str) -> None:
         """Kill the worker, and record the reason for the cell's result."""
@@ -145,17 +160,20 @@ class WorkerProcess:
         """Close the socket to the worker."""
         os.close(self.peer.incoming)
 
-    def _drop_checkpoint(self) -> None:
-        self._old_checkpoints += filter(None, [self.checkpoint])
-        self.checkpoint = 0
+    def _schedule_save(self) -> None:
+        self.is_fresh = False
+        if self._has_checkpoints:
+            delay = 0 if self._is_back_to_back else _SAVE_DELAY
+            self.phase, self.due = Phase.UNSAVED, time.monotonic() + delay
+        else:
+            self.peer.send(frame("settle"))
+            self.mark_idle()
 
     def _save(self) -> None:
-        self.is_saving = True
+        self.is_saving, self.nudge_at = True, time.monotonic() + _NUDGE_SECONDS
         self.mark_idle()
         self.peer.send(frame("save"))
         self.peer.flush()
-        processes.send_signal(self._old_checkpoints, signal.SIGKILL)
-        self._old_checkpoints = []
 
 
 def _process_group(pid: int) -> int | None:

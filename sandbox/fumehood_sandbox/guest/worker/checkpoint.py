@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import fcntl
 import functools
+import itertools
 import mmap
 import os
 import random
@@ -16,14 +17,19 @@ import signal
 import stat
 import sys
 import threading
+import time
 import warnings
-import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from ..linux import set_oom_score
+from . import queries
+from .queries import watch_duckdb as watch_duckdb
+from .threads import is_library_busy
 
-_WAKE_SIGNAL = signal.SIGUSR1
+_WAKE_SIGNAL, _NUDGE_SIGNAL = signal.SIGUSR1, signal.SIGURG
+_BUSY_SECONDS, _PAUSE_SECONDS = 0.3, 2.0
+_PAUSING_THREAD = "fumehood-checkpoint"
 _CLONE, _SET_TID_ADDRESS = {"x86_64": (56, 218), "aarch64": (220, 96)}.get(os.uname().machine, (0, 0))
 _AS_SIBLING = 0x8000 | int(signal.SIGCHLD)
 _CLONE_ARGUMENTS = [ctypes.c_long(value) for value in (_CLONE, _AS_SIBLING, 0, 0, 0, 0)]
@@ -35,7 +41,6 @@ _ALL_SIGNALS = b"\xff" * 128
 _checkpoint_pid = ctypes.c_int.from_buffer(mmap.mmap(-1, 4))
 
 _OMP_PAUSE_HARD = 2
-_duckdb_connections: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class WakeState(NamedTuple):
@@ -50,14 +55,17 @@ def take(control: int) -> int | WakeState:
     """Make a checkpoint, and return its PID, or 0 on failure. A checkpoint that wakes returns a WakeState.
 
     The checkpoint is never the worker's child, so that a cell's `os.wait()` finds only its own children.
+    Whatever could hang is given up after a while, with a TimeoutError, and the worker goes on unharmed.
     """
     if not _CLONE:
         return 0
+    _wait_for_libraries()
     pools, threads = PausedThreadPools(), threading.enumerate()
-    descriptors = _open_descriptors() - {control}
+    outcome: int | DroppedDescriptors = 0
     mask = ctypes.create_string_buffer(len(_ALL_SIGNALS))
     _set_mask(int(signal.SIG_BLOCK), _ALL_SIGNALS, mask)
     try:
+        descriptors = _open_descriptors() - {control}
         # With no thread to hold a lock and no file to let go of, one system call makes a sibling.
         if not descriptors and os.stat("/proc/self/task").st_nlink == 3:
             outcome = _syscall(*_CLONE_ARGUMENTS) or DroppedDescriptors(set())
@@ -66,10 +74,43 @@ def take(control: int) -> int | WakeState:
         if isinstance(outcome, DroppedDescriptors):
             _sleep_until_woken()
             return WakeState(threads, outcome, pools)
-        pools.resume()
         return max(int(outcome), 0)
     finally:
+        if not isinstance(outcome, DroppedDescriptors):
+            pools.resume()
         _set_mask(int(signal.SIG_SETMASK), mask, None)
+
+
+def _wait_for_libraries() -> None:
+    """Wait until no background thread is using a native pool, since pausing that would block both."""
+    if len(sys._current_exceptions()) == 1:  # noqa: SLF001 (a documented function)
+        return
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while is_library_busy():
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def _abortable(nudges: int) -> Iterator[None]:
+    """Raise TimeoutError in a wait that lasts for so many of the signals that the supervisor repeats.
+
+    Signals that come during one system call count as one, so a fork that is merely slow is not aborted.
+    """
+    count = itertools.count(1)
+
+    def on_nudge(*_: object) -> None:
+        if next(count) >= nudges:
+            raise TimeoutError("The checkpoint could not wait for this.")
+
+    previous = signal.signal(_NUDGE_SIGNAL, on_nudge)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {_NUDGE_SIGNAL})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {_NUDGE_SIGNAL})
+        signal.signal(_NUDGE_SIGNAL, previous or signal.SIG_DFL)
 
 
 def _fork_orphan(descriptors: set[int]) -> "int | DroppedDescriptors":
@@ -91,7 +132,13 @@ def _fork_orphan(descriptors: set[int]) -> "int | DroppedDescriptors":
         os._exit(0)
     if child > 0:
         with contextlib.suppress(ChildProcessError):  # A cell may have set SIGCHLD to be ignored.
-            os.waitpid(child, 0)
+            try:
+                with contextlib.nullcontext() if is_only_thread else _abortable(nudges=6):
+                    os.waitpid(child, 0)
+            except TimeoutError:
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
+                raise
     return _checkpoint_pid.value
 
 
@@ -115,7 +162,8 @@ def _sleep_until_woken() -> None:
 def _fork_with_handlers() -> int:
     state = random.getstate()
     try:
-        with warnings.catch_warnings(action="ignore"):  # Python 3.12 warns of forking beside threads.
+        # Python 3.12 warns of forking beside threads. It skips a fork handler that raises.
+        with warnings.catch_warnings(action="ignore"), _abortable(nudges=3):
             pid = os.fork()
     except OSError:
         return -1
@@ -189,19 +237,6 @@ def _describe_file(descriptor: int, status: os.stat_result) -> _OpenFile:
     return _OpenFile(path, status, flags, os.lseek(descriptor, 0, os.SEEK_CUR), lock)
 
 
-def watch_duckdb(module: Any) -> None:
-    """Wrap `duckdb.connect`, so that a checkpoint can find every connection."""
-    connect = module.connect
-
-    @functools.wraps(connect)
-    def connect_and_remember(*args: Any, **kwargs: Any) -> Any:
-        connection = connect(*args, **kwargs)
-        _duckdb_connections.add(connection)
-        return connection
-
-    module.connect = connect_and_remember
-
-
 class PausedThreadPools:
     """Stops the threads of OpenMP and DuckDB. OpenMP restarts its own when it needs them."""
 
@@ -210,21 +245,40 @@ class PausedThreadPools:
             library.omp_pause_resource_all(_OMP_PAUSE_HARD)
         self._paused: list[tuple[Any, Any, int]] = []
         self._refused: list[Any] = []
-        self._duckdb: Any = sys.modules.get("duckdb", object())
-        if hasattr(self._duckdb, "default_connection"):
-            for connection in {*_duckdb_connections, self._duckdb.default_connection()}:
+        self._duckdb: Any = sys.modules.get("duckdb")
+        if self._duckdb:
+            self._pause_duckdb()
+
+    def _pause_duckdb(self) -> None:
+        """Pause from another thread, because DuckDB waits for a running query and cannot be aborted."""
+        if any(thread.name == _PAUSING_THREAD for thread in threading.enumerate()):
+            raise TimeoutError
+        connections, first = queries.connections(), threading.Lock()
+
+        def pause_all() -> None:
+            for connection in connections:
                 self._pause(connection)
+            if not first.acquire(blocking=False):  # The checkpoint was given up meanwhile.
+                self.resume()
+
+        thread = threading.Thread(target=pause_all, name=_PAUSING_THREAD, daemon=True)
+        thread.start()
+        thread.join(_PAUSE_SECONDS)
+        if first.acquire(blocking=False):
+            raise TimeoutError
+        thread.join()
 
     def _pause(self, connection: Any) -> None:
         try:
             # On a cursor, so that the connection's pending result and transaction stay as they are.
             cursor = connection.cursor()
+            queries.forget(cursor)
             (threads,) = cursor.execute("SELECT current_setting('threads')").fetchone()
             if threads > 1:
                 cursor.execute("SET threads = 1")
             self._paused.append((connection, cursor, threads))
         except self._duckdb.ConnectionException:
-            _duckdb_connections.discard(connection)
+            queries.forget(connection)
         except self._duckdb.Error:
             self._refused.append(connection)
 
@@ -247,7 +301,8 @@ class PausedThreadPools:
                 "SELECT path FROM duckdb_databases() WHERE path IS NOT NULL AND NOT readonly "
                 "UNION ALL SELECT path FROM duckdb_temporary_files()"
             ).fetchall()
-            if paths:
+            has_spilled = cursor.execute("FROM duckdb_memory() WHERE temporary_storage_bytes > 0").fetchall()
+            if paths or has_spilled:
                 cursor.execute("PRAGMA disable_checkpoint_on_shutdown")
                 closed.append(connection)
                 files |= {os.path.realpath(path) + suffix for (path,) in paths for suffix in ("", ".wal")}

@@ -2,17 +2,13 @@
 
 import _signal  # type: ignore[import-not-found]  # noqa: PLC2701, RUF100 (faster than `signal`)
 import contextlib
-import ctypes
 import os
 import signal
-import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TypeVar
-
-from .tracebacks import CELL_PREFIX
 
 _T = TypeVar("_T")
 
@@ -21,7 +17,6 @@ class Interrupts:
     """Handles SIGINT in the worker, so that it stops a cell but never the worker's own code."""
 
     def __init__(self) -> None:
-        self.fired = False
         self._deferring = False
         self._pending = False
         self._early = False
@@ -30,7 +25,7 @@ class Interrupts:
 
     def run_interruptibly(self, function: Callable[[], _T]) -> _T:
         """Call `function`. KeyboardInterrupt is raised only while this call is on the stack."""
-        self.fired = self._pending = False
+        self._pending = False
         early, self._early = self._early, False
         # An earlier cell may have ignored or blocked the signal.
         self.install()
@@ -68,7 +63,6 @@ class Interrupts:
         if not any(outer.f_code is entry for outer, _ in traceback.walk_stack(frame)):
             self._early = True
             return
-        self.fired = True
         if not self._deferring:
             raise KeyboardInterrupt
         self._pending = True
@@ -76,23 +70,3 @@ class Interrupts:
     def _restore_default(self) -> None:
         if signal.getsignal(signal.SIGINT) == self._handle:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def stop_threads(spared: set[threading.Thread]) -> None:
-    """End the other threads that are running a cell's code. Libraries' idle threads stay usable."""
-    stacks = sys._current_frames()  # noqa: SLF001 (a documented function)
-    to_stop = [
-        thread
-        for thread in set(threading.enumerate()) - spared
-        if thread.ident in stacks
-        and any(
-            frame.f_code.co_filename.startswith(CELL_PREFIX)
-            for frame, _ in traceback.walk_stack(stacks[thread.ident])
-        )
-    ]
-    for thread in to_stop:
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
-        )
-    for thread in to_stop:
-        thread.join(0.1 / len(to_stop))

@@ -13,12 +13,12 @@ import queue
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from .checkpoint import WakeState
 
-_LOST_MESSAGE = "it did not survive the rollback; create it again"
+_LOST_MESSAGE = "it did not survive a stop or a rollback; create it again"
 _MAX_NAMED = 20
 _SEARCH_DEPTH, _SEARCH_WIDTH = 4, 1000
 # Collecting these would run clean-up code that waits for threads and processes that are gone.
@@ -32,14 +32,19 @@ def recover(state: WakeState, variables: dict[str, Any]) -> list[str]:
     state.dropped.reopen(skip=stale_files)
     broken += _forget_helper_processes()
     broken += [thread for thread in state.threads if thread is not threading.main_thread()]
-    for item, repair in _fragile_objects():
+    for item, repair in fragile_objects():
         with contextlib.suppress(Exception):
             if not repair(item):
                 broken.append(item)
     _never_collected.extend(broken)
-    if not broken and not state.dropped.dead:
+    return name_lost(variables, broken, state.dropped.dead)
+
+
+def name_lost(variables: dict[str, Any], broken: list[Any], dead_descriptors: set[int]) -> list[str]:
+    """Return the variables that hold one of these objects or descriptors, as `name (type)`."""
+    if not broken and not dead_descriptors:
         return []
-    names = _variables_holding(variables, set(map(id, broken)), state.dropped.dead)
+    names = _variables_holding(variables, set(map(id, broken)), dead_descriptors)
     return [*names[:_MAX_NAMED], *([f"{len(names) - _MAX_NAMED} more"] if len(names) > _MAX_NAMED else [])]
 
 
@@ -91,6 +96,11 @@ def _repair_pool_iterator(iterator: Any) -> bool:
     return False
 
 
+def fail_result(result: Any) -> None:
+    """Make a result or an iterator of a pool that has ended raise, instead of waiting for ever."""
+    (_repair_pool_result if hasattr(result, "ready") else _repair_pool_iterator)(result)
+
+
 def _repair_process(process: Any) -> bool:
     if process._parent_pid is not None:
         process._parent_pid = os.getpid()
@@ -113,6 +123,7 @@ def _repair_process_queue(shared: Any) -> bool:
 _REPAIRS: dict[tuple[str, str], Callable[[Any], bool]] = {
     ("concurrent.futures.thread", "ThreadPoolExecutor"): _repair_thread_executor,
     ("concurrent.futures.process", "ProcessPoolExecutor"): _repair_process_executor,
+    ("joblib.externals.loky.process_executor", "ProcessPoolExecutor"): lambda _: True,
     ("concurrent.futures._base", "Future"): _repair_future,
     ("asyncio", "Task"): _repair_task,
     ("multiprocessing.pool", "Pool"): _repair_pool,
@@ -124,7 +135,8 @@ _REPAIRS: dict[tuple[str, str], Callable[[Any], bool]] = {
 }
 
 
-def _fragile_objects() -> Iterator[tuple[Any, Callable[[Any], bool]]]:
+def fragile_objects() -> Iterator[tuple[Any, Callable[[Any], bool]]]:
+    """Yield each object that relies on a thread or a process, with the function that repairs it."""
     repairs = {
         kind: repair
         for (module, name), repair in _REPAIRS.items()
@@ -142,14 +154,22 @@ def _with_subclasses(kind: Any) -> list[type]:
     return [kind, *(below for sub in kind.__subclasses__() for below in _with_subclasses(sub))]
 
 
+def forget_trackers(ended: Container[int] | None = None) -> None:
+    """Make libraries forget their resource trackers, or only those whose PID is in `ended`."""
+    for name in ("multiprocessing.resource_tracker", "joblib.externals.loky.backend.resource_tracker"):
+        tracker = getattr(sys.modules.get(name), "_resource_tracker", None)
+        if tracker and (ended is None or tracker._pid in ended):
+            if ended:
+                os.close(tracker._fd)
+            tracker._fd = tracker._pid = None
+
+
 def _forget_helper_processes() -> list[Any]:
     """Make libraries forget their helper processes, so that they start new ones."""
     forgotten: list[Any] = []
     if process := sys.modules.get("multiprocessing.process"):
         process._children.clear()
-    for name in ("multiprocessing.resource_tracker", "joblib.externals.loky.backend.resource_tracker"):
-        if tracker := getattr(sys.modules.get(name), "_resource_tracker", None):
-            tracker._fd = tracker._pid = None
+    forget_trackers()
     if server := getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None):
         server.__init__()
     if loky := sys.modules.get("joblib.externals.loky.reusable_executor"):

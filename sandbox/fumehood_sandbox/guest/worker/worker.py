@@ -3,17 +3,17 @@
 import json
 import os
 import sys
-import threading
 import warnings
 from typing import Any, NoReturn
 
 from .. import catalog, tables
 from ..frames import MAX_BODY, frame, to_json
 from ..layout import MAX_DISPLAY_BYTES
-from . import checkpoint, displays, hints, libraries, tracebacks
+from . import checkpoint, displays, hints, libraries, queries, tracebacks
 from .channel import Channel
-from .interrupts import Interrupts, stop_threads
+from .interrupts import Interrupts
 from .shell import Shell
+from .stopping import CellWork
 from .streams import StreamOrder
 from .tools import ToolDenied, ToolError, make_tools
 
@@ -31,6 +31,7 @@ class Worker:
         self._shell = Shell.create(self._show, settings)
         self._shell.predefine(tools=make_tools(self._channel, []), ToolError=ToolError, ToolDenied=ToolDenied)
         self._shell.predefine(**tables.PREDEFINED, **catalog.PREDEFINED)
+        self._work = CellWork(self._shell)
         displays.install(self._shell.display_formatter)
         libraries.install()
         warnings.filterwarnings("ignore", "To exit: use")
@@ -50,6 +51,9 @@ class Worker:
             if request.kind == "run":
                 report = self._run(request.body.decode(), request.fields["number"], request.fields["is_task"])
                 self._channel.end_cell(to_json(report))
+            elif request.kind == "stop":
+                is_quiet, ended = self._work.stop()
+                self._channel.send(frame("stopped", is_quiet=is_quiet, ended=ended))
             elif request.kind == "save":
                 self._interrupts.discard_early()
                 self._save()
@@ -62,7 +66,14 @@ class Worker:
 
     def _save(self) -> None:
         """Make a checkpoint. If that checkpoint is woken later, it continues here as the new worker."""
-        outcome = checkpoint.take(self._channel.descriptor)
+        pid = os.getpid()
+        try:
+            outcome = checkpoint.take(self._channel.descriptor)
+        except Exception as error:  # The last cell may have used up the descriptors, or the threads.
+            if os.getpid() != pid:
+                os._exit(1)
+            self._channel.send(frame("saved", pid=0, is_busy=isinstance(error, TimeoutError)))
+            return
         if isinstance(outcome, int):
             self._channel.send(frame("saved", pid=outcome))
             return
@@ -95,7 +106,9 @@ class Worker:
             hint = hints.for_cell(code, error, self._shell.user_ns)
             return text, error
 
-        pid, earlier_threads = os.getpid(), set(threading.enumerate())
+        pid = os.getpid()
+        self._work.begin()
+        queries.interrupter.start()
         try:
             text, error = self._interrupts.run_interruptibly(execute)
         except (KeyboardInterrupt, MemoryError) as raised:
@@ -105,8 +118,7 @@ class Worker:
         if os.getpid() != pid:  # The cell forked, and this is the child.
             exit_code = error.code if isinstance(error, SystemExit) else None
             os._exit(exit_code if isinstance(exit_code, int) else int(error is not None))
-        if self._interrupts.fired:
-            stop_threads(spared=earlier_threads)
+        queries.interrupter.stop()
         details = {} if error is None else tracebacks.describe(error)
         return {
             "text": text if is_task else text and _shorten(text, self._max_text),
