@@ -1,63 +1,209 @@
-"""Turns the worker's state into one stream of bytes, and back."""
+"""Saves and loads the whole state: the files, then each variable, then the settings."""
 
-import importlib
-import io
-import marshal
+import contextlib
+import functools
 import pickle
-import random
+import re
 import sys
 import types
-from typing import Any, BinaryIO
+import warnings
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
 
 from ..worker.shell import Shell
+from . import files, settings
+from .databases import Databases
+from .definitions import Unsupported
+from .pickling import Discard, Pickler
+from .records import DamagedStream, Reader, Tag, TemporaryFiles, Writer
+from .unpickling import Loader, Lost, describe
 
-cloudpickle: Any = importlib.import_module("..cloudpickle", __package__)
-
-_HEADER = b"fumehood state 0\n"
-
-
-def _function(code: bytes, closure: Any) -> Any:
-    return types.FunctionType(marshal.loads(code), vars(sys.modules["__main__"]), closure=closure)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, io.TextIOWrapper):
-            raise TypeError("it is a file")
-        reduced = super().reducer_override(item)
-        if isinstance(item, types.FunctionType) and item.__globals__ is vars(sys.modules["__main__"]):
-            reduced[2][1]["__globals__"] = {}
-            return _function, (marshal.dumps(item.__code__), reduced[1][4]), *reduced[2:]
-        return reduced
+# Deep enough for a linked list of a few thousand, and safe for the C stack whatever limit a cell has set.
+_RECURSION_LIMIT = 10_000
+_LARGE_PICKLE = 8 * 2**20
 
 
-class _Discard:
-    def write(self, _data: object) -> None:
-        pass
+class _Entry(NamedTuple):
+    kind: str
+    """A "variable", the last "result", or a "step", which is a call to make once all has been read."""
+    name: str
+    value: Any
 
 
 def save(shell: Shell, stream: BinaryIO) -> dict[str, str]:
-    """Write the state, and return the reason for each variable that could not be kept."""
-    kept, skipped = {}, {}
-    for name, value in shell.variables().items():
-        try:
-            _Pickler(_Discard(), 5).dump(value)
-            kept[name] = value
-        except Exception as error:
-            skipped[name] = str(error)[:200]
-    stream.write(_HEADER)
-    numpy = sys.modules.get("numpy.random")
-    _Pickler(stream, 5).dump((kept, random.getstate(), numpy and numpy.get_state()))
-    return skipped
+    """Write the state to the stream, and return the reason for each thing that was not kept."""
+    hidden, missing = shell.user_ns_hidden, object()
+    variables = {
+        name: value
+        for name, value in list(shell.user_ns.items())
+        if isinstance(name, str) and hidden.get(name, missing) is not value and name != "__warningregistry__"
+    }
+    # Loading an instance may run its class's code, which may use any module or function.
+    entries = [_Entry("variable", *each) for each in sorted(variables.items(), key=_definitions_first)]
+    if "_" not in variables:
+        entries.append(_Entry("result", "_", hidden.get("_", "")))
+    writer = Writer(stream)
+    skipped = files.save(writer)
+    writer.json(settings.describe_process() | {"variables": list(variables)})
+    steps = functools.partial(
+        settings.steps, filters=[*warnings.filters], recursion_limit=sys.getrecursionlimit()
+    )
+    with TemporaryFiles() as temporary, _recursion_limit(), warnings.catch_warnings(action="ignore"):
+        names = {id(value): name for name, value in reversed(variables.items())}
+        databases = Databases(temporary, names, settings.mentions())
+        databases.add_default_connection()
+        trial = _Trial(shell, databases)
+        for entry in entries:
+            trial.add(entry)
+        for step in databases.steps:  # The list grows as connections are found.
+            trial.add(_Entry("step", *step))
+        for step in steps(trial.packages):
+            trial.add(_Entry("step", *step))
+        entries, failed = trial.finish()
+        while not _write(writer, Pickler(writer, shell, databases), entries, failed):
+            writer.record(Tag.RESTART)
+        writer.json(None)
+    return failed | databases.skipped | skipped
+
+
+def _definitions_first(variable: tuple[str, Any]) -> int:
+    kinds = (types.ModuleType, (types.FunctionType, type), object)
+    return next(rank for rank, kind in enumerate(kinds) if issubclass(type(variable[1]), kind))
+
+
+@contextlib.contextmanager
+def _recursion_limit() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+class _Trial:
+    """Finds the entries that can be pickled, since the stream cannot take back half of one.
+
+    It copies no array, so it takes time only for large numbers of Python objects.
+    """
+
+    def __init__(self, shell: Shell, databases: Databases) -> None:
+        self._output = Discard()
+        self._new_pickler = functools.partial(Pickler, self._output, shell, databases)
+        self._pickler = self._new_pickler()
+        self._small: list[_Entry] = []
+        self._large: list[_Entry] = []
+        self._failed: dict[str, str] = {}
+        self.packages: set[str] = set()
+
+    def add(self, entry: _Entry) -> None:
+        self._output.size = 0
+        if _dump(self._pickler, entry, self._failed):
+            (self._large if self._output.size > _LARGE_PICKLE else self._small).append(entry)
+            self.packages |= self._pickler.packages
+        else:
+            self._pickler = self._new_pickler()  # Its memo holds objects that it did not finish.
+
+    def finish(self) -> tuple[list[_Entry], dict[str, str]]:
+        """Return the entries, and the reasons for the others."""
+        del self._pickler
+        # A large pickle is not held for a second attempt, so its failure to load costs all that follows.
+        return self._small + self._large, self._failed
+
+
+def _dump(pickler: Pickler, entry: _Entry, failed: dict[str, str]) -> bool:
+    try:
+        pickler.dump((entry.value,))
+    except (Exception, SystemExit) as error:
+        if entry.kind != "result":  # Nobody asked to keep it.
+            failed[entry.name] = _reason(error)
+        return False
+    return True
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, Unsupported):
+        return f"it is or holds {error}"
+    if isinstance(error, pickle.PicklingError) and isinstance(error.__cause__, RecursionError):
+        return "it is nested too deeply"
+    if kind := re.fullmatch(r"TypeError: cannot pickle '(.*)' \w+", describe(error)):
+        return f"it is or holds an object of type {kind[1]}"
+    return describe(error)
+
+
+def _write(writer: Writer, pickler: Pickler, entries: list[_Entry], failed: dict[str, str]) -> bool:
+    """Write the entries. If one fails after all, as when a thread changes it, remove it and return False."""
+    for position, entry in enumerate(entries):
+        writer.json([entry.kind, entry.name])
+        if not _dump(pickler, entry, failed):
+            del entries[position]
+            return False
+        writer.record(Tag.DONE)
+    return True
 
 
 def load(shell: Shell, stream: BinaryIO) -> dict[str, str]:
-    """Read a state into the shell, and return the reason for each variable that did not come back."""
-    if stream.read(len(_HEADER)) != _HEADER:
-        raise ValueError("The state has an unknown format.")
-    variables, random_state, numpy_state = pickle.load(stream)
-    shell.user_ns.update(variables)
-    random.setstate(random_state)
-    if numpy_state:
-        importlib.import_module("numpy.random").set_state(numpy_state)
-    return {}
+    """Read a state from the stream, and return the reason for each thing that did not come back."""
+    namespace, before = shell.user_ns, dict(shell.user_ns)
+    with TemporaryFiles() as temporary, _unseen_warnings():
+        try:
+            with contextlib.ExitStack() as undo:
+                reader = Reader(stream, temporary)
+                restorer = files.Restorer(reader, undo)
+                restorer.create()
+                process = reader.json()
+                skipped = settings.restore_process(process, undo) | restorer.skipped
+                undo.callback(_reset, namespace, before)
+                entries, failed = _read(reader, namespace, before)
+                undo.pop_all()
+        except DamagedStream as error:
+            raise ValueError(f"The state cannot be loaded: {error}.") from None
+        for name in process["variables"]:  # In the order in which they were defined.
+            if name in namespace and name not in before:
+                namespace[name] = namespace.pop(name)
+        if "_" not in process["variables"]:  # A result that was not kept must not pass for an empty one.
+            namespace.pop("_", None)
+            shell.user_ns_hidden.pop("_", None)
+        for entry in entries:
+            try:
+                shell.predefine(_=entry.value) if entry.kind == "result" else entry.value()
+            except Exception as error:
+                failed[entry.name] = describe(error)
+    restorer.finish()
+    return failed | skipped
+
+
+def _read(reader: Reader, namespace: dict[str, Any], before: dict[str, Any]) -> tuple[list[_Entry], Any]:
+    """Define each variable as it is read. Return the other entries, and the reasons for those that failed."""
+    loader, entries, failed = Loader(reader, namespace), list[_Entry](), {}
+    while heading := reader.json():
+        try:
+            entry = _Entry(heading[0], heading[1], loader.load())
+        except Lost as error:
+            if heading[0] != "result":
+                failed[heading[1]] = str(error)
+            continue
+        if entry.value is Tag.RESTART:
+            entries, failed = [], {}
+            _reset(namespace, before)
+        elif entry.kind == "variable":
+            namespace[entry.name] = entry.value
+        else:
+            entries.append(entry)
+    return entries, failed
+
+
+def _reset(namespace: dict[str, Any], before: dict[str, Any]) -> None:
+    for name in namespace.keys() - before.keys():
+        del namespace[name]
+    namespace.update(before)
+
+
+@contextlib.contextmanager
+def _unseen_warnings() -> Iterator[None]:
+    # `catch_warnings` would also undo the filters that are restored, and those that imports add.
+    show, warnings.showwarning = warnings.showwarning, lambda *_, **__: None
+    try:
+        yield
+    finally:
+        warnings.showwarning = show
