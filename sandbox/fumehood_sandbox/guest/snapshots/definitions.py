@@ -24,6 +24,8 @@ _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__
 _CLASS_HEADER = ("__module__", "__doc__", "__slots__", "__orig_bases__")
 _CLASS_INTERNALS = ("_abc_impl", "__annotate_func__", "__annotations_cache__", "__slotnames__")
 _METHODS = (types.FunctionType, classmethod, staticmethod, property)
+_NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+_SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 IS_HEAP_TYPE = 1 << 9
 
 
@@ -57,21 +59,11 @@ def reduce_code(code: types.CodeType) -> Reduced:
 
 @rebuilder
 def make_code(data: bytes, lines: list[str] | None) -> types.CodeType:
-    """Load compiled code. Its cell is renamed, since a new cell may get the same number."""
+    """Load compiled code, and give tracebacks its source. New cells are numbered on from the old."""
     code: types.CodeType = marshal.loads(data)
-    if not lines:
-        return code
-    cell, count = code.co_filename.removesuffix(">").partition(",")[0], 1
-    name = f"{cell}, restored>"
-    while linecache.cache.setdefault(name, (0, None, lines, name))[2:3] != (lines,):
-        count += 1
-        name = f"{cell}, restored {count}>"
-    return _renamed(code, name)
-
-
-def _renamed(code: types.CodeType, name: str) -> types.CodeType:
-    constants = (_renamed(each, name) if type(each) is types.CodeType else each for each in code.co_consts)
-    return code.replace(co_filename=name, co_consts=tuple(constants))
+    if lines:
+        linecache.cache[code.co_filename] = (0, None, lines, code.co_filename)
+    return code
 
 
 def reduce_function(function: Any, namespace: object) -> Reduced:
@@ -116,13 +108,10 @@ def reduce_class(kind: type) -> Reduced:
         name: value for name, value in vars(kind).items() if name not in (*_CLASS_HEADER, *_CLASS_INTERNALS)
     }
     for name, value in list(own.items()):
-        if type(value) in (types.MemberDescriptorType, types.GetSetDescriptorType):
-            if value.__objclass__ is kind:
-                del own[name]
-        elif type(value) in (types.WrapperDescriptorType, types.MethodDescriptorType):
-            if value.__objclass__ is kind:
-                raise Unsupported(f"the native class {kind.__name__}")
-    if not kind.__flags__ & IS_HEAP_TYPE:
+        if type(value) in _SLOTS and value.__objclass__ is kind:
+            del own[name]
+    native = (each for each in own.values() if type(each) in _NATIVE_METHODS)
+    if not kind.__flags__ & IS_HEAP_TYPE or any(each.__objclass__ is kind for each in native):
         raise Unsupported(f"the native class {kind.__name__}")
     if vars(kind).get("__annotate_func__"):
         with contextlib.suppress(NameError):

@@ -25,7 +25,7 @@ _MENTIONS = {
     "matplotlib": "matplotlib|seaborn",
     "duckdb": "duckdb",
     "macro": r"temp\w*\s+(macro|function)",
-    "session": r"(create|replace)\s+temp|\bset\s+(session|variable|schema|search_path)|\bbegin\b|['\";]\s*use\s",
+    "session": r"(create|replace)\s+temp|\bset\s+(variable|schema|search_path)|\bbegin\b|['\";]\s*use\s",
 }
 _earlier_mentions: set[str] = set()
 

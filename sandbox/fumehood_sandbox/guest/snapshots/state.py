@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import pickle
 import re
 import sys
@@ -10,6 +11,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
+from ..layout import INPUTS, WORK
 from ..worker.shell import Shell
 from . import files, settings
 from .databases import Databases
@@ -32,6 +34,7 @@ class _Entry(NamedTuple):
 
 def save(shell: Shell, stream: BinaryIO) -> dict[str, str]:
     """Write the state to the stream, and return the reason for each thing that was not kept."""
+    _require_sandbox()
     hidden, missing = shell.user_ns_hidden, object()
     variables = {
         name: value
@@ -64,6 +67,11 @@ def save(shell: Shell, stream: BinaryIO) -> dict[str, str]:
             writer.record(Tag.RESTART)
         writer.json(None)
     return failed | databases.skipped | skipped
+
+
+def _require_sandbox() -> None:
+    if not (os.path.isdir(WORK) and os.path.isdir(INPUTS) and os.getuid()):
+        raise RuntimeError("A state is saved and loaded only in a sandbox, since it covers all of /tmp.")
 
 
 def _definitions_first(variable: tuple[str, Any]) -> int:
@@ -144,6 +152,7 @@ def _write(writer: Writer, pickler: Pickler, entries: list[_Entry], failed: dict
 
 def load(shell: Shell, stream: BinaryIO) -> dict[str, str]:
     """Read a state from the stream, and return the reason for each thing that did not come back."""
+    _require_sandbox()
     namespace, before = shell.user_ns, dict(shell.user_ns)
     with TemporaryFiles() as temporary, _unseen_warnings():
         try:
