@@ -324,7 +324,7 @@ def test_models_and_figures_come_back(open_box):
         assert len(run(other, "axes.set_title('Later');").displays) == 1
 
 
-def test_what_cannot_be_saved_is_named_and_left_as_it_was(open_box, tmp_path):
+def test_what_cannot_be_saved_is_named_and_left_as_it_was(open_box, policy_for, tmp_path):
     box = open_box()
     cell = """
         import concurrent.futures, duckdb, multiprocessing, os, socket, sqlite3, threading
@@ -354,7 +354,7 @@ def test_what_cannot_be_saved_is_named_and_left_as_it_was(open_box, tmp_path):
     assert sorted(saved.skipped) == sorted(names + parts)
     live = run(box, "next(numbers), db.in_transaction, len(cursor.fetchall()), len(pending.fetchall())")
     assert live.text == "(0, True, 2, 100000)"
-    with Sandbox(box.policy, snapshot=saved) as other:
+    with Sandbox(policy_for(), snapshot=saved) as other:
         check = f"set({[*names, '_']}) & set(globals()), last['shared'] is shared, db.execute('SELECT * FROM t').fetchall()"
         assert run(other, check).text == "(set(), True, [(1,)])"
 

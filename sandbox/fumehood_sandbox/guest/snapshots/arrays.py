@@ -5,7 +5,6 @@ Otherwise a few slices and lazy copies of one large frame would not fit in memor
 # pandas has no public way to reach its blocks, or the references behind its copy-on-write.
 # ruff: noqa: SLF001
 
-import copyreg
 import functools
 import importlib
 import pickle
@@ -13,8 +12,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .definitions import Reduced, set_attributes
-from .records import Attachment, rebuilder
+from .definitions import Reduced
+from .records import Attachment, Call, rebuilder
 
 _POLARS_SLICE = 8 * 2**20
 
@@ -89,8 +88,15 @@ def share_index(index: Any, references: Any) -> None:
 
 def _reduce_arrow_column(column: Any) -> Reduced:
     # Its own `__getstate__` joins the chunks, in a copy.
-    state = vars(column) | {"_cache": {}}
-    return copyreg.__newobj__, (type(column),), state, None, None, set_attributes  # type: ignore[attr-defined]
+    return make_arrow_column, (type(column), vars(column) | {"_cache": {}})
+
+
+@rebuilder
+def make_arrow_column(kind: type, attributes: dict[str, Any]) -> Any:
+    """Make a pandas array that is backed by Arrow."""
+    column: object = object.__new__(kind)
+    vars(column).update(attributes)
+    return column
 
 
 def _reduce_polars_frame(frame: Any) -> Any:
@@ -122,8 +128,17 @@ def _reduce_artist(artist: Any) -> Any:
     """Keep the callbacks that matplotlib drops, through which a changed figure is shown again."""
     make, arguments, state, *rest = artist.__reduce_ex__(5)
     if isinstance(state, dict) and "stale_callback" in state:
-        state = state | {"stale_callback": artist.stale_callback}
+        callback = artist.stale_callback
+        state = state | {"stale_callback": Call(figure_callback) if callback is figure_callback() else callback}
     return make, arguments, state, *rest
+
+
+@rebuilder
+def figure_callback() -> Any:
+    """Return the function through which a figure tells the worker of a change."""
+    from ..worker import charts
+
+    return charts.on_change
 
 
 REDUCERS: dict[str, Callable[[Any], Any]] = {

@@ -154,7 +154,7 @@ def load(shell: Shell, stream: BinaryIO) -> dict[str, str]:
     """Read a state from the stream, and return the reason for each thing that did not come back."""
     _require_sandbox()
     namespace, before = shell.user_ns, dict(shell.user_ns)
-    with TemporaryFiles() as temporary, _unseen_warnings():
+    with TemporaryFiles() as temporary, _without_output():
         try:
             with contextlib.ExitStack() as undo:
                 reader = Reader(stream, temporary)
@@ -209,10 +209,15 @@ def _reset(namespace: dict[str, Any], before: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def _unseen_warnings() -> Iterator[None]:
+def _without_output() -> Iterator[None]:
+    """Keep the warnings and the figures of this block out of the next cell's result."""
     # `catch_warnings` would also undo the filters that are restored, and those that imports add.
     show, warnings.showwarning = warnings.showwarning, lambda *_, **__: None
     try:
         yield
     finally:
         warnings.showwarning = show
+        if "matplotlib.figure" in sys.modules:
+            from ..worker import charts
+
+            charts.forget_changes()

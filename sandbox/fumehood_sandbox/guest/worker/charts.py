@@ -83,11 +83,17 @@ def _open_figures() -> list[Any]:
 
 def _create(create: Callable[..., None], figure: Any, *args: Any, **kwargs: Any) -> None:
     create(figure, *args, **kwargs)
-    figure.stale_callback = _on_change
+    figure.stale_callback = on_change
 
 
-def _on_change(figure: Any, _is_stale: bool) -> None:
+def on_change(figure: Any, _is_stale: bool) -> None:
+    """Note that a figure is due to be shown."""
     _changed[figure] = None
+
+
+def forget_changes() -> None:
+    """Count every figure as shown, as those from a snapshot have been."""
+    _changed.clear()
 
 
 def _current_figure(gcf: Callable[[], Any]) -> Any:
