@@ -6,12 +6,14 @@ nothing, and in a fork of a fork of it, which shows that what came back can be s
 
 import contextlib
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from fumehood import Policy, Sandbox
 from support import sandbox_on
 
+SAMPLE = Path(__file__).parent / "version-1.state.gz"
 KEPT = {
     "aliases": (
         "xs = [1]; same = xs; holder = {'xs': xs}; loop = []; loop.append(loop); names = globals(); keys = holder.keys()",
@@ -293,7 +295,7 @@ def generations(backend):
         run(box, "[6 * 7]")
         with box.fork() as child:
             grandchild = stack.enter_context(child.fork())
-            assert run(child, "pass").notes == []
+            assert not (notes := run(child, "pass").notes), notes[0]
         first = run(grandchild, "_")
         assert (first.text, first.notes, first.files, first.stderr) == ("[42]", [], [], "")
         yield box, grandchild
@@ -302,6 +304,22 @@ def generations(backend):
 @pytest.mark.parametrize("case", KEPT)
 def test_it_comes_back_and_is_unchanged_by_saving(generations, case):
     for box in generations:
+        run(box, KEPT[case][1])
+
+
+def test_a_stream_of_the_first_format_still_loads(open_box):
+    box = open_box([SAMPLE])
+    if run(box, "import sys; sys.version_info[:2]").text != "(3, 11)":
+        pytest.skip("The sample holds functions that Python 3.11 compiled.")
+    load = (
+        "from _fumehood.snapshots import load; import gzip, io; data = gzip.open('version-1.state.gz').read()"
+    )
+    run(box, load)
+    for bad, problem in (("data[:-100]", "ends too soon"), ("data.replace(b'1', b'2', 1)", "later version")):
+        assert problem in box.run(f"load(get_ipython(), io.BytesIO({bad}))").error.message
+        assert run(box, "'price' in globals()").text == "False"
+    assert run(box, "load(get_ipython(), io.BytesIO(data))").text == "{}"
+    for case in ("aliases", "functions", "classes", "enums", "leftovers"):
         run(box, KEPT[case][1])
 
 
@@ -349,8 +367,26 @@ def test_what_cannot_be_saved_is_named_and_left_as_it_was(open_box, policy_for, 
         """
     run(box, cell)
     saved = box.snapshot(tmp_path / "state")
-    names = ["numbers", "mixed", "file", "ends", "thread", "pool", "pipe", "refuses", "fickle", "deep", "relation", "cursor"]
-    parts = ["db (mine)", "db (uncommitted changes)", "DuckDB's default connection (of_relation)", "/tmp/fifo"]
+    names = [
+        "numbers",
+        "mixed",
+        "file",
+        "ends",
+        "thread",
+        "pool",
+        "pipe",
+        "refuses",
+        "fickle",
+        "deep",
+        "relation",
+        "cursor",
+    ]
+    parts = [
+        "db (mine)",
+        "db (uncommitted changes)",
+        "DuckDB's default connection (of_relation)",
+        "/tmp/fifo",
+    ]
     assert sorted(saved.skipped) == sorted(names + parts)
     live = run(box, "next(numbers), db.in_transaction, len(cursor.fetchall()), len(pending.fetchall())")
     assert live.text == "(0, True, 2, 100000)"
@@ -380,7 +416,10 @@ def test_a_variable_that_fails_to_load_costs_only_what_holds_it(open_box):
     run(box, cell)
     lost = ["gone", "first", "child", "in_array", "orphan", "node", "closure"]
     with box.fork() as other:
-        result = run(other, f"set({lost}) & set(globals()), fine() is inner, after[0] is before, int(inner['array'][-1] + after[3][-1])")
+        result = run(
+            other,
+            f"set({lost}) & set(globals()), fine() is inner, after[0] is before, int(inner['array'][-1] + after[3][-1])",
+        )
         assert result.text == "(set(), True, True, 15998)"
         assert all(name in result.notes[0] for name in lost) and "ValueError: cannot" in result.notes[0]
 
@@ -389,7 +428,10 @@ def test_libraries_that_no_cell_used_are_not_imported(open_box):
     box = open_box()
     run(box, "x = 1; __import__('pan' + 'das'), __import__('mat' + 'plotlib');")
     with box.fork() as other:
-        assert run(other, "import sys; x, {'numpy', 'pandas', 'matplotlib'} & set(sys.modules)").text == "(1, set())"
+        assert (
+            run(other, "import sys; x, {'numpy', 'pandas', 'matplotlib'} & set(sys.modules)").text
+            == "(1, set())"
+        )
 
 
 def test_frames_that_fill_most_of_the_memory_come_back(open_box):
@@ -403,7 +445,10 @@ def test_frames_that_fill_most_of_the_memory_come_back(open_box):
         """
     run(box, cell)
     with box.fork() as other:
-        assert run(other, "len(views[2]), df.s.iloc[-1], int(views[4][0])").text == "(7999998, 'twelve bytes', 7999999)"
+        assert (
+            run(other, "len(views[2]), df.s.iloc[-1], int(views[4][0])").text
+            == "(7999998, 'twelve bytes', 7999999)"
+        )
 
 
 def test_a_snapshot_is_no_way_around_restricted_python(open_box):
@@ -419,6 +464,10 @@ def test_a_snapshot_is_no_way_around_restricted_python(open_box):
         class Holder: pass
         patch, point, own = Patch(), Point(1), Holder()
         vars(own)['__reduce_ex__'] = lambda protocol: (the_module, (), {'e': 2})
+        import warnings
+        warnings.filterwarnings('ignore', category=type('getpid', (Warning,), {'__module__': 'os'}))
+        load_table.__name__ = '__globals__'
+        renamed = type(point.__repr__)(load_table, peek)
         """
     with open_box() as free:
         run(free, cell)
@@ -430,5 +479,9 @@ def test_a_snapshot_is_no_way_around_restricted_python(open_box):
         result = run(other, "math.pi > 3, math.e > 2, peek(point, 'x'), point == Point(1)")
         assert result.text == "(True, True, 1, True)"
         assert "patch" in result.notes[0] and "own" in result.notes[0]
+        assert (
+            run(other, "any('getpid' in str(each) for each in warnings.filters), callable(renamed)").text
+            == "(False, True)"
+        )
         for code in ("peek(peek, '__globals__')", "read(peek, '__globals__')", "import os"):
             assert other.run(code).status == "denied"

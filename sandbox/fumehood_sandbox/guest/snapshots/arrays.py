@@ -74,7 +74,7 @@ def make_block(kind: Any, values: Any, place: Any, dimensions: int, references: 
 
 
 def _reduce_index(index: Any) -> Any:
-    if getattr(index, "_references", None) is None:
+    if vars(index).get("_references") is None:
         return NotImplemented
     return *index.__reduce__()[:2], index._references, None, None, share_index
 
@@ -129,7 +129,9 @@ def _reduce_artist(artist: Any) -> Any:
     make, arguments, state, *rest = artist.__reduce_ex__(5)
     if isinstance(state, dict) and "stale_callback" in state:
         callback = artist.stale_callback
-        state = state | {"stale_callback": Call(figure_callback) if callback is figure_callback() else callback}
+        state = state | {
+            "stale_callback": Call(figure_callback) if callback is figure_callback() else callback
+        }
     return make, arguments, state, *rest
 
 

@@ -69,7 +69,7 @@ class Databases:
             self._exports[id(connection)] = connection, outcome
         if isinstance(outcome := self._exports[id(connection)][1], Exception):
             raise outcome
-        return outcome  # type: ignore[no-any-return]
+        return outcome
 
     def _export_duckdb(self, connection: Any, name: str) -> Reduced:
         duckdb = sys.modules["duckdb"]
@@ -101,7 +101,7 @@ class Databases:
         keys = [database[0] for database in databases if database[0].startswith(_COPY)]
         if (key := databases[0][1] or next(iter(keys), None)) in self._instances:
             return self._instances[key]
-        parts = []
+        parts: list[Any] = []
         for database, path, is_read_only, kind in databases:
             if kind != "duckdb":
                 self.skipped[f"{name} ({database})"] = f"it is an attached {kind} database"
@@ -145,7 +145,7 @@ class Databases:
         )
         registered = {key for _, key in tracking.registrations.get(connection, ())}
         for rank, _, key, sql in objects:
-            rows = None
+            rows: Any = None
             if rank == 1:
                 rows = Attachment(path := self._temporary.new_path())
                 with contextlib.ExitStack() as stack:
@@ -179,9 +179,9 @@ class Databases:
             connection.total_changes  # noqa: B018 (raises if it is closed)
         except sqlite3.ProgrammingError:
             return closed, (sqlite3.connect, ":memory:")
-        parts = []
+        parts: list[Any] = []
         for _, schema, path in _sqlite_rows(connection, "PRAGMA database_list"):
-            if path:
+            if os.path.isabs(path):  # One from `deserialize` is called "x".
                 parts.append((schema, _kept_path(path), None))
                 if connection.in_transaction:
                     self.skipped[f"{name} (uncommitted changes)"] = _UNCOMMITTED

@@ -33,6 +33,11 @@ class Unsupported(Exception):
     """An object cannot be kept. The argument says what it is, as in "an open file"."""
 
 
+def is_local(module: object) -> bool:
+    """Return whether a module is a file of the user's, and not a library."""
+    return str(getattr(module, "__dict__", {}).get("__file__")).startswith(("/mnt/", "/tmp/"))
+
+
 def reduce_module(module: types.ModuleType) -> Reduced:
     """Reduce a module to its name, with the submodules that can be reached through it."""
     prefix = f"{module.__name__}."
@@ -85,7 +90,7 @@ def make_function(code: types.CodeType, namespace: dict[str, Any], closure: Any)
 def set_attributes(item: Any, attributes: dict[str, Any]) -> None:
     """Set attributes, whatever `__setattr__` the object's class has."""
     for name, value in attributes.items():
-        (type if isinstance(item, type) else object).__setattr__(item, name, value)  # type: ignore[call-arg]
+        (type if isinstance(item, type) else object).__setattr__(item, name, value)
 
 
 def reduce_cell(cell: types.CellType) -> Reduced:

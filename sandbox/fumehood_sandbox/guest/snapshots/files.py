@@ -35,16 +35,15 @@ def save(writer: Writer) -> dict[str, str]:
             entries.append(entry | {"has_contents": not is_output})
     inputs = [WORK + path.removeprefix(INPUTS) for path, _ in _walk(INPUTS, {})]
     writer.json({"entries": entries, "removed": [path for path in inputs if not os.path.lexists(path)]})
-    for entry in entries:
-        if entry.get("has_contents"):
-            with contextlib.ExitStack() as stack:
-                try:
-                    file = stack.enter_context(open(entry["path"], "rb"))
-                except OSError:  # A process in the background has removed it.
-                    writer.json(False)
-                    continue
-                writer.json(True)
-                writer.file(file)
+    for path in [entry["path"] for entry in entries if entry.get("has_contents")]:
+        with contextlib.ExitStack() as stack:
+            try:
+                file = stack.enter_context(open(path, "rb"))
+            except OSError:  # A process in the background has removed it.
+                writer.json(False)
+                continue
+            writer.json(True)
+            writer.file(file)
     return skipped
 
 

@@ -21,6 +21,7 @@ cloudpickle: Any = importlib.import_module("..cloudpickle", __package__)
 
 _GUEST = __package__.partition(".")[0]
 _MIN_BUFFER = 4096
+_IS_IMMUTABLE_TYPE = 1 << 8
 _is_importable: Callable[[Any], object] = cloudpickle._lookup_module_and_qualname
 
 
@@ -113,10 +114,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         module = str(kind.__module__)
         self.packages.add(module.partition(".")[0])
         if module not in self._module_members:
-            found = vars(sys.modules.get(module, types.SimpleNamespace()))
-            is_library = not (found.get("__file__") or "").startswith(("/mnt/", "/tmp/"))
-            is_library &= module not in ("__main__", "builtins")
-            self._module_members[module] = {id(v): name for name, v in list(found.items()) if is_library}
+            home = sys.modules.get(module)
+            is_library = module not in ("__main__", "builtins") and not definitions.is_local(home)
+            found = list(getattr(home, "__dict__", {}).items()) if is_library else []
+            self._module_members[module] = {id(value): name for name, value in found}
         members = {} if issubclass(kind, type) else self._module_members[module]
         self._plans[id(kind)] = plan = kind, members, self._find_reducer(kind)
         return plan
@@ -129,7 +130,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return Pickler._reduce_module
         if issubclass(kind, enum.Enum) and not _is_importable(kind):
             return lambda _, member: definitions.reduce_member(member)
+        if (kind.__module__, kind.__qualname__) == ("builtins", "Tools"):  # An earlier value of `tools`.
+            return lambda *_: (predefined, ("tools",))
         for base in kind.__mro__:
+            if not (base.__flags__ & _IS_IMMUTABLE_TYPE or _is_importable(base)):
+                continue  # A cell's class may give itself any name.
             name = f"{str(base.__module__).partition('.')[0]}.{base.__name__}"
             if method := _METHODS.get(name):
                 return method
@@ -164,16 +169,19 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_guest_function(self, function: Any) -> Reduced:
         """Find a tool, or a library's function that the worker has wrapped. Our own code is never copied."""
-        if function.__module__ == "tools":
+        if function.__module__ == "tools" and not function.__name__.startswith("_"):
             return getattr, (Call(predefined, "tools"), function.__name__)
-        module = sys.modules.get(str(function.__module__).partition(".")[0].lstrip("_"))
+        module: Any = sys.modules.get(str(function.__module__).partition(".")[0].lstrip("_"))
         if getattr(module, function.__name__, None) is not function:
             raise Unsupported("a function that the sandbox made")
         return getattr, (module, function.__name__)
 
     def _reduce_method(self, method: Any) -> Any:
         is_ours = getattr(method.__func__, "__globals__", {}).get("__name__", "").startswith(_GUEST)
-        return (getattr, (method.__self__, method.__name__)) if is_ours else NotImplemented
+        # A cell can change a function's name, and so could have any attribute read for it.
+        if is_ours and getattr(method.__self__, method.__name__, None) == method:
+            return getattr, (method.__self__, method.__name__)
+        return NotImplemented
 
     def _reduce_cached(self, function: Any) -> Any:
         return NotImplemented if _is_importable(function) else standard.reduce_cached(function)
@@ -206,7 +214,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 _METHODS: dict[str, Callable[[Pickler, Any], Any]] = {
     "builtins.function": Pickler._reduce_function,
     "builtins.method": Pickler._reduce_method,
-    "builtins.Tools": lambda *_: (predefined, ("tools",)),
     "functools._lru_cache_wrapper": Pickler._reduce_cached,
     "pyarrow.Buffer": Pickler._reduce_arrow_buffer,
     f"{_GUEST}.Attachment": Pickler._reduce_attachment,

@@ -16,6 +16,7 @@ from typing import Any
 from ..layout import WORK
 from ..worker.tracebacks import CELL_PREFIX
 from . import tracking
+from .definitions import is_local
 from .records import rebuilder
 
 # A pooled sandbox has imported libraries that no cell uses. Restoring their options would import them too.
@@ -32,6 +33,13 @@ _earlier_mentions: set[str] = set()
 
 def mentions() -> set[str]:
     """Return the keys of `_MENTIONS` that the cells' source suggests, also before earlier snapshots."""
+    modules = [module for name, module in list(sys.modules.items()) if "." not in name]
+    if any(map(is_local, modules)):  # Its source is not at hand.
+        return set(_MENTIONS) - {"session"} | _found_mentions()
+    return _found_mentions()
+
+
+def _found_mentions() -> set[str]:
     cells: list[Any] = [
         entry for name, entry in list(linecache.cache.items()) if name.startswith(CELL_PREFIX)
     ]
@@ -114,7 +122,8 @@ def set_filters(filters: list[Any]) -> None:
     """Put the filters first, except those for libraries that are not imported here."""
     found = []
     for action, text, kind, *rest in filters:
-        if kind := getattr(sys.modules.get(kind[0]), kind[1], None) if isinstance(kind, tuple) else kind:
+        kind = getattr(sys.modules.get(kind[0]), kind[1], None) if isinstance(kind, tuple) else kind
+        if isinstance(kind, type) and issubclass(kind, Warning):
             found.append((action, text, kind, *rest))
     others = [each for each in warnings.filters if each not in found]
     warnings.resetwarnings()

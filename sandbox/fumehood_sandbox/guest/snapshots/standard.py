@@ -140,6 +140,7 @@ REDUCERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(map(_name, (io.BytesIO, io.StringIO)), _reduce_memory_file),
     **dict.fromkeys(("_thread.lock", "_thread.RLock"), _reduce_lock),
     **dict.fromkeys(("weakref.WeakKeyDictionary", "weakref.WeakValueDictionary"), _reduce_weak_mapping),
+    "tempfile._TemporaryFileWrapper": _reduce_file,
     "re.Match": _reduce_match,
     "typing.NewType": lambda kind: (typing.NewType, (kind.__name__, kind.__supertype__), vars(kind)),
     "concurrent.Future": _reduce_future,
@@ -150,6 +151,7 @@ REDUCERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("multiprocessing._ConnectionBase", "_socket.socket"), _refuse("a socket or pipe")),
     **dict.fromkeys(("multiprocessing.BaseProxy", "multiprocessing.SharedMemory"), _refuse("shared memory")),
     "asyncio.AbstractEventLoop": _refuse("an event loop"),
+    "pandas.ExcelWriter": _refuse("an ExcelWriter"),
     "builtins.generator": _refuse("a generator"),
     "builtins.memoryview": _refuse("a memoryview"),
 }

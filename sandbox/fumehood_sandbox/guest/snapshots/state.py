@@ -75,7 +75,7 @@ def _require_sandbox() -> None:
 
 
 def _definitions_first(variable: tuple[str, Any]) -> int:
-    kinds = (types.ModuleType, (types.FunctionType, type), object)
+    kinds: Any = (types.ModuleType, (types.FunctionType, type), object)
     return next(rank for rank, kind in enumerate(kinds) if issubclass(type(variable[1]), kind))
 
 
@@ -182,7 +182,9 @@ def load(shell: Shell, stream: BinaryIO) -> dict[str, str]:
     return failed | skipped
 
 
-def _read(reader: Reader, namespace: dict[str, Any], before: dict[str, Any]) -> tuple[list[_Entry], Any]:
+def _read(
+    reader: Reader, namespace: dict[str, Any], before: dict[str, Any]
+) -> tuple[list[_Entry], dict[str, str]]:
     """Define each variable as it is read. Return the other entries, and the reasons for those that failed."""
     loader, entries, failed = Loader(reader, namespace), list[_Entry](), {}
     while heading := reader.json():
