@@ -100,6 +100,11 @@ class QuickServer(Server):
     program = ("-c", _WITHOUT_WARM_UP)
 
 
+def importing(folder):
+    """Return the environment in which a process can also import the modules of `folder`."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+
+
 def events(response):
     """Yield the events of a streamed reply, as they come."""
     assert response.status_code == 200, response.read()

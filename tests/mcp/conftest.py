@@ -13,6 +13,8 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
+from serving import importing
+
 MODES = {"new": "auto", "old": "legacy"}
 NUMBERS = itertools.count()
 OPERATORS_TOOLS = '''
@@ -117,13 +119,14 @@ def sections(place):
         "roles": {
             "guest": {"tools": {"deny": ["publish", "run_code"]}},
             "small": {"quotas": {"sandboxes": 2, "upload": "1KiB", "storage": "2KiB"}},
+            "forgetful": {"quotas": {"sandboxes": 1, "storage": "300KiB"}},
         },
     }
 
 
 @pytest.fixture(scope="package")
 def server(make_server, sections, place):
-    with make_server(environment={"PYTHONPATH": str(place)}, **sections) as server:
+    with make_server(environment=importing(place), **sections) as server:
         yield server
 
 
@@ -160,7 +163,7 @@ def command(make_policy, tmp_path_factory, place):
         return StdioServerParameters(
             command=sys.executable,
             args=["-m", "fumehood", "mcp", *map(str, arguments)],
-            env={**os.environ, **own, "PYTHONPATH": str(place), **dict(environment)},
+            env={**os.environ, **own, **importing(place), **dict(environment)},
             cwd=folder,
         )
 

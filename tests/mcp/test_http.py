@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import signal
 import socket
 
@@ -68,7 +69,13 @@ def test_a_handle_is_a_sandbox_of_the_api_and_its_owners_alone(server, connect):
             "read_file": {"path": "one.txt"},
             "download_file": {"name": "one.txt"},
         }
-        for tool, arguments in (calls | {"close_sandbox": {}}).items():
+        snapshot = re.search(r"sn_\w+", owner.call("snapshot_sandbox", sandbox=handle).text)[0]
+        for tool in ("open_snapshot", "delete_snapshot"):
+            assert "no snapshot" in other.call(tool, snapshot=snapshot).text
+        assert snapshot not in other.call("list_snapshots", sandbox=handle).text
+        assert snapshot not in owner.call("list_snapshots", sandbox="sb_0").text  # People may share a key.
+        calls |= {"fork_sandbox": {}, "snapshot_sandbox": {}, "close_sandbox": {}}
+        for tool, arguments in calls.items():
             theirs, unknown = (other.call(tool, sandbox=each, **arguments) for each in (handle, "sb_0"))
             assert theirs.failed
             assert theirs.text.replace(handle, "sb_0") == unknown.text
@@ -90,6 +97,13 @@ def test_quotas_hold_but_forgotten_sandboxes_make_way(server, connect):
         assert "quotas.storage" in peer.call("upload_file", name="a", content="x", sandbox=kept).text
         peer.call("close_sandbox", sandbox=kept)
         assert not peer.call("run_code", code="1", sandbox=second).failed
+
+
+def test_forgotten_sandboxes_sleep_and_take_at_most_half_of_the_storage(server, connect):
+    with connect(server, role="forgetful") as peer:
+        handles = [peer.call("run_code", code=f"x = {number}").handle for number in range(4)]
+        assert "no sandbox" in peer.call("run_code", code="x", sandbox=handles[0]).text
+        assert peer.call("run_code", code="x", sandbox=handles[1]).text.startswith("1\n")
 
 
 def test_a_role_narrows_the_tools(server, connect):

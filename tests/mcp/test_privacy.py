@@ -22,6 +22,9 @@ def test_schema_only_sends_no_value_and_the_user_gets_them(launch, command, tmp_
             peer.run("name = open('people.csv').read().split()[1]; print('Printed', name)"),
             peer.run("open(name, 'w').write(name); raise KeyError(name)"),
             peer.run(PICTURE),
+            peer.run("globals()[name] = (n for n in name)"),
+            skipping := peer.call("snapshot_sandbox"),
+            peer.call("list_snapshots"),
             peer.call("list_sandbox_files"),
             peer.call("download_file", name="people.csv"),
             peer.call("read_file", path="people.csv"),
@@ -32,6 +35,7 @@ def test_schema_only_sends_no_value_and_the_user_gets_them(launch, command, tmp_
         assert peer.call("calculate", expression="6 * 7").text == "42"
     assert not any("Zebedee" in reply.whole or reply.attachments for reply in replies)
     assert "KeyError at line 1" in replies[1].text
+    assert "could not keep some variables" in skipping.text
     assert "surname" in schema.text
     saved = "".join(each.read_text() for each in (tmp_path / "out").glob("*.txt"))
     assert all(words in saved for words in ("Printed Zebedee", "KeyError: 'Zebedee'", "name\\nZebedee"))

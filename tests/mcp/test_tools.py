@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import re
 
 import pytest
 
@@ -31,7 +32,7 @@ def test_the_listing(peer):
     assert "sandbox" in tools["read_file"].input_schema["properties"]
     assert "sandbox" not in tools["calculate"].input_schema["properties"]
     only_read = {name for name, tool in tools.items() if tool.annotations.read_only_hint}
-    assert only_read == {"calculate", "read_file", "download_file", "list_sandbox_files"}
+    assert only_read == {"calculate", "read_file", "download_file", "list_sandbox_files", "list_snapshots"}
 
 
 def test_variables_last_and_the_result_names_its_sandbox(peer):
@@ -41,6 +42,25 @@ def test_variables_last_and_the_result_names_its_sandbox(peer):
     assert reply.text.startswith("六六\n")
     assert reply.handle == peer.handle
     assert peer.handle in reply.text
+
+
+def test_forks_and_snapshots_are_sandboxes_of_their_own(peer):
+    def value_in(handle, code):
+        return peer.call("run_code", code=code, sandbox=handle).text.partition("\n")[0]
+
+    peer.run("items = [1]; lazy = (n for n in items)")
+    taken = peer.inside("snapshot_sandbox").text
+    id = re.search(r"\[snapshot (\w+)\]", taken)[1]
+    assert "could not keep lazy" in taken and id in peer.inside("list_snapshots").text
+    peer.run("items.append(2); del lazy")
+    fork, opened = peer.inside("fork_sandbox"), peer.call("open_snapshot", snapshot=id)
+    assert "name no sandbox" not in fork.text
+    assert value_in(fork.handle, "items.append(3); items") == "[1, 2, 3]"
+    assert [value_in(each, "items") for each in (opened.handle, peer.handle)] == ["[1]", "[1, 2]"]
+    for copy in (fork, opened):
+        assert not peer.call("close_sandbox", sandbox=copy.handle).failed
+    assert not peer.call("delete_snapshot", snapshot=id).failed
+    assert "no snapshot" in peer.call("open_snapshot", snapshot=id).text
 
 
 def test_failed_cells_are_errors_that_can_be_read(peer):

@@ -1,4 +1,4 @@
-"""How the server starts, expires what is idle, and ends."""
+"""How the server starts, puts what is idle to sleep, and ends."""
 
 import os
 import re
@@ -57,14 +57,13 @@ def test_the_first_start_gives_a_link_keeps_others_out_and_sigterm_lets_work_fin
         assert list((server.home / "run").iterdir()) == []
 
 
-def test_idle_sandboxes_expire_and_the_drain_has_an_end(make_server):
+def test_idle_sandboxes_sleep_and_the_drain_has_an_end(make_server):
     settings = {"warm_sandboxes": 0, "idle_timeout": "1s", "drain_timeout": "0.5s", "max_sandboxes": 2}
     with make_server(server=settings) as server:
         ann, bob = server.client("ann"), server.client("bob")
         with start_cell(ann, "while True: pass") as reply:
             idle = bob.post("/v1/sandboxes").json()["id"]
-            eventually(lambda: not bob.get("/v1/sandboxes").json()["sandboxes"])
-            assert "expired" in bob.post(f"/v1/sandboxes/{idle}/run", json={"code": "1"}).text
+            eventually(lambda: bob.get(f"/v1/sandboxes/{idle}").json()["asleep"])
             with start_cell(bob, "while True: pass"):
                 full = bob.post("/v1/sandboxes")
                 assert (refusal(full), full.headers["retry-after"]) == ((429, "busy"), "5")

@@ -95,11 +95,8 @@ def test_sandboxes_of_a_caller_and_of_the_server(caller):
 
     opened(plain), opened(plain)
     assert "server.quotas.sandboxes" in plain.post("/v1/sandboxes").text
-    full = (late := caller()).post("/v1/sandboxes")
-    assert refusal(full) == (429, "busy") and "server.max_sandboxes" in full.text
-
-    single.delete(f"/v1/sandboxes/{made.json()['id']}")
-    assert late.post("/v1/sandboxes").status_code == 201
+    assert (late := caller()).post("/v1/sandboxes").status_code == 201
+    assert single.get(f"/v1/sandboxes/{made.json()['id']}").json()["asleep"]
     assert [used(client)["sandboxes"] for client in (single, plain, late)] == [0, 2, 1]
 
 

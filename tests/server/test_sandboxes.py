@@ -15,7 +15,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from conversing import ENDLESS, audited, until
-from serving import events, refusal
+from serving import events, importing, refusal
 from support import eventually
 
 TOOLS = '''
@@ -39,7 +39,7 @@ def server(make_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tools")
     (folder / "our_tools.py").write_text(TOOLS)
     with make_server(
-        environment={"PYTHONPATH": str(folder)},
+        environment=importing(folder),
         files={"deny": ["**/salaries*"]},
         tools={
             "modules": ["our_tools"],
@@ -291,9 +291,12 @@ def test_calls_under_way_are_bounded(stranger):
 
 def test_the_example_in_the_docs_runs(server, stranger):
     checkout = Path(__file__).parents[2]
-    script = re.findall(r"(?s)```sh\n(.*?)```", (checkout / "docs/guide/http.md").read_text("utf-8"))[0]
+    script = "".join(
+        re.findall(r"(?s)```sh\n(.*?)```", (checkout / "docs/guide/http.md").read_text("utf-8"))[:2]
+    )
     variables = {"PATH": os.environ["PATH"], "KEY": stranger.token, "URL": server.url}
     printed = subprocess.check_output(["sh", "-ec", script], cwd=checkout, env=variables, text=True)
     assert '"text": "(1846, ' in printed
     assert '"stdout": "1846\\n"' in printed
+    assert '"text": "20"' in printed and '"text": "11"' in printed
     assert stranger.get("/v1/sandboxes").json() == {"sandboxes": []}

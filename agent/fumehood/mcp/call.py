@@ -41,6 +41,18 @@ class SessionHandle:
     session: Session
     stops: set[CancellationToken] = field(default_factory=set)
     """The token of each running or waiting cell, so that another request can interrupt them."""
+    is_default: bool = False
+    """Whether it serves the calls that name no sandbox."""
+
+
+@dataclass(frozen=True)
+class SnapshotInfo:
+    """A snapshot, and the id by which a model names it."""
+
+    id: str
+    created: str
+    size: int
+    skipped: list[str]
 
 
 class McpHost(Protocol):
@@ -62,6 +74,21 @@ class McpHost(Protocol):
 
     async def close_sandbox(self, handle: str | None) -> None:
         """End the sandbox that `handle` names."""
+
+    async def fork(self, handle: str | None) -> str:
+        """Open a copy of a sandbox, and return the copy's handle."""
+
+    async def snapshot(self, handle: str | None) -> SnapshotInfo:
+        """Store a snapshot of a sandbox."""
+
+    def snapshots(self, handle: str | None) -> list[SnapshotInfo]:
+        """Return the snapshots of a sandbox, which may have ended. With no handle, return all."""
+
+    async def open_snapshot(self, id: str, *, with_variables: bool) -> str:
+        """Open a new sandbox from a snapshot, and return its handle."""
+
+    async def delete_snapshot(self, id: str) -> None:
+        """Delete a snapshot."""
 
     def reserve_storage(self, size: int) -> AbstractAsyncContextManager[None]:
         """Reserve `size` bytes of the caller's storage, or raise. Zero is for work of unknown size."""
@@ -151,7 +178,7 @@ class McpCall:
         if self.held:
             advice = (
                 "Calls that name no sandbox use this one."
-                if self.host.is_local
+                if self.held.is_default
                 else f'Pass sandbox="{self.held.handle}" in later calls to keep its variables and files.'
             )
             lines.append(f"[sandbox {self.held.handle}] {advice}")

@@ -10,7 +10,7 @@ from fumehood.privacy import withholding
 from fumehood.tools.definition import Definition, tools_for_code
 from fumehood.tools.gate import Gate
 from fumehood.utils import aio
-from fumehood_sandbox.errors import FumehoodError, SandboxError
+from fumehood_sandbox.errors import FumehoodError, SandboxError, SnapshotError
 from fumehood_sandbox.guest.layout import WORK
 from fumehood_sandbox.guest.restricted.imports import DEFAULT_IMPORTS
 from fumehood_sandbox.result import head_and_tail, list_files
@@ -18,22 +18,35 @@ from fumehood_sandbox.units import format_size
 
 from . import sandbox_tools
 from .call import McpCall, McpCallError, McpHost
-from .sandbox_tools import HANDLE, MAX_DOWNLOAD, MAX_UPLOAD, SandboxTool, way_in
+from .sandbox_tools import HANDLE, MAX_DOWNLOAD, MAX_UPLOAD, McpTool, way_in
 
-_SANDBOX_TOOLS: dict[str, type[SandboxTool]] = {
+_SANDBOX_TOOLS: dict[str, type[McpTool]] = {
     "run_code": sandbox_tools.RunCode,
     "upload_file": sandbox_tools.UploadFile,
     "attach_file": sandbox_tools.AttachFile,
     "download_file": sandbox_tools.DownloadFile,
     "list_sandbox_files": sandbox_tools.ListSandboxFiles,
     "close_sandbox": sandbox_tools.CloseSandbox,
+    "fork_sandbox": sandbox_tools.ForkSandbox,
+    "snapshot_sandbox": sandbox_tools.SnapshotSandbox,
+    "list_snapshots": sandbox_tools.ListSnapshots,
+    "open_snapshot": sandbox_tools.OpenSnapshot,
+    "delete_snapshot": sandbox_tools.DeleteSnapshot,
 }
-_NEED_A_HANDLE = ("download_file", "list_sandbox_files", "close_sandbox")
+_NEED_A_HANDLE = (
+    "download_file",
+    "list_sandbox_files",
+    "close_sandbox",
+    "fork_sandbox",
+    "snapshot_sandbox",
+    "list_snapshots",
+)
 # Goes before an operator's tool that has one of the names above. No tool's own name can hold a hyphen.
 _PREFIX = "tool-"
 _LIBRARIES = (
     "pandas, numpy, scipy, scikit-learn, statsmodels, sympy, duckdb, matplotlib, seaborn and openpyxl"
 )
+_SNAPSHOT_FAILED = "The variables could not be saved or loaded. The reason is hidden from you."
 _WITHHELD = (
     "The data is private: you see a cell's status and the kind and line of its error, but no value, output "
     "or chart. Those go to the user as files, so print only final, labelled results. Never try to learn a "
@@ -60,7 +73,9 @@ async def call_tool(call: McpCall, name: str, arguments: dict[str, Any]) -> type
                 await _call_policy_tool(call, plain if plain in _SANDBOX_TOOLS else name, dict(arguments))
             await call.deliver()
     except FumehoodError as error:
-        call.fail(call.host.explain(error))
+        # Code that runs while variables are saved or loaded can choose the words of this error.
+        is_hidden = call.withholds and SnapshotError in (type(error), type(error.__cause__))
+        call.fail(_SNAPSHOT_FAILED if is_hidden else call.host.explain(error))
     except OSError as error:  # Its full message would name a path of the host.
         call.fail(f"The server could not read or write a file: {error.strerror}.")
     return call.result()
@@ -159,10 +174,18 @@ def _describe_sandbox_tools(host: McpHost, gate: Gate) -> list[types.Tool]:
         )
         tools.append(own("download_file", download, reads=True))
     close = "End a sandbox, with its variables and files. Use it once the user has what they need from it."
+    fork = "Copy a sandbox with its variables and files, to try something apart. Returns the copy's handle."
+    lasts = " It lasts until this connection ends." if host.is_local else ""
+    snapshot = f"Save a sandbox's variables and files as they are now, to come back to. Returns an id.{lasts}"
     return [
         *tools,
         own("list_sandbox_files", "List a sandbox's inputs and outputs, with their sizes.", reads=True),
         own("close_sandbox", close, destroys=True),
+        own("fork_sandbox", fork),
+        own("snapshot_sandbox", snapshot),
+        own("list_snapshots", "List the snapshots that were taken of a sandbox.", reads=True),
+        own("open_snapshot", "Start a new sandbox from a snapshot. Returns its handle."),
+        own("delete_snapshot", "Delete a snapshot, to free its space.", destroys=True),
     ]
 
 

@@ -94,7 +94,7 @@ class _RunningCall:
     def waits_for(self, other: "_RunningCall") -> bool:
         """Return whether this cell would queue behind the other call, in the same sandbox."""
         held, handle = other.state.held, self.arguments.get("sandbox")
-        is_same = held is not None and (handle == held.handle if handle else self.host.is_local)
+        is_same = held is not None and (handle == held.handle if handle else held.is_default)
         return is_same and self.name == other.name == "run_code" and self.host.caller == other.host.caller
 
     async def _approve(self, request: ApprovalRequest) -> bool:

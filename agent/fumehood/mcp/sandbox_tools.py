@@ -1,4 +1,4 @@
-"""The tools that only the MCP server has: they run code in a sandbox, and move files in and out."""
+"""The tools that only the MCP server has: they run code in a sandbox, move its files, and copy it."""
 
 import base64
 import contextlib
@@ -20,25 +20,34 @@ from fumehood.tools.context import ToolContext, ToolDeniedError
 from fumehood.utils import aio
 from fumehood_sandbox.errors import FileDeniedError
 from fumehood_sandbox.guest.layout import WORK
-from fumehood_sandbox.result import File, Result, list_files
+from fumehood_sandbox.result import File, Result, head_and_tail, list_files
 from fumehood_sandbox.units import format_size
 
-from .call import MAX_REPLY, McpCall, McpCallError, McpHost, SessionHandle, size_on_wire, text_block
+from .call import (
+    MAX_REPLY,
+    McpCall,
+    McpCallError,
+    McpHost,
+    SessionHandle,
+    SnapshotInfo,
+    size_on_wire,
+    text_block,
+)
 
 # In base64 these fit a request of 4 MiB, and a reply of MAX_REPLY.
 MAX_UPLOAD = 2 * 2**20
 MAX_DOWNLOAD = 700 * 2**10
 _PICTURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 _MAX_SHOWN_PROBLEMS = 5
+_MAX_SNAPSHOTS = 20
+_MAX_SKIPPED_CHARS = 300
 HANDLE = {"type": "string", "description": "The handle that an earlier result gave."}
 
 
-class SandboxTool(BaseModel):
+class McpTool(BaseModel):
     """The base of these tools. A subclass's fields are its arguments, and models read their docstrings."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
-
-    sandbox: Annotated[str | None, Field(description=HANDLE["description"])] = None
 
     @classmethod
     def read(cls, tool: str, given: dict[str, Any]) -> Self:
@@ -65,6 +74,12 @@ class SandboxTool(BaseModel):
     async def run(self, call: McpCall) -> None:
         """Do the tool's work, and add what came of it to the reply."""
         raise NotImplementedError
+
+
+class SandboxTool(McpTool):
+    """A tool that works on one sandbox."""
+
+    sandbox: Annotated[str | None, Field(description=HANDLE["description"])] = None
 
 
 class RunCode(SandboxTool):
@@ -198,6 +213,58 @@ class CloseSandbox(SandboxTool):
         call.say("[ok] The sandbox has ended. A call that names none gets a new one.")
 
 
+class ForkSandbox(SandboxTool):
+    """Opens an independent copy of a sandbox."""
+
+    async def run(self, call: McpCall) -> None:
+        await call.sandbox(await call.host.fork(_required(call, self.sandbox)))
+        call.say("[ok] This is the copy. The original keeps its handle, and neither affects the other.")
+
+
+class SnapshotSandbox(SandboxTool):
+    """Stores a sandbox's variables and files."""
+
+    async def run(self, call: McpCall) -> None:
+        snapshot = await call.host.snapshot(_required(call, self.sandbox))
+        call.say("[ok] The snapshot is stored. open_snapshot starts a new sandbox from it.")
+        _add_snapshot(call, snapshot)
+
+
+class ListSnapshots(SandboxTool):
+    """Lists the snapshots of a sandbox."""
+
+    async def run(self, call: McpCall) -> None:
+        snapshots = call.host.snapshots(_required(call, self.sandbox))
+        shown = f", of which the last {_MAX_SNAPSHOTS} follow" if len(snapshots) > _MAX_SNAPSHOTS else ""
+        call.say(f"Snapshots: {len(snapshots) or 'none'}{shown}.")
+        for snapshot in snapshots[-_MAX_SNAPSHOTS:]:
+            _add_snapshot(call, snapshot)
+
+
+class OpenSnapshot(McpTool):
+    """Opens a new sandbox from a snapshot."""
+
+    snapshot: str
+    """The id that snapshot_sandbox gave."""
+    variables: bool = True
+    """False brings back only the files."""
+
+    async def run(self, call: McpCall) -> None:
+        await call.sandbox(await call.host.open_snapshot(self.snapshot, with_variables=self.variables))
+        call.say(f"[ok] A new sandbox has the snapshot's {'variables and ' * self.variables}files.")
+
+
+class DeleteSnapshot(McpTool):
+    """Deletes a snapshot."""
+
+    snapshot: str
+    """The id that snapshot_sandbox gave."""
+
+    async def run(self, call: McpCall) -> None:
+        await call.host.delete_snapshot(self.snapshot)
+        call.say("[ok] The snapshot is deleted.")
+
+
 def way_in(host: McpHost) -> str:
     """Tell the model how a file that is too large for a message gets into a sandbox."""
     if host.policy.files.roots is not None:
@@ -226,6 +293,15 @@ async def _add_charts(call: McpCall, held: SessionHandle, code: str, result: Res
     call.figures = [(suffix, content) for suffix, content in figures if content in sent]
     if unsent := [(suffix, content) for suffix, content in figures if content not in sent]:
         await call.keep(held, "figure", unsent)
+
+
+def _add_snapshot(call: McpCall, snapshot: SnapshotInfo) -> None:
+    # Not redacted, since a pattern could match the id. Code can choose the size, and the variables' names.
+    size = "" if call.withholds else f", {format_size(snapshot.size)}"
+    call.lines.append(f"[snapshot {snapshot.id}] {snapshot.created}{size}")
+    if snapshot.skipped:
+        names = "some variables" if call.withholds else call.redactor.text(", ".join(snapshot.skipped))
+        call.lines.append(f"[note] It could not keep {head_and_tail(names, _MAX_SKIPPED_CHARS)}.")
 
 
 def _located(call: McpCall, path: str) -> str:

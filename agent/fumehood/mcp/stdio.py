@@ -1,4 +1,4 @@
-"""Serves one MCP client on standard input and output, with one sandbox whose outputs go to the disk."""
+"""Serves one MCP client on standard input and output, with sandboxes whose outputs go to the disk."""
 
 import asyncio
 import concurrent.futures
@@ -9,6 +9,7 @@ import os
 import secrets
 import signal
 import threading
+import weakref
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, TextIO, cast
@@ -17,12 +18,17 @@ import anyio
 from mcp.server.stdio import stdio_server
 
 from fumehood.policy import Policy
+from fumehood.policy.sections.server import narrowed_quotas
 from fumehood.session.session import Session
+from fumehood.tools.result import now
 from fumehood.utils import aio
-from fumehood_sandbox.errors import FileError, FumehoodError, SandboxError
+from fumehood_sandbox.errors import FileError, FumehoodError, SandboxError, SnapshotTooLargeError
+from fumehood_sandbox.files import cleanup
 from fumehood_sandbox.result import File
+from fumehood_sandbox.runtime.cancellation import CancellationToken
+from fumehood_sandbox.units import format_size
 
-from .call import Figures, McpCallError, SessionHandle
+from .call import Figures, McpCallError, SessionHandle, SnapshotInfo
 from .protocol import open_server
 
 # Clients commonly give a call a minute.
@@ -45,25 +51,38 @@ class _Destination(Protocol):
 
 
 class LocalHost:
-    """The `McpHost` for one user. Its one sandbox starts with the first call that needs it."""
+    """The `McpHost` for one user. Its default sandbox starts with the first call that needs it.
+
+    Forks and snapshots stay within `[server.quotas]`, and last until the host is closed.
+    """
 
     is_local = True
 
     def __init__(self, policy: Policy, role: str | None, files: Sequence[str], folder: _Destination) -> None:
         """Check the role, the tools and the files, and raise if one is wrong."""
-        self._new_session = functools.partial(Session, policy, files=files, role=role)
-        self._bare = self._new_session()
+        self._new_session, self._files = functools.partial(Session, policy, role=role), files
+        self._bare = self._new_session(files=files)
         self.caller, self.policy = self._bare.caller, self._bare.policy
         self.attached: Sequence[File] = [File(each.name, each.size) for each in self._bare.initial_inputs]
         self._opening: asyncio.Future[SessionHandle] | None = None
         self._folder, self._saving = folder, threading.Lock()
-        self._saved: set[tuple[str, Path]] = set()
+        self._saved = weakref.WeakKeyDictionary[Session, set[tuple[str, Path]]]()
+        self._copies: dict[str, SessionHandle] = {}
+        self._snapshots: dict[str, tuple[str, SnapshotInfo]] = {}
+        """Each snapshot by its id, with the handle of its sandbox."""
+        self._scratch = cleanup.new_scratch()
+        self._copying = asyncio.Lock()
+        quotas = policy.server.quotas
+        self._quotas = quotas if role is None else narrowed_quotas(quotas, policy.roles[role].quotas)
 
     def bare_session(self) -> contextlib.nullcontext[Session]:
         return contextlib.nullcontext(self._bare)
 
     @contextlib.asynccontextmanager
     async def sandbox(self, handle: str | None) -> AsyncIterator[SessionHandle]:
+        if handle in self._copies:
+            yield self._copies[handle]
+            return
         self._check(handle)
         if self._opening is None or (self._opening.done() and self._opening.exception()):
             self._opening = self._start()  # Also after a failure: the user may have started Docker since.
@@ -74,17 +93,73 @@ class LocalHost:
         yield opening.result()
 
     async def close_sandbox(self, handle: str | None) -> None:
-        self._check(handle)
-        if held := self._held:
+        if not (held := self._copies.pop(handle or "", None)):
+            self._check(handle)
+            if not (held := self._held):
+                return
             self._opening = None
-            await aio.call(lambda: self._end(held.session))
+        await aio.call(functools.partial(self._end, held.session))
+
+    async def fork(self, handle: str | None) -> str:
+        self._check_room_for_copy()
+        snapshot = await self.snapshot(handle)
+        try:
+            return await self.open_snapshot(snapshot.id, with_variables=True)
+        finally:
+            await self.delete_snapshot(snapshot.id)
+
+    async def snapshot(self, handle: str | None) -> SnapshotInfo:
+        id, cancel = f"sn_{secrets.token_hex(12)}", CancellationToken()
+        async with self.sandbox(handle) as held, self._copying:
+            if not self._scratch.exists():
+                cleanup.make_scratch(self._scratch)
+            room = self._quotas.storage - sum(info.size for _, info in self._snapshots.values())
+            take = functools.partial(
+                held.session.snapshot, self._scratch / id, max_size=max(room, 1), cancel=cancel
+            )
+            try:
+                saved = await aio.call(take, cancel.set)
+            except SnapshotTooLargeError:
+                limit = f"{format_size(self._quotas.storage)} (quotas.storage)"
+                raise McpCallError(f"The snapshots would pass {limit}. Delete one, or some data.") from None
+            self._snapshots[id] = held.handle, SnapshotInfo(id, now(), saved.size, saved.skipped)
+        return self._snapshots[id][1]
+
+    def snapshots(self, handle: str | None) -> list[SnapshotInfo]:
+        return [info for source, info in self._snapshots.values() if handle in (None, source)]
+
+    async def open_snapshot(self, id: str, *, with_variables: bool) -> str:
+        def start(path: Path) -> Session:
+            with contextlib.ExitStack() as undo:
+                (session := undo.enter_context(self._new_session())).start()
+                session.restore(path, with_variables=with_variables, cancel=cancel)
+                self._saved[session] = session.runner.output_versions  # The user has these already.
+                undo.pop_all()
+            return session
+
+        cancel = CancellationToken()
+        async with self._copying:
+            self._check_room_for_copy()
+            session = await aio.call(functools.partial(start, self._path_of(id)), cancel.set)
+            handle = f"sb_{secrets.token_hex(12)}"
+            self._copies[handle] = SessionHandle(handle, session)
+        return handle
+
+    async def delete_snapshot(self, id: str) -> None:
+        async with self._copying:
+            path = self._path_of(id)
+            await aio.call(lambda: self._bare.gate.audit.record("deletion", snapshot=id, reason="request"))
+            del self._snapshots[id]
+            await aio.call(path.unlink)
 
     async def close(self) -> None:
         """Save the last outputs, and close the sessions."""
         if self._opening:
             # Long enough for a start, which must not be left half done, but not for a build.
             await asyncio.wait([self._opening], timeout=_LAST_WAIT_SECONDS)
-        await self.close_sandbox(None)
+        for handle in [None, *self._copies]:
+            await self.close_sandbox(handle)
+        await aio.call(lambda: cleanup.remove_scratch(self._scratch))
         await aio.call(self._bare.close)
 
     def reserve_storage(self, size: int) -> contextlib.nullcontext[None]:
@@ -111,14 +186,26 @@ class LocalHost:
                 f"There is no sandbox {handle!r:.60}. It may have ended. Call again without sandbox."
             )
 
+    def _check_room_for_copy(self) -> None:
+        if len(self._copies) + 1 >= self._quotas.sandboxes:
+            limit = f"{self._quotas.sandboxes} (quotas.sandboxes)"
+            raise McpCallError(
+                f"Sandboxes are limited to {limit}, the default one included. Close a copy first."
+            )
+
+    def _path_of(self, id: str) -> Path:
+        if id not in self._snapshots:
+            raise McpCallError(f"There is no snapshot {id!r:.60}. list_snapshots names them.")
+        return self._scratch / id
+
     def _start(self) -> asyncio.Future[SessionHandle]:
         """Start a sandbox on a daemon thread, so that an image's build cannot hold up the exit."""
         outcome = concurrent.futures.Future[SessionHandle]()
 
         def start() -> None:
             try:
-                (session := self._new_session()).start()
-                outcome.set_result(SessionHandle(f"sb_{secrets.token_hex(12)}", session))
+                (session := self._new_session(files=self._files)).start()
+                outcome.set_result(SessionHandle(f"sb_{secrets.token_hex(12)}", session, is_default=True))
             except Exception as error:
                 outcome.set_exception(error)
 
@@ -133,7 +220,7 @@ class LocalHost:
         paths, failures = [], []
         with self._saving:
             versions = session.runner.output_versions
-            new, self._saved = sorted(versions - self._saved), versions
+            new, self._saved[session] = sorted(versions - self._saved.get(session, set())), versions
             for name, _ in new:
                 try:
                     with session.runner.open_output(name) as content:

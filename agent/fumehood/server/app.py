@@ -74,7 +74,7 @@ def serve(
 
 @contextlib.asynccontextmanager
 async def _open_app(services: Services, host: str) -> AsyncIterator[FastAPI]:
-    """Build the app, and run its background tasks. Leaving the block ends every caller's sandboxes."""
+    """Build the app, and run its background tasks. Leaving the block puts every sandbox to sleep."""
     app = FastAPI(
         title="fumehood",
         summary="Run Python in a locked-down sandbox, or ask about your data.",
@@ -94,7 +94,7 @@ async def _open_app(services: Services, host: str) -> AsyncIterator[FastAPI]:
     app.add_middleware(AuthMiddleware, policy=services.policy, host=host)
     app.add_middleware(MetricsMiddleware, metrics=services.metrics)
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(services.leases.close_all)
+        await stack.enter_async_context(services.sandboxes.running())
         stack.callback(asyncio.create_task(_expire_leases(services)).cancel)
         app.state.services = services
         app.state.conversations = await stack.enter_async_context(open_conversations(services))

@@ -48,7 +48,7 @@ def server_failure(action: str = "do this now", status: int = 503, code: str = "
 
 
 def disk_failure() -> ApiError:
-    """Return the error for a conversation that cannot be written."""
+    """Return the error for a conversation or a sandbox that cannot be written."""
     return server_failure("write to its disk", 507, "disk")
 
 

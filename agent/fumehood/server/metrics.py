@@ -39,6 +39,18 @@ class ServerMetrics:
         sandboxes = Gauge("fumehood_pool", "Sandboxes, and callers waiting.", ["state"], registry=registry)
         for state in pool.counts():
             sandboxes.labels(state).set_function(functools.partial(lambda key: pool.counts()[key], state))
+        self.stored = Gauge(
+            "fumehood_sandboxes", "The sandboxes of HTTP and MCP.", ["state"], registry=registry
+        )
+        self.snapshots = Gauge("fumehood_snapshots", "The callers' snapshots.", registry=registry)
+        self.sleep_failures = Counter(
+            "fumehood_sleep_failures",
+            "Sandboxes that could not be saved, or did not wake with their variables.",
+            ["step"],
+            registry=registry,
+        )
+        for step in ("save", "wake"):
+            self.sleep_failures.labels(step)
 
     def count(
         self, tool: str, origin: str, outcome: str, seconds: float, *, cached: bool = False, retries: int = 0

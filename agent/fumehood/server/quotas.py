@@ -139,19 +139,30 @@ def _now() -> datetime:
 class StorageQuota:
     """Limits the size of an upload, and of all that a caller stores. Use it only on the event loop."""
 
-    def __init__(self, policy: Policy, meters: list[Callable[[Caller], int]]) -> None:
+    def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._reserved = collections.Counter[str]()
-        self.meters = meters
+        self.meters: list[Callable[[Caller], int]] = []
         """Each meter returns the bytes that one part of the server stores for a caller."""
 
     def used(self, caller: Caller) -> int:
         """Return how many bytes the caller stores."""
         return sum(meter(caller) for meter in self.meters)
 
-    def check(self, caller: Caller) -> None:
-        """Raise a 413 if the caller has no room left. Call it before work that will store more."""
-        self._check_room(caller, self.used(caller) + 1)
+    def room(self, caller: Caller) -> int:
+        """Return how many more bytes the caller may store. This is safe on any thread."""
+        quota = quotas_of(self._policy, caller).storage
+        return max(quota - self.used(caller) - self._reserved[caller.name], 0)
+
+    def check(self, caller: Caller, size: int = 1) -> None:
+        """Raise a 413 if the caller has no room for `size` bytes. Call it before storing more."""
+        self._check_room(caller, self.used(caller) + size)
+
+    def exceeded(self, caller: Caller) -> ApiError:
+        """Return the error for data that does not fit the caller's quota."""
+        quota, key = quotas_of(self._policy, caller).storage, quota_key(self._policy, caller, "storage")
+        message = f"Your data would pass {format_size(quota)} ({key})."
+        return ApiError(413, "storage", f"{message} Delete a conversation, a sandbox or a snapshot.")
 
     @contextlib.contextmanager
     def reserve(self, caller: Caller, size: int) -> Iterator[Callable[[int], None]]:
@@ -203,11 +214,8 @@ class StorageQuota:
             raise ApiError(413, "upload", message)
 
     def _check_room(self, caller: Caller, used: int) -> None:
-        quota = quotas_of(self._policy, caller).storage
-        if used + self._reserved[caller.name] > quota:
-            limit = f"{format_size(quota)} ({quota_key(self._policy, caller, 'storage')})"
-            message = f"Your data would pass {limit}. Delete a conversation or a sandbox."
-            raise ApiError(413, "storage", message)
+        if used + self._reserved[caller.name] > quotas_of(self._policy, caller).storage:
+            raise self.exceeded(caller)
 
 
 async def _batches(request: Request) -> AsyncIterator[bytearray]:

@@ -15,10 +15,11 @@ from fumehood.utils import aio
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from .errors import ApiError
-from .leases import Leases, Sandboxes
+from .leases import Leases
 from .metrics import ServerMetrics
 from .quotas import DailyTokens, StorageQuota
 from .responses import Emit
+from .sandboxes.manager import Sandboxes
 
 _T = TypeVar("_T")
 THREADS_PER_CALLER = 2
@@ -31,11 +32,11 @@ class Services:
         self.policy, self.pool, self.model, self.base_url = source.policy, source.pool, model, base_url
         self.metrics = ServerMetrics(source.pool)
         self.leases = Leases(self.policy)
-        self.sandboxes = Sandboxes(source, self.leases, self.metrics)
+        self.storage = StorageQuota(self.policy)
+        self.sandboxes = Sandboxes(source, self.leases, self.storage, self.metrics)
         self.approvals = Approvals(self.policy.server.approval_timeout)
         self.limiter = ConcurrencyLimiter()
         self.tokens = DailyTokens(self.policy)
-        self.storage = StorageQuota(self.policy, [self.sandboxes.stored_bytes])
 
 
 class ConcurrencyLimiter:

@@ -59,13 +59,13 @@ class Quotas(Section):
     """`[server.quotas]` limits each key, and each person who signs on through the proxy."""
 
     sandboxes: Count = 5
-    """Sandboxes at once, those of conversations included."""
+    """Sandboxes awake at once, those of conversations included."""
     rate: RateText = "6000/min"
     """How many requests a caller may make."""
     upload: Size = 200 * 2**20
     """The largest upload."""
     storage: Size = 5 * 2**30
-    """The space for stored conversations and the files of open sandboxes, together."""
+    """The space for conversations, snapshots and sandboxes, awake or asleep, together."""
     daily_tokens: Count = 5_000_000
     """The model's tokens, sent and received, from midnight to midnight in UTC."""
 
@@ -116,11 +116,11 @@ class ServerSection(Section):
     warm_sandboxes: Annotated[int, Field(ge=0, strict=True)] = 2
     """Unused sandboxes that are kept ready."""
     max_sandboxes: Count = 32
-    """The most sandboxes of all callers together."""
+    """The most sandboxes awake, of all callers together. For one more, the longest idle goes to sleep."""
     idle_timeout: Duration = 1800.0
-    """How long an unused sandbox lasts. A conversation gets a new one with its next question."""
+    """How long an unused sandbox or conversation stays awake. Its next request wakes it."""
     retention: Duration = 90 * 86400.0
-    """How long a conversation is kept after its last change."""
+    """How long a conversation is kept after its last change, and a sandbox or snapshot after its last use."""
     approval_timeout: Duration = 300.0
     """How long a call waits for a person's approval before it is refused."""
     drain_timeout: Duration = 30.0

@@ -6,4 +6,11 @@ unless `auth.middleware` lists its path as open. `app` adds /mcp, whose route ha
 
 from . import conversations, page, sandboxes, status, tools
 
-ROUTERS = (sandboxes.router, tools.router, status.router, conversations.router, page.router)
+ROUTERS = (
+    sandboxes.router,
+    sandboxes.snapshots_router,
+    tools.router,
+    status.router,
+    conversations.router,
+    page.router,
+)

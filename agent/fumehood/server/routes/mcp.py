@@ -11,7 +11,7 @@ from sse_starlette.sse import AppStatus
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from fumehood.mcp.call import Figures, McpCallError, SessionHandle
+from fumehood.mcp.call import Figures, McpCallError, SessionHandle, SnapshotInfo
 from fumehood.mcp.protocol import Context, open_server
 from fumehood.mcp.sessions import HttpSessions, error_response
 from fumehood.policy.caller import Caller
@@ -22,7 +22,7 @@ from fumehood_sandbox.result import File
 
 from ..auth.middleware import CALLER_KEY
 from ..errors import ApiError, to_api_error
-from ..leases import Lease
+from ..sandboxes.store import Stored
 from ..services import Services
 
 _DISCONNECTED_KEY = "fumehood.mcp.disconnected"
@@ -75,21 +75,41 @@ class _SharedHost:
     attached: Sequence[File] = ()
 
     def __init__(self, services: Services, caller: Caller) -> None:
-        self._services, self.caller = services, caller
+        self._services, self._sandboxes, self.caller = services, services.sandboxes, caller
         self.policy = services.policy.for_role(caller.role)
 
     def bare_session(self) -> contextlib.AbstractAsyncContextManager[Session]:
-        return self._services.sandboxes.bare_session(self.caller)
+        return self._sandboxes.bare_session(self.caller)
 
     @contextlib.asynccontextmanager
     async def sandbox(self, handle: str | None) -> AsyncIterator[SessionHandle]:
-        # New ones are evictable, so that a model which forgets its handles does not run into the quota.
-        lease = self._find(handle) if handle else await self._services.sandboxes.open(self.caller, "by_owner")
-        with lease.used() as session:
-            yield SessionHandle(lease.id, session, lease.cancellations)
+        stored = (
+            self._owned(handle) if handle else await self._sandboxes.open(self.caller, is_disposable=True)
+        )
+        async with self._sandboxes.using(self.caller, stored.id) as session:
+            yield SessionHandle(stored.id, session, self._sandboxes.stops(stored))
 
     async def close_sandbox(self, handle: str | None) -> None:
-        await self._services.leases.close(self._find(handle or ""))
+        await self._sandboxes.delete(self.caller, self._owned(handle).id)
+
+    async def fork(self, handle: str | None) -> str:
+        return (await self._sandboxes.fork(self.caller, self._owned(handle).id, is_disposable=True)).id
+
+    async def snapshot(self, handle: str | None) -> SnapshotInfo:
+        return _info(await self._sandboxes.snapshot(self.caller, self._owned(handle).id))
+
+    def snapshots(self, handle: str | None) -> list[SnapshotInfo]:
+        # Only those of one sandbox: people who share a key are kept apart by nothing but their handles.
+        found = (each for each in self._sandboxes.of(self.caller, "snapshot") if each.record.source == handle)
+        return [_info(each) for each in found if self._sandboxes.may_use(self.caller, each)]
+
+    async def open_snapshot(self, id: str, *, with_variables: bool) -> str:
+        return (
+            await self._sandboxes.open(self.caller, id, with_variables=with_variables, is_disposable=True)
+        ).id
+
+    async def delete_snapshot(self, id: str) -> None:
+        await self._sandboxes.delete(self.caller, id, "snapshot")
 
     @contextlib.asynccontextmanager
     async def reserve_storage(self, size: int) -> AsyncIterator[None]:
@@ -107,11 +127,15 @@ class _SharedHost:
     def explain(self, error: FumehoodError) -> str:
         return str(error if isinstance(error, McpCallError | ToolError) else to_api_error(error))
 
-    def _find(self, handle: str) -> Lease[Session]:
+    def _owned(self, handle: str | None) -> Stored:
         try:
-            return self._services.sandboxes.find(self.caller, handle)
+            return self._sandboxes.owned(self.caller, handle or "")
         except ApiError:
             raise McpCallError(
                 f"You have no sandbox {handle!r:.60}. It may have been closed, have expired, or have made "
                 "way for a newer one. A call without sandbox starts a new, empty one."
             ) from None
+
+
+def _info(stored: Stored) -> SnapshotInfo:
+    return SnapshotInfo(stored.id, stored.record.created, stored.size, stored.record.skipped)

@@ -75,7 +75,7 @@ async def call_tool(
             if call.sandbox is None:
                 session = await stack.enter_async_context(services.sandboxes.bare_session(caller))
             else:
-                session = stack.enter_context(services.sandboxes.find(caller, call.sandbox).used())
+                session = await stack.enter_async_context(services.sandboxes.using(caller, call.sandbox))
                 if (tool := session.gate.definitions.get(name)) and tool.traits.runs_in_sandbox:
                     services.storage.check(caller)
             result = await aio.call(
