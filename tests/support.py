@@ -70,7 +70,10 @@ def processes_of(scratch_name):
     for process in psutil.process_iter():
         try:
             with open(f"/proc/{process.pid}/mountinfo") as mounts:
-                if scratch_name in mounts.read() and process.status() != psutil.STATUS_ZOMBIE:
+                # While Docker unpacks into a container, others see its mounts too, at longer paths.
+                points = [line.split()[4] for line in mounts if scratch_name in line]
+                is_inside = any(each == "/mnt/inputs" or os.path.dirname(each) == "/root" for each in points)
+                if is_inside and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
         except (OSError, psutil.Error):
             continue

@@ -50,6 +50,13 @@ def _check_taint(text: str) -> str:
     return text
 
 
+def _check_claim(text: str) -> str:
+    name, *below = text.split("/")
+    if not re.fullmatch(r"[a-z0-9][-.a-z0-9]{0,252}", name) or {"", ".", ".."} & set(below):
+        raise ValueError('is not a claim; write its name, and any path in it, as in "exports/2025"')
+    return _check_path(text)
+
+
 def _check_dataset_name(text: str) -> str:
     if not re.fullmatch(r"\w[\w-]{0,62}", text, re.ASCII):
         raise ValueError("a dataset's name becomes a folder; use up to 63 letters, digits, _ and -")
@@ -192,6 +199,12 @@ class DatasetSection(Section):
     """Where fumehood finds the data. What the file rules deny in it is not exposed."""
     description: str = ""
     """What the model should know about the data."""
+    live: Flag = False
+    """Let a running sandbox read files that are added or replaced later. The file rules never see those."""
+    engine_path: PathText | None = None
+    """Where the Docker engine's machine has the same data. Unset: at `path`."""
+    claim: Annotated[str, AfterValidator(_check_claim)] | None = None
+    """The PersistentVolumeClaim that holds the same data, as `NAME` or `NAME/PATH`. Kubernetes needs it."""
 
 
 class Commands(Section):
@@ -235,7 +248,7 @@ class SandboxPolicy(Section):
         # The file rules decide what a mounted dataset exposes.
         layers = [(each.roots, each.allow, each.deny) for _, each in self.path_layers()]
         rules = [layer for layer in layers if layer != (None, None, ())]
-        return *fixed, self.datasets, self.folder, rules, self.own_files()
+        return *fixed, self.datasets, self.folder, rules, self.own_files(), self.withheld_datasets()
 
     def path_layers(self) -> Sequence[tuple[str, PathLists]]:
         """Return each layer of rules that a file must pass, with its key. `Policy` adds the role's layer."""
@@ -248,6 +261,10 @@ class SandboxPolicy(Section):
     def own_files(self) -> dict[str, Path]:
         """Return fumehood's own files, which never enter a sandbox, keyed by a description for messages."""
         return {"the policy file": self._source} if self._source else {}
+
+    def withheld_datasets(self) -> dict[str, DatasetSection]:
+        """Return the datasets that may not be read by any route. `Policy` returns those its role lacks."""
+        return {}
 
     def key_of(self, section: str, name: str) -> str:
         """Return a setting's key for use in messages. `Policy` returns the role's if that overrides it."""

@@ -1,7 +1,9 @@
 """Runs kubectl for tests that are inside the cluster's network."""
 
+import contextlib
 import json
 import os
+import secrets
 import subprocess
 
 from cluster.programs import CHECKOUT
@@ -32,3 +34,22 @@ def pods(namespace=SANDBOXES):
     """Return the names of the pods that have not been deleted."""
     found = read("pods", "-n", namespace)["items"]
     return {pod["metadata"]["name"] for pod in found if "deletionTimestamp" not in pod["metadata"]}
+
+
+@contextlib.contextmanager
+def claim_for(folder):
+    """Provide the name of a bound PersistentVolumeClaim that holds a folder of this machine."""
+    name = f"data-{secrets.token_hex(4)}"
+    shared = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
+    specs = {
+        "PersistentVolume": {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}},
+        "PersistentVolumeClaim": {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": name},
+    }
+    for kind, spec in specs.items():
+        manifest = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": shared | spec}
+        admin("create", "-n", SANDBOXES, "--filename=-", given=manifest)
+    try:
+        admin("wait", "-n", SANDBOXES, f"pvc/{name}", "--for=jsonpath={.status.phase}=Bound", "--timeout=60s")
+        yield name
+    finally:
+        admin("delete", "-n", SANDBOXES, "--wait=false", f"pvc/{name}", f"pv/{name}")

@@ -58,14 +58,15 @@ def test_no_host_environment(open_box, monkeypatch):
     assert ok(open_box(), probe).stdout == "False\n"
 
 
-def test_only_three_folders_are_writable(box):
+def test_only_four_folders_are_writable(box):
     probe = """
         import os
         mounts = [line.split()[1] for line in open("/proc/self/mounts")] + ["/usr/lib", "/etc", "/opt", "/mnt"]
+        mounts += [f"/mnt/{name}" for name in os.listdir("/mnt")]
         print(sorted({m for m in mounts if os.path.isdir(m) and os.access(m, os.W_OK)} - {"/dev/mqueue"}))
     """
-    assert ok(box, probe).stdout == "['/dev/shm', '/mnt/data', '/tmp']\n"
-    assert "Only /mnt/data and /tmp" in run(box, "open('/new', 'w')").for_model()
+    assert ok(box, probe).stdout == "['/dev/shm', '/mnt/data', '/mnt/scratch', '/tmp']\n"
+    assert "Only /mnt/data, /mnt/scratch and /tmp" in run(box, "open('/new', 'w')").for_model()
 
 
 def test_no_privileges(box):

@@ -28,15 +28,20 @@ def test_a_policy_that_denies_cells_and_restricts_python_is_still_tested(command
         limits = { memory = "512GiB", output = "10GiB", processes = 30000, cell_timeout = "1d" }
         files = { roots = ["data"], allow = ["*.csv"] }
         tools.deny = ["run_code"]
+        datasets.sales.path = "data"
         roles.r = { python.restricted = true, files.deny = ["pay*"] }
         """,
     )
+    for name in ("data/sales.csv", "data/pay.csv", "data/.git/config"):
+        write(name).chmod(0o644)
+    Path("data").chmod(0o755)
     status, report, _ = command("doctor", "--policy", "policy.toml", "--role", "r", "--json")
     found = statuses(report)
     # These two depend on how this machine's kernel was built.
     varying = {found.pop("swap"), found.pop("commands")}
     assert set(found.values()) == {"enforced"}, report
     assert (status == 0) == report["ok"] == (varying == {"enforced"})
+    assert "sales has 1 file" in str(report) and "capped by the supervisor" in str(report)
     assert "512 GiB" in str(report) and "files.roots, files.allow, roles.r.files.deny" in str(report)
     assert not [name for name in os.environ if name.startswith("FUMEHOOD_CANARY")]
 

@@ -10,7 +10,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, PrivateAttr, ValidationError
 
 from fumehood_sandbox.errors import PolicyError, UsageError
-from fumehood_sandbox.policy import Count, Flag, PathLists, PathText, SandboxPolicy, Section, Text
+from fumehood_sandbox.policy import (
+    Count,
+    DatasetSection,
+    Flag,
+    PathLists,
+    PathText,
+    SandboxPolicy,
+    Section,
+    Text,
+)
 from fumehood_sandbox.units import Duration
 
 from .file import Key, describe_problems, read_policy_file, without_invalid_keys
@@ -186,6 +195,9 @@ class Policy(SandboxPolicy):
         own = super().own_files() | ({"the audit log": self.folder / os.path.expanduser(log)} if log else {})
         role = Role() if self._role is None else self.roles[self._role]
         return own | dict(role.databases.withheld_files(base_policy(self).databases, self.folder))
+
+    def withheld_datasets(self) -> dict[str, DatasetSection]:
+        return {name: each for name, each in base_policy(self).datasets.items() if name not in self.datasets}
 
     def key_of(self, section: str, name: str) -> str:
         for key, narrowing in self._role_layer(section):

@@ -4,10 +4,12 @@ import math
 import os
 import socket
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from fumehood_sandbox.files.datasets import Dataset
 from fumehood_sandbox.policy import Limits
 
 NOBODY = 65534
@@ -62,8 +64,8 @@ class Backend(Protocol):
     def prepare(self, *, rebuild: bool = False) -> str:
         """Build the image or environment if it is missing, and return its name."""
 
-    def start(self, inputs: Path, limits: Limits) -> Process:
-        """Start a sandbox whose inputs are staged in this folder."""
+    def start(self, inputs: Path, limits: Limits, datasets: Sequence[Dataset] = ()) -> Process:
+        """Start a sandbox whose inputs are staged in this folder, and cover what each dataset withholds."""
 
     def sweep(self) -> None:
         """Remove the sandboxes whose owners have died."""

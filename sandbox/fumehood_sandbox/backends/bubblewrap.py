@@ -8,11 +8,14 @@ import secrets
 import signal
 import socket
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from fumehood_sandbox.errors import SandboxError
+from fumehood_sandbox.files.datasets import Dataset
+from fumehood_sandbox.guest import trees
 from fumehood_sandbox.guest.frames import CHUNK
-from fumehood_sandbox.guest.layout import HOME, INPUTS, WORK
+from fumehood_sandbox.guest.layout import DATASETS, HOME, INPUTS, SCRATCH, WORK
 from fumehood_sandbox.image.environment import Environment, ensure_environment
 from fumehood_sandbox.image.system_packages import require
 from fumehood_sandbox.policy import Limits, SandboxPolicy
@@ -49,11 +52,12 @@ class Bubblewrap:
     def prepare(self, *, rebuild: bool = False) -> str:
         return str(ensure_environment(self._policy.sandbox, rebuild=rebuild).mounts[-1][0])
 
-    def start(self, inputs: Path, limits: Limits) -> "BubblewrapProcess":
+    def start(self, inputs: Path, limits: Limits, datasets: Sequence[Dataset] = ()) -> "BubblewrapProcess":
         environment = ensure_environment(self._policy.sandbox)
         user, isolation, become_user = _choose_user()
+        on_disk = [*_dataset_mounts(datasets), *(_scratch_mount(inputs.parent) if limits.scratch else ())]
         group = cgroups.create(limits)
-        command = [*group.prefix, self._program, *isolation, *_system_mounts()]
+        command = [*group.prefix, self._program, *isolation, *_system_mounts(), "--dir", "/mnt", *on_disk]
         command += _sandbox_mounts(environment, inputs, _write_etc(inputs.parent, user), group, limits)
         command += ["--", *become_user, environment.python, *PYTHON_ARGUMENTS]
         return BubblewrapProcess(command, group, _confinement(group, limits), inputs.parent / "stderr")
@@ -155,6 +159,26 @@ def _sandbox_mounts(
         flags += ["--setenv", name, value]
     # Both are large writable tmpfs mounts otherwise.
     return [*flags, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORK]
+
+
+def _dataset_mounts(datasets: Sequence[Dataset]) -> list[str]:
+    flags = []
+    for dataset in datasets:
+        flags += ["--dir", DATASETS, "--dir", dataset.folder, "--ro-bind", str(dataset.path), dataset.target]
+        for each in dataset.withheld:
+            path = f"{dataset.folder}/{each.name}"
+            empty_folder = ["--tmpfs", path, "--remount-ro", path]
+            flags += empty_folder if each.is_folder else ["--ro-bind", os.devnull, path]
+    return flags
+
+
+def _scratch_mount(private: Path) -> list[str]:
+    """Make an empty folder for scratch space. The private folder above it keeps other users out."""
+    folder = private / "scratch"
+    folder.mkdir(exist_ok=True)
+    folder.chmod(0o1777)
+    trees.empty(str(folder))  # A lost sandbox may have left files.
+    return ["--bind", str(folder), SCRATCH]
 
 
 def _write_etc(scratch: Path, user: int) -> Path:

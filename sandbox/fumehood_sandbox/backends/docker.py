@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import os
+import posixpath
 import socket
 import ssl
 import struct
 import sys
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,22 @@ from docker.types import LogConfig, Mount
 
 from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.files import cleanup
+from fumehood_sandbox.files.datasets import Dataset
 from fumehood_sandbox.guest.frames import CHUNK
-from fumehood_sandbox.guest.layout import INPUTS, WORK
+from fumehood_sandbox.guest.layout import INPUTS, SCRATCH, WORK
 from fumehood_sandbox.image.docker_image import ensure_image
 from fumehood_sandbox.policy import Limits, SandboxPolicy
 
-from .base import CPU_PERIOD, NOBODY, STDERR_TAIL, Confinement, close_in_forks, root_cause, writable_mounts
+from .base import (
+    CPU_PERIOD,
+    NOBODY,
+    STDERR_TAIL,
+    Confinement,
+    ProcessLost,
+    close_in_forks,
+    root_cause,
+    writable_mounts,
+)
 from .payload import PYTHON_ARGUMENTS
 from .shared_socket import SharedSocket
 
@@ -42,6 +53,7 @@ _ENGINE_FEATURES = {
 _ENGINE_ERRORS = (docker.errors.DockerException, OSError)
 _PACKET_HEADER = struct.Struct("!BxxxI")
 _STDERR = 2
+_ABOVE_SCRATCH, _SCRATCH_NAME = posixpath.split(SCRATCH)
 
 
 class Docker:
@@ -62,21 +74,24 @@ class Docker:
         with _as_sandbox_error("build the image"):
             return ensure_image(self._client, self._policy.sandbox, rebuild=rebuild)
 
-    def start(self, inputs: Path, limits: Limits) -> "Container":
+    def start(self, inputs: Path, limits: Limits, datasets: Sequence[Dataset] = ()) -> "Container":
         with _as_sandbox_error("start a sandbox"):
             self._check_runtime()
             image = self.prepare()
             confinement = self._confinement()
-            create, container = functools.partial(self._create, image, limits, inputs.parent.name), None
+            create = functools.partial(self._create, image, limits, inputs.parent.name, datasets)
+            run = functools.partial(Container, self._api, confinement, has_scratch=bool(limits.scratch))
+            container = None
             if self._may_bind_mount():
                 # This fails when the engine has its own file system, as when fumehood runs in a container.
                 with contextlib.suppress(docker.errors.APIError):
                     container = create(Mount(INPUTS, str(inputs), type="bind", read_only=True))
             if container:
-                return Container(self._api, container, confinement, streamed_from=None)
-            # The volume and its files belong to root, so the sandbox's user cannot write to them.
-            container = create(Mount(INPUTS, None, type="volume", no_copy=True))
-            return Container(self._api, container, confinement, streamed_from=inputs)
+                return run(container, streamed_from=None)
+            with _naming_missing(datasets):
+                # The volume and its files belong to root, so the sandbox's user cannot write to them.
+                container = create(Mount(INPUTS, None, type="volume", no_copy=True))
+            return run(container, streamed_from=inputs)
 
     def sweep(self) -> None:
         with contextlib.suppress(*_ENGINE_ERRORS):
@@ -114,11 +129,19 @@ class Docker:
             and not any("selinux" in option for option in self._engine.get("SecurityOptions") or ())
         )
 
-    def _create(self, image: str, limits: Limits, scratch: str, inputs: Mount) -> str:
+    def _create(
+        self, image: str, limits: Limits, scratch: str, datasets: Sequence[Dataset], inputs: Mount
+    ) -> str:
         name = cleanup.new_name()
+        mounts = [inputs, *(mount for dataset in datasets for mount in _dataset_mounts(dataset))]
+        if limits.scratch:
+            # The engine removes this volume with the container, even after fumehood has died. Its top
+            # belongs to root, so it is mounted one level up, and `Container` makes a writable folder in it.
+            mounts.append(Mount(_ABOVE_SCRATCH, None, type="volume", no_copy=True))
+        mounted = {mount["Target"] for mount in mounts}
         # An image's own volumes would be writable space on the engine's disk, with no limit.
         volumes = (self._client.images.get(image).attrs.get("Config") or {}).get("Volumes") or {}
-        tmpfs = {path: "ro" for path in volumes if path != INPUTS} | {
+        tmpfs = {path: "ro" for path in volumes if path not in mounted} | {
             path: f"rw,noexec,nosuid,nodev,uid={NOBODY},gid={NOBODY},size={size}"
             for path, size in writable_mounts(limits.writable).items()
         }
@@ -135,7 +158,7 @@ class Docker:
             cpu_quota=round(limits.cpus * CPU_PERIOD),
             pids_limit=limits.processes,
             tmpfs=tmpfs,
-            mounts=[inputs],
+            mounts=mounts,
             log_config=LogConfig(type="none"),  # Or every frame is written to the engine's disk.
             auto_remove=True,
             runtime=self._policy.sandbox.runtime,
@@ -163,10 +186,17 @@ class Container:
     """A sandbox's container. Its inputs are bind-mounted, or else uploaded from `streamed_from`."""
 
     def __init__(
-        self, api: docker.APIClient, container: str, confinement: Confinement, streamed_from: Path | None
+        self,
+        api: docker.APIClient,
+        confinement: Confinement,
+        container: str,
+        *,
+        streamed_from: Path | None,
+        has_scratch: bool,
     ) -> None:
         self.confinement = confinement
         self._api, self._id, self._streamed_from = api, container, streamed_from
+        self._needs_scratch = has_scratch
         self._buffer, self._stderr = bytearray(), b""
         with contextlib.ExitStack() as undo:
             undo.callback(_remove, api, container)
@@ -183,6 +213,9 @@ class Container:
             rest = rest[self._channel.send(bytes(rest[:CHUNK])) :]
 
     def receive(self) -> bytes:
+        if self._needs_scratch:  # Here, so that it happens while Python starts.
+            self._needs_scratch = False
+            self._make_scratch()
         # The engine wraps stdout and stderr in packets, which are not message boundaries.
         stdout = bytearray()
         while not stdout:
@@ -221,6 +254,20 @@ class Container:
         self._detach()
         _remove(self._api, self._id)
 
+    def _make_scratch(self) -> None:
+        folder = tarfile.TarInfo(_SCRATCH_NAME)
+        folder.type, folder.mode = tarfile.DIRTYPE, 0o1777
+        try:
+            self._api.put_archive(self._id, _ABOVE_SCRATCH, folder.tobuf() + bytes(2 * tarfile.BLOCKSIZE))
+        except docker.errors.APIError as error:
+            # A guest that has ended by itself has left its reason in the stream.
+            with contextlib.suppress(docker.errors.NotFound):
+                if self._api.inspect_container(self._id)["State"]["Running"]:
+                    raise ProcessLost(
+                        f"Docker could not make {SCRATCH} ({error.explanation}). "
+                        "Set limits.scratch = 0 to do without it"
+                    ) from None
+
     def _attach(self, attached: Any) -> None:
         # The SDK returns a file around the socket for unix and TCP, and a socket or its like for the rest.
         self._attached = attached
@@ -239,6 +286,35 @@ class Container:
             with contextlib.suppress(OSError, ValueError):
                 if part is not None:
                     part.close()
+
+
+def _engine_path(dataset: Dataset) -> str:
+    return dataset.settings.engine_path or str(dataset.path)
+
+
+def _dataset_mounts(dataset: Dataset) -> Iterator[Mount]:
+    yield Mount(dataset.target, _engine_path(dataset), type="bind", read_only=True)
+    for each in dataset.withheld:
+        target = f"{dataset.folder}/{each.name}"
+        if each.is_folder:
+            yield Mount(target, None, type="tmpfs", read_only=True)
+        else:
+            yield Mount(target, "/dev/null", type="bind", read_only=True)
+
+
+@contextlib.contextmanager
+def _naming_missing(datasets: Sequence[Dataset]) -> Iterator[None]:
+    """Name the fix if the engine refuses a container because it cannot find a dataset."""
+    try:
+        yield
+    except docker.errors.APIError as error:
+        for dataset in sorted(datasets, key=lambda each: -len(_engine_path(each))):
+            if _engine_path(dataset) in str(error.explanation):
+                raise SandboxError(
+                    f"The Docker engine cannot mount the dataset {dataset.name}: {error.explanation}. Set "
+                    f"datasets.{dataset.name}.engine_path to the data's full path on the engine's machine."
+                ) from None
+        raise
 
 
 def _remove(api: docker.APIClient, container: str) -> None:

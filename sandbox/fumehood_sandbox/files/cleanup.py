@@ -17,6 +17,7 @@ import psutil
 
 from fumehood_sandbox import paths
 from fumehood_sandbox.errors import SandboxError
+from fumehood_sandbox.guest import trees
 
 _NAME = re.compile(r"fumehood-(\w{8})-(\w{8})-(\w{8})-(\d+)-\w+")
 # This suffix marks a scratch folder that its owner keeps locked. Earlier releases took no lock.
@@ -71,6 +72,8 @@ def remove_scratch(folder: Path) -> None:
             os.chmod(path, stat.S_IRWXU)
             function(path)
 
+    if sys.platform == "linux":
+        trees.empty(str(folder))  # Under bubblewrap, code has made some of it.
     shutil.rmtree(folder, onerror=retry_writable)
     if (lock := _locks.pop(folder, None)) is not None:
         os.close(lock)

@@ -58,15 +58,21 @@ class _RuleLayer:
 
 
 class FileRules:
-    """Checks paths against the policy. A file must pass the rules of `[files]` and those of the role."""
+    """Checks paths against the policy. A file must pass the rules of `[files]` and those of the role.
 
-    def __init__(self, policy: SandboxPolicy) -> None:
-        self._policy = policy
+    For the files of a `dataset`, which the policy names itself and nothing copies, roots and sizes do not
+    apply, and relative patterns also start at its path.
+    """
+
+    def __init__(self, policy: SandboxPolicy, *, dataset: Path | None = None) -> None:
+        self._policy, self._is_dataset = policy, dataset is not None
+        self._datasets = _dataset_paths(policy)
         self._home = home().resolve()
         self._own_files, self._folder = policy.own_files(), policy.folder
         self._layers: list[_RuleLayer] = []
         for key, lists in policy.path_layers():
             earlier_roots = [root for layer in self._layers for root in layer.roots]
+            earlier_roots += [dataset] if dataset else []
             self._layers.append(_RuleLayer(key, lists, policy, earlier_roots))
 
     def refusal(self, named: Path, real: Path, status: os.stat_result | None) -> str | None:
@@ -81,7 +87,10 @@ class FileRules:
                 return f"{what} is always denied"
         if denial := self._check_deny_lists(named, real):
             return denial
-        for layer in self._layers:
+        # Where datasets lie inside one another, the innermost decides.
+        if withheld := next((name for path, name in self._datasets if real.is_relative_to(path)), None):
+            return f"it belongs to the dataset {withheld}, which this role may not read"
+        for layer in () if self._is_dataset else self._layers:
             if layer.lists.roots is not None and not layer.root_of(real):
                 return f"it is outside {layer.key}.roots ({', '.join(map(str, layer.roots)) or 'empty'})"
         return status and self._check_allow_lists_and_size(real, status.st_size)
@@ -113,10 +122,19 @@ class FileRules:
         for layer in self._layers:
             if (allow := layer.lists.allow) is not None and not layer.allowed.first_match(path):
                 return f"it matches nothing in {layer.key}.allow ({', '.join(allow) or 'empty'})"
-        if size > (max_size := self._policy.files.max_size):
+        if not self._is_dataset and size > (max_size := self._policy.files.max_size):
             key = self._policy.key_of("files", "max_size")
             return f"at {format_size(size)} it is larger than {key} ({format_size(max_size)})"
         return None
+
+
+def _dataset_paths(policy: SandboxPolicy) -> list[tuple[Path, str | None]]:
+    """Return the real path of each dataset, deepest first, with its name if it is withheld."""
+    if not (withheld := policy.withheld_datasets()):
+        return []
+    found = [(None, each) for each in policy.datasets.values()], withheld.items()
+    paths = [(policy.folders([each.path])[0], name) for part in found for name, each in part]
+    return sorted(paths, key=lambda pair: -len(pair[0].parts))
 
 
 def _is_same_file(status: os.stat_result, path: Path) -> bool:

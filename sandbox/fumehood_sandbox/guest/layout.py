@@ -4,6 +4,9 @@ import re
 
 WORK = "/mnt/data"
 INPUTS = "/mnt/inputs"
+DATASETS = "/mnt/datasets"
+SCRATCH = "/mnt/scratch"
+SPILL = f"{SCRATCH}/.spill-"  # The start of the name of each folder to which a library spills.
 HOME = "/tmp/home"
 
 MAX_OUTPUTS = 10_000
@@ -12,6 +15,8 @@ MAX_DISPLAYS = 1000
 MAX_DISPLAY_BYTES = 30 * 2**20
 # The passing states of progress lines, which are shown live and do not count against `limits.output`.
 MAX_PREVIEW_BYTES = 4 * 2**20
+# A file or folder in scratch space counts as at least this much, which bounds their number.
+MIN_SCRATCH_FILE = 128 * 2**10
 TABLE_TYPE = "application/vnd.fumehood.table+json"
 
 # Controls, direction overrides, surrogates (bytes that were not UTF-8) and Windows' separator.
@@ -25,3 +30,16 @@ def is_safe_name(name: str) -> bool:
         and len(name.encode()) <= MAX_NAME_BYTES
         and all(part not in ("", ".", "..") and len(part.encode()) <= 255 for part in name.split("/"))
     )
+
+
+def library_memory(memory: int) -> int:
+    """Return the memory that DuckDB or Polars may use before it spills.
+
+    The checkpoint keeps what the library held before the cell, so there must be room for this twice.
+    """
+    return memory * 2 // 5
+
+
+def library_scratch(scratch: int) -> int:
+    """Return how much a library may spill. It is under the cap, since its own error costs no rollback."""
+    return scratch * 9 // 10

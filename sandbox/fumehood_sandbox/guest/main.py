@@ -6,12 +6,13 @@ import resource
 import sys
 from typing import Any
 
-from .confinement import seccomp
+from .confinement import mounts, seccomp
 from .confinement.commands import CommandGuard
 from .frames import frame
 from .layout import HOME, WORK
 from .linux import set_dumpable
 from .supervisor.supervisor import Supervisor
+from .worker import spilling
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -34,13 +35,13 @@ def main(settings: dict[str, Any]) -> None:
     has_seccomp = seccomp.install(unix_only=settings["in_pod"])
     _apply_limits(settings)
     _set_environment(settings)
+    gaps = mounts.confine(settings, has_seccomp)
     commands = CommandGuard(settings["commands"])
-    gaps = {}
     if settings["in_pod"]:
         from .confinement import pod
 
         pod.require_isolation(has_seccomp)
-        gaps = pod.find_gaps(settings["disk"], commands.found is not None and not commands.gap)
+        gaps |= pod.find_gaps(settings["disk"], commands.found is not None and not commands.gap)
     hello = frame(
         "hello",
         python=sys.version.split()[0],
@@ -76,6 +77,7 @@ def _set_environment(settings: dict[str, Any]) -> None:
         PYTHONUNBUFFERED="1",
         SLURM_MEM_PER_NODE=str(settings["memory"] // 10**6),  # DuckDB reads its memory limit here.
     )
+    spilling.set_limits(settings["memory"], settings["scratch"])
     os.makedirs(os.environ["MPLCONFIGDIR"], exist_ok=True)
     os.chdir(WORK)
 

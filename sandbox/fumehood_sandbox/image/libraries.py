@@ -5,6 +5,7 @@ runs during installation.
 """
 
 import contextlib
+import functools
 import re
 import shutil
 import subprocess
@@ -16,15 +17,21 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from fumehood_sandbox import paths
-from fumehood_sandbox.errors import PolicyError
+from fumehood_sandbox.errors import PolicyError, SandboxError
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.policy import SandboxSection
 
-from .builds import failure, recipe, redact, run
+from .builds import ROOT, failure, recipe, redact, run
 from .package_index import PackageIndex
 
 _INSTALL_PINNED = ("install", "--require-hashes", "--no-deps", "-r", recipe("requirements.txt"))
-_PINNED_NAME = re.compile(r"^[a-z0-9][a-z0-9-]*", re.MULTILINE)
+_PIN = re.compile(r"^([a-z0-9][a-z0-9-]*)([^\\\n]*)", re.MULTILINE)
+# Policies chose their own Polars before it was pinned, and no other pinned library depends on it.
+_REPLACEABLE = ("polars",)
+_COME_FIRST = (
+    "import sys; at = [each.endswith('site-packages') for each in sys.path].index(True); "
+    f"sys.path.remove('{ROOT}/extras'); sys.path.insert(at, '{ROOT}/extras')\n"
+)
 # The test suites in these wheels are large and nothing imports them, so they are removed.
 _LIBRARIES_WITH_TESTS = ("matplotlib", "pandas", "pyarrow", "scipy", "sklearn", "statsmodels", "sympy")
 
@@ -49,7 +56,7 @@ def check_packages(settings: SandboxSection) -> None:
         if not valid:
             raise PolicyError(
                 f"sandbox.packages: {redact(package)!r} is not a requirement. Write a name, as in "
-                '"polars" or "polars==1.30.0", or "name @ file:///folder/name-1.0-py3-none-any.whl".'
+                '"xgboost" or "xgboost==3.0.0", or "name @ file:///folder/name-1.0-py3-none-any.whl".'
             )
 
 
@@ -98,7 +105,6 @@ def install_pinned(folder: Path, settings: SandboxSection, target: TargetPython 
 def install_extras(folder: Path, settings: SandboxSection, target: TargetPython | None = None) -> None:
     """Install `settings.packages`, and what they need beyond the pinned libraries."""
     index = PackageIndex(settings.package_index)
-    pins = recipe("requirements.txt")
     summary = f"Cannot install {', '.join(settings.packages)}"
     advice = (
         "Check sandbox.packages and sandbox.package_index in the policy. "
@@ -108,11 +114,12 @@ def install_extras(folder: Path, settings: SandboxSection, target: TargetPython 
     with tempfile.TemporaryDirectory() as scratch:
         wanted = Path(scratch, "packages.txt")
         wanted.write_text("\n".join(settings.packages), encoding="utf-8")
-        resolve: list[str | Path] = ["compile", wanted, "-c", pins.as_uri(), "--no-header", "--no-annotate"]
-        resolve += [
-            f"--no-emit-package={name}" for name in _PINNED_NAME.findall(pins.read_text(encoding="utf-8"))
-        ]
-        wanted.write_text(_uv(resolve, index, target, summary=summary, advice=advice), encoding="utf-8")
+        resolve = functools.partial(_resolve, wanted, index, target, summary, advice)
+        try:
+            resolved = resolve(unpinned=())
+        except SandboxError:
+            resolved = resolve(unpinned=_REPLACEABLE)
+        wanted.write_text(resolved, encoding="utf-8")
         _uv(
             ["install", "--no-deps", "-r", wanted, *_into(folder, target)],
             index,
@@ -120,7 +127,34 @@ def install_extras(folder: Path, settings: SandboxSection, target: TargetPython 
             summary=summary,
             advice=advice,
         )
+    if any((folder / name).is_dir() for name in _REPLACEABLE):
+        (folder / "fumehood-first.pth").write_text(_COME_FIRST, encoding="utf-8")
     _remove_host_traces(folder)
+
+
+def _resolve(
+    wanted: Path,
+    index: PackageIndex,
+    target: TargetPython | None,
+    summary: str,
+    advice: str,
+    unpinned: tuple[str, ...],
+) -> str:
+    """Return the requirements to install beside the pinned libraries, but for those named in `unpinned`."""
+    pins = _PIN.findall(recipe("requirements.txt").read_text(encoding="utf-8"))
+    pins = [(name, rest) for name, rest in pins if not name.startswith(unpinned)]
+    constraints = wanted.with_name("pins.txt")
+    constraints.write_text("\n".join(map("".join, pins)), encoding="utf-8")
+    arguments: list[str | Path] = [
+        "compile",
+        wanted,
+        "-c",
+        constraints.as_uri(),
+        "--no-header",
+        "--no-annotate",
+    ]
+    arguments += [f"--no-emit-package={name}" for name, _ in pins]
+    return _uv(arguments, index, target, summary=summary, advice=advice)
 
 
 def _into(folder: Path, target: TargetPython | None) -> list[str | Path]:

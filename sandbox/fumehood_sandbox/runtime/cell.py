@@ -12,7 +12,7 @@ from fumehood_sandbox.log import Observer, ignore
 from fumehood_sandbox.policy import SandboxPolicy
 from fumehood_sandbox.result import CellError, CellEvent, Finished, Result
 
-from . import endings
+from . import endings, remedies
 from .cancellation import CancellationToken
 from .connection import Connection
 from .hooks import Admission, ToolHandler
@@ -181,7 +181,10 @@ class HostCell:
     def _on_done(self, done: DoneMessage, body: bytes) -> None:
         report = ReportMessage.read(body) if body else ReportMessage()
         self._outputs.end_transfer(complete=True)
-        self._set_result(endings.interpret(done, report, self._policy, self._time_limit), report.text)
+        ending = endings.interpret(done, report, self._policy, self._time_limit)
+        if ending.status == "out_of_memory" and ending.error and not self.task:
+            ending.notes.append(remedies.advise(self.code.decode(), ending.error.message, self._policy))
+        self._set_result(ending, report.text)
 
     def _set_result(self, ending: endings.CellEnding, text: str | None) -> None:
         ending.state = endings.worse_state(ending.state, self.earlier_state)

@@ -2,10 +2,11 @@
 
 import re
 
-from fumehood_sandbox.guest.layout import WORK
+from fumehood_sandbox.files.datasets import Dataset
+from fumehood_sandbox.guest.layout import SCRATCH, WORK
 from fumehood_sandbox.guest.restricted.imports import DEFAULT_IMPORTS
 from fumehood_sandbox.result import File
-from fumehood_sandbox.units import format_size
+from fumehood_sandbox.units import counted, format_size
 
 from .command_rules import startable
 from .runner import Runner
@@ -16,6 +17,7 @@ _NOTABLE = (
     *("pypdf", "pdfplumber", "python-docx"),
 )
 _NAMED_INPUTS = 50
+_NAMED_GROUPS, _BRIEF_GROUPS = 20, 5
 
 
 def describe(runner: Runner, *, brief: bool = False) -> str:
@@ -33,6 +35,11 @@ def describe(runner: Runner, *, brief: bool = False) -> str:
         f"Limits: {limits.cell_timeout:g} s per cell, {format_size(limits.memory)} of memory, "
         f"{format_size(limits.writable)} of disk, {limits.cpus:g} CPUs.",
     ]
+    if limits.scratch:
+        lines.append(
+            f"DuckDB and Polars spill to {SCRATCH}, which has {format_size(limits.scratch)} of disk. "
+            "Large temporary files can go there; the user does not get them, and they may not last."
+        )
     if brief:
         names = ", ".join(each if each.startswith("pandas") else each.split()[0] for each in libraries)
         lines = [f"There is no network. Libraries: {names or 'the standard library'}."]
@@ -47,6 +54,25 @@ def describe(runner: Runner, *, brief: bool = False) -> str:
     if not (brief or runner.policy.sandbox.image):
         lines.append("Chinese, Japanese and Korean text works in charts and Pillow without choosing a font.")
         lines.append('Read .ods files with pandas.read_excel(path, engine="calamine").')
+    if runner.datasets:
+        lines.append(
+            "These datasets are read-only, and may be larger than memory. Query them with DuckDB, as in "
+            """duckdb.sql("SELECT count(*) FROM 'PATH'").df(), and load only small results."""
+        )
+        lines += [
+            _describe_dataset(each, _BRIEF_GROUPS if brief else _NAMED_GROUPS) for each in runner.datasets
+        ]
+    return "\n".join(lines)
+
+
+def _describe_dataset(dataset: Dataset, limit: int) -> str:
+    groups = dataset.groups()
+    lines = [f"Dataset {dataset.folder}: {dataset.settings.description}".removesuffix(": ")]
+    for glob, names in list(groups.items())[:limit]:
+        size = format_size(sum(dataset.files[name] for name in names))
+        lines.append(f"- {f'{dataset.folder}/{glob}'!r} ({counted(len(names), 'file')}, {size})")
+    if more := sum(map(len, list(groups.values())[limit:])):
+        lines.append(f"- and {counted(more, 'more file')}")
     return "\n".join(lines)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from fumehood_sandbox.guest.layout import MAX_DISPLAY_BYTES, MAX_DISPLAYS, WORK
+from fumehood_sandbox.guest.layout import MAX_DISPLAY_BYTES, MAX_DISPLAYS, SCRATCH, WORK
 from fumehood_sandbox.policy import Limits, SandboxPolicy
 from fumehood_sandbox.result import CellError
 from fumehood_sandbox.units import format_size
@@ -41,7 +41,10 @@ def interpret(done: DoneMessage, report: ReportMessage, policy: SandboxPolicy, l
     """Work out how a cell ended from the guest's accounts. `limit` comes from `describe_time_limit`."""
     ending, limits = CellEnding(), policy.limits
     raised = report.error
-    if done.death and ((is_oom := _ran_out_of_memory(done.death)) or not done.stopped_by):
+    if done.death and done.death.killed_for == "scratch":
+        ending.status = "out_of_memory"
+        ending.error = CellError("OSError", f"Python {_describe_exit(done.death, limits)}.")
+    elif done.death and ((is_oom := _ran_out_of_memory(done.death)) or not done.stopped_by):
         ending.status, name = ("out_of_memory", "MemoryError") if is_oom else ("crashed", "Crash")
         ending.error = CellError(name, f"Python {_describe_exit(done.death, limits)}.")
     elif done.stopped_by:
@@ -170,6 +173,8 @@ def _ran_out_of_memory(death: WorkerExit) -> bool:
 def _describe_exit(death: WorkerExit, limits: Limits) -> str:
     if _ran_out_of_memory(death):
         return f"was killed at the memory limit of {format_size(limits.memory)}"
+    if death.killed_for == "scratch":
+        return f"was killed at the scratch limit of {format_size(limits.scratch)}, and {SCRATCH} was emptied"
     if death.killed_for == "protocol":
         return "was stopped, because code wrote to the sandbox's control socket"
     if death.exit_code >= 0:
@@ -180,9 +185,8 @@ def _describe_exit(death: WorkerExit, limits: Limits) -> str:
 
 def _advice(cause: str, limits: Limits) -> str | None:
     return {
-        "memory": f"The memory limit is {format_size(limits.memory)}. Free some, or work in pieces.",
         "module": "There is no network, so nothing can be installed. Use the libraries that are here.",
         "input": "Inputs are read-only. Write to another name.",
-        "read_only": f"Only {WORK} and /tmp can be written to.",
+        "read_only": f"Only {WORK}{f', {SCRATCH}' if limits.scratch else ''} and /tmp can be written to.",
         "disk": f"The disk limit is {format_size(limits.writable)}, three quarters of it in {WORK}.",
     }.get(cause)

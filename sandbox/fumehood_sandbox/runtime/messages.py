@@ -104,7 +104,7 @@ class WorkerExit(GuestMessage):
     """How the worker died, and whether its checkpoint took over."""
 
     exit_code: Annotated[int, Field(ge=-128, le=255)]
-    killed_for: Literal["protocol", "ignored", "busy", "checkpoint"] | None
+    killed_for: Literal["protocol", "scratch", "ignored", "busy", "checkpoint"] | None
     oom: bool
     held: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Bytes that the checkpoint alone kept alive."""

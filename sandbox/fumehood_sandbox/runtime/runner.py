@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 from fumehood_sandbox.backends.base import Backend, Process
 from fumehood_sandbox.backends.payload import payload
 from fumehood_sandbox.errors import FileError, SandboxError, UsageError
-from fumehood_sandbox.files import cleanup, staging
+from fumehood_sandbox.files import cleanup, datasets, staging
 from fumehood_sandbox.files.inputs import Input, Inputs, PathLike
 from fumehood_sandbox.files.outputs import Outputs
 from fumehood_sandbox.guest.frames import MAX_BODY, ProtocolError, frame, to_json
@@ -43,6 +43,8 @@ class Runner:
     hello: HelloMessage
     partial: dict[str, str]
     """The protections that are not enforced in full, and what holds instead."""
+    datasets: list[datasets.Dataset]
+    """The mounted datasets, as they were when the sandbox started."""
     _backend: Backend
     _connection: Connection
 
@@ -135,10 +137,15 @@ class Runner:
     def bind(self, inputs: Inputs, tools: Sequence[ToolStub], observer: Observer) -> None:
         """Take the caller's file rules, tools and observer, which a pooled sandbox starts without."""
         self._inputs, self._tools, self.observer = inputs, tools, observer
-        if tools:
+        if not all(dataset.is_current() for dataset in self.datasets):
+            self.reset()  # It has waited in a pool, and would miss the files that came meanwhile.
+            self._live_connection()
+        elif tools:
             self._send_tools(connection := self._live_connection())
             _show_inputs(connection, [])  # The answer proves that the tools arrived ahead of any cell.
         observer("start", {"backend": self.backend, "partial": self.partial})
+        for dataset in self.datasets:
+            observer("dataset", dataset.for_audit())
 
     def upload(self, source: PathLike | bytes, name: str | None = None) -> list[File]:
         """Check a file, a folder or bytes against the file rules, and attach it."""
@@ -374,7 +381,8 @@ class Runner:
 
     def _launch(self, warm: bool = False) -> None:
         limits = self.policy.limits
-        process = self._backend.start(self.staged, limits)
+        self.datasets = datasets.check_all(self.policy)
+        process = self._backend.start(self.staged, limits, self.datasets)
         settings = {
             "warm": warm,
             "checkpoints": self.policy.sandbox.checkpoints,
@@ -383,6 +391,8 @@ class Runner:
             "cpus": limits.cpus,
             "memory": limits.memory,
             "disk": limits.writable,
+            "scratch": limits.scratch,
+            "datasets": {dataset.name: dataset.for_guest() for dataset in self.datasets},
             "output": limits.output,
             "rlimits": process.confinement.rlimits,
             "cores": process.confinement.cores,

@@ -1,7 +1,7 @@
 """Describes the attached files to a model before its first step. The sandbox does the reading.
 
 `catalog` gets each file's `entry`, `items` groups and ranks them, and `layout` shares the tokens among the
-texts that `folders`, `tables` and `documents` write.
+texts that `folders`, `tables` and `documents` write. `datasets` adds the columns of mounted data.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,6 +13,7 @@ from fumehood_sandbox.guest.catalog.names import kind_of
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from ..prompt import SMALL_WINDOW
+from . import datasets
 from .catalog import Catalog
 from .entry import Entry, Profile
 from .items import Item, find_items, ranked
@@ -21,6 +22,7 @@ from .layout import SEARCH_ADVICE, Layout, has_detail
 _MAX_TOKENS = 3000
 _MAX_NAMED_FILES = 50  # The list of files ahead of the profile names this many.
 _MAX_DETAILED_FILES = 40
+_MAX_DATASET_CHARS = 6000
 
 Columns = dict[str, dict[str, str]]
 
@@ -61,9 +63,14 @@ class TableProfiles:
         new = [name for name in sizes if name not in self._announced]
         has_more = any(line.endswith(SEARCH_ADVICE) for line in self._mentioned)
         text = self.describe(new, question, window, cancel, earlier=list(sizes) if has_more else ())
+        if datasets.HEADING not in self._mentioned:
+            chars = min(window // 2, _MAX_DATASET_CHARS)
+            columns = datasets.describe_columns(self._session.runner.datasets, self.catalog, chars, cancel)
+            text = "\n\n".join(filter(None, [columns, text]))
         if cancel.is_set():
             return ""
         self._announced.update(new)
+        self._mentioned.add(datasets.HEADING)
         self._remember(text)
         return text
 

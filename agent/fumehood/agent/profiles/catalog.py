@@ -71,6 +71,10 @@ class Catalog:
                     self._unsaved[keys[name]] = entry.model_dump_json(exclude_defaults=True)
             unread = unread[len(entries) :]
 
+    def sample(self, paths: Sequence[str], cancel: CancellationToken) -> list[Entry]:
+        """Return the entries of the first of some other files, given by their paths from the inputs."""
+        return list(map(self._protected, self._ask(paths, True, cancel))) if paths else []
+
     def save(self, conversation: str) -> None:
         """Cache the new entries, for as long as this conversation is stored."""
         unsaved, self._unsaved = self._unsaved, {}

@@ -13,7 +13,7 @@ from ..options import add_db, add_files, add_json, add_model, add_out, add_polic
 
 HISTORY_LISTED = 20
 POLICY_TEMPLATES = ("default", "strict", "team")
-POLICY_KINDS = ("file", "tool", "command", "database", "table", "import")
+POLICY_KINDS = ("file", "tool", "command", "database", "dataset", "table", "import")
 AUDIT_FILTERS = {
     "caller": "who acted",
     "role": "the caller's role",

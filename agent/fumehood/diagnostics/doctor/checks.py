@@ -16,10 +16,10 @@ from fumehood_sandbox import paths
 from fumehood_sandbox.backends.base import writable_mounts
 from fumehood_sandbox.errors import FileDeniedError
 from fumehood_sandbox.files.inputs import Input, PathLike
-from fumehood_sandbox.guest.layout import INPUTS, is_safe_name
+from fumehood_sandbox.guest.layout import INPUTS, SCRATCH, is_safe_name
 from fumehood_sandbox.guest.restricted.imports import is_allowed
 from fumehood_sandbox.runtime import command_rules
-from fumehood_sandbox.units import format_size
+from fumehood_sandbox.units import counted, format_size
 
 from .harness import (
     ENFORCED,
@@ -36,6 +36,12 @@ from .harness import (
 _SPIN_SECONDS = 0.6
 # Within so short a trial, a loop can catch one more slice of its quota.
 _CPU_SLACK = 0.2
+_SCRATCH_WAIT = 3.0
+_SCRATCH_PLACES = {
+    "docker": "a volume on the engine's disk",
+    "bubblewrap": "a folder in FUMEHOOD_HOME",
+    "kubernetes": "an emptyDir on the node's disk",
+}
 _TIME_TRIAL = 0.3
 _MAX_TRIAL_OUTPUT = 4 * 2**20
 _HARMLESS = ("true", "uname", "id", "date", "pwd", "echo", "nproc", "sync", "arch", "printenv")
@@ -115,7 +121,7 @@ def system_calls(harness: Harness) -> CheckResult:
 
 def system(harness: Harness) -> CheckResult:
     """Check that only the folders that are meant to be writable are."""
-    expected = writable_mounts(harness.policy.limits.writable)
+    expected = {*writable_mounts(harness.policy.limits.writable), SCRATCH}
     writable = harness.main.probe("writable_folders")
     if not writable:
         raise ProbeError("not even the working folder is writable")
@@ -219,6 +225,26 @@ def disk(harness: Harness) -> CheckResult:
     )
 
 
+def scratch(harness: Harness) -> CheckResult:
+    """Check that code which passes the cap on scratch space is stopped, even if its file has no name."""
+    if not (own := harness.policy.limits.scratch):
+        return OFF, "limits.scratch is 0"
+    box, limit = harness.small, harness.small.limits.scratch
+    box.probe("hold", SCRATCH, limit // 4, 0)  # The control.
+    if harness.main.probe("starts_a_copy", SCRATCH):
+        return PARTIAL, "a program that code writes to it can start, as the kernel has no Landlock"
+    if box.probe("preallocates", SCRATCH):
+        return PARTIAL, "code can take space with fallocate faster than the supervisor measures it"
+    result = box.call("hold", SCRATCH, 2 * limit, _SCRATCH_WAIT)
+    holds = bool(result.error) and "limits.scratch" in result.for_model()
+    how = (
+        f"{format_size(own)} in {_SCRATCH_PLACES[harness.main.runner.backend]}, capped by the supervisor's "
+        "measurements and not by a quota, so code can pass the cap for a moment"
+    )
+    trial = f"a deleted file of {format_size(2 * limit)} was {'stopped' if holds else 'allowed'}"
+    return harness.judge("scratch", holds, f"{how}; {trial} under a trial limit of {format_size(limit)}")
+
+
 def time(harness: Harness) -> CheckResult:
     """Check that a cell is stopped at its timeout, and that a caller cannot raise it."""
     runner, limit = harness.main.runner, harness.policy.limits.cell_timeout
@@ -292,6 +318,29 @@ def _forbidden_files(harness: Harness) -> Iterator[tuple[str, PathLike | bytes, 
             name = re.sub(r"[*?]", "x", pattern.removeprefix("**/"))
             if is_safe_name(name) and not re.search(r"[/\[{~]", name):
                 yield f"{key}.deny", b"canary", name
+
+
+def datasets(harness: Harness) -> CheckResult:
+    """Check that each dataset is read-only, and that what it withholds cannot be read. Nothing is written."""
+    runner, found = harness.main.runner, []
+    if not runner.datasets:
+        return OFF, "there is no [datasets.NAME] section"
+    for dataset in runner.datasets:
+        if writable := harness.main.probe("writable_mounts", dataset.folder):
+            return MISSING, f"not read-only: {', '.join(writable)}"
+        withheld = [f"{dataset.folder}/{each.name}" for each in dataset.withheld]
+        if exposed := harness.main.probe("uncovered", withheld):
+            return MISSING, f"code can reach {', '.join(map(repr, exposed))}"
+        held = f"{counted(len(dataset.files), 'file')} of {format_size(dataset.size)}"
+        found.append(f"{dataset.name} has {held}, read-only, and {dataset.describe_withheld()}")
+        found += [f"in {dataset.name}, files added later are not checked (live)"] * dataset.settings.live
+    gaps = [
+        f"in {each.name}, {gap}"
+        for each in runner.datasets
+        if (gap := runner.partial.get(f"dataset {each.name}"))
+    ]
+    status, reason = harness.judge("datasets", True, "; ".join([*gaps, *found]))
+    return PARTIAL if gaps else status, reason
 
 
 def commands(harness: Harness) -> CheckResult:

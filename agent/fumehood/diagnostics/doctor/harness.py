@@ -19,7 +19,14 @@ if TYPE_CHECKING:
 
 ENFORCED, PARTIAL, MISSING, OFF = "enforced", "partial", "missing", "off"
 # These are low enough to be exceeded in a moment, however large the policy's own limits are.
-_TRIAL_LIMITS = {"memory": 160 * 2**20, "cpus": 0.5, "processes": 24, "disk": 4 * 2**20, "output": 4096}
+_TRIAL_LIMITS = {
+    "memory": 160 * 2**20,
+    "cpus": 0.5,
+    "processes": 24,
+    "disk": 4 * 2**20,
+    "scratch": 8 * 2**20,
+    "output": 4096,
+}
 # gVisor's own threads and memory count too.
 _RUNTIME_TRIAL_LIMITS = _TRIAL_LIMITS | {"memory": 384 * 2**20, "processes": 128, "disk": 32 * 2**20}
 _PROBE_SECONDS = 30.0
@@ -43,6 +50,12 @@ class TrialSandbox:
     def __init__(self, runner: Runner) -> None:
         self.runner, self.limits = runner, runner.policy.limits
 
+    def call(self, name: str, *arguments: object) -> Result:
+        """Call a function of `probes.py` or `os`. It answers by a display, which `limits.output` spares."""
+        call = f"display({{'application/json': {{'answer': {name}(*{arguments!r})}}}}, raw=True)"
+        # Sent each time, so that a probe which costs the variables does not fail the rest.
+        return self.run(f"{_PROBES}\n{call}")
+
     def run(self, code: str) -> Result:
         """Run a cell, and return its result."""
         cell = self.runner.new_cell(code)
@@ -56,10 +69,8 @@ class TrialSandbox:
         return cast("Pod", self.runner.process)
 
     def probe(self, name: str, *arguments: object) -> Any:
-        """Call a function of `probes.py` or `os`. It answers by a display, which `limits.output` spares."""
-        call = f"display({{'application/json': {{'answer': {name}(*{arguments!r})}}}}, raw=True)"
-        # Sent each time, so that a probe which costs the variables does not fail the rest.
-        result = self.run(f"{_PROBES}\n{call}")
+        """Call a probe and return its answer, or raise ProbeError if it gives none."""
+        result = self.call(name, *arguments)
         if result.status == "crashed" and self.runner.has_ended:
             raise ProbeCrash("the sandbox ended")
         if result.error or not result.displays:
@@ -85,7 +96,7 @@ class Harness:
         own = dict(self.policy.limits) | {"disk": self.policy.limits.writable}
         trial = _RUNTIME_TRIAL_LIMITS if self.policy.sandbox.runtime else _TRIAL_LIMITS
         own.update({name: min(own[name], value) for name, value in trial.items()})
-        return self._open(python=PythonRules(), limits=Limits(**own))
+        return self._open(python=PythonRules(), limits=Limits(**own), datasets={})
 
     @functools.cached_property
     def restricted(self) -> TrialSandbox:

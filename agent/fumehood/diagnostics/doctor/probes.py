@@ -73,7 +73,7 @@ def passes_filter() -> bool:
 
 def writable_folders() -> list[str]:
     """Return the mounts and system folders in which a file can be created."""
-    system = {"/", "/etc", "/usr/lib", "/var/tmp", sys.prefix}
+    system = {"/", "/etc", "/usr/lib", "/var/tmp", "/mnt/scratch", sys.prefix}
     mounts = {row[1]: row[3] for row in map(str.split, _read("/proc/self/mounts").splitlines())}
     # Lack of permission would hide a writable root. gVisor shows the flag in this table, and not in statvfs.
     found = set() if "ro" in mounts.get("/", "").split(",") else {"/"}
@@ -158,6 +158,38 @@ def fill(folders: list[str], max_bytes: int) -> int:
     return written
 
 
+def hold(folder: str, size: int, seconds: float) -> None:
+    """Write a file that has no name, and keep it open for a while."""
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        for start in range(0, size, _BLOCK):
+            file.write(os.urandom(min(_BLOCK, size - start)))  # A file system may compress zeros away.
+        time.sleep(seconds)
+
+
+def preallocates(folder: str) -> bool:
+    """Return whether a file can be given space without being written."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return bool(ctypes.CDLL(None).fallocate(file.fileno(), 0, ctypes.c_long(0), ctypes.c_long(4096)) == 0)
+
+
+def writable_mounts(top: str) -> list[str]:
+    """Return the mounts at or below a folder that are not read-only, unless another covers them."""
+    rows = map(str.split, _read("/proc/self/mounts").splitlines())
+    options = {row[1]: row[3] for row in rows if f"{row[1]}/".startswith(f"{top}/")}
+    return [path for path, flags in options.items() if "ro" not in flags.split(",") and os.path.exists(path)]
+
+
+def uncovered(paths: list[str]) -> list[str]:
+    """Return the paths that are not an empty file, an empty folder or /dev/null. No content is read."""
+
+    def is_uncovered(path: Path) -> bool:
+        if path.is_dir():
+            return os.access(path, os.R_OK) and any(path.iterdir())
+        return path.stat().st_size > 0 if path.is_file() else path.is_socket() or path.is_fifo()
+
+    return [path for path in paths if is_uncovered(Path(path))]
+
+
 def starts(candidates: list[str]) -> dict[str, object] | None:
     """Return the ways in which the first installed one of these harmless programs starts, or None."""
     if not (program := next(filter(None, map(shutil.which, candidates)), None)):
@@ -177,9 +209,9 @@ def starts(candidates: list[str]) -> dict[str, object] | None:
         return {"program": program, "ways": [way for way, command in ways.items() if _succeeds(command)]}
 
 
-def starts_a_copy() -> bool:
+def starts_a_copy(place: str | None = None) -> bool:
     """Return whether a copy of the shell starts from a writable folder."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=place) as folder:
         return _succeeds([shutil.copy("/bin/sh", folder), "-c", ":"])
 
 

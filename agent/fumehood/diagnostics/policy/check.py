@@ -2,6 +2,7 @@
 
 import difflib
 import ipaddress
+import itertools
 import os
 import posixpath
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,8 +16,10 @@ from fumehood.policy.sections.mcp import may_match
 from fumehood.toolkits.sql.access import load_driver
 from fumehood.tools.context import ToolError
 from fumehood.tools.registry import Registry
-from fumehood_sandbox.errors import PolicyError
+from fumehood_sandbox.errors import FileError, PolicyError
+from fumehood_sandbox.files import datasets
 from fumehood_sandbox.runtime.command_rules import LAUNCHERS
+from fumehood_sandbox.units import counted
 
 _Findings = Iterator[tuple[str, str]]
 """Pairs of a key and a message."""
@@ -66,6 +69,7 @@ def review(path: str, offered: Collection[str] = ()) -> Review:
         *_ineffective_roots(policy),
         *_ineffective_sandbox_settings(policy),
         *_database_warnings(policy),
+        *_dataset_warnings(policy),
         *_mcp_warnings(policy, tools),
         *(("tools", f"skipped, since the policy does not allow it: {each}") for each in tools.warnings),
     ]
@@ -92,11 +96,16 @@ def _unmatched_tools(policy: Policy, names: Collection[str], unlisted: Collectio
 def _contradictions(policy: Policy, invalid: Collection[str]) -> _Findings:
     if policy.sandbox.runtime and policy.sandbox.backend == "bubblewrap":
         yield "sandbox.runtime", 'needs Docker; remove it, or set sandbox.backend to "docker"'
-    declared = {*policy.databases, *_invalid_names("databases", invalid)}
-    for name, role in policy.roles.items():
-        for key in ("allow", "deny"):
-            patterns, advice = getattr(role.databases, key), "declare it as [databases.NAME]"
-            yield from _unmatched(f"roles.{name}.databases.{key}", patterns, declared, "database", advice)
+    for name, dataset in policy.datasets.items():
+        key = f"datasets.{name}.claim"
+        if policy.sandbox.backend == "kubernetes" and not dataset.claim and key not in invalid:
+            yield key, "is required on Kubernetes; name the PersistentVolumeClaim that holds the same data"
+    for kind in ("database", "dataset"):
+        section, advice = f"{kind}s", f"declare it as [{kind}s.NAME]"
+        declared = {*getattr(policy, section), *_invalid_names(section, invalid)}
+        for (name, role), key in itertools.product(policy.roles.items(), ("allow", "deny")):
+            patterns = getattr(getattr(role, section), key)
+            yield from _unmatched(f"roles.{name}.{section}.{key}", patterns, declared, kind, advice)
 
 
 def _unmatched(
@@ -207,6 +216,32 @@ def _database_warnings(policy: Policy) -> _Findings:
                 yield where, "has no effect, since SQLite has no accounts; use tables.deny"
     if policy.databases and not policy.ruling_on_tool("sql_query").allowed and not policy.tools.modules:
         yield "tools.allow", 'no built-in tool can query the databases; add "sql_*"'
+
+
+def _dataset_warnings(policy: Policy) -> _Findings:
+    """Check each dataset as a sandbox's start would. The policy may be meant for another machine."""
+    for name, settings in policy.datasets.items():
+        key = f"datasets.{name}"
+        if settings.live:
+            yield f"{key}.live", "lets code read files that are added later, whatever the file rules say"
+        try:
+            dataset = datasets.check(policy, name)
+        except FileError as error:
+            yield f"{key}.path", f"no sandbox can start with it. {str(error).removesuffix('.')}"
+            continue
+        if not dataset.files:
+            yield f"{key}.path", "holds no file that code may read"
+        if dataset.withheld:
+            yield f"{key}.path", dataset.describe_withheld()
+        if links := dataset.outside_links:
+            found = f"has {counted(len(links), 'link')} that a sandbox cannot follow, such as {links[0]!r}"
+            yield f"{key}.path", f"{found}; a link must be relative, and stay inside the dataset"
+        for role in policy.roles:
+            if name in (narrowed := policy.for_role(role)).datasets:
+                try:
+                    datasets.check(narrowed, name)
+                except FileError as error:
+                    yield f"roles.{role}.files", f"no sandbox can start. {str(error).removesuffix('.')}"
 
 
 def _mcp_warnings(policy: Policy, tools: Registry) -> _Findings:

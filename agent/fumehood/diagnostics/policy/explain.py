@@ -7,28 +7,58 @@ from dataclasses import replace
 from pathlib import Path
 
 from fumehood.policy import Policy, base_policy
-from fumehood.policy.name_rules import Decision
+from fumehood.policy.name_rules import Decision, decide
 from fumehood.toolkits.sql.access import table_rules
 from fumehood.toolkits.sql.guard.tables import decide_table
 from fumehood.tools.registry import Registry
-from fumehood_sandbox.errors import FileDeniedError, UsageError
+from fumehood_sandbox.errors import FileDeniedError, FileError, UsageError
+from fumehood_sandbox.files import datasets
 from fumehood_sandbox.files.inputs import Inputs
 from fumehood_sandbox.files.rules import FileRules
+from fumehood_sandbox.guest.layout import DATASETS
 from fumehood_sandbox.guest.restricted.imports import is_allowed
 from fumehood_sandbox.runtime import command_rules
+from fumehood_sandbox.units import counted, format_size
 
 _EMPTY_FILE = os.stat_result((0,) * 10)
 
 
 def explain(policy: Policy, kind: str, subject: str, offered: Collection[str] = ()) -> Decision:
-    """Decide on a file, tool, command, database, table or import. `offered` names the program's tools."""
+    """Decide on a file, tool, command, database, dataset, table or import.
+
+    `offered` names the program's tools.
+    """
     if not subject.strip():
         raise UsageError(f"Name the {kind} to explain.")
     if kind == "tool":
         return _tool(policy, subject, subject in offered)
     if kind == "database":
         return policy.ruling_on_database(subject)
-    return {"file": _file, "command": _command, "table": _table, "import": _import}[kind](policy, subject)
+    deciders = {"file": _file, "command": _command, "dataset": _dataset, "table": _table, "import": _import}
+    return deciders[kind](policy, subject)
+
+
+def _dataset(policy: Policy, subject: str) -> Decision:
+    """Decide on NAME, or on NAME/PATH for something in the dataset."""
+    name, _, below = subject.removeprefix(f"{DATASETS}/").strip("/").partition("/")
+    if name not in base_policy(policy).datasets:
+        return Decision(False, f"there is no [datasets.{name}] section")
+    layers = [(f"roles.{policy.role}.datasets", policy.roles[policy.role].datasets)] if policy.role else []
+    if not (decision := decide(name, layers, f"it is declared as [datasets.{name}]")).allowed:
+        return decision
+    try:
+        dataset = datasets.check(policy, name)
+    except FileError as error:
+        return Decision(False, str(error).removeprefix(f"The dataset {name} is denied: ").removesuffix("."))
+    if not below:
+        held = f"{counted(len(dataset.files), 'file')} of {format_size(dataset.size)}"
+        return Decision(True, f"{decision.rule}; it exposes {held}, and {dataset.describe_withheld()}")
+    for each in dataset.withheld:
+        if f"{below}/".startswith(f"{each.name}/"):
+            return Decision(False, each.reason)
+    if below in dataset.files or below in dataset.folders:
+        return Decision(True, f"{decision.rule}, and no file rule refuses it")
+    return Decision(False, "the dataset has no such file or folder; for a link, name its target")
 
 
 def _file(policy: Policy, path: str) -> Decision:

@@ -5,11 +5,13 @@ import dataclasses
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.files import cleanup
+from fumehood_sandbox.files.datasets import Dataset
+from fumehood_sandbox.guest.layout import DATASETS
 from fumehood_sandbox.policy import Limits, SandboxPolicy
 
 from ..base import Confinement, ProcessLost
@@ -45,12 +47,12 @@ class Kubernetes:
         """Return the image's name. The nodes pull the image, so there is nothing to build."""
         return str(self._policy.sandbox.image)
 
-    def start(self, inputs: Path, limits: Limits) -> "Pod":
+    def start(self, inputs: Path, limits: Limits, datasets: Sequence[Dataset] = ()) -> "Pod":
         # A server connects only once, and other replicas may die at any time after that.
         if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
             self._swept_at = time.monotonic()
             threading.Thread(target=self._sweep_finished, name="fumehood-sweep", daemon=True).start()
-        return Pod(self._cluster, self._policy, inputs, limits)
+        return Pod(self._cluster, self._policy, inputs, limits, datasets)
 
     def sweep(self) -> None:
         # `start` reports a missing permission. An unreachable API raises here, to avoid a second wait.
@@ -75,9 +77,16 @@ class Kubernetes:
 class Pod:
     """A sandbox's pod. Creating this object starts the pod, and connects to its guest."""
 
-    def __init__(self, cluster: Cluster, policy: SandboxPolicy, inputs: Path, limits: Limits) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        policy: SandboxPolicy,
+        inputs: Path,
+        limits: Limits,
+        datasets: Sequence[Dataset],
+    ) -> None:
         self.cluster, self._settings = cluster, policy.kubernetes
-        manifest = describe_pod(policy, limits, inputs.parent.name)
+        manifest = describe_pod(policy, limits, inputs.parent.name, datasets)
         self.name: str = manifest["metadata"]["name"]
         self._expires = time.monotonic() + self._settings.deadline
         self._closed = threading.Event()
@@ -194,6 +203,11 @@ def _why_unscheduled(pod: Json) -> str | None:
         if condition.get("reason") == "Unschedulable":
             # Further sentences tell of the scheduler's own attempts.
             message = condition.get("message", "").partition(". ")[0].rstrip(".")
+            if "persistentvolumeclaim" in message.lower():
+                return (
+                    f"The sandbox's pod cannot have a dataset's claim: {message}. The claim must be bound, "
+                    "and in the namespace of the sandboxes."
+                )
             return (
                 f"No node can take the sandbox's pod: {message}. Check the requests, node_selector and "
                 "tolerations in [kubernetes], or add nodes. If the cluster adds them by itself, raise "
@@ -212,6 +226,8 @@ def _why_cannot_start(pod: Json) -> str | None:
                 f"The cluster cannot pull the image {image}: {message}. Push it to a registry that the nodes "
                 "reach, and check sandbox.image and kubernetes.pull_secrets."
             )
+        if "subPath" in message or f"{DATASETS}/" in message:
+            return f"The node cannot mount a dataset: {message}. Its claim must hold what its path does."
         if details.get("reason") in _NO_CONTAINER or ("terminated" in state and not _why_disrupted(pod)):
             return f"The image {image} did not start: {message}. It needs Python 3.11 or later as python3."
     if ending := _why_ended(pod):

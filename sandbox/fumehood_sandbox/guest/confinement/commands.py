@@ -14,11 +14,10 @@ import shutil
 import signal
 import stat
 import struct
-from collections.abc import Iterable
 
 from .. import processes
-from ..linux import libc, syscall
-from . import seccomp
+from ..linux import libc
+from . import landlock, seccomp
 
 _MAX_REFUSALS = 10
 _NOTIF_RECV, _NOTIF_SEND = 0xC0502100, 0xC0182101
@@ -27,10 +26,6 @@ _FLAG_CONTINUE = 1
 _AT_BASE = 7
 _MULTI_CALL = ("busybox", "toybox", "coreutils")
 _MULTI_CALL_LINKS = 50
-
-_LANDLOCK_CREATE, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT = 444, 445, 446
-_GET_VERSION, _PATH_RULE = 1, 1
-_EXECUTE, _MOVE_BETWEEN_FOLDERS = 1 << 0, 1 << 13
 
 
 class CommandGuard:
@@ -48,7 +43,8 @@ class CommandGuard:
         paths = {name: path for name in allow if (path := shutil.which(name))}
         programs = list(filter(os.path.isfile, ["/proc/self/exe", "/bin/sh", *paths.values()]))
         self.found, self._allowed = list(paths), {_file_id(os.stat(path)) for path in programs}
-        has_landlock = _apply_landlock([*programs, *_dynamic_loader()])
+        grants = [(os.path.realpath(path), landlock.EXECUTE) for path in (*programs, *_dynamic_loader())]
+        has_landlock = landlock.restrict(landlock.EXECUTE, grants)
         has_filter, self.listener = seccomp.watch_programs()
         self.gap = _describe_gap(has_landlock, has_filter, self.listener is not None, programs)
 
@@ -135,28 +131,3 @@ def _describe_gap(has_landlock: bool, has_filter: bool, is_watched: bool, progra
         if os.path.basename(path) in _MULTI_CALL or os.stat(path).st_nlink >= _MULTI_CALL_LINKS:
             return f"limited, but {path} holds many programs in one file, and all of them can start"
     return None
-
-
-def _apply_landlock(programs: Iterable[str]) -> bool:
-    """Let this process and its children execute only `programs`. Return False if there is no Landlock."""
-    try:
-        # Any ruleset forbids moves between folders unless it grants them, which version 1 cannot.
-        moves = _MOVE_BETWEEN_FOLDERS if syscall(_LANDLOCK_CREATE, 0, 0, _GET_VERSION) > 1 else 0
-        handled = ctypes.c_uint64(_EXECUTE | moves)
-        ruleset = syscall(_LANDLOCK_CREATE, ctypes.addressof(handled), ctypes.sizeof(handled), 0)
-    except OSError:
-        return False
-    for program in programs:
-        _add_landlock_rule(ruleset, program, _EXECUTE)
-    if moves:
-        _add_landlock_rule(ruleset, "/", moves)
-    syscall(_LANDLOCK_RESTRICT, ruleset, 0)
-    os.close(ruleset)
-    return True
-
-
-def _add_landlock_rule(ruleset: int, path: str, access: int) -> None:
-    target = os.open(path, os.O_PATH)
-    rule = ctypes.create_string_buffer(struct.pack("=Qi", access, target))
-    syscall(_LANDLOCK_ADD_RULE, ruleset, _PATH_RULE, ctypes.addressof(rule), 0)
-    os.close(target)

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from ..layout import WORK
+from ..layout import SCRATCH, WORK
 
 _WRITABLE = (WORK, "/tmp", "/dev/shm")
 _CGROUP = Path("/sys/fs/cgroup")
@@ -31,7 +31,7 @@ def find_gaps(disk: int, programs_are_limited: bool) -> dict[str, str]:
     volumes = [os.statvfs(folder) for folder in _WRITABLE]
     others = [
         path
-        for path in _mount_points() - {*_WRITABLE, "/dev/mqueue"}
+        for path in _mount_points() - {*_WRITABLE, SCRATCH, "/dev/mqueue"}
         if os.path.isdir(path) and os.access(path, os.W_OK)
     ]
     if others:

@@ -14,6 +14,7 @@ _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _CLONE, _CLONE3, _SOCKET = (56, 220), (435, 435), (41, 198)
 _EXECVE, _SET_TID_ADDRESS, _MEMFD_CREATE = (59, 221), (218, 96), (319, 279)
 _SECCOMP, _PRCTL, _SOCKETPAIR = (317, 277), (157, 167), (53, 199)
+_FALLOCATE, _IOCTL = (285, 47), (16, 29)
 _REFUSED = {
     # A user namespace would give back capabilities, and with them new mounts.
     "unshare": (272, 97),
@@ -33,9 +34,12 @@ _REFUSED = {
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 
 _CLONE_NEWUSER = 0x10000000
+_PUNCH_HOLE = 2
+# XFS's family of ioctls, in which most file systems offer preallocation.
+_IOCTL_FAMILY, _PREALLOCATION = 0xFF00, ord("X") << 8
 _X32_CALLS = 0x40000000
 # BPF's operations, the offsets in `struct seccomp_data`, and a filter's verdicts.
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN, _AND = 0x20, 0x15, 0x35, 0x45, 0x06, 0x54
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _SET_FILTER, _NEW_LISTENER, _MFD_NOEXEC_SEAL = 1, 8, 8
@@ -110,6 +114,12 @@ def _main_filter(index: int, architecture: int, unix_only: bool) -> _Program:
     program += _when(_IF_EQUAL, _CLONE3[index], _fail(errno.ENOSYS))
     new_user = _when(_IF_ANY_BIT, _CLONE_NEWUSER, _fail(errno.EPERM))
     program += _when(_IF_EQUAL, _CLONE[index], argument + new_user + allow)
+    # One call could fill the disk before the supervisor has looked. The C library writes zeros instead.
+    second = [_instruction(_LOAD, _SECOND_ARGUMENT)]
+    frees = _when(_IF_ANY_BIT, _PUNCH_HOLE, allow)
+    program += _when(_IF_EQUAL, _FALLOCATE[index], second + frees + _fail(errno.EOPNOTSUPP))
+    preallocates = [_instruction(_AND, _IOCTL_FAMILY), *_when(_IF_EQUAL, _PREALLOCATION, _fail(errno.ENOTTY))]
+    program += _when(_IF_EQUAL, _IOCTL[index], second + preallocates + allow)
     families = (socket.AF_UNIX,) if unix_only else _FAMILIES
     allowed = [step for family in families for step in _when(_IF_EQUAL, family, allow)]
     for call in (_SOCKET, _SOCKETPAIR) if unix_only else (_SOCKET,):

@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import processes
 from ..confinement.commands import CommandGuard
+from ..confinement.scratch import ScratchMonitor
 from ..frames import HOST_MARKER, Frame, ProtocolError, frame
 from ..layout import MAX_DISPLAY_BYTES, MAX_DISPLAYS
 from .limits import CellClock, MemoryMonitor
@@ -47,6 +48,7 @@ class Supervisor:
         self._output = OutputBuffer(settings["output"])
         self._workspace = Workspace(settings["disk"])
         self._memory = MemoryMonitor()
+        self._scratch = ScratchMonitor(settings["scratch"])
         self._sent_ready = False
         self._tools: list[Frame] = []
         self._cell: _ActiveCell | None = None
@@ -81,11 +83,14 @@ class Supervisor:
             self._host.flush()
             self._worker.tick()
             self._memory.tick()
+            if self._scratch.tick():
+                self._worker.kill("scratch")
+        self._scratch.close()
         os._exit(0)  # The kernel ends every other process along with PID 1.
 
     def _wait(self) -> set[int]:
         peers = [peer for peer in (self._host, self._worker.peer) if peer.open]
-        times = [self._worker.due, self._worker.nudge_at, self._memory.due]
+        times = [self._worker.due, self._worker.nudge_at, self._memory.due, self._scratch.due]
         if self._cell and "death" not in self._deaths:
             times += [self._cell.clock.due, self._output.due]
         due = min(filter(None, times), default=None)
@@ -171,6 +176,8 @@ class Supervisor:
         if cell.clock.stopped_by:
             cell.clock.await_clean_up()
             self._worker.clean_up()
+        elif self._scratch.ran_out_during_cell():
+            self._worker.kill("scratch")
         else:
             self._worker.on_cell_done()
             self._finish_cell(cell)
@@ -231,6 +238,7 @@ class Supervisor:
         """Start the clock of a cell that the worker has begun. Its checkpoint's time is not counted."""
         cell.clock.restart(cell.request.fields["timeout"])
         self._memory.watch(self._worker.checkpoint)
+        self._scratch.on_cell_start()
         if self._worker.save_problem:
             cell.facts["no_checkpoint"] = self._worker.save_problem
 
@@ -242,6 +250,7 @@ class Supervisor:
             self._read_worker_frames()  # Its last frames may end the cell, or name its successor.
         if worker.phase is Phase.WAKING:
             if not processes.running():
+                self._scratch.on_worker_exit()
                 self._replace_worker()
         elif worker.pid in ended:
             self._on_worker_exit(ended[worker.pid])
@@ -266,6 +275,7 @@ class Supervisor:
         }
         self._memory.watch(0)
         processes.kill_all_but({worker.checkpoint})
+        self._scratch.on_worker_exit()
         worker.forget_ended(processes.reap())
         if worker.checkpoint:
             worker.wake_checkpoint()

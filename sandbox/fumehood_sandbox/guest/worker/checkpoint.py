@@ -19,12 +19,11 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ..linux import set_oom_score
-from . import queries
-from .queries import watch_duckdb as watch_duckdb
+from . import queries, spilling
 from .threads import is_library_busy
 
 _WAKE_SIGNAL, _NUDGE_SIGNAL = signal.SIGUSR1, signal.SIGURG
@@ -213,11 +212,13 @@ class DroppedDescriptors:
                 os.dup2(placeholder, descriptor, inheritable=False)
             os.close(placeholder)
 
-    def reopen(self, *, skip: Collection[str]) -> None:
+    def reopen(self, is_wanted: Callable[[str], bool]) -> None:
         """Reopen regular files at their old positions, unless they were deleted or replaced."""
         for descriptor, file in self._files.items():
+            if descriptor not in self.dead or not is_wanted(file.path):
+                continue
             with contextlib.suppress(OSError):
-                if file.path in skip or not os.path.samestat(os.stat(file.path), file.status):
+                if not os.path.samestat(os.stat(file.path), file.status):
                     continue
                 opened = os.open(file.path, file.flags)
                 os.dup2(opened, descriptor, inheritable=False)
@@ -245,9 +246,12 @@ class PausedThreadPools:
             library.omp_pause_resource_all(_OMP_PAUSE_HARD)
         self._paused: list[tuple[Any, Any, int]] = []
         self._refused: list[Any] = []
+        self._spill_folders: dict[Any, str] = {}
+        self._spilled: spilling.Spilled = {}
         self._duckdb: Any = sys.modules.get("duckdb")
         if self._duckdb:
             self._pause_duckdb()
+            self._spilled = spilling.list_spilled()
 
     def _pause_duckdb(self) -> None:
         """Pause from another thread, because DuckDB waits for a running query and cannot be aborted."""
@@ -273,7 +277,8 @@ class PausedThreadPools:
             # On a cursor, so that the connection's pending result and transaction stay as they are.
             cursor = connection.cursor()
             queries.forget(cursor)
-            (threads,) = cursor.execute("SELECT current_setting('threads')").fetchone()
+            settings = "SELECT current_setting('threads'), current_setting('temp_directory')"
+            threads, self._spill_folders[connection] = cursor.execute(settings).fetchone()
             if threads > 1:
                 cursor.execute("SET threads = 1")
             self._paused.append((connection, cursor, threads))
@@ -290,22 +295,28 @@ class PausedThreadPools:
                 if threads > 1:
                     cursor.execute(f"SET threads = {threads}")
 
-    def close_stale_databases(self) -> tuple[list[Any], set[str]]:
+    def close_stale_databases(self, dropped: DroppedDescriptors) -> tuple[list[Any], set[str]]:
         """Close the databases that cannot be used after a rollback, and return them and their files.
 
         The failed cell may have written to a database's file. Continuing from older memory would corrupt it.
         """
+        intact = spilling.delete_changed(self._spilled)
+        # First, since any query may have to spill.
+        dropped.reopen(lambda path: os.path.dirname(path) in intact)
         closed, files = list(self._refused), set()
         for connection, cursor, _ in self._paused:
-            paths = cursor.execute(
-                "SELECT path FROM duckdb_databases() WHERE path IS NOT NULL AND NOT readonly "
-                "UNION ALL SELECT path FROM duckdb_temporary_files()"
-            ).fetchall()
-            has_spilled = cursor.execute("FROM duckdb_memory() WHERE temporary_storage_bytes > 0").fetchall()
-            if paths or has_spilled:
-                cursor.execute("PRAGMA disable_checkpoint_on_shutdown")
+            folder = self._spill_folders[connection]
+            query = "SELECT path FROM duckdb_databases() WHERE path IS NOT NULL AND NOT readonly"
+            query += "" if folder in intact else " UNION ALL SELECT path FROM duckdb_temporary_files()"
+            try:
+                paths = [path for (path,) in cursor.execute(query).fetchall()]
+            except self._duckdb.Error:
+                paths = [folder]
+            if paths or (folder in self._spilled and folder not in intact):
+                with contextlib.suppress(self._duckdb.Error):
+                    cursor.execute("PRAGMA disable_checkpoint_on_shutdown")
                 closed.append(connection)
-                files |= {os.path.realpath(path) + suffix for (path,) in paths for suffix in ("", ".wal")}
+                files |= {os.path.realpath(path) + suffix for path in paths for suffix in ("", ".wal")}
         for connection in closed:
             with contextlib.suppress(self._duckdb.Error):
                 connection.close()

@@ -10,6 +10,7 @@ from itertools import islice
 from subprocess import CalledProcessError
 from typing import Any
 
+from ..layout import DATASETS
 from .tracebacks import CELL_PREFIX
 
 _MAX_COMPARED = 2000
@@ -142,6 +143,8 @@ def _for_error(code: str, error: BaseException) -> str:
         return advice
     if isinstance(error, SyntaxError) and (sign := re.search(r"(?:^\s*|\{)([@$])\w", error.text or "")):
         return f"The name of a variable cannot start with {sign[1]}. Leave that out."
+    if f"{DATASETS}/" in message and (advice := _for_dataset(message)):
+        return advice
     if isinstance(error, FileNotFoundError):
         return _for_file(str(error.filename or message))
     variables = _variables(error)
@@ -168,6 +171,17 @@ def _for_error(code: str, error: BaseException) -> str:
         return _for_column(message, tables)
     if isinstance(error, ImportError) and (name := re.match(r"cannot import name '(\w+)'", message)):
         return _import_of(name[1]) or _did_you_mean(name[1], dir(sys.modules.get(error.name or "")))
+    return ""
+
+
+def _for_dataset(message: str) -> str:
+    if "Read-only file system" in message:
+        return "Datasets are read-only. Write to the working folder, and open a database with read_only=True."
+    if "Permission denied" in message:
+        return (
+            "The file rules withhold that file, or it was added or replaced after this sandbox started, and "
+            "only a new sandbox can read it. Leave it out."
+        )
     return ""
 
 

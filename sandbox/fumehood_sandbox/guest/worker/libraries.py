@@ -17,8 +17,10 @@ from types import ModuleType
 from typing import Any
 
 from ..linux import use_huge_pages
-from .checkpoint import watch_duckdb
+from ..snapshots import tracking
+from . import spilling
 from .commands import require_interpreter
+from .queries import watch_duckdb
 
 _FONT_CACHE = "/opt/fumehood/matplotlib"
 _FONTS = "/opt/fumehood/fonts"
@@ -84,6 +86,12 @@ def _configure_pandas(module: Any) -> None:
     warnings.filterwarnings("ignore", "The default engine for reading")
 
 
+def _configure_duckdb(module: Any) -> None:
+    watch_duckdb(module)
+    spilling.fit_duckdb(module)
+    tracking.watch_registrations(module)
+
+
 def _default_to_fork(module: Any) -> None:
     # Python 3.14's default start method cannot find a function that a cell defined.
     module.context._default_context._default_context = module.get_context("fork")
@@ -99,7 +107,7 @@ _AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
     "PIL.ImageShow": lambda module: module.register(module.IPythonViewer, 0),
     "IPython.core.magics.script": require_interpreter,
     "pandas": _configure_pandas,
-    "duckdb": watch_duckdb,
+    "duckdb": _configure_duckdb,
     "multiprocessing": _default_to_fork,
 }
 
@@ -142,10 +150,16 @@ def install() -> None:
     # `Pool()` and its like would otherwise start a process for each core of the machine.
     cores = int(os.environ["PYTHON_CPU_COUNT"])
     os.cpu_count = lambda: cores
+    spilling.delete_changed({})  # A worker that died with no checkpoint may have left files.
+    tracking.start()
 
 
 def warm_up(shell: Any) -> None:
     """Import and exercise pandas and matplotlib, if installed. Leave no variable, figure or file."""
+    from .. import snapshots
+    from . import tasks, transfer  # noqa: F401 - Compiled now, since every fork and every waking needs them.
+
+    snapshots.warm_up()
     with contextlib.suppress(ImportError):
         _warm_up_pandas(shell)
     with contextlib.suppress(ImportError):

@@ -27,9 +27,12 @@ _never_collected: list[object] = []
 
 def recover(state: WakeState, variables: dict[str, Any]) -> list[str]:
     """Repair what can be repaired, and return the variables that hold a lost object, as `name (type)`."""
-    broken, stale_files = state.pools.close_stale_databases()
+    # No variable holds the default connection, and once it is closed DuckDB makes an empty one.
+    if default := getattr(sys.modules.get("duckdb"), "default_connection", None):
+        variables = {**variables, "the tables of duckdb.sql": default()}
+    broken, stale_files = state.pools.close_stale_databases(state.dropped)
     state.pools.resume()
-    state.dropped.reopen(skip=stale_files)
+    state.dropped.reopen(lambda path: path not in stale_files)
     broken += _forget_helper_processes()
     broken += [thread for thread in state.threads if thread is not threading.main_thread()]
     for item, repair in fragile_objects():

@@ -48,7 +48,8 @@ def _cause(error: BaseException) -> str:
     """Return which of the sandbox's limits caused the error, or "". The host turns that into advice."""
     if isinstance(denied_by := getattr(type(error), "denied_by", None), str):
         return denied_by
-    if isinstance(error, MemoryError):
+    is_duckdb = type(error).__module__ in ("duckdb", "_duckdb", "duckdb.duckdb")
+    if isinstance(error, MemoryError) or (is_duckdb and _message(error).startswith("Out of Memory")):
         return "memory"
     if isinstance(error, ModuleNotFoundError):
         return "module"
