@@ -124,14 +124,17 @@ def members(source: Source, stack: contextlib.ExitStack) -> dict[str, Source]:
         raise TableError(f"Archives are nested more than {_MAX_DEPTH} deep. Unpack them first with zipfile.")
     entries = _zip_entries(source, stack) if source.start.startswith(b"PK") else _tar_entries(source, stack)
     found: dict[str, Source] = {}
+    total = 0
     for name, size, opener in entries:
         if not re.search(r"(^|/)(\.[^/]|~\$|__MACOSX/)", name):
             member = Source(name, size, opener, depth=source.depth + 1)
             if name.lower().endswith(".zip"):
-                found |= {f"{name}/{inner}": each for inner, each in members(member, stack).items()}
+                added = {f"{name}/{inner}": each for inner, each in members(member, stack).items()}
             else:
-                found[name] = member
-        check_expansion(source.size, sum(each.size for each in found.values()) if ".zip" in name else 0)
+                added = {name: member}
+            found |= added
+            total += sum(each.size for each in added.values())
+            check_expansion(source.size, total)
     return found
 
 
