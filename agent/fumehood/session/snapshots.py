@@ -101,7 +101,7 @@ class Snapshots:
         gate, allowed = self._gate, provenance.allowed
         if manifest.owner != gate.caller.name:
             return f"it belongs to {manifest.owner!r:.80}"
-        if not (cells := gate.policy.ruling_on_tool("run_code")).allowed:
+        if manifest.cells and not (cells := gate.policy.ruling_on_tool("run_code")).allowed:
             return f"run_code is denied ({cells.rule})"
         if provenance.python != self._restriction:
             return "the policy's [python] is not as it was"
