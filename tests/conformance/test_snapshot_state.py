@@ -225,7 +225,7 @@ KEPT = {
             CREATE MACRO loud(x) AS shout(x); CREATE VIEW by_name AS FROM people;
             CREATE TEMP TABLE draft AS SELECT 1 AS n; CREATE TEMP VIEW drafts AS FROM draft; SET VARIABLE top = [1, 2]; SET TimeZone = 'Asia/Tokyo';
             ATTACH ':memory:' AS side; CREATE TABLE side.t AS SELECT 8''')
-        duckdb.sql('CREATE TABLE plain AS SELECT 42')
+        duckdb.sql('CREATE TABLE plain AS SELECT 42'); duckdb.register('everyone', people)
         stored = connect('store.duckdb'); stored.sql('CREATE TABLE t AS FROM range(3)')
         with connect() as done: pass
         """,
@@ -234,7 +234,7 @@ KEPT = {
         assert alias is con and con.sql('FROM parent').fetchall() == [(5, 'sad'), (6, 'ok')] and not apart.sql('SHOW ALL TABLES').fetchall()
         assert con.sql('''SELECT inc(1), loud('a'), (FROM child), (SELECT sum(age) FROM more.ages), (SELECT sum(age) FROM by_name), (FROM drafts), (FROM side.t),
             getvariable('top'), current_setting('TimeZone'), 'ok'::mood''').fetchone() == (2, 'A', 5, 70, 70, 1, 8, [1, 2], 'Asia/Tokyo', 'ok')
-        assert duckdb.sql('FROM plain').fetchone() == (42,) and len(stored.sql('FROM t')) == 3 and connect is duckdb.connect
+        assert duckdb.sql('FROM plain, everyone').fetchone() == (42, 30) and len(stored.sql('FROM t')) == 3 and connect is duckdb.connect
         assert con.sql('SHOW DATABASES').fetchall() == [('memory',), ('side',)]
         try: done.sql('SELECT 1'); assert False
         except duckdb.ConnectionException: pass
@@ -390,6 +390,10 @@ def test_what_cannot_be_saved_is_named_and_left_as_it_was(open_box, policy_for, 
     assert sorted(saved.skipped) == sorted(names + parts)
     live = run(box, "next(numbers), db.in_transaction, len(cursor.fetchall()), len(pending.fetchall())")
     assert live.text == "(0, True, 2, 100000)"
+    # Temporary tables can be read only through their own connection, which ends its result, but not silently.
+    run(box, "pending.execute('CREATE TEMP TABLE t AS SELECT 1; FROM range(5)')")
+    assert "pending (rows not yet fetched)" in box.snapshot(tmp_path / "later").skipped
+    assert "No open result set" in box.run("pending.fetchall()").error.message
     with Sandbox(policy_for(), snapshot=saved) as other:
         check = f"set({[*names, '_']}) & set(globals()), last['shared'] is shared, db.execute('SELECT * FROM t').fetchall()"
         assert run(other, check).text == "(set(), True, [(1,)])"

@@ -83,9 +83,9 @@ class Databases:
             step = functools.partial(call_method, connection, method, *args, **kwargs)
             self.steps.append((f"{name} ({key})", step))
         # Only the connection itself sees its temporary objects, and a query on it ends its pending result.
-        has_rows = (connection.description or [["Count"]])[0][0] not in ("Count", "Success")
-        if (not has_rows or "session" in self._mentions) and self._export_session(connection, cursor, name):
-            cursor = connection
+        if not _has_query_result(connection) or "session" in self._mentions:
+            self._end_result(connection, name)
+            cursor = connection if self._export_session(connection, name) else cursor
         settings = _rows(
             cursor, f"SELECT name, value FROM duckdb_settings() WHERE name IN {_DUCKDB_SETTINGS}"
         )
@@ -128,7 +128,14 @@ class Databases:
                 self.skipped[f"{name} ({view})"] = "it is a view of a relation; use CREATE VIEW or register"
         return Attachment(path)
 
-    def _export_session(self, connection: Any, cursor: Any, name: str) -> bool:
+    def _end_result(self, connection: Any, name: str) -> None:
+        """Close a result that still has rows. The next fetch then fails, where it would come up short."""
+        with contextlib.suppress(sys.modules["duckdb"].Error):
+            if _has_query_result(connection) and connection.fetchmany(1):
+                self.skipped[f"{name} (rows not yet fetched)"] = "run the query again"
+                connection.execute("")
+
+    def _export_session(self, connection: Any, name: str) -> bool:
         """Add steps for the connection's temporary objects and variables. Return False in a transaction."""
         try:
             if _rows(connection, "SELECT txid_current()") == _rows(connection, "SELECT txid_current()"):
@@ -235,6 +242,10 @@ def _text(value: str) -> str:
 
 def _rows(connection: Any, sql: str) -> list[Any]:
     return connection.sql(sql).fetchall()  # type: ignore[no-any-return]
+
+
+def _has_query_result(connection: Any) -> bool:
+    return [column[0] for column in connection.description or ()] not in ([], ["Count"], ["Success"])
 
 
 def _refuse_relation(_relation: Any) -> Reduced:

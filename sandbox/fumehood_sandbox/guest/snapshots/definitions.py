@@ -76,6 +76,8 @@ def reduce_function(function: Any, namespace: object) -> Reduced:
     # Python 3.14 evaluates annotations only on request.
     annotations = "__annotate__" if getattr(function, "__annotate__", None) else "__annotations__"
     attributes = {name: getattr(function, name) for name in (*_FUNCTION_ATTRIBUTES, annotations, "__dict__")}
+    if getattr(function, "__type_params__", None):
+        attributes["__type_params__"] = function.__type_params__
     arguments = function.__code__, namespace, function.__closure__
     return make_function, arguments, attributes, None, None, set_attributes
 

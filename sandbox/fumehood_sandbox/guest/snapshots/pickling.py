@@ -171,10 +171,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """Find a tool, or a library's function that the worker has wrapped. Our own code is never copied."""
         if function.__module__ == "tools" and not function.__name__.startswith("_"):
             return getattr, (Call(predefined, "tools"), function.__name__)
-        module: Any = sys.modules.get(str(function.__module__).partition(".")[0].lstrip("_"))
-        if getattr(module, function.__name__, None) is not function:
+        name, module = (
+            function.__name__,
+            sys.modules.get(str(function.__module__).partition(".")[0].lstrip("_")),
+        )
+        if getattr(module, name, None) is not function:
             raise Unsupported("a function that the sandbox made")
-        return getattr, (module, function.__name__)
+        return getattr, (module, name)
 
     def _reduce_method(self, method: Any) -> Any:
         is_ours = getattr(method.__func__, "__globals__", {}).get("__name__", "").startswith(_GUEST)

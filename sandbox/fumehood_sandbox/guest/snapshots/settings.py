@@ -26,7 +26,9 @@ _MENTIONS = {
     "matplotlib": "matplotlib|seaborn",
     "duckdb": "duckdb",
     "macro": r"temp\w*\s+(macro|function)",
-    "session": r"(create|replace)\s+temp|\bset\s+(variable|schema|search_path)|\bbegin\b|['\";]\s*use\s",
+    # What only a DuckDB connection itself can tell of.
+    "session": r"(create|replace)\s+temp|\bset\s+(variable|schema|search_path|timezone)|\.begin\("
+    r"|['\";]\s*(begin|use\s+[\w.]+)\s*(transaction|['\";])",
 }
 _earlier_mentions: set[str] = set()
 

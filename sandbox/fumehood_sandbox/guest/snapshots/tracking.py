@@ -10,6 +10,8 @@ initial_environment: dict[str, str] = {}
 initial_path: list[str] = []
 registrations: weakref.WeakKeyDictionary[Any, dict[tuple[str, str], Any]] = weakref.WeakKeyDictionary()
 """For each DuckDB connection, the arguments of `register` and `create_function`, by method and name."""
+# DuckDB keeps its default connection alive, but not the Python object that stands for it.
+_default_connection: list[Any] = []
 
 
 def start() -> None:
@@ -48,6 +50,8 @@ def _watched(duckdb: Any, owner: Any, method: str, kind: str) -> Any:
         else:
             connection = kwargs.pop("connection", None) or duckdb.default_connection()
         key = kind, args[0] if args else kwargs.get("name", kwargs.get("view_name", ""))
+        if connection is duckdb.default_connection():
+            _default_connection[:] = [connection]
         known = registrations.setdefault(connection, {})
         if method == kind:
             known[key] = args, kwargs
