@@ -15,6 +15,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from ..layout import SCRATCH
 from . import tracking
 from .definitions import Reduced, Unsupported
 from .records import Attachment, Call, TemporaryFiles, rebuilder
@@ -221,8 +222,8 @@ class Databases:
 
 
 def _kept_path(path: str) -> str:
-    if os.path.abspath(path).startswith("/mnt/scratch/"):
-        raise Unsupported("a database in /mnt/scratch, whose files are not kept")
+    if os.path.abspath(path).startswith(f"{SCRATCH}/"):
+        raise Unsupported(f"a database in {SCRATCH}, whose files are not kept")
     return os.path.abspath(path)
 
 

@@ -21,11 +21,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
+from ..layout import SCRATCH
+
 VERSION = 1
 _MAGIC = b"fumehood state "
 _RECORD = struct.Struct("<cQ")
 _PIECE = 2**20
-_SCRATCH = "/mnt/scratch"
 _MAX_REPLAY = 32 * 2**20
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -82,7 +83,7 @@ class TemporaryFiles(contextlib.ExitStack):
 
     @functools.cached_property
     def _folder(self) -> str:
-        parent = _SCRATCH if os.access(_SCRATCH, os.W_OK) else "/tmp"
+        parent = SCRATCH if os.access(SCRATCH, os.W_OK) else "/tmp"
         folder = tempfile.mkdtemp(prefix=".snapshot-", dir=parent)
         self.callback(shutil.rmtree, folder, ignore_errors=True)
         return folder

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import pickle
 import re
 import sys
@@ -11,9 +10,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from ..layout import INPUTS, WORK
 from ..worker.shell import Shell
-from . import files, settings
+from . import files, settings, tracking
 from .databases import Databases
 from .definitions import Unsupported
 from .pickling import Discard, Pickler
@@ -70,7 +68,7 @@ def save(shell: Shell, stream: BinaryIO) -> dict[str, str]:
 
 
 def _require_sandbox() -> None:
-    if not (os.path.isdir(WORK) and os.path.isdir(INPUTS) and os.getuid()):
+    if not tracking.initial_path:  # Only a worker starts the tracking.
         raise RuntimeError("A state is saved and loaded only in a sandbox, since it covers all of /tmp.")
 
 
