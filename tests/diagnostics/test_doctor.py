@@ -73,13 +73,15 @@ def test_each_protection_that_is_taken_away_is_missing(command, write, monkeypat
         return create(api, image, host_config=host_config, environment=canaries, **options)
 
     def lax(settings):
-        return payload(settings | {"commands": ["*"], "python": {"restricted": False, "imports": None}})
+        python = {"restricted": False, "imports": None}
+        return payload(settings | {"commands": ["*"], "python": python, "scratch": 2**40})
 
     shared = write("shared/not-a-folder").parent
     shared.chmod(0o755)
     monkeypatch.setenv("FUMEHOOD_HOME", str(shared / "home"))
     monkeypatch.setattr(docker.APIClient, "create_container", weakened)
     monkeypatch.setattr(runner, "payload", lax)
+    monkeypatch.setattr(checks, "_SCRATCH_WAIT", 0.1)
     monkeypatch.setattr(FileRules, "refusal", lambda *_: None)
     write(
         "policy.toml",
@@ -103,6 +105,7 @@ def test_each_protection_that_is_taken_away_is_missing(command, write, monkeypat
         "memory": "one process passed",
         "processes": "256 of 256",
         "disk": "64 MiB fitted",
+        "scratch": "16 MiB was allowed",
         "file rules": "entered the sandbox",
         "commands": "started directly, through the shell, through the dynamic loader",
         "restricted Python": "not denied: import subprocess",

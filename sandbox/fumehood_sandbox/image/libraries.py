@@ -127,7 +127,7 @@ def install_extras(folder: Path, settings: SandboxSection, target: TargetPython 
             summary=summary,
             advice=advice,
         )
-    if any((folder / name).is_dir() for name in _REPLACEABLE):
+    if any(entry.name.startswith(_REPLACEABLE) for entry in folder.glob("*.dist-info")):
         (folder / "fumehood-first.pth").write_text(_COME_FIRST, encoding="utf-8")
     _remove_host_traces(folder)
 

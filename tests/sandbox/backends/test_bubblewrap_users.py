@@ -23,6 +23,7 @@ with open(os.open(source, os.O_CREAT | os.O_WRONLY, 0o600), "w") as file:
 cells = {
     "libraries": "import duckdb, pandas as pd, sklearn.cluster; df = pd.read_csv('home.csv'); "
         "df.to_parquet('t.parquet'); duckdb.sql('select sum(a) from t.parquet').fetchone()",
+    "scratch": "import os; os.makedirs('/mnt/scratch/a/b'); os.chmod('/mnt/scratch/a', 0)",
     "cores": "import os; len(os.sched_getaffinity(0))",
     "memory": "blocks = []\\nfor _ in range(40): blocks.append(b'x' * 50_000_000)",
     "processes": "del blocks\\nimport time\\n"
@@ -36,6 +37,7 @@ with Sandbox(Policy(limits={"memory": "1GiB", "cpus": 1, "processes": 40}), file
             users.add(child.uids().real)
     users = sorted(users)
     print(json.dumps({"backend": box.backend, "partial": box.partial_limits, "users": users, **results}))
+assert not os.listdir(os.environ["FUMEHOOD_HOME"] + "/run")
 """
 
 

@@ -81,7 +81,7 @@ def test_a_remote_engine_through_a_docker_context(tmp_path, monkeypatch):
         for arguments in (["create", "far", "--docker", f"host={address},{files}"], ["use", "far"]):
             subprocess.run(["docker", "context", *arguments], check=True, capture_output=True)
         with Sandbox(DOCKER, files=[tmp_path / "data"]) as box:
-            (mount,) = inspect(box)["Mounts"]
+            (mount,) = (each for each in inspect(box)["Mounts"] if each["Destination"] == "/mnt/inputs")
             assert mount["Type"] == "volume"
             box.upload(b"later", name="b.txt")
             ok(

@@ -11,7 +11,9 @@ from fumehood import Policy, PolicyError, Sandbox, SandboxError
 from fumehood.diagnostics.doctor.pods import _open_ways
 from fumehood.diagnostics.policy.check import review
 from fumehood_sandbox.backends.kubernetes import inside
+from fumehood_sandbox.backends.kubernetes.manifest import describe_pod
 from fumehood_sandbox.backends.payload import PYTHON_ARGUMENTS
+from fumehood_sandbox.files import datasets
 from fumehood_sandbox.guest.confinement.pod import memory_gaps
 
 SANDBOX = {"backend": "kubernetes", "image": "sandbox:1"}
@@ -124,3 +126,35 @@ def where_app(operator, *values):
 )
 def test_network_policies_add_up(policies, ways):
     assert _open_ways(policies, {"app": "sandbox"}) == ways
+
+
+def test_a_pod_mounts_a_claim_once_and_covers_what_is_withheld(tmp_path):
+    for name in ("a/.env", "a/.git/config", "a/open.csv", "b.csv"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+
+    def spec_for(**sections):
+        policy = Policy(sandbox=SANDBOX, **sections)
+        return describe_pod(policy, policy.limits, "scratch", datasets.check_all(policy))["spec"]
+
+    spec = spec_for(
+        datasets={
+            name[0]: {"path": str(tmp_path / name), "claim": f"exports/{name}"} for name in ("a", "b.csv")
+        }
+    )
+    sandbox, sidecar = (each["volumeMounts"] for each in spec["containers"])
+    mounts = {each["mountPath"]: each for each in sandbox if "datasets" in each["mountPath"]}
+    assert {path.removeprefix("/mnt/datasets/"): each.get("subPath") for path, each in mounts.items()} == {
+        "a": "a",
+        "a/.env": "none",
+        "a/.git": None,
+        "b/b.csv": "b.csv",
+    }
+    assert all(each["readOnly"] for each in mounts.values()) and len(sidecar) == 1
+    volumes = {each.pop("name"): each for each in spec["volumes"]}
+    assert volumes.keys() == {each["name"] for each in sandbox}
+    assert volumes["dataset-0"] == {"persistentVolumeClaim": {"claimName": "exports", "readOnly": True}}
+    assert volumes["scratch"] == {"emptyDir": {"sizeLimit": str(21 * 2**30)}}
+    assert "/mnt/scratch" not in str(spec_for(limits={"scratch": 0}))
+    with pytest.raises(PolicyError, match=r"Set datasets\.a\.claim"):
+        spec_for(datasets={"a": {"path": str(tmp_path)}})

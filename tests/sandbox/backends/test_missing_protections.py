@@ -20,6 +20,9 @@ s.prctl(s._PR_SET_NO_NEW_PRIVS, 1)
 s._load([s._instruction(s._LOAD, s._NUMBER), *steps, s._instruction(s._RETURN, s._ALLOW)])
 with Sandbox(Policy(sandbox={"backend": "bubblewrap"})) as box:
     print(box.partial_limits["commands"], box.run("!seq 7 7").stdout, sep="\\n")
+sections = {"commands": {"allow": ["*"]}, "datasets": {"a": {"path": sys.argv[2]}}}
+with Sandbox(Policy(sandbox={"backend": "bubblewrap"}, **sections)) as box:
+    print(box.run("print(open('/mnt/datasets/a/.env').read())").stdout, box.partial_limits)
 try:
     Sandbox(Policy(sandbox={"backend": "bubblewrap"}, commands={"required": True}))
 except SandboxError as error:
@@ -31,12 +34,18 @@ except SandboxError as error:
 @pytest.mark.parametrize(
     ("missing", "gap", "printed"), [("landlock", "checked at each start", ""), ("both", "not limited", "7")]
 )
-def test_a_command_list_that_cannot_be_enforced_is_announced_or_refused(missing, gap, printed):
-    done = subprocess.run([sys.executable, "-c", WITHOUT, missing], capture_output=True, text=True)
+def test_a_command_list_that_cannot_be_enforced_is_announced_or_refused(missing, gap, printed, tmp_path):
+    for name in (".env", "open.csv"):
+        (tmp_path / name).write_text("CANARY")
+        (tmp_path / name).chmod(0o644)
+    tmp_path.chmod(0o755)
+    done = subprocess.run([sys.executable, "-c", WITHOUT, missing, tmp_path], capture_output=True, text=True)
     lines = done.stdout.splitlines()
     assert lines[0].startswith(gap) and lines[1] == printed, done.stderr
     assert f"commands: {gap}" in done.stderr
     assert "commands.required" in lines[-1]
+    assert "a program in it can start" in lines[-2] and "added later can be read" in lines[-2]
+    assert ("fallocate" in lines[-2]) == (missing == "both") and "CANARY" not in done.stdout
 
 
 @pytest.mark.docker

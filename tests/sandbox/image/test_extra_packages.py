@@ -67,6 +67,12 @@ def test_extras_cannot_replace_a_pinned_library(tmp_path, mirror):
         install(tmp_path, "picky", index=mirror)
 
 
+def test_a_policy_may_still_choose_its_own_polars(tmp_path, mirror):
+    wheel = add_wheel(tmp_path, "polars")
+    assert install(tmp_path, f"polars @ {wheel.as_uri()}", index=mirror) == ["polars"]
+    assert (tmp_path / "out" / "fumehood-first.pth").exists()
+
+
 def test_dependencies_follow_the_sandbox_not_the_host(tmp_path, mirror):
     needs = ["beta; platform_machine == 'aarch64' and python_version == '3.13'", "absent; os_name == 'nt'"]
     add_wheel(tmp_path, "portable", requires=needs)

@@ -237,7 +237,7 @@ class DocumentParser:
         self._source, self._cancel = source, cancel
         # The code is ours, and keeps nothing between documents.
         sandbox = policy.sandbox.model_copy(update={"checkpoints": False})
-        self._policy = policy.model_copy(update={"python": PythonRules(), "sandbox": sandbox})
+        self._policy = policy.model_copy(update={"python": PythonRules(), "sandbox": sandbox, "datasets": {}})
         self._cleanup = contextlib.ExitStack()
         self._numbers = itertools.count()
 

@@ -78,8 +78,9 @@ def _check_dataset(name: str, dataset: dict[str, Any], *, has_landlock: bool) ->
                 unchecked.append(below)
     if unreadable and not readable:
         sys.exit(f"The dataset {name} cannot be used: {_describe_unreadable(unreadable)}.")
-    is_guarded = has_landlock and not dataset["live"]
-    if (files and not has_match) or (unchecked and not (is_guarded and has_match)):
+    # Files may have been added since the listing. Landlock keeps them out, unless the policy lets them in.
+    may_have_more = has_match and (has_landlock or dataset["live"])
+    if (files and not has_match) or (unchecked and not may_have_more):
         sys.exit(
             f"The dataset {name} is not what fumehood checked at datasets.{name}.path. If it was being "
             f"written, try again. Otherwise set datasets.{name}.engine_path, or on Kubernetes its claim, "
