@@ -362,7 +362,7 @@ def test_what_cannot_be_saved_is_named_and_left_as_it_was(open_box, policy_for, 
         pending = duckdb.connect().execute('FROM range(100000)')
         db = sqlite3.connect('shop.db'); db.create_function('mine', 0, int); db.executescript('CREATE TABLE t AS SELECT 1')
         db.execute('INSERT INTO t VALUES (2)'); cursor = db.execute('SELECT * FROM t')
-        os.mkfifo('/tmp/fifo'); last = {'shared': shared}
+        os.mkfifo('/tmp/fifo'); open('/mnt/scratch/sorted', 'w').close(); last = {'shared': shared}
         (n for n in shared)
         """
     run(box, cell)
@@ -386,6 +386,7 @@ def test_what_cannot_be_saved_is_named_and_left_as_it_was(open_box, policy_for, 
         "db (uncommitted changes)",
         "DuckDB's default connection (of_relation)",
         "/tmp/fifo",
+        "/mnt/scratch/sorted",
     ]
     assert sorted(saved.skipped) == sorted(names + parts)
     live = run(box, "next(numbers), db.in_transaction, len(cursor.fetchall()), len(pending.fetchall())")

@@ -66,6 +66,8 @@ class Databases:
             try:
                 outcome: Any = export(connection, self._names.get(id(connection), "a connection"))
             except Exception as error:
+                if type(error).__name__ == "InterruptException" or str(error) == "Query interrupted":
+                    raise KeyboardInterrupt from error  # DuckDB has made an ordinary error of it.
                 outcome = error
             self._exports[id(connection)] = connection, outcome
         if isinstance(outcome := self._exports[id(connection)][1], Exception):
@@ -178,8 +180,10 @@ class Databases:
 
     @staticmethod
     def _attach(connection: Any, path: str, alias: str, stack: contextlib.ExitStack) -> None:
+        # Beforehand, and twice, since an interrupt may land in the ATTACH or in the first DETACH.
+        for _ in range(2):
+            stack.callback(connection.sql, f"DETACH DATABASE IF EXISTS {alias}")
         connection.sql(f"ATTACH {_text(path)} AS {alias}")
-        stack.callback(connection.sql, f"DETACH {alias}")
 
     def _export_sqlite(self, connection: Any, name: str) -> Reduced:
         sqlite3 = sys.modules["sqlite3"]

@@ -4,14 +4,16 @@ The host restores the contents of the working folder's regular files, and links 
 """
 
 import contextlib
+import glob
 import os
 import stat
 from collections.abc import Iterator
 from typing import Any
 
-from ..layout import HOME, INPUTS, WORK, is_safe_name
+from ..layout import HOME, INPUTS, SCRATCH, SPILL, WORK, is_safe_name
 from .records import Reader, Writer
 
+_MAX_NAMED = 10
 _CACHES = frozenset(f"{HOME}/{name}" for name in (".cache", ".duckdb", ".ipython", ".matplotlib"))
 
 
@@ -44,7 +46,16 @@ def save(writer: Writer) -> dict[str, str]:
                 continue
             writer.json(True)
             writer.file(file)
-    return skipped
+    return skipped | _scratch_files()
+
+
+def _scratch_files() -> dict[str, str]:
+    """Name what cells have put in the scratch folder, but not what libraries have spilled there."""
+    found = glob.glob(f"{SCRATCH}/*", include_hidden=True)
+    paths = sorted(path for path in found if not path.startswith(SPILL))
+    if len(paths) > _MAX_NAMED:
+        paths[_MAX_NAMED:] = [f"{len(paths) - _MAX_NAMED} more in {SCRATCH}"]
+    return dict.fromkeys(paths, "scratch space is not kept")
 
 
 def _walk(folder: str, skipped: dict[str, str]) -> Iterator[tuple[str, os.stat_result]]:

@@ -21,7 +21,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
-from ..layout import SCRATCH
+from ..layout import SCRATCH, SPILL
 
 VERSION = 1
 _MAGIC = b"fumehood state "
@@ -83,8 +83,9 @@ class TemporaryFiles(contextlib.ExitStack):
 
     @functools.cached_property
     def _folder(self) -> str:
-        parent = SCRATCH if os.access(SCRATCH, os.W_OK) else "/tmp"
-        folder = tempfile.mkdtemp(prefix=".snapshot-", dir=parent)
+        # Named as a spill, it is cleaned up if the worker dies.
+        parent, prefix = os.path.split(SPILL)
+        folder = tempfile.mkdtemp(prefix=prefix, dir=parent if os.access(SCRATCH, os.W_OK) else "/tmp")
         self.callback(shutil.rmtree, folder, ignore_errors=True)
         return folder
 
