@@ -16,6 +16,7 @@ import types
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
+from . import polars_threads
 from .checkpoint import WakeState
 
 _LOST_MESSAGE = "it did not survive a stop or a rollback; create it again"
@@ -34,13 +35,14 @@ def recover(state: WakeState, variables: dict[str, Any]) -> list[str]:
     state.pools.resume()
     state.dropped.reopen(lambda path: path not in stale_files)
     broken += _forget_helper_processes()
+    unusable = [] if polars_threads.forget_threads() else ["Polars (its queries now need a new sandbox)"]
     broken += [thread for thread in state.threads if thread is not threading.main_thread()]
     for item, repair in fragile_objects():
         with contextlib.suppress(Exception):
             if not repair(item):
                 broken.append(item)
     _never_collected.extend(broken)
-    return name_lost(variables, broken, state.dropped.dead)
+    return name_lost(variables, broken, state.dropped.dead) + unusable
 
 
 def name_lost(variables: dict[str, Any], broken: list[Any], dead_descriptors: set[int]) -> list[str]:
