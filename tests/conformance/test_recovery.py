@@ -54,6 +54,20 @@ def test_out_of_memory(small_box):
         assert ok(small_box, "int(data.sum()), 'blocks' in globals()").text == "(199999990000000, False)"
 
 
+def test_memory_that_fills_slowly_ends_in_a_kill_and_not_in_thrashing(small_box):
+    ok(
+        small_box,
+        "import mmap, numpy as np; x = 1; file = open('/mnt/scratch/hot', 'w+b', 0); file.write(bytes(2**23))",
+    )
+    code = """
+        hot, blocks = mmap.mmap(file.fileno(), 0), [np.ones(65_000_000)]
+        for _ in range(2000): blocks.append(b"x" * 100_000); hot[::4096]
+    """
+    result = run(small_box, code)
+    assert (result.status, result.state) == ("out_of_memory", "rolled_back")
+    assert ok(small_box, "x").text == "1"
+
+
 def test_a_kill_that_the_checkpoint_caused_says_so(small_box):
     ok(small_box, "import numpy as np; x = np.ones(44_000_000)")
     result = run(small_box, "x += 1")
@@ -127,6 +141,24 @@ def test_every_library_works_after_a_recovery(open_box):
     assert ok(box, after).stderr == ""
     result = ok(box, EVERY_LIBRARY)
     assert result.stderr == "" and "image/png" in result.displays[0]
+
+
+def test_polars_works_after_each_recovery(open_box):
+    box = open_box()
+    ok(
+        box,
+        "import polars as pl; df = pl.DataFrame({'a': range(10**6)}).with_columns(k=(pl.col('a') % 7).cast(str).cast(pl.Categorical))",
+    )
+    queries = """
+        df.lazy().sink_parquet("/tmp/a.parquet"); df.write_csv("/tmp/a.csv")
+        for source in (df.lazy(), pl.scan_parquet("/tmp/a.parquet"), pl.scan_csv("/tmp/a.csv")):
+            for engine in ("in-memory", "streaming"):
+                assert source.sort("a").group_by("k").len().collect(engine=engine)["len"].sum() == 10**6
+    """
+    for _ in range(2):
+        ok(box, queries)
+        assert "did not survive" not in crash(box).for_model()
+    ok(box, queries)
 
 
 def test_what_cannot_survive_is_named_and_fails_at_once(open_box):

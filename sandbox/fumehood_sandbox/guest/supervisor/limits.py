@@ -1,6 +1,7 @@
 """Tracks a running cell against its limits on time and memory."""
 
 import os
+import signal
 import time
 
 from .. import processes
@@ -15,6 +16,9 @@ _CLEAN_UP_SECONDS = 4.0
 _EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 _STATISTICS = ("/sys/fs/cgroup/memory.stat", "/sys/fs/cgroup/memory/memory.stat")
 _SAMPLE_SECONDS = 0.02
+# Less than this, or than a hundredth of the limit, leaves no room for the code that is running.
+_MIN_SPARE_BYTES = 12 * 2**20
+_KILL_PAUSE_SECONDS = 1.0
 _PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -74,9 +78,12 @@ class CellClock:
 
 
 class MemoryMonitor:
-    """Reads the sandbox's cgroup to tell whether memory ran out, and how much the checkpoint held."""
+    """Watches the sandbox's cgroup: whether memory ran out, and how much the checkpoint held."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
+        self._full = limit - max(_MIN_SPARE_BYTES, limit // 100)
+        self._own_kills = 0
+        self._major_faults: int | None = None
         self._events, self._statistics = _open_first(_EVENTS), _open_first(_STATISTICS)
         self._kills = self._count_kills()
         self._checkpoint, self._watched_at = 0, 0.0
@@ -96,11 +103,15 @@ class MemoryMonitor:
     def watch(self, checkpoint: int) -> None:
         """Start to sample the memory of the checkpoint with this PID, or stop if it is 0."""
         self._checkpoint, self.held, self._watched_at = checkpoint, 0, time.monotonic()
+        self._major_faults = None
         self.due = time.monotonic() + _SAMPLE_SECONDS if checkpoint and self._statistics else None
 
     def tick(self) -> None:
         """Take a sample if one is due. Once the worker has died, `held` can no longer be measured."""
         if self.due is None or time.monotonic() < self.due:
+            return
+        if self._is_thrashing():
+            self._kill_largest()
             return
         # Read on both sides, so that growing or shrinking meanwhile can only lower the figure.
         total = _read_counter(self._statistics, b"anon", b"rss")
@@ -110,8 +121,27 @@ class MemoryMonitor:
             self.held = max(total - others, 0)
         self.due = time.monotonic() + _SAMPLE_SECONDS
 
+    def _is_thrashing(self) -> bool:
+        """Return whether the memory is so full that code is being read from disk again.
+
+        The kernel counts dropping that code as progress, and may not kill anything for minutes. The
+        supervisor would soon be too slow to answer the host.
+        """
+        before, self._major_faults = self._major_faults, _read_counter(self._statistics, b"pgmajfault")
+        if before is None or before == self._major_faults:
+            return False
+        used = _read_counter(self._statistics, b"anon", b"rss") + _read_counter(self._statistics, b"shmem")
+        return used > self._full
+
+    def _kill_largest(self) -> None:
+        """Kill the process that the kernel would have chosen."""
+        if candidates := processes.running() - {self._checkpoint}:
+            processes.send_signal([max(candidates, key=_anonymous_bytes)], signal.SIGKILL)
+            self._own_kills += 1
+        self.due = time.monotonic() + _KILL_PAUSE_SECONDS
+
     def _count_kills(self) -> int:
-        return _read_counter(self._events, b"oom_kill")
+        return _read_counter(self._events, b"oom_kill") + self._own_kills
 
 
 def _open_first(paths: tuple[str, ...]) -> int | None:

@@ -47,7 +47,7 @@ class Supervisor:
         self._host = Peer(0, 1, HOST_MARKER)
         self._output = OutputBuffer(settings["output"])
         self._workspace = Workspace(settings["disk"])
-        self._memory = MemoryMonitor()
+        self._memory = MemoryMonitor(settings["memory"])
         self._scratch = ScratchMonitor(settings["scratch"])
         self._sent_ready = False
         self._tools: list[Frame] = []
