@@ -10,7 +10,7 @@ QUICK_TESTS := audit chains evidence policy privacy session tools \
 # The tests start hundreds of Python processes, which must not each compile their imports again.
 unexport PYTHONDONTWRITEBYTECODE
 .DEFAULT_GOAL := help
-.PHONY: help install setup sandbox demo lint check test test-cluster test-model bench bench-accuracy bench-load pins references
+.PHONY: help install setup sandbox demo lint check test test-cluster test-model bench bench-accuracy bench-load soak pins references
 
 help: ## List these targets
 	awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -61,6 +61,10 @@ bench-accuracy: setup ## Compare answers with a bare loop's and smolagents', in 
 
 bench-load: setup ## Hold 50 clients on a server for 5 minutes, with faults mixed in
 	$(BIN)/python benchmarks/load.py $(ARGS)
+
+soak: setup ## Check the variables and files after each of 10,000 faults; ARGS=--help lists the options
+	$(BIN)/python scripts/prepare.py backend
+	$(BIN)/python benchmarks/soak.py $(ARGS)
 
 references: setup ## Renew the references of commands, policy keys and tools, and the JSON Schema
 	$(BIN)/python scripts/references.py
