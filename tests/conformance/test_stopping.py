@@ -3,6 +3,7 @@ import os
 import signal
 import textwrap
 import threading
+import time
 
 import pytest
 
@@ -54,6 +55,7 @@ def test_the_check_for_leftovers_sees_one(open_box):
 
 WORK = """
 import asyncio, concurrent.futures as cf, contextlib, multiprocessing as mp, os, queue, signal, threading, time
+def go(): print("go")
 def beat(*_):
     with open("/tmp/beats", "a") as file: file.write(".")
 def job(*_):
@@ -71,16 +73,28 @@ TABLE = "import duckdb; con = duckdb.connect()\nfor db in (duckdb, con): db.sql(
 JOIN = "'select count(*) from t a, t b where a.a + b.a = -1'"
 COUNT = "assert [db.sql('select count(*) from t').fetchone() for db in (duckdb, con)] == [(500000,)] * 2"
 FEED = "futures = [pool.submit(job) for _ in range(400)]"
-# An earlier cell, the cell that is stopped, and what must hold afterwards.
+# An earlier cell, the cell that is stopped, and what must hold afterwards. One that blocks calls `go` first.
 GENTLE = {
-    "duckdb": (TABLE, f"duckdb.execute({JOIN}).fetchall()", COUNT),
-    "duckdb-in-steps": (TABLE, "duckdb.sql('select sum(hash(a.a, b.a)) from t a, t b').fetchall()", COUNT),
-    "duckdb-connection": (TABLE, f"con.execute({JOIN}).fetchall()", COUNT),
-    "duckdb-cursor": (TABLE, f"con.cursor().execute({JOIN}).fetchall()", COUNT),
-    "duckdb-relation": (TABLE, f"con.sql({JOIN}).create('u')", COUNT + "; con.sql('create table u (a int)')"),
+    "duckdb": (TABLE, f"go(); duckdb.execute({JOIN}).fetchall()", COUNT),
+    "duckdb-in-steps": (
+        TABLE,
+        "go(); duckdb.sql('select sum(hash(a.a, b.a)) from t a, t b').fetchall()",
+        COUNT,
+    ),
+    "duckdb-connection": (TABLE, f"go(); con.execute({JOIN}).fetchall()", COUNT),
+    "duckdb-cursor": (TABLE, f"go(); con.cursor().execute({JOIN}).fetchall()", COUNT),
+    "duckdb-relation": (
+        TABLE,
+        f"go(); con.sql({JOIN}).create('u')",
+        COUNT + "; con.sql('create table u (a int)')",
+    ),
     "duckdb-thread": (TABLE, f"threading.Thread(target=con.cursor().execute, args=[{JOIN}]).start()", COUNT),
     "executor": ("", f"pool = cf.ThreadPoolExecutor(4); {FEED}", "assert futures[-1].cancelled()"),
-    "executor-with": ("", f"with cf.ThreadPoolExecutor(4) as pool: {FEED}", "assert futures[-1].cancelled()"),
+    "executor-with": (
+        "",
+        f"with cf.ThreadPoolExecutor(4) as pool: {FEED}; go()",
+        "assert futures[-1].cancelled()",
+    ),
     "earlier-executor": (
         "pool = cf.ThreadPoolExecutor(1); pool.submit(int).result()",
         "pool.submit(forever); " + FEED,
@@ -114,13 +128,17 @@ GENTLE = {
     ),
     "joblib-threads": (
         "from joblib import Parallel, delayed",
-        "Parallel(2, prefer='threads')(delayed(forever)() for _ in range(4))",
+        "go(); Parallel(2, prefer='threads')(delayed(forever)() for _ in range(4))",
         "",
     ),
     "timer": ("", "timer = threading.Timer(30, forever); timer.start()", "assert not timer.is_alive()"),
     "alarm": ("", "signal.signal(signal.SIGALRM, beat); signal.setitimer(0, 0.01, 0.01)", ""),
-    "task": ("", "task = asyncio.create_task(ticking()); await asyncio.sleep(30)", "assert task.cancelled()"),
-    "callback": ("", "asyncio.get_running_loop().call_later(0.6, beat); await asyncio.sleep(30)", ""),
+    "task": (
+        "",
+        "task = asyncio.create_task(ticking()); go(); await asyncio.sleep(30)",
+        "assert task.cancelled()",
+    ),
+    "callback": ("", "asyncio.get_running_loop().call_later(0.6, beat); go(); await asyncio.sleep(30)", ""),
     "own-handler": (
         "",
         "threading.Thread(target=forever).start(); signal.signal(2, lambda *_: 1 / 0)",
@@ -136,6 +154,14 @@ def working_box(backend):
         yield box
 
 
+def interrupt_once_it_prints(box, code):
+    events = box.stream(textwrap.dedent(code))
+    next(events)
+    time.sleep(0.2)
+    box.interrupt()
+    return list(events)[-1].result
+
+
 def assert_nothing_runs(box):
     assert ok(box, IS_BEATING).text == ok(box, BUSY).text == "False"
 
@@ -144,8 +170,8 @@ def assert_nothing_runs(box):
 def test_a_stop_ends_work_in_threads_and_pools(working_box, earlier, code, afterwards):
     box = working_box
     ok(box, f"x = 1\n{earlier}")
-    result = run(box, f"x = 2\n{code}\ntime.sleep(30)", timeout=0.5)
-    assert (result.status, result.state) == ("timeout", "kept"), result.for_model()
+    result = interrupt_once_it_prints(box, f"x = 2\n{code}\ngo(); time.sleep(30)")
+    assert (result.status, result.state) == ("cancelled", "kept"), result.for_model()
     assert_nothing_runs(box)
     result = ok(box, f"{afterwards}\nx")
     assert (result.text, result.notes) == ("2", [])
@@ -156,7 +182,7 @@ def test_a_stop_ends_work_in_threads_and_pools(working_box, earlier, code, after
     [
         "def target():\n    for _ in range(600):\n        try: time.sleep(0.3); beat()\n        except: pass",
         "import hashlib; target = lambda: hashlib.pbkdf2_hmac('sha256', b'', b'', 10**8)",
-        "import polars as pl; t = pl.LazyFrame({'a': range(10**5)})\n"
+        "import polars as pl; t = pl.LazyFrame({'a': range(300_000)})\n"
         "target = t.join(t, how='cross').select((pl.col('a') ^ pl.col('a_right')).sum()).collect\n"
         "target = functools.partial(target, engine='streaming')",
     ],
@@ -164,8 +190,9 @@ def test_a_stop_ends_work_in_threads_and_pools(working_box, earlier, code, after
 )
 def test_work_that_will_not_stop_is_rolled_back(working_box, target):
     ok(working_box, f"import functools; x = 1\n{target}")
-    result = run(working_box, "x = 2; threading.Thread(target=target).start(); time.sleep(30)", timeout=0.2)
-    assert (result.status, result.state) == ("timeout", "rolled_back")
+    code = "x = 2; threading.Thread(target=target).start(); go(); time.sleep(30)"
+    result = interrupt_once_it_prints(working_box, code)
+    assert (result.status, result.state) == ("cancelled", "rolled_back")
     assert "did not stop" in result.notes[0] and "time.sleep(30)" in result.error.traceback
     assert_nothing_runs(working_box)
     assert ok(working_box, "x").text == "1"
@@ -191,8 +218,9 @@ def test_a_pool_that_a_stop_ended_is_named_and_fails_at_once(open_box):
     assert "not running" in run(box, "pool.map(abs, [1])").error.message
 
 
-def test_an_interrupt_while_a_pool_starts(working_box):
-    box = working_box
+def test_an_interrupt_while_a_pool_starts(open_box):
+    box = open_box()
+    ok(box, WORK)
     for number in range(30):
         ok(box, f"x = {number}")
         result = run(box, "pool = mp.Pool(4); pool.map(job, range(400))", timeout=0.001 * (number + 1))
@@ -208,14 +236,11 @@ def test_a_stop_leaves_no_zombies(open_box):
         import contextlib, subprocess, threading, time
         children = []
         with contextlib.suppress(OSError):
-            for _ in range(40): children.append(subprocess.Popen([sys.executable, "-c", "input()"], stdin=reader))
+            for _ in range(40): children.append(subprocess.Popen(["cat"], stdin=reader))
         print(len(children)); time.sleep(30)
     """
-    ok(box, "import os, sys; reader, writer = os.pipe()")
-    events = box.stream(textwrap.dedent(fill))
-    next(events)
-    box.interrupt()
-    assert list(events)[-1].result.state == "kept"
+    ok(box, "import os; reader, writer = os.pipe()")
+    assert interrupt_once_it_prints(box, fill).state == "kept"
     result = ok(
         box, "threading.Thread().start(); len(children) > 20, all(child.poll() for child in children)"
     )
