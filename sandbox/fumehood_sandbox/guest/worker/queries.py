@@ -69,7 +69,8 @@ class Interrupter:
         """Start the thread, if DuckDB has been imported."""
         if self._thread or "duckdb" not in sys.modules:
             return
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {_SIGNAL})  # The thread inherits this.
+        # The thread inherits this mask. Otherwise it could take the SIGINT that must wake the main thread.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {_SIGNAL, signal.SIGINT})
         self._thread = threading.Thread(target=self._watch, name="fumehood-interrupter", daemon=True)
         try:
             self._thread.start()
