@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -182,6 +183,24 @@ def test_duckdb_works_on_more_than_memory_and_leaves_no_output(open_box):
     assert ok(box, spilled).text == "0"
     limit = "duckdb.sql(\"SELECT current_setting('memory_limit')\").fetchone()"
     assert ok(box, limit).text == "('160.0 MiB',)"
+
+
+def test_polars_sorts_more_than_its_share_of_memory_by_spilling(open_box):
+    box = open_box(limits={"memory": "768MiB"})
+    result = ok(
+        box,
+        """
+        import os
+        os.environ["POLARS_OOC_LOG_METRICS"] = "1"
+        import polars as pl
+        part = pl.select(n=pl.int_range(100_000), text=pl.int_range(100_000).cast(str).str.pad_end(500))
+        part.write_parquet("/mnt/scratch/part.parquet")
+        pl.scan_parquet(["/mnt/scratch/part.parquet"] * 8).sort("n").sink_parquet("/mnt/scratch/all.parquet")
+        pl.scan_parquet("/mnt/scratch/all.parquet").select(pl.len(), pl.col("n").last()).collect().row(0)
+        """,
+    )
+    assert (result.text, result.files) == ("(800000, 99999)", [])
+    assert re.search(r"file_mb\(written=[1-9]", result.stderr)
 
 
 def test_every_duckdb_database_gets_the_limits_unless_code_chooses_its_own(capped):
