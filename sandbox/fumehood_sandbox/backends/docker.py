@@ -35,6 +35,7 @@ from .base import (
     root_cause,
     writable_mounts,
 )
+from .direct_socket import DirectSocket
 from .payload import PYTHON_ARGUMENTS
 from .shared_socket import SharedSocket
 
@@ -81,13 +82,17 @@ class Docker:
             confinement = self._confinement()
             create = functools.partial(self._create, image, limits, inputs.parent.name, datasets)
             run = functools.partial(Container, self._api, confinement, has_scratch=bool(limits.scratch))
-            container = None
             if self._may_bind_mount():
-                # This fails when the engine has its own file system, as when fumehood runs in a container.
-                with contextlib.suppress(docker.errors.APIError):
-                    container = create(Mount(INPUTS, str(inputs), type="bind", read_only=True))
-            if container:
-                return run(container, streamed_from=None)
+                with contextlib.ExitStack() as undo:
+                    direct = undo.enter_context(contextlib.closing(DirectSocket(inputs)))
+                    container = None
+                    # This fails when the engine has its own file system, as when fumehood is in a container.
+                    with contextlib.suppress(docker.errors.APIError):
+                        container = create(Mount(INPUTS, str(inputs), "bind", read_only=True), direct.prelude)
+                    if container:
+                        started = run(container, direct=direct)
+                        undo.pop_all()
+                        return started
             with _naming_missing(datasets):
                 # The volume and its files belong to root, so the sandbox's user cannot write to them.
                 container = create(Mount(INPUTS, None, type="volume", no_copy=True))
@@ -130,7 +135,13 @@ class Docker:
         )
 
     def _create(
-        self, image: str, limits: Limits, scratch: str, datasets: Sequence[Dataset], inputs: Mount
+        self,
+        image: str,
+        limits: Limits,
+        scratch: str,
+        datasets: Sequence[Dataset],
+        inputs: Mount,
+        prelude: str = "",
     ) -> str:
         name = cleanup.new_name()
         mounts = [inputs, *(mount for dataset in datasets for mount in _dataset_mounts(dataset))]
@@ -168,7 +179,7 @@ class Docker:
             name=name,
             labels={LABEL: name, SCRATCH_LABEL: scratch},
             entrypoint=["python3"],
-            command=list(PYTHON_ARGUMENTS),
+            command=[*PYTHON_ARGUMENTS[:-1], prelude + PYTHON_ARGUMENTS[-1]],
             user=f"{NOBODY}:{NOBODY}",
             hostname="sandbox",
             working_dir=WORK,
@@ -191,12 +202,13 @@ class Container:
         confinement: Confinement,
         container: str,
         *,
-        streamed_from: Path | None,
         has_scratch: bool,
+        streamed_from: Path | None = None,
+        direct: DirectSocket | None = None,
     ) -> None:
         self.confinement = confinement
         self._api, self._id, self._streamed_from = api, container, streamed_from
-        self._needs_scratch = has_scratch
+        self._needs_scratch, self._direct = has_scratch, direct
         self._buffer, self._stderr = bytearray(), b""
         with contextlib.ExitStack() as undo:
             undo.callback(_remove, api, container)
@@ -208,6 +220,9 @@ class Container:
             undo.pop_all()
 
     def send(self, data: bytes) -> None:
+        if stream := self._direct and self._direct.stream():
+            stream.sendall(data, socket.MSG_NOSIGNAL)
+            return
         rest = memoryview(data)
         while rest:
             rest = rest[self._channel.send(bytes(rest[:CHUNK])) :]
@@ -216,6 +231,16 @@ class Container:
         if self._needs_scratch:  # Here, so that it happens while Python starts.
             self._needs_scratch = False
             self._make_scratch()
+        if self._direct:
+            self._direct.settle(self._receive_from_engine)
+            if stream := self._direct.stream():
+                with contextlib.suppress(ConnectionResetError):
+                    if data := stream.recv(CHUNK):
+                        return data
+        # After a direct connection has ended, this collects the guest's stderr.
+        return self._receive_from_engine()
+
+    def _receive_from_engine(self) -> bytes:
         # The engine wraps stdout and stderr in packets, which are not message boundaries.
         stdout = bytearray()
         while not stdout:
@@ -251,6 +276,8 @@ class Container:
                 self._api.put_archive(self._id, INPUTS, _tar_stream(self._streamed_from, names))
 
     def close(self) -> None:
+        if self._direct:
+            self._direct.close()
         self._detach()
         _remove(self._api, self._id)
 

@@ -48,7 +48,7 @@ class HostCell:
         self._policy, self._outputs = policy, outputs
         self._transcript = Transcript(policy.limits.output)
         self._connection: Connection | None = None
-        self._events: queue.Queue[CellEvent] = queue.Queue()
+        self._events: queue.SimpleQueue[CellEvent] = queue.SimpleQueue()
         self._ended = threading.Event()
         self._outcome: Result | Exception | None = None
         self.cancelled = CancellationToken()
