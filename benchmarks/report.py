@@ -22,6 +22,19 @@ COMPARISONS = [
     ("`close()`", "close", "`docker run true`", "docker_run_true"),
     ("`fumehood --help`", "help", "`python -c pass`", "python"),
 ]
+# The same, with the ratio not to pass.
+SNAPSHOTS = [
+    (
+        "A fork with small state, to its first result",
+        "fork",
+        "a pooled first result",
+        "fork_first_result",
+        10,
+    ),
+    ("Saving 1 GB of DataFrames", "save", "`cp`", "snapshot_cp", 3),
+    ("Restoring them", "restore", "`cp`", "snapshot_cp", 3),
+    ("Waking a conversation of 200 turns", "wake_many", "one of 2 turns", "wake_few", 1.5),
+]
 GROWTH = [
     ("Attach 100 files, or 1,000", "attach_100", "attach_1000"),
     ("Trivial cell beside those files", "cell_beside_100", "cell_beside_1000"),
@@ -69,11 +82,33 @@ def tables(ours, theirs):
     return f"{_table(rows)}\n\n{_table(scaling)}\n\nMeasured on {machine}."
 
 
-def write(ours, theirs):
-    """Replace the speed tables and the chart on the page of figures."""
-    text = PAGE.read_text("utf-8")
-    figures = f"<!-- speed -->\n{tables(ours, theirs)}\n<!-- end -->"
-    PAGE.write_text(re.sub(r"(?s)<!-- speed -->.*?<!-- end -->", lambda _: figures, text), "utf-8")
+def snapshot_table(ours):
+    """Return the figures of forks, snapshots and waking as Markdown. `ours` has those of each backend."""
+    rows = [["Work", "Compared with", "Target", *ours]]
+    for work, key, other, other_key, target in SNAPSHOTS:
+        cells = [
+            f"{_time(f[key])} to {_time(f[other_key])}, {f[key] / f[other_key]:.2f}×" for f in ours.values()
+        ]
+        rows.append([work, other, f"{target}×", *cells])
+    return _table(rows)
+
+
+def large_table(inside, outside):
+    """Return the times of the join and sort as Markdown."""
+    row = ["Join and sort 10 GB", _time(inside), _time(outside), f"{inside / outside:.2f}×", "1.5×"]
+    return _table([["Work", "In Docker, with 2 GiB", "On the host", "Ratio", "Target"], row])
+
+
+def write(part, text):
+    """Replace one part's tables on the page of figures."""
+    marked = f"<!-- {part} -->\n{text}\n<!-- end -->"
+    PAGE.write_text(
+        re.sub(rf"(?s)<!-- {part} -->.*?<!-- end -->", lambda _: marked, PAGE.read_text("utf-8")), "utf-8"
+    )
+
+
+def draw_chart(ours, theirs):
+    """Replace the chart on the page of figures."""
     panels = {
         "Attach a CSV and get a pandas result": {
             f"fumehood, {name}": f["first_result"] for name, f in ours.items()

@@ -7,10 +7,16 @@ import tempfile
 from pathlib import Path
 
 import baselines
+import large
 import measure
 import report
+import sleep
+import snapshots
+import waking
 from fumehood import FumehoodError, Policy
 from fumehood_sandbox import backends, paths
+
+PARTS = ("speed", "snapshots", "sleep", "large")
 
 
 def step(function, *arguments):
@@ -20,38 +26,65 @@ def step(function, *arguments):
     return figures
 
 
+def speed(policies, folder, image):
+    """Measure cells, starts and files against the peers."""
+    theirs = step(baselines.peers, image) | step(baselines.command_line)
+    ours = {name: {} for name in policies}
+
+    def on_each_backend(function, *inputs):
+        for name, policy in policies.items():
+            ours[name] |= step(function, policy, *inputs)
+
+    limits, csv = policies["docker"].limits, folder / "large.csv"
+    on_each_backend(measure.first_result)
+    on_each_backend(measure.cells, baselines.ipykernel)
+    on_each_backend(measure.tool_call)
+    theirs |= step(baselines.containers, image, limits)
+    on_each_backend(measure.cold)
+    on_each_backend(measure.recovery)
+    baselines.write_large_csv(csv)
+    on_each_backend(measure.large_file, csv, lambda: baselines.group_by(image, limits, csv))
+    on_each_backend(measure.growth, folder)
+    on_each_backend(measure.crowd)
+    return ours, theirs
+
+
+def snapshots_and_sleep(policies, folder):
+    """Measure forks, snapshots and waking on each backend."""
+    return {
+        name: step(snapshots.fork, policy)
+        | step(snapshots.gigabyte, policy, folder)
+        | step(waking.waking, policy)
+        for name, policy in policies.items()
+    }
+
+
 def main():
-    """Measure everything, and print the tables."""
+    """Measure each part, and print its tables."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--write", action="store_true", help="put the figures into docs/reference/figures.md")
+    parser.add_argument("--only", choices=PARTS, action="append", help="measure only this part")
     arguments = parser.parse_args()
     policies = {name: Policy(sandbox={"backend": name}) for name in ("docker", "bubblewrap")}
     image = backends.prepare(policies["docker"])
-    # On disk, as real inputs are: the temporary folder may be in memory.
-    with tempfile.TemporaryDirectory(dir=paths.cache()) as temporary:
-        folder = Path(temporary)
-        os.environ["FUMEHOOD_HOME"] = str(folder / "home")
-        theirs = step(baselines.peers, image) | step(baselines.command_line)
-        ours = {name: {} for name in policies}
-
-        def on_each_backend(function, *inputs):
-            for name, policy in policies.items():
-                ours[name] |= step(function, policy, *inputs)
-
-        limits, csv = policies["docker"].limits, folder / "large.csv"
-        on_each_backend(measure.first_result)
-        on_each_backend(measure.cells, baselines.ipykernel)
-        on_each_backend(measure.tool_call)
-        theirs |= step(baselines.containers, image, limits)
-        on_each_backend(measure.cold)
-        on_each_backend(measure.recovery)
-        baselines.write_large_csv(csv)
-        on_each_backend(measure.large_file, csv, lambda: baselines.group_by(image, limits, csv))
-        on_each_backend(measure.growth, folder)
-        on_each_backend(measure.crowd)
-        print(report.tables(ours, theirs))
+    for part in arguments.only or PARTS:
+        # On disk, as real inputs are: the temporary folder may be in memory.
+        with tempfile.TemporaryDirectory(dir=paths.cache()) as temporary:
+            folder = Path(temporary)
+            os.environ["FUMEHOOD_HOME"] = str(folder / "home")
+            if part == "speed":
+                text = report.tables(*(figures := speed(policies, folder, image)))
+                if arguments.write:
+                    report.draw_chart(*figures)
+            elif part == "snapshots":
+                text = report.snapshot_table(snapshots_and_sleep(policies, folder))
+            elif part == "sleep":
+                text = sleep.table(step(sleep.sleeping_crowd, "docker"))
+            else:
+                text = report.large_table(*large.join_and_sort("docker"))
+        print(text, end="\n\n", flush=True)
         if arguments.write:
-            report.write(ours, theirs)
+            report.write(part, text)
 
 
 if __name__ == "__main__":

@@ -52,17 +52,19 @@ def gigabyte(policy, folder):
     with SandboxPool(policy, size=1) as pool, pool.acquire() as box:
         run(box, FRAMES)
         expected = run(box, CHECK).text
+        _settle(pool)
         for _ in range(6):
-            _settle(pool)
             samples["save"].append(timed(lambda: box.snapshot(path)))
             began = time.perf_counter()
             with pool.acquire(snapshot=path) as other:
                 samples["restore"].append(time.perf_counter() - began)
                 assert run(other, CHECK).text == expected
             _settle(pool)
-            samples["snapshot_cp"].append(timed(lambda: subprocess.run(["cp", path, copy], check=True)))
+            # A virtual machine is slow to hand out memory that has lain unused, which would flatter us.
+            for name in ("snapshot_warm_up", "snapshot_cp"):
+                samples[name].append(timed(lambda: subprocess.run(["cp", path, copy], check=True)))
+                copy.unlink()
             assert path.stat().st_size >= 10**9
-            copy.unlink()
             path.unlink()
     return {name: statistics.median(times[1:]) for name, times in samples.items()}
 

@@ -1,6 +1,5 @@
 """Manages the working folder, which holds links to the inputs and the outputs that go back to the host."""
 
-import contextlib
 import os
 import stat
 from collections.abc import Iterator
@@ -45,6 +44,8 @@ class Workspace:
     def changes(self) -> Iterator[Frame]:
         """Yield frames for the outputs that were removed, changed or skipped since the last call."""
         found, skipped = self._scan()
+        if found == self._sent and skipped.keys() == self._reported:
+            return
         for name in [name for name in self._sent if name not in found]:
             del self._sent[name]
             yield frame("removed", name=name)
@@ -97,20 +98,22 @@ def _walk() -> Iterator[tuple[str, os.DirEntry[str], int]]:
     folders = [""]
     while folders:
         folder = folders.pop()
-        with contextlib.ExitStack() as stack:
-            try:
-                parent = os.open(f"{WORK}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
-                stack.callback(os.close, parent)
-                entries = list(os.scandir(parent))
-            except OSError:
-                continue
-            for entry in entries:
+        try:
+            parent = os.open(f"{WORK}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:
+            continue
+        try:
+            for entry in list(os.scandir(parent)):
                 name = folder + entry.name
                 is_folder = entry.is_dir(follow_symlinks=False) and len(name) < MAX_NAME_BYTES
                 if is_folder and os.access(entry.name, os.R_OK | os.X_OK, dir_fd=parent):
                     folders.append(name + "/")
                 else:
                     yield name, entry, parent
+        except OSError:
+            continue
+        finally:
+            os.close(parent)
 
 
 def _version(status: os.stat_result) -> _Version:

@@ -87,7 +87,8 @@ def _for_outcome(code: str, error: BaseException | None, variables: dict[str, An
 
 def _for_nan(code: str, variables: dict[str, Any]) -> str:
     # SciPy and NumPy spread one nan over a whole result, and a count of such results is a plausible 0.
-    targets = " ".join(_TARGETS.findall(code))
+    if not (targets := " ".join(_TARGETS.findall(code))):
+        return ""
     results = _named_in(targets, variables)
     for table in _dataframes(_named_in(code, variables)).values():
         results |= {column: table[column] for column in _columns_in(targets, table)}
