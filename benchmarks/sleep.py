@@ -92,12 +92,8 @@ def timed(function, *arguments, **options):
     return time.perf_counter() - began, result
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--backend", choices=["docker", "bubblewrap"], default="docker")
-    arguments = parser.parse_args()
-    figures = sleeping_crowd(arguments.backend, arguments.count)
+def table(figures):
+    """Return the figures as Markdown."""
     rows = {
         "Sandboxes, and those awake": f"{figures['sandboxes']:,} and {figures['awake']}",
         "Woke with wrong values": figures["wrong"],
@@ -112,9 +108,18 @@ def main():
         ),
         "Disk": f"{figures['disk'] / MIB:.1f} MiB",
     }
-    print(
-        "| Measure | Result |\n|---|---|", *(f"| {name} | {text} |" for name, text in rows.items()), sep="\n"
+    return "\n".join(
+        ["| Measure | Result |\n|---|---|", *(f"| {name} | {text} |" for name, text in rows.items())]
     )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--backend", choices=["docker", "bubblewrap"], default="docker")
+    arguments = parser.parse_args()
+    figures = sleeping_crowd(arguments.backend, arguments.count)
+    print(table(figures))
     return bool(figures["wrong"]) or figures["awake"] > AWAKE
 
 

@@ -10,12 +10,13 @@ import shutil
 from pathlib import Path
 
 from conversing import Model
-from fumehood import Chain, Policy
+from fumehood import Chain, Policy, Sandbox
 from fumehood.cli import main
 from fumehood.models import traits
 from fumehood.models.scripted import Reply, ScriptedServer
 from fumehood.models.settings import resolve_endpoint
 from fumehood_sandbox import paths
+from support import ok, rewrite_snapshot
 
 HERE = Path(__file__).parent
 SAMPLES = HERE / "version-1"
@@ -118,3 +119,17 @@ def test_a_servers_conversation_is_shown_and_goes_on(make_server):
             assert owner.post(f"{path}/ask", json={"question": "And now?"}).json()["unsupported"] == []
     told = [message["content"] for message in model.requests[-1]["messages"]]
     assert "The total is 205, and a fifth is 41." in told and told[-1] == "205 later"
+
+
+def test_a_snapshot_opens_whole(make_policy, tmp_path):
+    with Sandbox(make_policy()) as box:
+        python = ok(box, "import platform; print(platform.python_version(), end='')").stdout
+    # Its variables are plain values, which need none of the libraries that it was made with.
+    sample = rewrite_snapshot(SAMPLES / "state.snapshot", tmp_path / "sample", python=python, libraries={})
+    with Sandbox(make_policy(), snapshot=sample, caller="王芳") as box:
+        result = ok(box, "totals, same is totals, random.random() == random.Random(7).random()")
+        assert result.text == "({'华东': 205}, True, True)" and "rows" in result.notes[0]
+        assert (box.download("total.txt"), box.download("销量.csv").decode()) == (
+            b"205",
+            "地区,销量\n华东,205\n",
+        )
