@@ -6,13 +6,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import waking
+
 import baselines
 import large
 import measure
 import report
 import sleep
 import snapshots
-import waking
 from fumehood import FumehoodError, Policy
 from fumehood_sandbox import backends, paths
 
