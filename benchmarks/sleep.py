@@ -35,7 +35,7 @@ CHECK = 'open("in.txt").read(), open("out.txt").read(), total(), random.random()
 def sleeping_crowd(backend, count=1000):
     """Fill `count` sandboxes, and wake each in a random order. The figures are in seconds and bytes."""
     backends.prepare(Policy(sandbox={"backend": backend}))
-    settings = {"max_sandboxes": AWAKE, "quotas": {"sandboxes": count + AWAKE, "rate": "1000000/min"}}
+    settings = {"max_sandboxes": AWAKE, "quotas": {"sandboxes": count + AWAKE, "rate": "999999/min"}}
     with (
         tempfile.TemporaryDirectory(dir=paths.cache()) as folder,
         Server(folder, backend, server=settings) as server,

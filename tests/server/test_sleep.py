@@ -302,6 +302,19 @@ def test_with_storing_off_nothing_outlasts_the_server_or_being_idle(make_server)
     assert [path for path in files if b"confidential" in path.read_bytes()] == []
 
 
+def test_an_idle_sandbox_whose_save_hangs_still_sleeps_and_wakes_with_the_reason(make_server):
+    limits = {"cell_timeout": "3s", "memory": "256MiB"}
+    with make_server(server={"warm_sandboxes": 0, "idle_timeout": "2s"}, limits=limits) as server:
+        (box := Box(server.client("ann"))).run("x = 1")
+        box.wait_saved(server)
+        box.run(f"x = 2{HANGS}")
+        eventually(lambda: box.summary()["asleep"], 90)
+        result = box.run("x")
+        assert (result["text"], result["state"]) == ("1", "rolled_back")
+        assert box.summary()["save_error"] in result["notes"][0]
+        assert "could not be saved" in (log := server.log.read_text()) and "while True" not in log
+
+
 def test_the_frozen_sample_opens(make_server):
     server = make_server(server={"warm_sandboxes": 0})
     # With a new time of change, or the retention would delete it.

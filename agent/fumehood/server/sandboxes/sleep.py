@@ -192,15 +192,13 @@ class AwakeSandbox:
             except FumehoodError as error:
                 if not cancel.is_set():
                     self._failed_revision = self.session.runner.revision
-                    await self._report(str(to_api_error(error)))
+                    await self._report(_reason(to_api_error(error)))
 
     async def _report(self, problem: str) -> None:
         self._settings.metrics.sleep_failures.labels("save").inc()
         if problem == self.stored.record.problem:
             return
-        notice(
-            f"The sandbox {self.stored.id} of {self.stored.record.owner} is not saved. {_headline(problem)}"
-        )
+        notice(f"The sandbox {self.stored.id} of {self.stored.record.owner} is not saved. {problem}")
         if not self.is_ending:
             self.session.runner.add_note(
                 f"This sandbox could not be saved, so its latest work will be lost when it sleeps. {problem}"
@@ -277,6 +275,13 @@ def _note_lost_work(session: Session, stored: Stored) -> None:
         session.runner.add_note(f"{lost} {outcome}", state="rolled_back")
     else:
         session.runner.add_note(f"{lost} Its variables and outputs are lost. Check its inputs.", state="lost")
+
+
+def _reason(error: ApiError) -> str:
+    """Return why a save failed, in words that are fit to log and to store."""
+    if error.code != "snapshot":
+        return str(error)
+    return f"{_headline(str(error))} Asking for a snapshot shows why."
 
 
 def _headline(message: str) -> str:
