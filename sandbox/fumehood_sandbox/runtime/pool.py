@@ -195,17 +195,19 @@ class Pool:
             room = max(len(kept) - len(spare), 0)
             wanted += [policy for policy in kept if not _take_fitting(spare, policy)][:room]
         free = min(self._cap - self._total(), self._parallel_starts - len(self._starting))
+        # Warming up takes most of a start. A full pool or a backlog would make callers wait for all of it.
+        is_full = bool(waiting) and self._total() + len(wanted) >= self._cap
+        warm = len(self._queue) <= self._parallel_starts and not is_full
         for policy in wanted[: max(free, 0)]:
             self._starting.append(runner := Runner(policy))
             threading.Thread(
-                target=self._start, args=(runner, list(self._queue)), name="fumehood-start", daemon=True
+                target=self._start, args=(runner, list(self._queue), warm), name="fumehood-start", daemon=True
             ).start()
 
-    def _start(self, runner: Runner, waiting: list[_Ticket]) -> None:
+    def _start(self, runner: Runner, waiting: list[_Ticket], warm: bool) -> None:
         error = None
         try:
-            # Warming up takes most of a start, and with a backlog it would hold up everyone behind.
-            runner.start(self._backend, warm=len(waiting) <= self._parallel_starts)
+            runner.start(self._backend, warm=warm)
         except Exception as raised:
             error = raised
             runner.close()
