@@ -47,6 +47,8 @@ class Answer:
     """With `output`, the validated answer, of which `text` is the JSON. None if a limit prevented one."""
     flags: list[Flag] = field(default_factory=list)
     """The unsupported numbers of the text, and those that the model typed into its documents and charts."""
+    notes: list[str] = field(default_factory=list)
+    """What is missing or may differ since the conversation was resumed, and any failure to save its state."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the answer as JSON data."""

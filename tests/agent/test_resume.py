@@ -10,6 +10,7 @@ from fumehood.models import traits
 from fumehood.models.scripted import Reply, ScriptedServer
 from fumehood.models.settings import Endpoint
 from fumehood.session.session import Session
+from fumehood.store.conversation import SNAPSHOT
 from support import load
 
 NAMES = "print(sorted({'total', 'half', 'partly', 'region', 'receipt'} & set(dir())))"
@@ -19,7 +20,12 @@ def last_output():
     return load().cells[-1].stdout
 
 
-def test_a_resume_rebuilds_the_variables_and_repeats_no_side_effect(resume, held, original, monkeypatch):
+@pytest.mark.parametrize("has_snapshot", [True, False])
+def test_a_resume_rebuilds_the_variables_and_repeats_no_side_effect(
+    resume, held, original, monkeypatch, has_snapshot
+):
+    if not has_snapshot:
+        (held.folder / SNAPSHOT).unlink()
     # As if at the same address, which alone gets its reasoning back.
     origin = traits.key_of(Endpoint(original.requests[0]["model"], original.base_url))
     monkeypatch.setattr(traits, "key_of", lambda _: origin)
@@ -32,7 +38,8 @@ def test_a_resume_rebuilds_the_variables_and_repeats_no_side_effect(resume, held
     # The first message also lists the files, of which there are more by now.
     assert sent[1]["content"].endswith("What is the total?") and sent[2 : len(before)] == before[2:]
     assert "signed+/==" in json.dumps(sent) and sent[2]["reasoning_content"] == "Sum 合计 first."
-    assert "`half = 1 import os; os.abort()` was not run again, because it crashed" in sent[-1]["content"]
+    skipped = "`half = 1 import os; os.abort()` was not run again, because it crashed"
+    assert sent[-1]["content"] == "And now?" if has_snapshot else skipped in sent[-1]["content"]
     conversation = load()
     assert (len(conversation.turns), len(conversation.inputs), conversation.role) == (3, 2, "analyst")
     assert conversation.turns[2].question == "And now?"

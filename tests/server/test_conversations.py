@@ -105,10 +105,10 @@ def test_an_analysis_from_upload_to_report(begin, server):
     assert (audited(server, "deletion")[-1]["conversation"], listed(talk.client)) == (talk.id, [])
 
 
-def test_an_evicted_conversation_comes_back_and_the_model_hears_what_was_lost(begin, model):
+def test_an_evicted_conversation_comes_back_with_what_was_uploaded_meanwhile(begin, model):
     talk = begin("single")
     talk.run("import os; os.mkdir('taken'); x = 41")
-    with talk.stream(Reply(code=f"lost = 1\n{ENDLESS}")) as stream:
+    with talk.stream(Reply(code=f"begun = 1\n{ENDLESS}")) as stream:
         until(stream, "stdout")
         other = Talk(talk.client, model)
         busy = other.client.post(f"{other.path}/ask", json={"question": "Hm?", "stream": True})
@@ -118,12 +118,11 @@ def test_an_evicted_conversation_comes_back_and_the_model_hears_what_was_lost(be
     assert other.ask(DONE).status_code == 200
     assert talk.put("taken", b"").status_code == talk.put("b.txt", b"asleep").status_code == 201
 
-    result = talk.run(f"x + 1, {READ}, open('b.txt').read(), 'lost' in globals()")
+    result = talk.run(f"x + 1, {READ}, open('b.txt').read(), begun")
     assert (result["events"][:2], result["text"]) == (
         ["accepted", "waking"],
-        "(42, 'awake', 'asleep', False)",
+        "(42, 'awake', 'asleep', 1)",
     )
-    assert "was not run again, because it was cancelled" in model.last_question
     assert "The file taken could not be attached" in model.last_question
     assert "Newly attached: a.csv" in model.last_question
     assert listed(talk.client) == [talk.id, other.id]

@@ -173,7 +173,7 @@ class Agent:
         return await aio.call(lambda: self.download(name))
 
     def close(self) -> None:
-        """Stop any work, and destroy the sandbox with its outputs."""
+        """Stop any work, and destroy the sandbox with its outputs. A stored conversation can be resumed."""
         self._conversation.close()
 
     def __enter__(self) -> Self:

@@ -15,6 +15,7 @@ from fumehood.policy import Policy
 from fumehood.policy.caller import local_user
 from fumehood.privacy import withholding
 from fumehood.session.artifacts import Artifacts
+from fumehood.session.permissions import secret_hider
 from fumehood.session.session import Session
 from fumehood.store import ConversationStore
 from fumehood.tools.context import Approver, CallContext
@@ -32,8 +33,9 @@ from .loop import Loop
 from .output_type import OutputType
 from .profiles import Columns, TableProfiles
 from .recorder import Recorder
-from .replay.policy import policy_for, secret_hider
+from .replay.policy import policy_for
 from .resume import ResumedConversation
+from .snapshots import SnapshotSaver
 
 _WIND_DOWN_SECONDS = 15.0
 # A cell's own clock ends it first, unless that stood still for a tool or an approval.
@@ -72,6 +74,7 @@ class ActiveConversation:
         instructions: str | None = None,
         tool_choice: str | None = None,
         explain: Callable[[FumehoodError], str] = str,
+        room: Callable[[], int] | None = None,
         **session_options: Any,
     ) -> None:
         """Check the settings, and read the conversation to resume. No sandbox starts yet.
@@ -82,6 +85,7 @@ class ActiveConversation:
             policy: The policy, narrowed to the caller's role.
             record: Whether to write the conversation to `store`.
             explain: Puts an error into words, where the user reads of it in an answer or an event.
+            room: Returns how many more bytes the owner may store. A snapshot stays within that.
             session_options: Further arguments of `Session`.
         """
         store = store or ConversationStore()
@@ -92,6 +96,7 @@ class ActiveConversation:
         self._is_closed = False
         self.resumed: ResumedConversation | None = None
         self._recorder: Recorder | None = None
+        self._saver: SnapshotSaver | None = None
         with ExitStack() as parts:
             if resume is not None:
                 resume = store.find(resume, caller=caller or local_user())
@@ -113,8 +118,11 @@ class ActiveConversation:
                 after_sandbox.callback(writer.close)
                 self._recorder = Recorder(writer, self.session, self.artifacts, endpoint.model, self.resumed)
                 parts.callback(self._recorder.wait_for_hashes)
+                # Without agent.store, the server's record is temporary, and is not meant to last a sleep.
+                if policy.agent.store:
+                    self._saver = SnapshotSaver(self.session, self._recorder, self.resumed, room, explain)
             self._parts = parts.pop_all()
-        self._listeners: list[Listener] = [self._recorder] if self._recorder else []
+        self._listeners: list[Listener] = [each for each in (self._recorder, self._saver) if each]
         self._history = History([listener.on_message for listener in self._listeners])
         # The cache holds values from the data, so it is used only where conversations are stored for good.
         cache = store.catalog_cache(self.session.caller.name) if record and policy.agent.store else None
@@ -164,6 +172,9 @@ class ActiveConversation:
             self._model.load()
             policy, request = self.session.policy, self._request()
             text = self._begin_question(question, budget, output)
+            notes = self.resumed.take_notes_for_user() if self.resumed else []
+            if self._recorder:
+                self._recorder.add_notes(notes)
             with budget.token.with_timeout(policy.agent.max_time + _OVERTIME_SECONDS) as cancel:
                 checker = AnswerChecker(self.session, self.artifacts, self._history, cancel)
                 dispatcher = Dispatcher(
@@ -185,9 +196,11 @@ class ActiveConversation:
                         yield self._announce(event)
             text = withholding.with_results(event.answer.text, dispatcher.withheld)
             answer = replace(event.answer, text=text, files=self.artifacts.recent, usage=budget.usage)
-            last = self._announce(Answered(answer))
+            self._announce(Answered(answer))
+            # After the answer is stored, and before the user has it, so that a kill then loses nothing.
+            notes += self._saver.save_after_question(budget.token) if self._saver else []
         # Outside the turn, so that a caller who stops reading here can ask again.
-        yield last
+        yield Answered(replace(answer, notes=[note.text for note in notes]))
 
     def interrupt(self) -> None:
         """End the current question as `cancelled`. Safe from another thread or a signal handler."""
@@ -218,11 +231,13 @@ class ActiveConversation:
         if self._is_closed:
             raise UsageError("This agent is closed. Ask and download inside its `with` block.")
 
-    def close(self) -> None:
-        """Stop any work, and destroy the sandbox with its outputs."""
-        self._is_closed = True
+    def close(self, *, save: bool = True) -> None:
+        """Stop any work, save what the snapshot lacks, and destroy the sandbox with its outputs."""
+        was_closed, self._is_closed = self._is_closed, True
         self.interrupt()
-        self._parts.close()
+        with self._parts:
+            if self._saver and save and not was_closed:
+                self._saver.close()
 
     def __enter__(self) -> Self:
         return self
@@ -245,7 +260,7 @@ class ActiveConversation:
             listener.on_question(question, profile, self._profiles.columns, budget)
         if self.id and self.is_stored:
             self._profiles.catalog.save(self.id)
-        note = self.resumed.take_note() if self.resumed else ""
+        note = self.resumed.take_note_for_model() if self.resumed else ""
         self._history.begin_question(f"{note}\n\n{text}" if note else text, asked=question, profile=profile)
         self.artifacts.begin_question()
         return text
@@ -266,7 +281,8 @@ class ActiveConversation:
             brief=is_brief,
         )
         preface = describe_inputs(inputs) if inputs else ""
-        return Request(system, (), self.tools, self._tool_choice, needs_code=bool(inputs), preface=preface)
+        needs_code = bool(inputs or (self._runs_code and policy.datasets))
+        return Request(system, (), self.tools, self._tool_choice, needs_code=needs_code, preface=preface)
 
     @contextmanager
     def _closed_on_failure(self) -> Iterator[None]:

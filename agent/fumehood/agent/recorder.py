@@ -10,7 +10,7 @@ from fumehood.events import Answer, Answered, Code, Event, ToolUsed
 from fumehood.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.session import Session
-from fumehood.store.conversation import CONTENTS
+from fumehood.store.conversation import CONTENTS, Note, StoredFile
 from fumehood.store.order import order_of
 from fumehood.store.reader import SPEAKERS
 from fumehood.store.writer import ConversationWriter, sha256_of
@@ -45,9 +45,13 @@ class Recorder:
     ) -> None:
         self.writer, self._session, self._artifacts = writer, session, artifacts
         self._model, self._resumed = model, resumed
-        self._turns = self._cells = self._outputs_size = self._replies_size = 0
+        self.turns = self._cells = self._outputs_size = self._replies_size = 0
         self._has_begun = False
-        self._inputs: set[str] = set()
+        self.steps, self.last_step = 0, ""
+        """How many cells and direct calls the record has, and the id of the last."""
+        self.input_hashes: dict[str, str | None] = {}
+        """The sandbox's inputs that are in the record, each with its hash once that is known."""
+        self._figures: dict[File, StoredFile] = {}
         self._tables: set[str] = set()
         self._kept: set[str] = set()
         self._hashers: list[threading.Thread] = []
@@ -66,8 +70,19 @@ class Recorder:
     def add_upload(self, file: File, content: Path) -> None:
         """Store an uploaded file at once. Other inputs are stored with the next question."""
         self._begin()
-        self.writer.add_upload(file, content, self._turns)
-        self._inputs.add(file.name)
+        self.input_hashes[file.name] = self.writer.add_upload(file, content, self.turns)
+
+    def add_notes(self, notes: Iterable[Note]) -> None:
+        """Store what the user was told with the latest question."""
+        for note in notes:
+            self.writer.add("note", **asdict(note))
+
+    def store_figures(self) -> tuple[StoredFile, ...]:
+        """Store the figures that were only shown, and return those that there was room for."""
+        figures = self._artifacts.figures
+        for stored in self._store_files(each for each in figures if each not in self._figures):
+            self._figures[File(stored.name, stored.size)] = stored
+        return tuple(each for each in map(self._figures.get, figures) if each and each.kept)
 
     def on_message(self, message: Message) -> None:
         fields = asdict(message) | {"from": _SPEAKER[type(message)]}
@@ -76,7 +91,7 @@ class Recorder:
             # Only now: the messages that close a stopped question come first, and belong to that one.
             self.writer.add("question", **self._question)
             self._question = {}
-            self._turns += 1
+            self.turns += 1
         elif isinstance(message, AssistantMessage):
             self._open_calls = list(message.calls)
         elif isinstance(message, ToolMessage):
@@ -94,12 +109,14 @@ class Recorder:
                 checkpoint = str(call.parse().get("checkpoint")).lower() != "false"
                 cell = {"number": self._cells, "checkpoint": checkpoint}
                 self.writer.add("cell", id=call.id, code=event.code, **cell)
+                self.steps, self.last_step = self.steps + 1, call.id
             case Finished():
                 self._add_result(event.result)
             case ToolUsed(origin="model"):
                 call_id = self._open_calls[0].id
                 fields = {"arguments": event.arguments, "ok": event.ok, "output": event.output}
                 self.writer.add("call", id=call_id, tool=event.tool, **fields)
+                self.steps, self.last_step = self.steps + 1, call_id
             case Answered():
                 self._add_answer(event.answer)
 
@@ -147,7 +164,7 @@ class Recorder:
             claims=list(map(asdict, claims)),
             unsupported=answer.unsupported,
             flags=list(map(asdict, answer.flags)),
-            files=self._store_files(answer.files),
+            files=list(map(asdict, self._store_files(answer.files))),
             usage=asdict(answer.usage),
         )
 
@@ -167,8 +184,10 @@ class Recorder:
 
     def _continue(self, resumed: ResumedConversation) -> None:
         earlier = resumed.conversation
-        self._turns, self._cells = len(earlier.turns), len(earlier.cells)
-        self._inputs = set(resumed.unchanged_inputs)
+        self.turns, self._cells = len(earlier.turns), len(earlier.cells)
+        if actions := earlier.actions:
+            self.steps, self.last_step = len(actions), actions[-1].id
+        self.input_hashes = dict(resumed.unchanged_inputs)
         files = [file for cell in earlier.cells for file in cell.files if file.kept]
         files += [file for turn in earlier.turns for file in turn.files if file.kept]
         self._kept = {file.sha256 for file in files}
@@ -184,12 +203,12 @@ class Recorder:
             cell=self._cells,
             **{name: getattr(result, name) for name in names},
             error=result.error and asdict(result.error),
-            files=self._store_files(result.files),
+            files=list(map(asdict, self._store_files(result.files))),
             order=order_of(result, self.writer.hide),
         )
 
-    def _store_files(self, files: Iterable[File]) -> list[dict[str, object]]:
-        entries: list[dict[str, object]] = []
+    def _store_files(self, files: Iterable[File]) -> list[StoredFile]:
+        entries = []
         for file in files:
             # An agent that is closed in mid-question has lost its outputs.
             with contextlib.suppress(FumehoodError, OSError), self._artifacts.peek(file.name) as content:
@@ -198,16 +217,16 @@ class Recorder:
                     content.seek(0)
                     self._kept.add(self.writer.keep(content))
                     self._outputs_size += file.size
-                entries.append(asdict(file) | {"sha256": sha256, "kept": sha256 in self._kept})
+                entries.append(StoredFile(**asdict(file), sha256=sha256, kept=sha256 in self._kept))
         return entries
 
     def _add_new_inputs(self, *, is_mid_turn: bool = False) -> None:
         room, later = _MAX_BYTES_HASHED_AT_ONCE, []
         for file in self._session.runner.inputs:
-            if file.name not in self._inputs:
-                self._inputs.add(file.name)
+            if file.name not in self.input_hashes:
+                self.input_hashes[file.name] = None
                 path = self._session.runner.input_paths.get(file.name)
-                self.writer.add("input", **asdict(file), path=path, turn=self._turns - is_mid_turn)
+                self.writer.add("input", **asdict(file), path=path, turn=self.turns - is_mid_turn)
                 if file.size <= room:
                     room -= file.size
                     self._hash([file.name])
@@ -224,4 +243,5 @@ class Recorder:
         for name in names:
             with contextlib.suppress(FumehoodError, OSError), runner.open_output(name) as content:
                 digest = sha256_of if runner.input_paths.get(name) else self.writer.keep
-                self.writer.add("hash", name=name, sha256=digest(content))
+                self.input_hashes[name] = sha256 = digest(content)
+                self.writer.add("hash", name=name, sha256=sha256)

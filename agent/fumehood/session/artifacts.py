@@ -31,8 +31,12 @@ class Artifacts:
     @property
     def all(self) -> list[File]:
         """Every output and every kept figure."""
-        figures = [File(name, size) for name, (_, size) in list(self._figures.items())]
-        return [*self._session.runner.outputs, *figures]
+        return [*self._session.runner.outputs, *self.figures]
+
+    @property
+    def figures(self) -> list[File]:
+        """The figures that were only shown."""
+        return [File(name, size) for name, (_, size) in list(self._figures.items())]
 
     @property
     def recent(self) -> list[File]:
@@ -61,6 +65,10 @@ class Artifacts:
         yield
         self.rename_clashing_figures()
         self._recent.update(name for name, _ in self._session.runner.output_versions - before)
+
+    def restore_figure(self, file: File, content: Path) -> None:
+        """Take back a figure from before a resume. Its content stays where it is."""
+        self._figures[file.name] = content, file.size
 
     def rename_clashing_figures(self) -> None:
         """Rename each figure whose name a real file has since taken."""
@@ -110,7 +118,7 @@ class Artifacts:
         self._recent.add(name)
 
     def _free_name(self, suffix: str) -> str:
-        taken = self._real_names()
+        taken = self._real_names() | self._figures.keys()
         return next(name for number in self._numbers if (name := f"figure-{number}{suffix}") not in taken)
 
     def _real_names(self) -> set[str]:

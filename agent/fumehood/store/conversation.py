@@ -21,6 +21,8 @@ from .order import OrderEntry, items_in
 VERSION = 1
 RECORD = "record.jsonl"
 CONTENTS = "contents"
+SNAPSHOT = "snapshot/latest"
+"""It has a folder to itself, so that the draft which a kill leaves beside it is easy to clear away."""
 
 # A hash names a file, so it must never be a path.
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
@@ -194,6 +196,32 @@ class Setup(Permissions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Note:
+    """Something that the user was told about the conversation's sandbox."""
+
+    topic: str
+    """`waking` for what may differ after a resume, or `saving` for a snapshot that failed."""
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SnapshotLabels:
+    """What ties a snapshot to the record. It is kept in the snapshot's manifest, under that one's version."""
+
+    conversation: str
+    turns: int
+    """How many questions had been asked."""
+    steps: int
+    """How many of the record's cells and direct calls it includes."""
+    last_step: str
+    """The id of the last of them."""
+    inputs: Mapping[str, Sha256 | None]
+    """The hash of each input that it needs, or None if that was still being computed."""
+    figures: tuple[StoredFile, ...]
+    """The figures that were only shown. The conversation has their content."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Turn:
     """One question, with the work on it and its answer."""
 
@@ -208,6 +236,7 @@ class Turn:
     profile: str = ""
     messages: tuple[Message, ...] = ()
     setup: Setup = Setup()
+    notes: tuple[Note, ...] = ()
 
     @property
     def cells(self) -> list[Cell]:
@@ -272,6 +301,11 @@ class Conversation:
     def cells(self) -> list[Cell]:
         """The cells of all turns, in order."""
         return [cell for turn in self.turns for cell in turn.cells]
+
+    @property
+    def actions(self) -> list[Cell | DirectCall]:
+        """The cells and direct calls of all turns, in order."""
+        return [step for turn in self.turns for step in turn.steps if not isinstance(step, ModelText)]
 
     def open(self, file: StoredFile) -> BinaryIO:
         """Open a stored file for reading."""

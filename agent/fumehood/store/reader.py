@@ -81,6 +81,13 @@ def read_first_question(folder: Path) -> str:
     return ""
 
 
+def read_labels(labels: object) -> stored.SnapshotLabels | None:
+    """Return the labels of a conversation's snapshot, or None if they are not such labels."""
+    with contextlib.suppress(ValueError):
+        return _read(stored.SnapshotLabels, labels)
+    return None
+
+
 def _entries(folder: Path) -> Iterator[dict[str, Any]]:
     """Yield the record's lines, from its header on. A last line that a kill cut short is left out."""
     path, number = folder / RECORD, 0
@@ -139,7 +146,8 @@ class _Reader:
         self._inputs: list[StoredInput] = []
         self._latest_input: dict[str, int] = {}
         self._columns: dict[str, dict[str, str]] = {}
-        self._turns: list[Turn] = []
+        self._turns: list[_Entry] = []
+        """The fields of each turn. A frozen `Turn` would have to be copied for each line, which is slow."""
         self._cells: dict[int, Cell] = {}
         self._calls: dict[int, list[stored.CodeCall]] = {}
 
@@ -164,23 +172,26 @@ class _Reader:
             case "columns":
                 self._columns |= _read(dict[str, dict[str, str]], entry["tables"])
             case "question":
-                self._turns.append(replace(_read(Turn, entry), setup=self._setup, steps=(), messages=()))
+                turn = _read(Turn, entry | {"setup": self._setup})
+                self._turns.append(vars(turn) | {"steps": [], "messages": [], "notes": []})
             case "message":
                 self._add_message(_read(SPEAKERS[entry["from"]], entry), entry)
             case "cell":
                 cell = _read(Cell, entry)
                 self._cells[cell.number], self._calls[cell.number] = cell, []
-                self._update(steps=(*self._turns[-1].steps, cell))
+                self._turns[-1]["steps"].append(cell)
             case "reply":
                 self._calls[entry["cell"]].append(_read(stored.CodeCall, entry))
             case "result":
                 self._cells[entry["cell"]] = _read(Cell, vars(self._cells[entry["cell"]]) | entry)
             case "call":
-                self._update(steps=(*self._turns[-1].steps, _read(stored.DirectCall, entry)))
+                self._turns[-1]["steps"].append(_read(stored.DirectCall, entry))
+            case "note":
+                self._turns[-1]["notes"].append(_read(stored.Note, entry))
             case "answer":
                 files = _read(tuple[stored.StoredFile, ...], entry["files"])
                 answer, usage = _read(stored.StoredAnswer, entry), _read(Usage, entry["usage"])
-                self._update(answer=answer, files=files, usage=usage)
+                self._turns[-1].update(answer=answer, files=files, usage=usage)
 
     def finish(self) -> Conversation:
         return Conversation(
@@ -212,24 +223,22 @@ class _Reader:
         return tuple(versions.values())
 
     def _add_message(self, message: Message, entry: _Entry) -> None:
-        self._update(messages=(*self._turns[-1].messages, message))
+        turn = self._turns[-1]
+        turn["messages"].append(message)
         if isinstance(message, AssistantMessage) and message.calls and message.text.strip():
-            self._update(steps=(*self._turns[-1].steps, stored.ModelText(text=message.text)))
+            turn["steps"].append(stored.ModelText(text=message.text))
         if "usage" in entry:
-            self._update(usage=_read(Usage, entry["usage"]))
+            turn["usage"] = _read(Usage, entry["usage"])
 
-    def _update(self, **fields: Any) -> None:
-        self._turns[-1] = replace(self._turns[-1], **fields)
-
-    def _completed(self, turn: Turn) -> Turn:
-        steps = tuple(
-            replace(self._cells[step.number], calls=tuple(self._calls[step.number]))
-            if isinstance(step, Cell)
-            else step
-            for step in turn.steps
-        )
-        turn = replace(turn, steps=steps)
+    def _completed(self, fields: _Entry) -> Turn:
+        steps = [self._cell(step.number) if isinstance(step, Cell) else step for step in fields["steps"]]
+        fields.update(steps=tuple(steps), messages=tuple(fields["messages"]), notes=tuple(fields["notes"]))
+        turn = Turn(**fields)
         if turn.answer:
             return turn
         written = {file.name: file for cell in turn.cells for file in cell.files}
         return replace(turn, files=tuple(written.values()))
+
+    def _cell(self, number: int) -> Cell:
+        cell, calls = self._cells[number], tuple(self._calls[number])
+        return cell if calls == cell.calls else replace(cell, calls=calls)

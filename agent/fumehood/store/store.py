@@ -17,7 +17,7 @@ from fumehood_sandbox.result import File
 
 from . import reader
 from .catalog_cache import CatalogCache
-from .conversation import CONTENTS, RECORD, Conversation, NotStoredError, RecordError
+from .conversation import CONTENTS, RECORD, SNAPSHOT, Conversation, NotStoredError, RecordError
 from .writer import ConversationWriter, locked
 
 LAST = "last"
@@ -39,7 +39,7 @@ class ConversationInfo:
     """When the record was last written, in seconds since the epoch."""
     record_size: int
     size: int
-    """The bytes of the record and of its files together."""
+    """The bytes of the record, its files and its snapshot together."""
 
     @property
     def updated(self) -> str:
@@ -126,7 +126,8 @@ class ConversationStore:
             return known
         match header := reader.read_header(folder):
             case {"caller": str(name), "time": created} if isinstance(header.get("role"), str | None):
-                owner, size = Caller(name, header.get("role")), status.st_size + _size_of(folder / CONTENTS)
+                owner = Caller(name, header.get("role"))
+                size = status.st_size + sum(map(_size_of, _subfolders(folder)))
                 title = _title(reader.read_first_question(folder))
                 return ConversationInfo(id, owner, title, str(created), status.st_mtime, status.st_size, size)
         return None
@@ -165,8 +166,8 @@ class ConversationStore:
             announce()
             self.catalog_cache(str(reader.read_header(folder).get("caller"))).forget(id)
             # The record goes last, so that a deletion which is cut short can be seen, and repeated.
-            if (folder / CONTENTS).exists():
-                shutil.rmtree(folder / CONTENTS)
+            for subfolder in filter(Path.exists, _subfolders(folder)):
+                shutil.rmtree(subfolder)
             (folder / RECORD).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -187,6 +188,10 @@ def _discard_unused(before: Conversation, after: Conversation) -> None:
     needed |= {call.reply for cell in after.cells for call in cell.calls}
     for sha256 in filter(None, {each.sha256 for each in before.inputs} - needed):
         (after.folder / CONTENTS / sha256).unlink(missing_ok=True)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [folder / CONTENTS, (folder / SNAPSHOT).parent]
 
 
 def _size_of(contents: Path) -> int:

@@ -9,6 +9,7 @@ import io
 import json
 import os
 import secrets
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -21,13 +22,14 @@ from fumehood.tools.result import now
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.result import File
 
-from .conversation import CONTENTS, RECORD, VERSION, InUseError, NotStoredError, RecordError
+from .conversation import CONTENTS, RECORD, SNAPSHOT, VERSION, InUseError, NotStoredError, RecordError
 
 CHUNK_BYTES = 2**20
 # The reader depends on these fields, so a password such as "postgres" is not hidden in them.
 _STRUCTURAL_FIELDS = frozenset(
     {"kind", "from", "time", "id", "call_id", "source", "name", "path", "tool", "status", "state", "format"}
     | {"sha256", "reply", "key", "caller", "role", "policy", "backend", "image", "share", "rules", "redact"}
+    | {"topic"}
 )
 
 
@@ -70,6 +72,9 @@ class ConversationWriter:
             (self._folder / CONTENTS).mkdir(mode=0o700, exist_ok=True)
             for leftover in (self._folder / CONTENTS).glob("*.part"):
                 leftover.unlink()
+            snapshot = self._folder / SNAPSHOT
+            for draft in set(snapshot.parent.glob("*")) - {snapshot}:
+                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
             file = self._cleanup.enter_context(open(self._folder / RECORD, "r+b"))  # noqa: SIM115
             _repair_end(file)
             self._file = file
@@ -92,13 +97,19 @@ class ConversationWriter:
                 content.write(piece)
             return content.keep()
 
-    def add_upload(self, file: File, content: Path, turn: int) -> None:
-        """Store an uploaded file. One line holds its name and hash, so a kill leaves all of it or none."""
+    def add_upload(self, file: File, content: Path, turn: int) -> str:
+        """Store an uploaded file, and return its hash. It takes one line, so a kill leaves all or nothing."""
         with content.open("rb") as source:
             sha256 = self.keep(source)
         self.add("input", **asdict(file), sha256=sha256, path=None, turn=turn)
         if self.is_broken:
             raise NotStoredError(f"{file.name} could not be stored.")
+        return sha256
+
+    def prepare_snapshot(self) -> Path:
+        """Make the folder of the conversation's snapshot, and return the snapshot's path."""
+        (path := self._folder / SNAPSHOT).parent.mkdir(mode=0o700, exist_ok=True)
+        return path
 
     def close(self) -> None:
         """Close the record, and release any lock that `create` took."""

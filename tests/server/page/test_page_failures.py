@@ -58,6 +58,8 @@ def test_no_model_then_no_server_then_a_dropped_stream_then_no_tokens(visit, ser
 
     person.ask("Go on.", Reply(text="Done.", usage=(100_000, 1)))
     expect(page.get_by_role("status")).to_contain_text("Waking the sandbox")
+    expect(page.locator(".turn .notice").last).to_contain_text("may not have come back as it was")
+    expect(page.locator(".turn .notice").last).to_contain_text("Cell 1 was not run again")
     person.send("One more.")
     expect(problem).to_contain_text("A limit was reached.")
     expect(problem).to_contain_text("You can try again in")

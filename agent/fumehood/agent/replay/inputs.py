@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +40,8 @@ class InputRestorer:
         self.missing: list[RestoredInput] = []
         self._due = collections.defaultdict[int, list[inputs.Input]](list)
         self._replacements: set[str] = set()
+        self._ahead: dict[str, inputs.Input] = {}
+        self._hashes: dict[str, str] = {}
         self._present = {file.name for file in session.runner.inputs}
         swapped: set[str] = set()
         for old, new in swaps.items():
@@ -53,6 +55,8 @@ class InputRestorer:
         """Attach and return the inputs of this turn. One that the caller has attached replaces the old."""
         names = [name for name in self._present if self.first_turn.get(name) == turn]
         due, blocked = self._due.pop(turn, []), []
+        names += [each.name for each in due if each.name in self._ahead]
+        due = [each for each in due if each.name not in self._ahead]
         names += self._attach([each for each in due if not each.is_received])
         for each in filter(lambda each: each.is_received, due):
             try:
@@ -63,6 +67,24 @@ class InputRestorer:
                 # An upload cannot be taken back, so a name that the code has used must not end everything.
                 blocked.append(RestoredInput(each.name, "blocked", f"{each.name} is left out. {error}"))
         return [*map(self._compare, names), *blocked]
+
+    def attach_ahead(self, names: Collection[str]) -> None:
+        """Attach these inputs before their turns, for a snapshot. `attach` still returns each in its turn."""
+        due = [each for of_turn in self._due.values() for each in of_turn if each.name in names]
+        self._attach(due)
+        self._ahead = {each.name: each for each in due}
+
+    def detach_ahead(self) -> None:
+        """Take out the inputs of later turns again, since a cell that lists its folder would find them."""
+        if later := [name for name in self._ahead if self.first_turn[name]]:
+            self._session.runner.detach(list(map(self._ahead.pop, later)))
+
+    def hash_of(self, name: str) -> str:
+        """Return the SHA-256 of an attached input."""
+        if name not in self._hashes:
+            with self._session.runner.open_output(name) as content:
+                self._hashes[name] = sha256_of(content)
+        return self._hashes[name]
 
     def _attach(self, due: list[inputs.Input]) -> list[str]:
         # Admitted again, for the limits on all inputs together.
@@ -104,11 +126,11 @@ class InputRestorer:
         recorded = self.recorded[name]
         with self._session.runner.open_output(name) as content:
             is_same = os.fstat(content.fileno()).st_size == recorded.size
-            if is_same and not recorded.sha256:
-                message = f"{name} has its old size, but its hash was never stored."
-                return RestoredInput(name, "unverified", message)
-            is_same = is_same and sha256_of(content) == recorded.sha256
-        if not is_same:
+        if is_same and not recorded.sha256:
+            return RestoredInput(
+                name, "unverified", f"{name} has its old size, but its hash was never stored."
+            )
+        if not is_same or self.hash_of(name) != recorded.sha256:
             return RestoredInput(name, "changed", f"{name} has changed since the conversation.")
         if len(self._versions[name]) > 1:
             message = f"{name} changed during the conversation, between two resumes."

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from fumehood.policy import Policy
 from fumehood.session.permissions import PermissionCheck, permissions_of
-from fumehood.session.permissions import secret_hider as secret_hider
 from fumehood.store.conversation import Cell, Conversation, DirectCall, RecordError, Setup, Step
 from fumehood.tools.gate import Gate
 from fumehood_sandbox.errors import UsageError

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 from fumehood.events import Code, Event, ToolUsed
 from fumehood.models.messages import ToolCall
 from fumehood.session.artifacts import Artifacts
+from fumehood.session.permissions import secret_hider
 from fumehood.session.session import CellRequest, Session
 from fumehood.store.conversation import Cell, Conversation, DirectCall, Setup, Step, StoredFile
 from fumehood.store.writer import sha256_of
@@ -22,11 +23,25 @@ from fumehood_sandbox.errors import FileError
 from fumehood_sandbox.items import printed_text
 from fumehood_sandbox.result import Finished, Result, head_and_tail
 
-from .policy import ReplayPolicy, secret_hider
+from .policy import ReplayPolicy
 from .tool_calls import ToolCallReplayer
 
 # These differ between any two runs: a cell's number in the sandbox, and an object's address.
 _INCIDENTAL = re.compile(r"(?<=<cell )\d+(?=>)|(?<= at 0x)[0-9a-f]{6,}(?=>)")
+_CHANCE = re.compile(
+    r"\brandom[.(]|\bfrom (?:numpy\.)?random import|\b(?:using sample|tablesample)\b"
+    r"|\b(?:sample|shuffle|permutation|default_rng|rvs|train_test_split|RandomForest\w+|KMeans)\(",
+    re.IGNORECASE,
+)
+_SEED = re.compile(
+    r"\b(?:seed|default_rng|RandomState|Random|REPEATABLE) ?\(\w|\b(?:seed|random_state) ?= ?\d"
+)
+# With the sources of randomness that take no seed.
+_CLOCK = re.compile(
+    r"\b(?:now|utcnow|today|time_ns|perf_counter|monotonic|uuid[14]?|urandom|token_\w+|mk[sd]temp)\("
+    r"|\btime\(\)|\bcurrent_(?:date|time|timestamp)\b|[\"'](?:now|today)[\"']",
+    re.IGNORECASE,
+)
 _TIMESTAMPED = (".pdf", ".svg")
 _ARCHIVES = (".xlsx", ".xlsm", ".docx", ".pptx", ".ods", ".zip", ".npz")
 _TIMESTAMPED_MEMBERS = ("docProps/core.xml", "meta.xml")
@@ -140,6 +155,11 @@ def _why_skipped(cell: Cell) -> str | None:
     return _NOT_REPEATED.get(cell.status)
 
 
+def may_vary(code: str) -> bool:
+    """Return whether code seems to use unseeded randomness or the clock, which its output need not show."""
+    return bool(_CLOCK.search(code) or (_CHANCE.search(code) and not _SEED.search(code)))
+
+
 class Comparison:
     """Compares recorded cells with new results, and ignores what differs between any two runs."""
 
@@ -172,11 +192,12 @@ class Comparison:
         for file in new.files:
             if not (before := recorded.pop(file.name, None)):
                 yield f"{file.name} is new"
-            elif not self._is_same(before):
+            elif not self.is_same(before):
                 yield f"{file.name} has other content"
         yield from (f"{name} was not written" for name in recorded)
 
-    def _is_same(self, before: StoredFile) -> bool:
+    def is_same(self, before: StoredFile) -> bool:
+        """Return whether an output has the content that was stored."""
         with self._open_output(before.name) as content:
             if sha256_of(content) == before.sha256:
                 return True

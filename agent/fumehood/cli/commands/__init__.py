@@ -18,7 +18,7 @@ AUDIT_FILTERS = {
     "caller": "who acted",
     "role": "the caller's role",
     "kind": "cell, result, input, output, download, deletion, call, tool, approval, denial, key, start, "
-    "close, snapshot, restore, task, doctor or torn",
+    "close, snapshot, restore, sleep, wake, copy, dataset, task, doctor or torn",
     "tool": "the calls, approvals and denials of a tool",
     "outcome": "such as ok, error, timeout or denied",
     "sandbox": "a sandbox's name in the log",

@@ -17,7 +17,7 @@ from .. import status
 from ..environment import load_policy
 from ..saving import DownloadFolder, Saver
 from ..terminal.events import format_usage, show_question
-from ..terminal.keyboard import ctrl_c_calls, terminal_approver
+from ..terminal.keyboard import ctrl_c_calls, exit_on_termination, terminal_approver
 from ..terminal.screen import Screen
 
 
@@ -31,7 +31,11 @@ def run(arguments: Namespace) -> int:
     folder = DownloadFolder(arguments.out)
     schema = None if arguments.schema is None else _read_schema(arguments.schema)
     is_json = arguments.json or schema is not None
-    with Screen(json=is_json) as screen, start_conversation(arguments, screen) as conversation:
+    with (
+        exit_on_termination(),
+        Screen(json=is_json) as screen,
+        start_conversation(arguments, screen) as conversation,
+    ):
         saver = Saver(screen, folder)
         answer = ask_question(conversation, arguments.question, screen, saver, schema)
         show_id(screen, conversation)

@@ -19,6 +19,7 @@ from fumehood_sandbox.units import format_size
 
 from .. import status
 from ..saving import DownloadFolder, Saver, short_path
+from ..terminal.keyboard import exit_on_termination
 from ..terminal.screen import Screen
 from ..terminal.text import format_tool
 from .ask import ask_question, show_id, start_conversation
@@ -53,9 +54,9 @@ def run(arguments: Namespace) -> int:
     if resume and not resume.isalnum() and os.path.exists(resume):
         # In `chat --resume sales.csv`, the word is a file to attach, and not an id.
         resume, arguments.files = "last", [resume, *arguments.files]
-    with Screen() as screen:
+    with exit_on_termination(), Screen() as screen:
         if resume is not None:
-            screen.busy("Running the conversation's cells again")
+            screen.busy("Bringing back the conversation's variables and files")
         with start_conversation(arguments, screen, resume) as conversation:
             screen.settle()
             return _Chat(conversation, screen, folder).run()
@@ -96,8 +97,11 @@ class _Chat:
         screen = self._screen
         if resumed := self._conversation.resumed:
             stored = resumed.conversation
-            cells = f"{resumed.rebuilt} of {len(stored.cells)} cells ran again"
-            screen.line(f"Resumed conversation {stored.id}: {cells}.", style="dim")
+            source = " from its snapshot" if resumed.has_snapshot else ""
+            cells = (
+                f": {resumed.rebuilt} of {len(stored.cells)} cells ran again" if resumed.has_replayed else ""
+            )
+            screen.line(f"Resumed conversation {stored.id}{source}{cells}.", style="dim")
             for turn in stored.turns[-1:] if typed else ():
                 asked = format_time(turn.time)
                 screen.line(f"\nThe last question, on {asked}: {turn.question}", style="bold")
@@ -166,6 +170,7 @@ class _Chat:
     def _files(self, _: str) -> None:
         inputs = self._conversation.session.runner.inputs
         lines = [f"attached  {file.name} ({format_size(file.size)})" for file in inputs]
+        lines += [f"dataset   {name}" for name in self._conversation.session.policy.datasets]
         lines += [f"saved     {short_path(path)}" for path in self._folder.saved]
         self._screen.result("\n".join(lines) or "No files yet. Attach one with /add PATH.")
 

@@ -99,6 +99,7 @@ def _to_dict(conversation: Conversation) -> dict[str, Any]:
             "answer": turn.answer and asdict(turn.answer),
             "files": list(map(asdict, turn.files)),
             "usage": asdict(turn.usage),
+            "notes": [note.text for note in turn.notes],
         }
         for turn in conversation.turns
     ]
@@ -132,6 +133,8 @@ def _show_transcript(screen: Screen, conversation: Conversation) -> None:
         show_stored_answer(screen, turn)
         if turn.files:
             screen.result(f"Files: {', '.join(file.name for file in turn.files)}")
+        for note in turn.notes:
+            screen.result(f"[{note.text}]", style="yellow")
         screen.result(format_usage(turn.usage), style="dim")
 
 

@@ -33,6 +33,21 @@ def ctrl_c_calls(interrupt: Callable[[], object]) -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
 
 
+@contextmanager
+def exit_on_termination() -> Iterator[None]:
+    """Make the first SIGTERM raise `SystemExit`, so that a conversation closes and saves its snapshot."""
+
+    def on_signal(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        sys.exit(128 + signal.SIGTERM)
+
+    previous = signal.signal(signal.SIGTERM, on_signal)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 def terminal_approver(screen: Screen) -> Approver | None:
     """Return an approver that asks the person at the terminal.
 

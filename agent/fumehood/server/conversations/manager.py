@@ -1,6 +1,6 @@
 """Creates, finds and deletes the callers' conversations.
 
-The stored record is the conversation. Its sandbox may end while it is idle; the next question starts another.
+The stored record is the conversation. While idle it sleeps as a snapshot, and the next question wakes it.
 """
 
 import asyncio
@@ -124,7 +124,7 @@ class Conversations:
         self, caller: Caller, id: str, text: str, schema: dict[str, Any] | None, emit: Emit | None
     ) -> Answer:
         """Check the quotas, and answer a question. Without `emit`, nobody can be asked for an approval."""
-        question = RunningQuestion(self.services, self.store, caller, emit)
+        question = RunningQuestion(self.services, self.store, caller, emit, lambda: self._room(caller, id))
         policy = await self.policy_of(caller, id)
         output = await aio.call(lambda: output_type(schema, policy))
         await aio.call(lambda: self.services.tokens.check(caller))
@@ -148,14 +148,15 @@ class Conversations:
             question.budget.token.set()
             await question.ended.wait()
 
-    async def close_sandbox(self, caller: Caller, id: str) -> None:
-        """Destroy the conversation's sandbox, if it has one."""
+    async def close_sandbox(self, caller: Caller, id: str, *, discard: bool = False) -> None:
+        """Put the conversation to sleep, if it has a sandbox. With `discard`, no snapshot is saved."""
         if lease := self.services.leases.find(caller, id, ServedConversation):
+            lease.held.is_discarded = discard
             await self.services.leases.close(lease)
         await self.services.leases.wait_closed(id)
 
     async def delete(self, caller: Caller, id: str, reason: str = "request") -> None:
-        """Stop any question, and delete the conversation with its files."""
+        """Stop any question, and delete the conversation with its files and its snapshot."""
 
         def record() -> None:
             self.audit(caller).record("deletion", conversation=id, reason=reason)
@@ -164,7 +165,7 @@ class Conversations:
             question.budget.token.set()
         async with self.changing(id):
             self.owned(caller, id)
-            await self.close_sandbox(caller, id)
+            await self.close_sandbox(caller, id, discard=True)
             try:
                 with conversation_errors():
                     await aio.call(lambda: self.store.delete(id, record))
@@ -204,6 +205,11 @@ class Conversations:
                     await self.delete(entry.owner, id, reason="retention")
                 except FumehoodError:
                     notice(f"The conversation {id} has expired, but cannot be deleted yet.")
+
+    def _room(self, caller: Caller, id: str) -> int:
+        """Measure a conversation anew, and return the caller's storage quota left. It runs on a thread."""
+        self._index.refresh(id)
+        return self.services.storage.room(caller)
 
     def _lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,9 +34,15 @@ class RunningQuestion:
     """One question, from its arrival until its answer. Setting its budget's token stops it."""
 
     def __init__(
-        self, services: Services, store: ConversationStore, caller: Caller, emit: Emit | None
+        self,
+        services: Services,
+        store: ConversationStore,
+        caller: Caller,
+        emit: Emit | None,
+        room: Callable[[], int],
     ) -> None:
-        self._services, self._store, self._caller = services, store, caller
+        """`room` tells a thread how much of the caller's storage quota is left for a snapshot."""
+        self._services, self._store, self._caller, self._room = services, store, caller, room
         self._emit: Emit = emit or (lambda _: None)
         self._approver = services.approvals.approver(caller, emit)
         self.budget = Budget(services.policy.agent, _DailyTokenQuota(services, caller))
@@ -52,7 +59,13 @@ class RunningQuestion:
             if self.budget.cancelled:
                 return _CANCELLED
             options = self._services.sandboxes.session_options(caller)
-            lease = await leases.open(caller, lambda: self._start(entry, options), entry.id, "by_anyone")
+            lease = await leases.open(
+                caller,
+                lambda: self._start(entry, options),
+                entry.id,
+                "by_anyone",
+                is_waking=bool(entry.title),
+            )
         try:
             with lease.used() as served:
                 if existing:
@@ -84,6 +97,7 @@ class RunningQuestion:
             model=services.model,
             base_url=services.base_url,
             explain=lambda error: str(to_conversation_error(error)),
+            room=self._room,
             **session_options,
         )
         conversation.start()
@@ -93,18 +107,20 @@ class RunningQuestion:
 class ServedConversation:
     """A conversation that has a sandbox. Its questions, its uploads and its closing take turns.
 
-    Its earlier cells run again as part of the first question, so stopping the question stops them too.
+    It wakes as part of its first question, so stopping the question stops the waking too.
     """
 
     def __init__(self, conversation: ActiveConversation) -> None:
         self._conversation = conversation
+        self.is_discarded = False
+        """Whether it is about to be deleted, so that closing need save nothing."""
         self._is_restored = False
         self._closing = CancellationToken()
         self._working = threading.Lock()
 
     @property
     def matches_record(self) -> bool:
-        """Whether the sandbox and the record agree: every cell has run again, and every write succeeded."""
+        """Whether the sandbox and the record agree: it has woken in full, and every write succeeded."""
         return self._is_restored and not self._conversation.is_record_broken
 
     def answer(
@@ -130,10 +146,10 @@ class ServedConversation:
             self._conversation.upload_and_record(file, content)
 
     def close(self) -> None:
-        """Destroy the sandbox. A running question ends first, so that it is stored and reported."""
+        """Put the conversation to sleep. A running question ends first, to be stored and reported."""
         self._closing.set()
         with self._working:
-            self._conversation.close()
+            self._conversation.close(save=not self.is_discarded)
 
 
 @dataclass(frozen=True)

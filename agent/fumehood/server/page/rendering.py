@@ -66,6 +66,7 @@ def render_turns(conversation: Conversation, start: int, stop: int) -> Iterator[
             "inputs": render_inputs(conversation, index),
             "steps": steps,
             "answer": answer,
+            "notes": [{"topic": note.topic, "text": one_line(note.text)} for note in turn.notes],
             "charts": [*map(files.describe, charts), *([] if turn.answer else _unsaved_charts(turn))],
             "files": [files.describe(each) for each in made if each not in charts and not each.is_placed],
         }

@@ -127,6 +127,8 @@ class TurnDetail:
     """The answer, or null if the question is still running or was cut off."""
     files: list[File]
     usage: Usage
+    notes: list[str]
+    """What was missing or may have differed after waking, and any failure to save the variables."""
 
 
 @dataclass
@@ -253,7 +255,13 @@ def _summary(entry: ConversationInfo) -> ConversationSummary:
 
 def _detail(entry: ConversationInfo, conversation: records.Conversation) -> ConversationDetail:
     turns = [
-        _copy(TurnDetail, turn, steps=list(map(_step, turn.steps)), files=_listed(turn.files))
+        _copy(
+            TurnDetail,
+            turn,
+            steps=list(map(_step, turn.steps)),
+            files=_listed(turn.files),
+            notes=[note.text for note in turn.notes],
+        )
         for turn in conversation.turns
     ]
     inputs = _listed(files.inputs_of(conversation).values())

@@ -33,10 +33,12 @@ export function storedTurn(chat, turn) {
   const reply = h(
     "div.reply",
     {},
+    notesOn(turn, "waking"),
     steps,
     words && h("div.answer", {}, words),
     words && !words.querySelector("table, .chart") && !turn.charts.length && finalTable(turn),
     notices(chat, turn),
+    notesOn(turn, "saving"),
     turn.charts.map((file) => chat.files.chart(file)),
     fileList(chat, turn.files),
     words &&
@@ -60,6 +62,11 @@ function fileList(chat, files) {
   const chips = files.slice(0, MAX_FILES).map((file) => h("li", {}, chat.files.chip(file)));
   const rest = files.length > MAX_FILES && h("li.soft", {}, say("moreFiles", files.length - MAX_FILES));
   return files.length > 0 && h("ul.chips", {}, chips, rest);
+}
+
+function notesOn({ notes }, topic) {
+  const texts = new Set(notes.filter((note) => note.topic === topic).map((note) => note.text));
+  return texts.size > 0 && notice("warning", say(`${topic}Title`), [...texts].join(" "));
 }
 
 function notices(chat, { answer, question }) {

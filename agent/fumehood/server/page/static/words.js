@@ -79,7 +79,7 @@ const WORDS = {
   running: ["Running code…", "正在运行代码…"],
   writing: ["Writing…", "正在撰写…"],
   stopping: ["Stopping…", "正在停止…"],
-  waking: ["Waking the sandbox and bringing your files back…", "正在唤醒沙箱并恢复你的文件…"],
+  waking: ["Waking the sandbox with your variables and files…", "正在唤醒沙箱并恢复你的变量和文件…"],
   retrying: ["Trying again.", "正在重试。"],
   answered: ["The answer is ready.", "回答已完成。"],
   step: ["Step {}", "步骤 {}"],
@@ -138,6 +138,8 @@ const WORDS = {
   limit_length: ["room for its reply", "回复长度"],
   stoppedTitle: ["Stopped.", "已停止。"],
   stopped: ["What was done so far is kept.", "已完成的部分会保留。"],
+  wakingTitle: ["Earlier work may not have come back as it was.", "之前的工作可能未能原样恢复。"],
+  savingTitle: ["This work may not come back as it is.", "当前的工作之后可能无法原样恢复。"],
   cutOffTitle: ["No answer.", "没有回答。"],
   cutOff: [
     "The work was cut off, or is still going on in another window.",
