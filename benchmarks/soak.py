@@ -98,12 +98,14 @@ class Round:
         if result.status not in STATUSES.get(fault.kind, {"ok"}) or result.state == "lost":
             raise Failure(result.for_model())
         if fault.kind == "later":
-            time.sleep(0.3)
-            self.box.run("time.sleep(0.1)")  # On a busy machine, the death comes as late as this.
+            time.sleep(0.4)
+            self.box.run("timer.join()")  # On a busy machine, the death is still to come.
         if fault.kind == "snapshot":
             with interrupting(self.box, 0.3), contextlib.suppress(SnapshotError):
                 self.box.snapshot(self.path.with_name("failed.snapshot"))
-        self.ok("del bomb" if fault.kind == "snapshot" else fault.tidy)
+            self.ok("del bomb")
+        if fault.tidy:
+            self.ok(fault.tidy)
 
         # A rollback undoes the cell's changes to variables, and not those to files.
         found, has_begun = self.read_state(), result.stdout.startswith("began")

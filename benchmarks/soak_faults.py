@@ -172,7 +172,7 @@ FAULTS = {
         earlier="hang = []; os.register_at_fork(before=lambda hang=hang: hang and time.sleep(30))", tidy="hang.clear(); release.set()"),
     "query in the background": Fault("ok", "cursor = con.cursor(); pool = cf.ThreadPoolExecutor(1); query = pool.submit(cursor.execute, JOIN); time.sleep(0.05)", 1,
         tidy="while not cf.wait([query], 0.05).done: cursor.interrupt()"),
-    "killed between cells": Fault("later", "threading.Timer(0.1, os.kill, [os.getpid(), 9]).start()"),
+    "killed between cells": Fault("later", "timer = threading.Timer(0.3, os.kill, [os.getpid(), 9]); timer.start()"),
     "pickling that raises": Fault("snapshot", "bomb = Bomb(lambda: 1 / 0)", 3),
     "pickling that crashes": Fault("snapshot", "bomb = Bomb(segfault)", 3),
     "pickling that hangs": Fault("snapshot", "bomb = Bomb(wait)", 3),

@@ -54,11 +54,16 @@ class CellWork:
 
     def begin(self) -> None:
         """Record what is already there, before a cell starts."""
-        self._jobs.clear()
-        self._earlier_threads, stacks = threading.enumerate(), threads.other_stacks()
-        self._idle_threads = {ident for ident, frame in stacks.items() if threads.is_idle(frame)}
-        self._was_library_busy = False
-        if stacks:
+        if self._jobs:
+            self._jobs.clear()
+        self._earlier_threads, self._idle_threads, self._was_library_busy = (
+            threading.enumerate(),
+            set(),
+            False,
+        )
+        if len(self._earlier_threads) > 1:
+            stacks = threads.other_stacks()
+            self._idle_threads = {ident for ident, frame in stacks.items() if threads.is_idle(frame)}
             with contextlib.suppress(OSError):
                 self._was_library_busy = threads.is_library_busy()
         loop: Any = self._shell.loop
