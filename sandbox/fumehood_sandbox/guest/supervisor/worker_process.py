@@ -42,6 +42,8 @@ class WorkerProcess:
         self.killed_for: str | None = None
         self.checkpoint = 0
         """The newest checkpoint's PID. It is kept until another has been made."""
+        self._replaced = 0
+        """The checkpoint before that, which is killed where its end does not slow a quick cell."""
         self.unsaved_cells = 0
         """How many cells have ended since that checkpoint was made."""
         self.save_problem: str | None = None
@@ -75,7 +77,8 @@ class WorkerProcess:
         wants_checkpoint = request.fields["checkpoint"]
         if not wants_checkpoint and self.phase in (Phase.UNSAVED, Phase.IDLE) and not self.is_saving:
             self.peer.send(frame("settle"))
-            processes.kill(filter(None, [self.checkpoint]))
+            processes.kill(filter(None, [self.checkpoint, self._replaced]))
+            self._replaced = 0
             self.is_fresh, self.checkpoint, self.save_problem = False, 0, None
             self.mark_idle()
         if self.phase is Phase.UNSAVED:
@@ -95,11 +98,11 @@ class WorkerProcess:
         """Replace the checkpoint, unless the new PID is 0, and schedule a prefault if no cell is running."""
         self.is_saving, self.nudge_at, self.save_problem = False, None, None if checkpoint else problem
         if checkpoint:
-            processes.send_signal(filter(None, [self.checkpoint]), signal.SIGKILL)
-            self.checkpoint, self.unsaved_cells = checkpoint, 0
+            self._replaced, self.checkpoint, self.unsaved_cells = self.checkpoint, checkpoint, 0
             self.earlier_pids.add(checkpoint)
         if self.phase is Phase.IDLE:
-            self.due = time.monotonic() + _PREFAULT_DELAY
+            self._kill_replaced()
+        self.due = time.monotonic() + _PREFAULT_DELAY
 
     def mark_idle(self) -> None:
         """Record that the worker is idle, and which processes exist before the next cell."""
@@ -109,6 +112,8 @@ class WorkerProcess:
         """Forget the checkpoint if its process has ended."""
         if self.checkpoint in ended:
             self.checkpoint = 0
+        if self._replaced in ended:
+            self._replaced = 0
 
     def tick(self) -> None:
         """Do what is due: make a checkpoint, prefault, or kill a checkpoint that did not wake."""
@@ -123,8 +128,11 @@ class WorkerProcess:
         elif self.phase is Phase.IDLE:
             self.phase, self.due = Phase.PREFAULTING, None
             self.peer.send(frame("rehearse"))
-        else:
+        elif self.phase is Phase.WAKING:
             self.kill("ignored")
+        else:
+            self.due = None
+            self._kill_replaced()
 
     def wake_checkpoint(self) -> None:
         """Signal the checkpoint to take over from the dead worker."""
@@ -174,6 +182,11 @@ class WorkerProcess:
         self.mark_idle()
         self.peer.send(frame("save"))
         self.peer.flush()
+        self._kill_replaced()
+
+    def _kill_replaced(self) -> None:
+        processes.send_signal(filter(None, [self._replaced]), signal.SIGKILL)
+        self._replaced = 0
 
 
 def _process_group(pid: int) -> int | None:
