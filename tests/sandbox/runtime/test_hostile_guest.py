@@ -35,7 +35,7 @@ class ScriptedGuest:
     def __init__(self, answer):
         self.answer, self.pending = answer, queue.SimpleQueue()
 
-    def start(self, inputs, limits):
+    def start(self, inputs, limits, datasets=()):
         self.pending.put(
             frame("hello", python="3", libraries={}, seccomp=True).encode() + frame("ready").encode()
         )
