@@ -33,7 +33,8 @@ SNAPSHOTS = [
     ),
     ("Saving 1 GB of DataFrames", "save", "`cp`", "snapshot_cp", 3),
     ("Restoring them", "restore", "`cp`", "snapshot_cp", 3),
-    ("Waking a conversation of 200 turns", "wake_many", "one of 2 turns", "wake_few", 1.5),
+    ("Waking after 200 turns, in a new sandbox", "wake_many", "after 2", "wake_few", 1.5),
+    ("The same in a warm one", "pooled_wake_many", "after 2", "pooled_wake_few", 1.5),
 ]
 GROWTH = [
     ("Attach 100 files, or 1,000", "attach_100", "attach_1000"),

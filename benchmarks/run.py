@@ -6,14 +6,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-import waking
-
 import baselines
 import large
 import measure
 import report
 import sleep
 import snapshots
+import waking
 from fumehood import FumehoodError, Policy
 from fumehood_sandbox import backends, paths
 
@@ -52,12 +51,11 @@ def speed(policies, folder, image):
 
 def snapshots_and_sleep(policies, folder):
     """Measure forks, snapshots and waking on each backend."""
-    return {
-        name: step(snapshots.fork, policy)
-        | step(snapshots.gigabyte, policy, folder)
-        | step(waking.waking, policy)
-        for name, policy in policies.items()
-    }
+    ours = {}
+    for name, policy in policies.items():
+        ours[name] = step(snapshots.fork, policy) | step(snapshots.gigabyte, policy, folder)
+        ours[name] |= step(waking.waking, policy)
+    return ours
 
 
 def main():
@@ -80,7 +78,7 @@ def main():
             elif part == "snapshots":
                 text = report.snapshot_table(snapshots_and_sleep(policies, folder))
             elif part == "sleep":
-                text = sleep.table(step(sleep.sleeping_crowd, "docker"))
+                text = sleep.table(step(sleep.sleeping_crowd, "bubblewrap"))
             else:
                 text = report.large_table(*large.join_and_sort("docker"))
         print(text, end="\n\n", flush=True)

@@ -1,11 +1,12 @@
 """Measures how long a stored conversation takes to wake, after few turns and after many.
 
-    python benchmarks/waking.py [--backend bubblewrap] [--turns 200] [--rounds 7] [--pool]
+    python benchmarks/waking.py [--backend bubblewrap] [--turns 200] [--rounds 5]
 
 The time runs from `Agent(resume=...)` to the result of the first new cell, with a scripted model.
 """
 
 import argparse
+import collections
 import contextlib
 import os
 import shutil
@@ -64,38 +65,36 @@ def wake(policy: Policy, pool: SandboxPool | None, id: str, checksum: str) -> fl
     return ended - began
 
 
-def waking(policy: Policy, *, turns: int = 200, rounds: int = 7, pooled: bool = False) -> dict[str, float]:
-    """Return the median seconds to wake after 2 turns (`wake_few`) and after `turns` (`wake_many`)."""
+def waking(policy: Policy, *, turns: int = 200, rounds: int = 5) -> dict[str, float]:
+    """Return the median seconds to wake after 2 turns and after `turns`, without a pool and with one."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(mock.patch.dict(os.environ, FUMEHOOD_HOME=str(folder / "home")))
         held = {"wake_few": converse(policy, FEW), "wake_many": converse(policy, turns)}
         stored = folder / "home" / "conversations"
         stored.rename(folder / "originals")
-        pool = stack.enter_context(SandboxPool(policy, size=1)) if pooled else None
-        samples: dict[str, list[float]] = {name: [] for name in held}
+        pool = stack.enter_context(SandboxPool(policy, size=1))
+        samples = collections.defaultdict(list)
         # In turns, so that a slow minute of the machine hits both, and each time from the same record.
-        for _ in range(rounds):
+        for prefix, source in [("", None), ("pooled_", pool)] * rounds:
             shutil.copytree(folder / "originals", stored)
             for name, (id, checksum) in held.items():
-                if pool:
-                    pool.wait_ready()
-                samples[name].append(wake(policy, pool, id, checksum))
+                pool.wait_ready()
+                samples[prefix + name].append(wake(policy, source, id, checksum))
             shutil.rmtree(stored)
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def main() -> None:
-    """Print both times and their ratio."""
+    """Print the times."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--turns", type=int, default=200)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--pool", action="store_true", help="wake into a warm sandbox, as the server does")
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     policy = Policy(sandbox={"backend": arguments.backend})
-    few, many = waking(policy, turns=arguments.turns, rounds=arguments.rounds, pooled=arguments.pool).values()
-    print(f"After {FEW} turns {few:.3f} s, after {arguments.turns} {many:.3f} s: {many / few:.2f} times")
+    for name, seconds in waking(policy, turns=arguments.turns, rounds=arguments.rounds).items():
+        print(f"{name}: {seconds:.3f} s")
 
 
 if __name__ == "__main__":

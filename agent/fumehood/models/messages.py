@@ -150,7 +150,9 @@ def with_echoes_of(origin: str | None, messages: Sequence[Message]) -> list[Mess
     """Return the messages without the `echo` fields of any endpoint other than `origin`."""
     return [
         replace(each, echo={}, calls=tuple(replace(call, echo={}) for call in each.calls))
-        if isinstance(each, AssistantMessage) and each.origin != origin
+        if isinstance(each, AssistantMessage)
+        and each.origin != origin
+        and (each.echo or any(call.echo for call in each.calls))
         else each
         for each in messages
     ]
