@@ -26,12 +26,12 @@ from fumehood_sandbox.log import notice
 
 from ..errors import ApiError, conversation_errors, disk_failure, to_conversation_error
 from ..responses import Emit
+from ..retention import sweeping
 from ..services import Services
 from .questions import RunningQuestion, ServedConversation
 
 _T = TypeVar("_T")
 MAX_CONVERSATIONS = 2000  # For each caller.
-_MIN_SWEEP_SECONDS, _MAX_SWEEP_SECONDS = 1.0, 600.0
 _SERVER_CALLERS = ("key:", "user:")
 
 
@@ -173,22 +173,9 @@ class Conversations:
                 notice(f"The conversation {id} cannot be deleted: {error}")
                 raise disk_failure() from None
 
-    @contextlib.asynccontextmanager
-    async def expiring(self, seconds: float) -> AsyncIterator[None]:
+    def expiring(self, seconds: float) -> contextlib.AbstractAsyncContextManager[None]:
         """Delete the conversations that are unchanged for `seconds`: now, and at times during this block."""
-
-        async def keep_sweeping() -> None:
-            while True:
-                await asyncio.sleep(min(max(seconds / 4, _MIN_SWEEP_SECONDS), _MAX_SWEEP_SECONDS))
-                await self._sweep(time.time() - seconds)
-
-        await self._sweep(time.time() - seconds)
-        sweeping = asyncio.create_task(keep_sweeping())
-        try:
-            yield
-        finally:
-            sweeping.cancel()
-            await asyncio.wait([sweeping])
+        return sweeping(lambda: self._sweep(time.time() - seconds), seconds)
 
     def audit(self, caller: Caller) -> AuditTrail:
         """Return the audit trail for what a caller does outside a sandbox."""

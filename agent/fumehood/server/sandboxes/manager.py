@@ -31,11 +31,10 @@ from ..errors import ApiError
 from ..leases import MAX_REQUESTS, Evictable, Lease, Leases
 from ..metrics import ServerMetrics
 from ..quotas import StorageQuota, quotas_of
+from ..retention import sweeping
 from . import sleep
 from .sleep import AwakeSandbox, SleepSettings, disk_errors
 from .store import MIN_SIZE, Kind, Record, SandboxStore, Stored
-
-_MIN_SWEEP_SECONDS, _MAX_SWEEP_SECONDS = 1.0, 600.0
 
 
 @dataclass(eq=False)
@@ -231,9 +230,7 @@ class Sandboxes:
                 try:
                     yield awake
                 except (UsageError, OSError):
-                    self.owned(
-                        caller, id
-                    )  # Work that fails because it was deleted meanwhile gives a 404 too.
+                    self.owned(caller, id)  # A sandbox that was deleted meanwhile gives a 404 too.
                     raise
         finally:
             activity.stops -= tokens
@@ -255,15 +252,8 @@ class Sandboxes:
             partial, description = dict(session.runner.partial), session.describe()
             stored.update(backend=session.runner.backend, partial_limits=partial, description=description)
 
-        self._opening.add(stored)
-        try:
+        async with self._creating(stored):
             await self._start(caller, stored, self._activity_of(stored), fill_and_describe, is_waking=False)
-        except BaseException:
-            self._store.remove(stored)
-            await aio.call(stored.delete)
-            raise
-        finally:
-            self._opening.discard(stored)
         return stored
 
     async def _start(
@@ -325,16 +315,22 @@ class Sandboxes:
                 copy.copy_from(source)
 
         self._store.add(copy)  # At once, so that two copies cannot both take the same room.
-        self._opening.add(copy)
-        try:
+        async with self._creating(copy):
             await aio.call(write)
+        return copy
+
+    @contextlib.asynccontextmanager
+    async def _creating(self, stored: Stored) -> AsyncIterator[None]:
+        """Keep a new entry out of the lists during this block, and remove it if the block fails."""
+        self._opening.add(stored)
+        try:
+            yield
         except BaseException:
-            self._store.remove(copy)
-            await aio.call(copy.delete)
+            self._store.remove(stored)
+            await aio.call(stored.delete)
             raise
         finally:
-            self._opening.discard(copy)
-        return copy
+            self._opening.discard(stored)
 
     async def _delete(self, store: SandboxStore, stored: Stored, caller: Caller, reason: str) -> None:
         await aio.call(lambda: self._audit(caller).record("deletion", reason=reason, **_named(stored)))
@@ -364,19 +360,9 @@ class Sandboxes:
                 if stored.last_used < time.time() - store.retention and stored.id not in self._activity:
                     await self._delete_or_log(store, stored, "retention")
 
-        async def keep_sweeping() -> None:
-            while True:
-                await asyncio.sleep(min(max(store.retention / 4, _MIN_SWEEP_SECONDS), _MAX_SWEEP_SECONDS))
-                await sweep()
-
         await aio.call(store.load)
-        await sweep()
-        sweeping = asyncio.create_task(keep_sweeping())
-        try:
+        async with sweeping(sweep, store.retention):
             yield
-        finally:
-            sweeping.cancel()
-            await asyncio.wait([sweeping])
 
     def _activity_of(self, stored: Stored) -> _Activity:
         return self._activity.get(stored.id) or self._activity.setdefault(stored.id, _Activity())
