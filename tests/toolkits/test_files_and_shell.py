@@ -67,7 +67,7 @@ def test_commands_run_inside_with_their_arguments_as_text(call):
     assert ran == {"exit_code": 0, "stdout": "27 attached.txt\n", "stderr": "", "timed_out": False}
     assert call("run_command", command="echo b a | tr ' ' '\\n' | sort", shell=True)["stdout"] == "a\nb\n"
     assert call("run_command", command=["echo", "$(id); 销"], shell=True)["stdout"] == "$(id); 销\n"
-    assert call("run_command", command="ls", folder="/mnt")["stdout"] == "data\ninputs\n"
+    assert call("run_command", command="ls", folder="/mnt")["stdout"] == "data\ninputs\nscratch\n"
     assert call("run_command", command="grep 'a|b' attached.txt")["exit_code"] == 1
     assert "needs a shell" in call("run_command", command="cat attached.txt | wc")
     assert "no program 'absent'" in call("run_command", command="absent")
