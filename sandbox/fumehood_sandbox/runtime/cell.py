@@ -49,7 +49,10 @@ class HostCell:
         self._transcript = Transcript(policy.limits.output)
         self._connection: Connection | None = None
         self._events: queue.SimpleQueue[CellEvent] = queue.SimpleQueue()
-        self._ended = threading.Event()
+        self._has_ended = False
+        self._running = threading.Lock()
+        """Held until the cell ends. It wakes a waiter sooner than an `Event` does."""
+        self._running.acquire()
         self._outcome: Result | Exception | None = None
         self.cancelled = CancellationToken()
         self._written: dict[str, None] = {}
@@ -86,8 +89,11 @@ class HostCell:
 
     def wait(self) -> None:
         """Wait until the cell has ended. Return at once if it never started."""
-        while self._connection and not self._ended.wait(_DEADLINE_CHECK_SECONDS):
-            self._enforce_deadline()
+        while self._connection and not self._has_ended:
+            if self._running.acquire(timeout=_DEADLINE_CHECK_SECONDS):
+                self._running.release()
+            else:
+                self._enforce_deadline()
 
     @property
     def outcome(self) -> Result | None:
@@ -212,4 +218,5 @@ class HostCell:
         except Exception as error:
             self._outcome = error
         self._events.put(Finished(result))
-        self._ended.set()
+        self._has_ended = True
+        self._running.release()

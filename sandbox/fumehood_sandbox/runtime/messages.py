@@ -120,13 +120,13 @@ class DoneMessage(GuestMessage):
     stopped_by: Literal["timeout", "cancelled"] | None = None
     death: WorkerExit | None = None
     earlier_death: WorkerExit | None = None
-    ended: list[_Short] = []
+    ended: list[_Short] = Field(default_factory=list)
     """The variables that hold a thread or a pool which the stop ended."""
     no_checkpoint: Literal["busy", "failed"] | None = None
     """Why no checkpoint could be made before the cell."""
     child_oom: bool = False
     displays_dropped: bool = False
-    refused: Annotated[list[_Short], Field(max_length=100)] = []
+    refused: list[_Short] = Field(default_factory=list, max_length=100)
     """Programs that `commands.allow` kept from starting."""
 
 

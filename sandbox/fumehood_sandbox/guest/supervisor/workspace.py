@@ -16,6 +16,7 @@ class Workspace:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
+        self._root = os.open(WORK, os.O_PATH)
         self._sent: dict[str, _Version] = {}
         self._reported: set[str] = set()
 
@@ -66,7 +67,7 @@ class Workspace:
         found: dict[str, _Version] = {}
         skipped = {}
         room = self._capacity
-        for name, entry, parent in _walk():
+        for name, entry, parent in _walk(self._root):
             try:
                 if entry.is_symlink() and os.readlink(entry.name, dir_fd=parent) == f"{INPUTS}/{name}":
                     continue
@@ -90,16 +91,16 @@ class Workspace:
         return found, skipped
 
 
-def _walk() -> Iterator[tuple[str, os.DirEntry[str], int]]:
-    """Yield the path, entry and open parent folder of all but the readable folders in the working folder.
+def _walk(root: int) -> Iterator[tuple[str, os.DirEntry[str], int]]:
+    """Yield the path, entry and open parent folder of all but the readable folders under the open `root`.
 
-    The parent is open because looking up a whole path is slow where the root is a FUSE mount.
+    Folders are open because looking up a whole path is slow where the root is a FUSE mount.
     """
     folders = [""]
     while folders:
         folder = folders.pop()
         try:
-            parent = os.open(f"{WORK}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
+            parent = os.open(f"./{folder}", os.O_RDONLY | os.O_DIRECTORY, dir_fd=root)
         except OSError:
             continue
         try:

@@ -55,6 +55,7 @@ def adapt_figures(module: Any) -> None:
 def adapt_pyplot(pyplot: Any) -> None:
     """Keep pyplot on Agg, and make its `show` show figures in the cell's output."""
     _wrap(pyplot, "switch_backend", lambda switch, newbackend: switch("agg"))
+    _wrap(pyplot, "install_repl_displayhook", lambda _: None)  # It redraws windows after every cell.
     _wrap(pyplot, "show", lambda *_, **__: _show_open_figures())
     # The original draws a second time, for a window.
     _wrap(pyplot, "savefig", lambda _, *args, **kwargs: pyplot.gcf().savefig(*args, **kwargs))
@@ -184,6 +185,8 @@ def _show_open_figures() -> None:
 
 
 def _end_cell() -> None:
+    if not (_changed or _shown or _saved_texts or _open_figures()):
+        return
     try:
         _show_open_figures()
         for figure in list(_changed):

@@ -43,6 +43,9 @@ class _Publisher(DisplayPublisher):  # type: ignore[misc]
     def clear_output(self, wait: bool = False) -> None:
         """Do nothing, since output that was sent cannot be taken back."""
 
+    def _setup_execution_tracking(self) -> None:
+        """Register no hooks. They would slow every cell, and only IPython's own `publish` needs them."""
+
 
 class _LastExpression(DisplayHook):  # type: ignore[misc]
     """Records the value of a cell's last expression, and sends its rich forms to the host."""
@@ -86,7 +89,8 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         )
         shell.show = show
         shell.builtin_trap.__enter__()  # Never exited: IPython defines `get_ipython` only in its own cells.
-        shell._no_events = EventManager(shell, available_events)
+        shell._own_events = EventManager(shell, available_events)
+        shell._own_events.callbacks = {name: list(hooks) for name, hooks in shell.events.callbacks.items()}
         shell.loop_runner = shell.run_async_cell
         shell.register_magic_function(lambda line: shell.system(f"python -m pip {line}"), "line", "pip")
         shell.predefine(exit=sys.exit, quit=sys.exit, _="")  # Else IPython's `_` would pass for the user's.
@@ -185,7 +189,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
     def without_hooks(self) -> Iterator[None]:
         """Run the cells in this block without the user's hooks, and without changing `_`."""
         hooks = self.events, self.ast_transformers, self.input_transformers_post
-        self.events, self.ast_transformers, self.input_transformers_post = self._no_events, [], []
+        self.events, self.ast_transformers, self.input_transformers_post = self._own_events, [], []
         self.has_hooks = False
         try:
             yield

@@ -88,7 +88,7 @@ class Worker:
     def _prefault(self) -> None:
         """Run a trivial cell while idle, so that the next one need not copy its pages after the fork."""
         with self._shell.without_hooks():
-            self._channel.end_cell(to_json(self._run("0", 0)), kind="rehearsed")
+            self._channel.end_cell(to_json(self._run("pass\n0 + 0", 0)), kind="rehearsed")
 
     def _run(self, code: str, number: int, is_task: bool = False) -> dict[str, Any]:
         hint = ""
