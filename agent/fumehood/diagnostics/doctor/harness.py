@@ -73,7 +73,8 @@ class TrialSandbox:
         result = self.call(name, *arguments)
         if result.status == "crashed" and self.runner.has_ended:
             raise ProbeCrash("the sandbox ended")
-        if result.error or not result.displays:
+        # A probe that tries a refused program is marked as denied, and still answers.
+        if (result.error and result.status != "denied") or not result.displays:
             raise ProbeError(f"{result.error.name}: {result.error.message}" if result.error else "no answer")
         return result.displays[-1]["application/json"]["answer"]
 
