@@ -88,7 +88,7 @@ def snapshot_table(ours):
     rows = [["Work", "Compared with", "Target", *ours]]
     for work, key, other, other_key, target in SNAPSHOTS:
         cells = [
-            f"{_time(f[key])} to {_time(f[other_key])}, {f[key] / f[other_key]:.2f}×" for f in ours.values()
+            f"{_time(f[key])} vs. {_time(f[other_key])}, {f[key] / f[other_key]:.2f}×" for f in ours.values()
         ]
         rows.append([work, other, f"{target}×", *cells])
     return _table(rows)
