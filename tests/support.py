@@ -66,7 +66,7 @@ def unconfined(code):
 
 def processes_of(scratch_name):
     """The host's view of the processes with a mount of this name: inputs, or a pod's termination message."""
-    found = []
+    started = {}
     for process in psutil.process_iter():
         try:
             with open(f"/proc/{process.pid}/mountinfo") as mounts:
@@ -74,10 +74,10 @@ def processes_of(scratch_name):
                 points = [line.split()[4] for line in mounts if scratch_name in line]
                 is_inside = any(each == "/mnt/inputs" or os.path.dirname(each) == "/root" for each in points)
                 if is_inside and process.status() != psutil.STATUS_ZOMBIE:
-                    found.append(process)
+                    started[process] = process.create_time()
         except (OSError, psutil.Error):
             continue
-    return found
+    return sorted(started, key=started.get)  # Oldest first. Process ids wrap around, so they give no order.
 
 
 def host_processes(box):
