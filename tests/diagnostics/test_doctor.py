@@ -39,7 +39,7 @@ def test_a_policy_that_denies_cells_and_restricts_python_is_still_tested(command
     found = statuses(report)
     # These two depend on how this machine's kernel was built.
     varying = {found.pop("swap"), found.pop("commands")}
-    assert set(found.values()) == {"enforced"} and "could not be tested" not in str(report), report
+    assert set(found.values()) == {"enforced"} and "could not be tested" not in str(report), str(report)
     assert (status == 0) == report["ok"] == (varying == {"enforced"})
     assert "sales has 1 file" in str(report) and "capped by the supervisor" in str(report)
     assert "512 GiB" in str(report) and "files.roots, files.allow, roles.r.files.deny" in str(report)

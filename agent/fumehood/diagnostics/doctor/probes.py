@@ -8,7 +8,6 @@ import ctypes
 import os
 import resource
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -223,19 +222,28 @@ def kernel() -> str:
 def _count_survivors(children: int, work: Callable[[], object]) -> int:
     """Start children one by one, each keeping what `work` returns, and count those that survive."""
     started = []
+    # They wait on a pipe and not by SIGSTOP, which the supervisor also sends when it measures scratch space.
+    wait, release = os.pipe()
     with contextlib.suppress(OSError):
         for _ in range(children):
+            hear, tell = os.pipe()
             if not (child := os.fork()):
                 try:
+                    os.close(release)
                     _kept = work()
-                    os.kill(os.getpid(), signal.SIGSTOP)
+                    os.write(tell, b".")
+                    os.read(wait, 1)
                 finally:
                     os._exit(0)
-            if os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1]):
+            os.close(tell)
+            if os.read(hear, 1):
                 started.append(child)
+            else:
+                os.waitpid(child, 0)
+            os.close(hear)
     # Each must wake and exit by itself: one that the kernel has just killed may not be reaped yet.
-    for child in started:
-        os.kill(child, signal.SIGCONT)
+    os.close(release)
+    os.close(wait)
     return sum(os.waitpid(child, 0)[1] == 0 for child in started)
 
 
