@@ -177,6 +177,17 @@ def test_a_stop_ends_work_in_threads_and_pools(working_box, earlier, code, after
     assert (result.text, result.notes) == ("2", [])
 
 
+def test_an_executor_that_a_stop_leaves_stuck_does_not_hang_the_next_cell(open_box):
+    box = open_box(limits={"cell_timeout": "10s"})
+    ok(box, "import concurrent.futures as cf, time; pool = cf.ProcessPoolExecutor(1); x = 1")
+    ok(box, "pool.submit(int).result()")
+    # An interrupt inside `submit` can leave this lock held.
+    code = "pool._work_ids.mutex.acquire(); pool._executor_manager_thread_wakeup.wakeup()"
+    result = interrupt_once_it_prints(box, f"{code}; print('go', flush=True); time.sleep(30)")
+    assert result.status == "cancelled"
+    assert ok(box, "pool.shutdown(); x").text == "1"
+
+
 @pytest.mark.parametrize(
     "target",
     [

@@ -84,6 +84,7 @@ class CellWork:
                 and self._cancel_tasks()
                 and self._stop_threads(ended, _end_pools(self._earlier_threads, ended))
                 and _release_logging_lock()
+                and _join_executors(ended)
             )
             if not is_quiet:
                 return False, []
@@ -266,6 +267,17 @@ def _end_pool(pool: Any, has_processes: bool) -> list[Any]:
     for result in list(pool._cache.values()):
         fail_result(result)
     return list(pool._pool)
+
+
+def _join_executors(ended: list[Any]) -> bool:
+    """Wait for the threads of the process executors that were ended, and return whether all have finished.
+
+    An interrupt can leave one stuck for good, and `shutdown` would then wait for it.
+    """
+    managers = [thread for item in ended if (thread := getattr(item, "_executor_manager_thread", None))]
+    for thread in filter(threading.Thread.is_alive, managers):
+        thread.join(_PATIENCE_SECONDS)
+    return not any(thread.is_alive() for thread in managers)
 
 
 def _reap_children() -> None:
