@@ -133,9 +133,10 @@ GENTLE = {
     ),
     "timer": ("", "timer = threading.Timer(30, forever); timer.start()", "assert not timer.is_alive()"),
     "alarm": ("", "signal.signal(signal.SIGALRM, beat); signal.setitimer(0, 0.01, 0.01)", ""),
+    # The task is waiting when the interrupt comes. If it were running, it would end with KeyboardInterrupt.
     "task": (
         "",
-        "task = asyncio.create_task(ticking()); go(); await asyncio.sleep(30)",
+        "task = asyncio.create_task(ticking()); await asyncio.sleep(0.05)",
         "assert task.cancelled()",
     ),
     "callback": ("", "asyncio.get_running_loop().call_later(0.6, beat); go(); await asyncio.sleep(30)", ""),
