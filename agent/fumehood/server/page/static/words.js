@@ -208,6 +208,9 @@ const isChinese = navigator.languages
   .startsWith("zh");
 export const language = isChinese ? "zh-Hans" : "en";
 
+/** Adds the words of one part of the page, each as a pair of English and Chinese. */
+export const addWords = (words) => Object.assign(WORDS, words);
+
 export const knows = (name) => Object.hasOwn(WORDS, name);
 
 export function say(name, ...values) {

@@ -1,0 +1,5 @@
+"""The routes of charts."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

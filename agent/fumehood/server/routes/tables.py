@@ -1,0 +1,5 @@
+"""The routes of tables."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
