@@ -39,6 +39,8 @@ _CONTENT_POLICY = (
     "connect-src 'self'",
     # Pictures load from no host, not even this one: the page always holds their bytes already.
     "img-src blob: data:",
+    # Only the frame that draws charts. This also keeps that frame from navigating to another host.
+    "frame-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
