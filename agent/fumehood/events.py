@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from fumehood_sandbox.result import CellEvent, File
 
 from .evidence.claims import Claim, Flag
+from .evidence.comparison import Check
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Answer:
     """The unsupported numbers of the text, and those that the model typed into its documents and charts."""
     notes: list[str] = field(default_factory=list)
     """What is missing or may differ since the conversation was resumed, and any failure to save its state."""
+    stopped_by: str | None = None
+    """With the limit `cancelled`, who or what stopped it: `user`, `disconnect`, `shutdown` or `deletion`."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the answer as JSON data."""
@@ -111,6 +114,14 @@ class Answered:
 
     answer: Answer
     type: Literal["answer"] = "answer"
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The `check` of an answer is complete. This is the last event of every check."""
+
+    check: Check
+    type: Literal["check"] = "check"
 
 
 Event = TextDelta | ReasoningDelta | Retrying | Code | CellEvent | ToolUsed | Answered

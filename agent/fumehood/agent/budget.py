@@ -31,6 +31,8 @@ class Budget:
     def __init__(self, limits: AgentSection, quota: TokenQuota | None = None) -> None:
         self.usage = Usage()
         self.token = CancellationToken()
+        self.stopped_by: str | None = None
+        """Who or what first called `stop`."""
         self.began: float | None = None
         """When the model was first asked, by `time.monotonic`."""
         self._limits, self._quota = limits, quota
@@ -68,6 +70,11 @@ class Budget:
         if self.usage.steps >= self._limits.max_steps:
             return "steps"
         return "tokens" if self.usage.total_tokens >= self._limits.max_tokens else None
+
+    def stop(self, by: str) -> None:
+        """Cancel the work, and note who or what did. Safe from another thread or a signal handler."""
+        self.stopped_by = self.stopped_by or by
+        self.token.set()
 
     def start_clock(self, seconds: float) -> None:
         """Set the deadline to `seconds` from now."""

@@ -10,6 +10,7 @@ from pydantic import StringConstraints
 
 from fumehood.events import Usage
 from fumehood.evidence import PROFILE, Flag, Source
+from fumehood.evidence.comparison import Check
 from fumehood.models.messages import Message
 from fumehood.session.permissions import Permissions
 from fumehood_sandbox.errors import FileError, UsageError
@@ -20,6 +21,8 @@ from .order import OrderEntry, items_in
 
 VERSION = 1
 RECORD = "record.jsonl"
+TITLE = "title.json"
+"""It is apart from the record, so that it can change while an agent holds that."""
 CONTENTS = "contents"
 SNAPSHOT = "snapshot/latest"
 """It has a folder to itself, so that the draft which a kill leaves beside it is easy to clear away."""
@@ -95,7 +98,7 @@ class CodeCall:
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
-    """A cell that the model ran, with the fields of its `Result` and the tool calls that it made."""
+    """A cell that the model or the user ran, with the fields of its `Result` and the tool calls that it made."""
 
     id: str
     """The id of the model's call, by which a claim names it."""
@@ -180,6 +183,14 @@ class StoredAnswer:
     claims: tuple[StoredClaim, ...] = ()
     unsupported: tuple[str, ...] = ()
     flags: tuple[Flag, ...] = ()
+    stopped_by: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredCheck(Check):
+    """How an answer compared with a second attempt."""
+
+    usage: Usage  # Declared again, since pydantic cannot find this type from the module of `Check`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,9 +234,13 @@ class SnapshotLabels:
 
 @dataclass(frozen=True, kw_only=True)
 class Turn:
-    """One question, with the work on it and its answer."""
+    """One question, with the work on it and its answer, or else one cell that the user ran."""
 
     question: str
+    author: str = "model"
+    """Who wrote the code: `model`, or `user` for a turn that has one cell, no question and no answer."""
+    edits: int | None = None
+    """The number of the cell of which the user's cell is an edit."""
     time: str = ""
     steps: tuple[Step, ...] = ()
     answer: StoredAnswer | None = None
@@ -237,6 +252,8 @@ class Turn:
     messages: tuple[Message, ...] = ()
     setup: Setup = Setup()
     notes: tuple[Note, ...] = ()
+    check: StoredCheck | None = None
+    """The latest check of the answer, if any."""
 
     @property
     def cells(self) -> list[Cell]:
@@ -260,6 +277,15 @@ class Turn:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Where a conversation was branched from."""
+
+    conversation: str
+    turns: int
+    """How many turns it took over."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Conversation:
     """A whole stored conversation, as read from its folder."""
 
@@ -276,6 +302,15 @@ class Conversation:
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For each table among the inputs, the type of each column."""
     turns: tuple[Turn, ...] = ()
+    title: str = ""
+    """The name that it was given, if any."""
+    origins: tuple[Origin, ...] = ()
+    """Each branching that led to it, the earliest first."""
+
+    @property
+    def origin(self) -> Origin | None:
+        """The conversation that it was branched from, if any."""
+        return self.origins[-1] if self.origins else None
 
     @property
     def model(self) -> str:

@@ -14,7 +14,7 @@ from fumehood.events import Usage
 from fumehood.models.messages import AssistantMessage, Message, ToolMessage, UserMessage
 
 from . import conversation as stored
-from .conversation import RECORD, VERSION, Cell, Conversation, RecordError, StoredInput, Turn
+from .conversation import RECORD, TITLE, VERSION, Cell, Conversation, RecordError, StoredInput, Turn
 
 SPEAKERS: dict[str, type[Message]] = {"user": UserMessage, "assistant": AssistantMessage, "tool": ToolMessage}
 _T = TypeVar("_T")
@@ -32,6 +32,8 @@ class Summary:
     inputs: list[str] = field(default_factory=list)
     problem: str | None = None
     """Why it cannot be read. It is listed all the same, so that it can be deleted."""
+    title: str = ""
+    """The name that it was given, if any."""
 
 
 def read_conversation(folder: Path) -> Conversation:
@@ -47,14 +49,14 @@ def read_conversation(folder: Path) -> Conversation:
 
 def read_summary(folder: Path) -> Summary:
     """Read what a listing shows. A damaged record gives what comes before the damage, and the problem."""
-    summary = Summary(folder.name)
+    summary = Summary(folder.name, title=read_title(folder))
     try:
         for entry in _entries(folder):
             summary.updated = str(entry.get("time", summary.updated))
             match entry.get("kind"):
                 case "conversation":
                     summary.caller = str(entry.get("caller"))
-                case "question":
+                case "question" if entry.get("author") != "user":
                     summary.questions.append(str(entry.get("question")))
                 case "input":
                     summary.inputs.append(str(entry.get("name")))
@@ -72,13 +74,25 @@ def read_header(folder: Path) -> _Entry:
     return {}
 
 
-def read_first_question(folder: Path) -> str:
-    """Return the first question without reading on, or an empty text if there is none."""
+def read_title(folder: Path) -> str:
+    """Return the name that a conversation was given, or an empty text."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        match json.loads((folder / TITLE).read_bytes()):
+            case {"version": 1, "title": str(title)}:
+                return title
+    return ""
+
+
+def read_opening(folder: Path) -> str:
+    """Return the first question without reading on. Failing that, return the user's first cell, if any."""
+    code = ""
     with contextlib.suppress(RecordError):
         for entry in _entries(folder):
-            if entry.get("kind") == "question":
+            if entry.get("kind") == "question" and entry.get("author") != "user":
                 return str(entry.get("question"))
-    return ""
+            if entry.get("kind") == "cell":
+                code = code or str(entry.get("code"))
+    return code
 
 
 def read_labels(labels: object) -> stored.SnapshotLabels | None:
@@ -150,6 +164,7 @@ class _Reader:
         """The fields of each turn. A frozen `Turn` would have to be copied for each line, which is slow."""
         self._cells: dict[int, Cell] = {}
         self._calls: dict[int, list[stored.CodeCall]] = {}
+        self._origins: list[stored.Origin] = []
 
     def add(self, entry: _Entry) -> None:
         self._updated = _read(str, entry.get("time", self._updated))
@@ -192,6 +207,12 @@ class _Reader:
                 files = _read(tuple[stored.StoredFile, ...], entry["files"])
                 answer, usage = _read(stored.StoredAnswer, entry), _read(Usage, entry["usage"])
                 self._turns[-1].update(answer=answer, files=files, usage=usage)
+            case "files":
+                self._turns[-1]["files"] = _read(tuple[stored.StoredFile, ...], entry["files"])
+            case "check":
+                self._turns[entry["turn"]]["check"] = _read(stored.StoredCheck, entry)
+            case "branch":
+                self._origins.append(_read(stored.Origin, entry))
 
     def finish(self) -> Conversation:
         return Conversation(
@@ -204,6 +225,8 @@ class _Reader:
             inputs=self._versions(),
             columns=self._columns,
             turns=tuple(map(self._completed, self._turns)),
+            title=read_title(self._folder),
+            origins=tuple(self._origins),
         )
 
     def _add_input(self, new: StoredInput) -> None:
@@ -234,7 +257,7 @@ class _Reader:
         steps = [self._cell(step.number) if isinstance(step, Cell) else step for step in fields["steps"]]
         fields.update(steps=tuple(steps), messages=tuple(fields["messages"]), notes=tuple(fields["notes"]))
         turn = Turn(**fields)
-        if turn.answer:
+        if turn.answer or turn.files:
             return turn
         written = {file.name: file for cell in turn.cells for file in cell.files}
         return replace(turn, files=tuple(written.values()))

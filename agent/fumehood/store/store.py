@@ -128,7 +128,7 @@ class ConversationStore:
             case {"caller": str(name), "time": created} if isinstance(header.get("role"), str | None):
                 owner = Caller(name, header.get("role"))
                 size = status.st_size + sum(map(_size_of, _subfolders(folder)))
-                title = _title(reader.read_first_question(folder))
+                title = reader.read_title(folder) or _title(reader.read_opening(folder))
                 return ConversationInfo(id, owner, title, str(created), status.st_mtime, status.st_size, size)
         return None
 
