@@ -1,13 +1,18 @@
 """The `Budget`, which tracks the time, steps and tokens of one question, and its cancellation."""
 
+import contextlib
 import math
+import threading
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol
 
 from fumehood.events import Usage
 from fumehood.policy import AgentSection
 from fumehood_sandbox.runtime.cancellation import CancellationToken
+
+_MIN_WATCH_SECONDS, _MAX_WATCH_SECONDS = 0.1, 3600.0
 
 
 class Stopped(Exception):
@@ -37,6 +42,8 @@ class Budget:
         """When the model was first asked, by `time.monotonic`."""
         self._limits, self._quota = limits, quota
         self._deadline = math.inf
+        self._pausing = threading.Lock()
+        self._pauses, self._paused_at, self._waited = 0, 0.0, 0.0
 
     @property
     def cancelled(self) -> bool:
@@ -46,7 +53,13 @@ class Budget:
     @property
     def time_left(self) -> float:
         """The seconds until the deadline."""
-        return self._deadline - time.monotonic()
+        return self._deadline - self._now()
+
+    @property
+    def waited(self) -> float:
+        """The seconds for which the clock has stood still."""
+        with self._pausing:
+            return self._waited + (time.monotonic() - self._paused_at if self._pauses else 0)
 
     @property
     def interruption(self) -> str | None:
@@ -79,7 +92,38 @@ class Budget:
     def start_clock(self, seconds: float) -> None:
         """Set the deadline to `seconds` from now."""
         self.began = self.began or time.monotonic()
-        self._deadline = time.monotonic() + seconds
+        self._deadline = self._now() + seconds
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the clock during this block, as while a person is waited for. Blocks may overlap."""
+        with self._pausing:
+            self._paused_at = self._paused_at if self._pauses else time.monotonic()
+            self._pauses += 1
+        try:
+            yield
+        finally:
+            with self._pausing:
+                self._pauses -= 1
+                self._waited += 0 if self._pauses else time.monotonic() - self._paused_at
+
+    @contextlib.contextmanager
+    def with_timeout(self, seconds: float) -> Iterator[CancellationToken]:
+        """Provide a token that is set when the work is cancelled, or after `seconds` on this clock."""
+        token, ended, deadline = CancellationToken(), threading.Event(), self._now() + seconds
+
+        def watch() -> None:
+            while (left := deadline - self._now()) > 0:
+                if ended.wait(min(max(left, _MIN_WATCH_SECONDS), _MAX_WATCH_SECONDS)):
+                    return
+            token.set()
+
+        threading.Thread(target=watch, name="fumehood-deadline", daemon=True).start()
+        try:
+            with self.token.on_cancel(token.set):
+                yield token
+        finally:
+            ended.set()
 
     def check(self) -> None:
         """Raise `Stopped` if the question is cancelled or out of time."""
@@ -100,3 +144,6 @@ class Budget:
     def count_step(self) -> None:
         """Add one reply of the model to the usage."""
         self.usage = replace(self.usage, steps=self.usage.steps + 1)
+
+    def _now(self) -> float:
+        return time.monotonic() - self.waited

@@ -123,6 +123,8 @@ class ServerSection(Section):
     """How long a conversation is kept after its last change, and a sandbox or snapshot after its last use."""
     approval_timeout: Duration = 300.0
     """How long a call waits for a person's approval before it is refused."""
+    background_approval_timeout: Duration = 4 * 3600.0
+    """How long work in the background, such as a question from the page, may wait for approvals in all."""
     drain_timeout: Duration = 30.0
     """How long running work may go on after SIGTERM."""
     accept_partial: tuple[Text, ...] = ()
