@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from .guest.layout import PLOTLY_TYPE
 from .guest.terminal import REDRAW, rows_of
 
 Stream = Literal["stdout", "stderr"]
@@ -61,7 +62,10 @@ class ChartItem:
     """A chart or another picture that a cell showed. One that was only saved has `texts` but no `data`."""
 
     data: Mapping[str, Any]
-    """The content by MIME type, as in `Result.displays`."""
+    """The content by MIME type, as in `Result.displays`.
+
+    A Plotly chart has its figure under `application/vnd.plotly.v1+json`, and what it holds as `text/plain`.
+    """
     texts: list[str] = field(default_factory=list)
     """The strings that are drawn in it, such as its title and labels, where they are known."""
     display: int | None = None
@@ -115,8 +119,13 @@ def _as_on_a_terminal(chunks: Mapping[int, str]) -> Iterator[tuple[int, str, boo
 
 
 def is_picture(bundle: Mapping[str, Any]) -> bool:
-    """Return whether a MIME bundle holds a picture."""
-    return any(kind.startswith("image/") for kind in bundle)
+    """Return whether a MIME bundle holds a picture, or a Plotly chart."""
+    return any(kind.startswith("image/") or kind == PLOTLY_TYPE for kind in bundle)
+
+
+def chart_summary(bundle: Mapping[str, Any]) -> str:
+    """Return what a Plotly chart holds, in words and numbers. It is empty for any other MIME bundle."""
+    return str(bundle.get("text/plain", "")) if PLOTLY_TYPE in bundle else ""
 
 
 def display_item(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from .items import ChartItem, FileItem, Item, TextItem, derive_items, is_result
+from .items import ChartItem, FileItem, Item, TextItem, chart_summary, derive_items, is_result
 from .units import format_size
 
 MODEL_BUDGET = 8000
@@ -173,16 +173,18 @@ def _parts(items: list[Item]) -> Iterator[str]:
     """Yield a model's text for each run of items from one source."""
     previous = ""
     for source, run in itertools.groupby(items, _source):
-        texts = (
-            "[an image was shown to the user]"
-            if isinstance(item, ChartItem) and item.data
-            else getattr(item, "text", "")
-            for item in run
-        )
-        if text := ("\n" if source == "display" else "").join(filter(None, texts)).rstrip():
+        if text := ("\n" if source == "display" else "").join(filter(None, map(_text_of, run))).rstrip():
             needs_label = source == "stderr" or (source, previous) == ("stdout", "stderr")
             yield f"[{source}]\n{text}" if needs_label else text
             previous = source
+
+
+def _text_of(item: Item) -> str:
+    if not isinstance(item, ChartItem):
+        return getattr(item, "text", "")
+    if summary := chart_summary(item.data):
+        return f"[an interactive chart was shown to the user]\n{summary}"
+    return "[an image was shown to the user]" if item.data else ""
 
 
 def _shorten_all(texts: list[str], budget: int) -> list[str]:

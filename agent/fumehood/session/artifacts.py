@@ -15,6 +15,8 @@ from fumehood_sandbox.units import format_size
 from .figures import CHART_SUFFIXES, unsaved_figures
 from .session import Session
 
+_WITH_CHARTS = (*CHART_SUFFIXES, ".html")
+
 
 class Artifacts:
     """The files that the user receives from a session. It keeps the figures that no cell saved."""
@@ -55,7 +57,7 @@ class Artifacts:
         for suffix, content in unsaved_figures(code, result):
             if not self._is_output(content):
                 self._keep(suffix, content)
-        saved = [file.name for file in result.files if file.name.lower().endswith(CHART_SUFFIXES)]
+        saved = [file.name for file in result.files if file.name.lower().endswith(_WITH_CHARTS)]
         return [*saved, *(name for name in self._figures if name not in earlier)]
 
     @contextlib.contextmanager
@@ -73,7 +75,7 @@ class Artifacts:
     def rename_clashing_figures(self) -> None:
         """Rename each figure whose name a real file has since taken."""
         for name in self._real_names() & self._figures.keys():
-            new_name = self._free_name(Path(name).suffix)
+            new_name = self._free_name("".join(Path(name).suffixes))
             self._figures[new_name] = self._figures.pop(name)
             if name in self._recent:
                 self._recent.add(new_name)

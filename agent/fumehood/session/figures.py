@@ -1,10 +1,12 @@
 """Finds a cell's pictures: those that it showed without saving them, and those to send to a model."""
 
 import base64
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from fumehood_sandbox.guest.layout import PLOTLY_SUFFIX, PLOTLY_TYPE
 from fumehood_sandbox.result import Result
 
 _MAX_CHARTS = 4
@@ -22,7 +24,17 @@ def unsaved_figures(code: str, result: Result) -> list[tuple[str, bytes]]:
     shown = list(dict.fromkeys(filter(None, map(_picture, result.displays))))
     files = sum(file.name.lower().endswith(CHART_SUFFIXES) for file in result.files)
     flags = _saved(code, len(shown), files)
-    return [picture for picture, is_saved in zip(shown, flags, strict=True) if not is_saved]
+    saved = {picture for picture, is_saved in zip(shown, flags, strict=True) if is_saved}
+    return [
+        figure for figure in dict.fromkeys(map(_figure, result.displays)) if figure and figure not in saved
+    ]
+
+
+def plotly_file(bundle: Mapping[str, Any]) -> bytes | None:
+    """Return the content of the file for a displayed Plotly chart, or None for any other display."""
+    if not isinstance(figure := bundle.get(PLOTLY_TYPE), dict):
+        return None
+    return json.dumps(figure, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def charts_of(code: str, result: Result, download: Callable[[str], bytes]) -> tuple[str, ...]:
@@ -36,6 +48,10 @@ def charts_of(code: str, result: Result, download: Callable[[str], bytes]) -> tu
         for signature, kind in _SIGNATURES.items()
         if picture.startswith(signature) and len(picture) <= _MAX_CHART_BYTES
     )[:_MAX_CHARTS]
+
+
+def _figure(bundle: Mapping[str, Any]) -> tuple[str, bytes] | None:
+    return _picture(bundle) or ((PLOTLY_SUFFIX, content) if (content := plotly_file(bundle)) else None)
 
 
 def _picture(bundle: Mapping[str, Any]) -> tuple[str, bytes] | None:

@@ -17,7 +17,11 @@ MAX_DISPLAY_BYTES = 30 * 2**20
 MAX_PREVIEW_BYTES = 4 * 2**20
 # A file or folder in scratch space counts as at least this much, which bounds their number.
 MIN_SCRATCH_FILE = 128 * 2**10
+MAX_PLOTLY_BYTES = 10 * 2**20
 TABLE_TYPE = "application/vnd.fumehood.table+json"
+CHART_TEXTS_TYPE = "application/vnd.fumehood.chart+json"
+PLOTLY_TYPE = "application/vnd.plotly.v1+json"
+PLOTLY_SUFFIX = ".plotly.json"
 
 # Controls, direction overrides, surrogates (bytes that were not UTF-8) and Windows' separator.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\\\\]")

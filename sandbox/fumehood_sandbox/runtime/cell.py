@@ -38,6 +38,8 @@ class HostCell:
         """The timeout that the caller asked for, which the policy may have lowered."""
         self.number = 0
         self.checkpoint = True
+        self.holds_tables = False
+        """Whether the worker holds on to the tables that the cell displays, for the task `send_table`."""
         self.admit: Admission | None = None
         self.task: str | None = None
         """The task's name, if `code` is a request for `guest.worker.tasks`."""
@@ -70,7 +72,9 @@ class HostCell:
         self._connection = connection
         connection.listen(self)
         how = {"timeout": self.timeout, "checkpoint": self.checkpoint, "is_task": bool(self.task)}
-        connection.send_now(frame("run", self.code, number=self.number, **how))
+        connection.send_now(
+            frame("run", self.code, number=self.number, holds_tables=self.holds_tables, **how)
+        )
         if self.cancelled.is_set():
             self.interrupt()
 

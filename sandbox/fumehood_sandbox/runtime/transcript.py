@@ -9,7 +9,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fumehood_sandbox.guest.frames import Frame, ProtocolError
-from fumehood_sandbox.guest.layout import MAX_DISPLAY_BYTES, MAX_DISPLAYS, MAX_PREVIEW_BYTES, TABLE_TYPE
+from fumehood_sandbox.guest.layout import (
+    CHART_TEXTS_TYPE,
+    MAX_DISPLAY_BYTES,
+    MAX_DISPLAYS,
+    MAX_PREVIEW_BYTES,
+    TABLE_TYPE,
+)
 from fumehood_sandbox.items import (
     ChartItem,
     Item,
@@ -24,7 +30,6 @@ from fumehood_sandbox.units import format_size
 
 from .messages import ChartMessage, PrintedMessage, TableMessage, strict_json
 
-_CHART_TYPE = "application/vnd.fumehood.chart+json"
 _new_decoder = functools.partial(codecs.getincrementaldecoder("utf-8"), "replace")
 
 
@@ -145,7 +150,7 @@ class Transcript:
         except (ProtocolError, AttributeError, ValueError):
             return None
         table, texts = None, []
-        data, chart = kept.pop(TABLE_TYPE, None), kept.pop(_CHART_TYPE, None)
+        data, chart = kept.pop(TABLE_TYPE, None), kept.pop(CHART_TEXTS_TYPE, None)
         # With malformed data, the display is still worth its text or its picture.
         with contextlib.suppress(ProtocolError):
             table = vars(TableMessage.read(data.encode())) if isinstance(data, str) else None

@@ -33,7 +33,12 @@ def _has_content(artist: Any) -> bool:
 
 def texts_of(figure: Any, also: Iterable[str] = ()) -> list[str]:
     """Return the distinct texts of a figure that has been drawn, except its automatic tick labels."""
-    texts = list(dict.fromkeys([*also, *(text.strip()[:_MAX_TEXT_CHARS] for text in _texts(figure))]))
+    return distinct_texts([*also, *_texts(figure)])
+
+
+def distinct_texts(found: Iterable[str]) -> list[str]:
+    """Return each of a chart's texts once, within the limits on their number and length."""
+    texts = list(dict.fromkeys(text.strip()[:_MAX_TEXT_CHARS] for text in found))
     if len(texts) > _MAX_TEXTS:  # The cells of a heat map must not crowd out its title.
         texts.sort(key=len, reverse=True)
     return list(filter(None, texts))[:_MAX_TEXTS]

@@ -13,11 +13,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ..layout import CHART_TEXTS_TYPE
 from . import hints
 from .chart_contents import is_empty, texts_of
 from .shell import Shell
-
-_TEXTS_TYPE = "application/vnd.fumehood.chart+json"
 
 
 @dataclass(eq=False)
@@ -163,7 +162,7 @@ def _bundle(figure: Any, *, only_if_new: bool = False, **_: Any) -> dict[str, An
     _shown.add(state)
     if set(texts).issuperset(_saved_texts.get(state, ())):
         _saved_texts.pop(state, None)
-    return {"image/png": picture, _TEXTS_TYPE: {"texts": texts}}
+    return {"image/png": picture, CHART_TEXTS_TYPE: {"texts": texts}}
 
 
 def _show(figure: Any, *, only_if_new: bool = False) -> None:
@@ -193,7 +192,7 @@ def _end_cell() -> None:
             if not _state(figure).is_closed:
                 _show(figure, only_if_new=True)
         for texts in filter(None, _saved_texts.values()):
-            _shell.display_pub.publish({_TEXTS_TYPE: {"texts": texts}})
+            _shell.display_pub.publish({CHART_TEXTS_TYPE: {"texts": texts}})
     finally:
         for each in (_changed, _shown, _saved_texts):
             each.clear()
