@@ -12,7 +12,7 @@ from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple, Self
 
-from fumehood_sandbox.items import TableItem
+from fumehood_sandbox.items import TableItem, chart_summary
 from fumehood_sandbox.result import Result
 
 from . import incidental
@@ -65,6 +65,8 @@ class Source:
                 items[at] = item
             elif item.type == "text" and not item.is_progress:
                 items[at] = item.text
+            elif item.type == "chart" and (summary := chart_summary(item.data)):
+                items[at] = summary
         # With any other status, the message is fumehood's own and only quotes a limit.
         if result.error and result.status == "error":
             items[len(result.outputs)] = result.error.message
