@@ -86,8 +86,10 @@ def _conversation(parser: ArgumentParser) -> None:
 
 
 def _export(parser: ArgumentParser) -> None:
-    add, formats = parser.add_argument, ("html", "markdown", "notebook", "script")
+    add, formats = parser.add_argument, ("html", "pdf", "word", "markdown", "notebook", "script")
     add("--format", type=str.lower, choices=formats, help="default: by the extension of FILE, or else html")
+    meaning = "write the report's document, not the whole transcript; PDF and Word always do"
+    add("--document", action="store_true", help=meaning)
     add("-o", "--output", metavar="FILE", help="where to write; - is stdout (default: a new file here)")
     add("--force", action="store_true", help="replace FILE if it exists")
 

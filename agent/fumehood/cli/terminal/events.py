@@ -9,7 +9,7 @@ from fumehood.agent.prompt import format_numbers
 from fumehood.events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed, Usage
 from fumehood.evidence.claims import Flag, sort_flags
 from fumehood_sandbox.errors import FumehoodError
-from fumehood_sandbox.items import is_picture
+from fumehood_sandbox.items import chart_summary, is_picture
 from fumehood_sandbox.result import CellEvent, Display, Finished, Output, Result, head_and_tail
 from fumehood_sandbox.units import counted
 
@@ -127,7 +127,7 @@ class _CellView:
 
 def _display_text(display: Display) -> str:
     if is_picture(display.data):
-        return "[chart]"
+        return f"[chart] {chart_summary(display.data)}".rstrip()
     # The last expression's plain text comes with the result.
     plain = "" if display.is_result else display.data.get("text/plain", "")
     return str(display.data.get("text/markdown") or plain)
