@@ -14,7 +14,9 @@ import nh3
 from fumehood.session.figures import unsaved_figures
 from fumehood.store.conversation import Cell, Conversation, StoredFile, Turn
 from fumehood_sandbox.errors import FileError
+from fumehood_sandbox.guest.layout import PLOTLY_SUFFIX, PLOTLY_TYPE
 
+from . import charts
 from .text import one_line, visible
 
 PICTURES = {
@@ -24,6 +26,7 @@ PICTURES = {
     ".gif": "image/gif",
     ".webp": "image/webp",
     ".svg": "image/svg+xml",
+    PLOTLY_SUFFIX: PLOTLY_TYPE,
 }
 # Web pages and programs are excluded, as they would be opened outside the report's content security policy.
 DOCUMENTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".xlsx", ".docx", ".pptx", ".pdf")
@@ -46,6 +49,8 @@ class Attachment:
     step: int | None = None
     is_placed: bool = False
     """Whether the picture is shown already. It is embedded once, however often an answer links to it."""
+    outline: charts.Outline | None = None
+    """What an interactive chart holds, for where it cannot be drawn."""
 
     @property
     def suffix(self) -> str:
@@ -56,6 +61,11 @@ class Attachment:
     def is_picture(self) -> bool:
         """Whether it is a picture whose content is included."""
         return self.suffix in PICTURES and self.content is not None
+
+    @property
+    def is_interactive(self) -> bool:
+        """Whether it is a Plotly chart, which only a browser can draw."""
+        return self.suffix == PLOTLY_SUFFIX
 
     @property
     def address(self) -> str:
@@ -70,6 +80,7 @@ class Attachments:
         self._conversation = conversation
         self._bytes_left = MAX_BYTES
         self._answers = "\n".join(unquote(turn.answer.text) for turn in conversation.turns if turn.answer)
+        self._outlines = charts.outlines(conversation.cells)
         self.all: list[Attachment] = []
         self.latest_by_name: dict[str, Attachment] = {}
 
@@ -102,13 +113,14 @@ class Attachments:
 
     def _append(self, name: str, size: int, content: bytes | None, step: int | None) -> None:
         self._bytes_left -= len(content or b"")
-        self.all.append(Attachment(len(self.all) + 1, one_line(name), size, content, step))
+        outline = self._outlines.get(content or b"")
+        self.all.append(Attachment(len(self.all) + 1, one_line(name), size, content, step, outline=outline))
         self.latest_by_name[name] = self.all[-1]
 
 
 def suffix_of(name: str) -> str:
     """Return a file name's extension in lower case."""
-    return posixpath.splitext(name)[1].lower()
+    return PLOTLY_SUFFIX if name.lower().endswith(PLOTLY_SUFFIX) else posixpath.splitext(name)[1].lower()
 
 
 def data_url(suffix: str, content: bytes) -> str:

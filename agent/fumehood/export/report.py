@@ -4,14 +4,15 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any
 
 from markdown_it.token import Token
 
-from fumehood.evidence.claims import sort_flags
+from fumehood.evidence.claims import Flag, sort_flags
+from fumehood.evidence.comparison import Check
 from fumehood.store.conversation import (
     Cell,
     CodeCall,
@@ -22,7 +23,7 @@ from fumehood.store.conversation import (
     Turn,
 )
 from fumehood_sandbox.errors import FileError
-from fumehood_sandbox.items import is_picture
+from fumehood_sandbox.items import chart_summary, is_picture
 from fumehood_sandbox.units import format_size
 
 from . import prose, tables
@@ -66,12 +67,18 @@ class ReportStep:
 
 @dataclass
 class ReportPart:
-    """The part of a report that covers one question."""
+    """The part of a report that covers one question, or one cell that the user ran."""
 
+    label: str
+    """Which of the two it is, with a question's number."""
     question: str
+    """The question, or a line that describes the user's cell."""
     steps: list[ReportStep]
     answer: str = ""
     notices: list[tuple[str, str]] = field(default_factory=list)
+    """The title and the text of each warning."""
+    remarks: list[tuple[str, str]] = field(default_factory=list)
+    """The same for what is no cause for doubt."""
     lead: list[Token] = field(default_factory=list)
     figures: list[prose.KeyFigure] = field(default_factory=list)
     charts: list[Attachment] = field(default_factory=list)
@@ -97,6 +104,8 @@ class AnalysisReport:
     """Everything that a report shows."""
 
     labels: Labels
+    title: str
+    """The name that the conversation was given, if any."""
     date: str
     parts: list[ReportPart]
     attachments: list[Attachment]
@@ -109,9 +118,14 @@ class AnalysisReport:
         return [step for part in self.parts for step in part.steps]
 
     @property
-    def title(self) -> str:
-        """The first question, shortened."""
-        return _shorten_line(self.parts[0].question)
+    def is_one_question(self) -> bool:
+        """Whether the only question serves as the heading."""
+        return len(self.parts) == 1 and not self.title
+
+    @property
+    def name(self) -> str:
+        """The title, or else the first question, shortened."""
+        return shorten_line(self.title or self.parts[0].question)
 
 
 def build_report(conversation: Conversation) -> AnalysisReport:
@@ -120,24 +134,40 @@ def build_report(conversation: Conversation) -> AnalysisReport:
     attachments, numbers = Attachments(conversation), itertools.count(1)
     # Some endpoints reuse a call's id, which then means the latest such call.
     steps_by_id: dict[str, int] = {}
-    parts = []
+    steps_by_cell: dict[int | None, int] = {}
+    parts, questions = [], itertools.count(1)
     for turn in conversation.turns:
-        part = ReportPart(visible(turn.question).strip(), list(_steps(turn, numbers, labels)))
+        steps = list(steps_of(turn, numbers, labels))
+        if turn.author == "user":
+            edited = steps_by_cell.get(turn.edits)
+            line = (
+                labels["edited_code" if edited else "own_code"].format(steps[0].number, edited)
+                if steps
+                else ""
+            )
+            part = ReportPart(labels["own_cell"], line or labels["own_cell"], steps)
+        else:
+            part = ReportPart(
+                labels["question"].format(next(questions)), visible(turn.question).strip(), steps
+            )
         steps_by_id |= {step.record.id: step.number for step in part.steps}
         cells = {step.number: step.record for step in part.steps if isinstance(step.record, Cell)}
+        steps_by_cell |= {cell.number: step for step, cell in cells.items()}
         produced = attachments.add(turn, cells)
         if turn.answer:
             _add_answer(part, turn.answer, steps_by_id, attachments, labels)
-        else:
+        elif turn.author != "user":
             part.notices.append((labels["cut_off_title"], labels["cut_off"]))
+        if turn.check:
+            (part.notices if turn.check.agrees is False else part.remarks).append(_check(turn.check, labels))
         part.charts = [each for each in produced if each.is_picture and not each.is_placed]
         part.files = [each for each in produced if not each.is_picture]
         for chart in part.charts:
             chart.is_placed = True
         parts.append(part)
-    date = one_line(conversation.updated[:10])
+    title, date = one_line(conversation.title), one_line(conversation.updated[:10])
     return AnalysisReport(
-        labels, date, parts, attachments.all, _sources(conversation), _facts(conversation, labels)
+        labels, title, date, parts, attachments.all, sources_of(conversation), facts_of(conversation, labels)
     )
 
 
@@ -150,21 +180,43 @@ def _add_answer(
     part.figures = prose.key_figures(tokens)
     part.lead, part.rest = prose.split_sections(tokens)
     part.has_links = any(mark.step for mark in marks)
-    if answer.limit:
+    part.notices += [*limit_notices(answer, labels), *flag_notices(answer.unsupported, answer.flags, labels)]
+
+
+def limit_notices(answer: StoredAnswer, labels: Labels) -> Iterator[tuple[str, str]]:
+    """Yield the title and the text of a warning, if the work on an answer was cut short."""
+    if answer.limit == "cancelled":
+        yield labels["stopped_title"], labels.get(f"stopped_by_{answer.stopped_by}", labels["stopped"])
+    elif answer.limit:
         limit = labels.get(f"limit_{answer.limit}", one_line(answer.limit))
-        part.notices.append((labels["limit_title"], labels["limit"].format(limit)))
-    missing, misnamed = sort_flags(answer.unsupported, answer.flags)
+        yield labels["limit_title"], labels["limit"].format(limit)
+
+
+def flag_notices(numbers: Sequence[str], flags: Sequence[Flag], labels: Labels) -> Iterator[tuple[str, str]]:
+    """Yield the title and the text of each warning about numbers that the evidence does not support."""
+    missing, misnamed = sort_flags(numbers, flags)
     if missing:
         listed = labels["comma"].join(map(one_line, missing))
-        part.notices.append((labels["unsupported_title"], labels["unsupported"].format(listed)))
+        yield labels["unsupported_title"], labels["unsupported"].format(listed)
     if misnamed:
         sentences = (
             labels["misnamed"].format(each.number, each.belongs_to, each.given_to) for each in misnamed
         )
-        part.notices.append((labels["misnamed_title"], one_line(" ".join(sentences))))
+        yield labels["misnamed_title"], one_line(" ".join(sentences))
 
 
-def _steps(turn: Turn, numbers: Iterator[int], labels: Labels) -> Iterator[ReportStep]:
+def _check(check: Check, labels: Labels) -> tuple[str, str]:
+    title = {True: "agrees_title", False: "disagrees_title", None: "not_compared_title"}[check.agrees]
+    same = labels["comma"].join(each.first for each in check.figures if each.agrees)
+    sentences = [
+        labels["other_figure"].format(each.first, each.second) for each in check.figures if not each.agrees
+    ]
+    sentences += [labels["both_gave"].format(same)] if same else []
+    return labels[title], one_line(" ".join([*sentences, *check.differences]))
+
+
+def steps_of(turn: Turn, numbers: Iterator[int], labels: Labels) -> Iterator[ReportStep]:
+    """Yield a turn's cells and direct calls, each under the next of `numbers`."""
     words = ""
     for step in turn.steps:
         if isinstance(step, ModelText):
@@ -186,10 +238,11 @@ def _title(words: str, code: str) -> str:
     """Return a step's title: the model's own description, or else the first line that does something."""
     descriptions = (prose.plain(token.children) for token in prose.parse(words) if token.children)
     lines = (line for line in code.splitlines() if line.strip() and not line.startswith(("import ", "from ")))
-    return _shorten_line(next(descriptions, "") or next(lines, code).removeprefix("# "))
+    return shorten_line(next(descriptions, "") or next(lines, code).removeprefix("# "))
 
 
-def _shorten_line(text: str) -> str:
+def shorten_line(text: str) -> str:
+    """Return a text as one line that is short enough for a title."""
     text = one_line(text)
     return text if len(text) <= _MAX_TITLE_CHARS else f"{text[: _MAX_TITLE_CHARS - 1]}…"
 
@@ -204,7 +257,7 @@ def _outputs(cell: Cell, labels: Labels) -> list[StepOutput]:
     outputs = []
     for item in cell.outputs:
         if item.type == "chart":
-            outputs.append(StepOutput(labels["chart"]))
+            outputs.append(StepOutput(_shorten_output(chart_summary(item.data), labels) or labels["chart"]))
         elif item.type == "table":
             fits = len(item.rows) * len(item.columns) <= _MAX_TABLE_CELLS
             html = tables.to_html(item, labels) if fits else None
@@ -226,7 +279,8 @@ def _shorten_output(text: str, labels: Labels) -> str:
     return f"{text[:half]}\n{labels['shortened'].format(len(text) - _MAX_OUTPUT_CHARS)}\n{text[-half:]}"
 
 
-def _facts(conversation: Conversation, labels: Labels) -> dict[str, str]:
+def facts_of(conversation: Conversation, labels: Labels) -> dict[str, str]:
+    """Return the model, the image, the policy and the id of a conversation, by their labels."""
     setups = [turn.setup for turn in conversation.turns] + [conversation.setup]
     facts = {
         "model": [setup.model for setup in setups],
@@ -238,7 +292,8 @@ def _facts(conversation: Conversation, labels: Labels) -> dict[str, str]:
     return {label: one_line(value) for label, value in joined.items() if value}
 
 
-def _sources(conversation: Conversation) -> list[DataSource]:
+def sources_of(conversation: Conversation) -> list[DataSource]:
+    """Return a conversation's input files, and then what its tools read."""
     files = [
         DataSource("file", one_line(name), format_size(size), [f"SHA-256 {sha256}"] if sha256 else [])
         for name, size, sha256 in dict.fromkeys((i.name, i.size, i.sha256) for i in conversation.inputs)

@@ -6,6 +6,7 @@ from html import escape
 
 from fumehood_sandbox.items import TableItem, Value
 
+from .charts import Outline
 from .labels import Labels
 from .text import one_line
 
@@ -57,6 +58,13 @@ def to_html(table: TableItem, labels: Labels) -> str:
     columns = labels["one_column" if table.total_columns == 1 else "columns"].format(table.total_columns)
     note = escape(" · ".join(filter(None, [one_line(table.caption), f"{rows} × {columns}"])))
     return f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table><p>{note}</p>"
+
+
+def outline_note(outline: Outline, labels: Labels) -> str:
+    """Return the words that go with a chart's data where the chart cannot be drawn."""
+    shown, total = len(outline.rows), outline.total_rows
+    rest = labels["first_rows"].format(shown, total) if shown < total else ""
+    return " · ".join(filter(None, [outline.title, f"{labels['chart_data']} {rest}".strip()]))
 
 
 def _column(table: TableItem, at: int) -> list[GridCell]:

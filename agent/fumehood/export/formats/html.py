@@ -1,4 +1,4 @@
-"""Renders a report as one HTML file, which runs nothing and loads nothing."""
+"""Renders a report as one HTML file, which loads nothing. It runs nothing but what draws its charts."""
 
 import base64
 import hashlib
@@ -14,38 +14,66 @@ from pygments.lexers.python import PythonLexer
 
 from fumehood_sandbox.units import format_size
 
-from .. import prose
+from .. import charts, prose, tables
 from ..attachments import Attachment
 from ..labels import Labels
 from ..report import AnalysisReport
 
 _MAX_HIGHLIGHTED_CHARS = 20_000
+_POLICY = "default-src 'none'; img-src data:; style-src 'sha256-{}'; base-uri 'none'; form-action 'none'"
 _ALIGNMENTS = {"text-align:right": ' class="right"', "text-align:center": ' class="center"'}
 
 
 def render(report: AnalysisReport) -> str:
-    """Return the report as an HTML page."""
-    folder = resources.files(__package__)
-    style = (folder / "report.css").read_text("utf-8")
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "prose": lambda tokens: Markup("".join(_html(tokens, report.labels))),
-        "parsed": prose.parse,
-        "python": _highlight_python,
-        "size": format_size,
-    }
+    """Return the whole transcript as an HTML page."""
     files_by_step: dict[int | None, list[Attachment]] = {}
     for attachment in report.attachments:
         files_by_step.setdefault(attachment.step, []).append(attachment)
-    return environment.from_string((folder / "report.html").read_text("utf-8")).render(
-        report=report,
-        files_by_step=files_by_step,
-        labels=report.labels,
-        style=Markup(style),
-        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+    has_charts = any(each.is_picture and each.is_interactive for each in report.attachments)
+    return fill(
+        "report.html", report.labels, report.name, has_charts, report=report, files_by_step=files_by_step
     )
+
+
+def fill(template: str, labels: Labels, title: str, has_charts: bool, **values: object) -> str:
+    """Return the page for a template that extends page.html. `has_charts` adds what draws them."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "prose": lambda tokens: Markup("".join(_html(tokens, labels))),
+        "parsed": prose.parse,
+        "picture": lambda picture, words="": _picture(picture, words, labels),
+        "python": _highlight_python,
+        "size": format_size,
+    }
+    style = (resources.files(__package__) / "report.css").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return environment.get_template(template).render(
+        labels=labels,
+        title=title,
+        style=Markup(style),
+        policy=Markup(charts.content_policy() if has_charts else _POLICY.format(digest)),
+        scripts=charts.scripts() if has_charts else "",
+        **values,
+    )
+
+
+def _picture(picture: Attachment, words: str, labels: Labels) -> Markup:
+    if not picture.is_interactive:
+        return Markup('<img src="{}" alt="{}">').format(picture.address, words or picture.name)
+    fallback = escape(labels["no_picture"].format(picture.name))
+    if (outline := picture.outline) and outline.rows:
+        head = Markup().join(map(Markup("<th>{}</th>").format, outline.columns))
+        rows = (Markup().join(map(Markup("<td>{}</td>").format, row)) for row in outline.rows)
+        body = Markup().join(map(Markup("<tr>{}</tr>").format, rows))
+        table = Markup('<div class="scroll frame"><table><thead><tr>{}</tr></thead>{}</table><p>{}</p></div>')
+        fallback = table.format(head, body, tables.outline_note(outline, labels))
+    return charts.element(picture.content or b"", words or picture.name, fallback)
 
 
 def _highlight_python(code: str) -> Markup:
@@ -71,8 +99,8 @@ def _html(tokens: Sequence[Token], labels: Labels) -> Iterator[str]:
                 )
             case "picture":
                 picture = token.meta["attachment"]
-                image = Markup('<img id="file-{}" src="{}" alt="{}">')
-                yield image.format(picture.number, picture.address, token.content or picture.name)
+                yield f'<span id="file-{picture.number:d}"></span>'
+                yield _picture(picture, token.content, labels)
             case "inline":
                 yield from _html(token.children or (), labels)
             case "fence":

@@ -12,7 +12,7 @@ from markdown_it.tree import SyntaxTreeNode
 from fumehood.utils.markdown import block
 from fumehood_sandbox.units import format_size
 
-from .. import prose
+from .. import prose, tables
 from ..attachments import Attachment, as_file
 from ..labels import Labels
 from ..report import AnalysisReport, ReportPart, ReportStep
@@ -79,7 +79,10 @@ class MarkdownWriter:
             case "number" if token.meta["mark"].origin == "unsupported":
                 return f"{escape_text(token.content)} (⚠ {self.labels['unverified']})"
             case "file" | "picture" if place := self.place(token.meta["attachment"]):
-                return f"{'!' * (token.type == 'picture')}[{escape_text(token.content)}]({place})"
+                file = token.meta["attachment"]
+                if token.type == "picture" and not file.is_interactive:
+                    return f"![{escape_text(token.content)}]({place})"
+                return f"[{escape_text(token.content or file.name)}]({place})"
             case "code_inline":
                 return _code_span(token.content)
             case "hardbreak":
@@ -133,14 +136,15 @@ def render(report: AnalysisReport, folder: str) -> tuple[str, dict[str, bytes]]:
         url = quote(f"{folder}/{_file_name(attachment)}", errors="replace")
         return None if attachment.content is None else url
 
-    writer = MarkdownWriter(report.labels, place, level=2 if len(report.parts) == 1 else 3)
+    writer = MarkdownWriter(report.labels, place, level=2 if report.is_one_question else 3)
     files = {_file_name(each): as_file(each) for each in report.attachments if each.content is not None}
     return "\n\n".join(_report(report, writer)) + "\n", files
 
 
 def notices(part: ReportPart) -> list[str]:
-    """Return a question's warnings as block quotes."""
-    return [f"> ⚠ **{title}** {escape_text(text)}" for title, text in part.notices]
+    """Return a question's warnings and remarks as block quotes."""
+    signed = [("⚠ ", *each) for each in part.notices] + [("", *each) for each in part.remarks]
+    return [f"> {sign}**{title}** {escape_text(text)}" for sign, title, text in signed]
 
 
 def sources(report: AnalysisReport) -> Iterator[str]:
@@ -163,19 +167,19 @@ def step_heading(step: ReportStep, writer: MarkdownWriter) -> Iterator[str]:
 
 def _file_name(attachment: Attachment) -> str:
     """Return a safe file name. The sandbox chose the original, so only its letters and digits are kept."""
-    stem = re.sub(r"\W+", "-", attachment.name.rpartition(".")[0])[:50].strip("-")
+    stem = re.sub(r"\W+", "-", attachment.name[: -len(attachment.suffix)])[:50].strip("-")
     return f"{attachment.number}-{stem}{attachment.suffix}"
 
 
 def _report(report: AnalysisReport, writer: MarkdownWriter) -> Iterator[str]:
     labels = report.labels
-    if len(report.parts) == 1:
+    if report.is_one_question:
         yield f"# {escape_text(report.parts[0].question)}"
         yield f"{labels['report']} · {escape_text(report.date)}"
     else:
-        yield from [f"# {labels['report']}", escape_text(report.date)]
+        yield from [f"# {escape_text(report.title) or labels['report']}", escape_text(report.date)]
     for part in report.parts:
-        if len(report.parts) > 1:
+        if not report.is_one_question:
             yield f"## {escape_text(part.question)}"
         yield from notices(part)
         yield from _part(part, writer)
@@ -202,11 +206,20 @@ def _part(part: ReportPart, writer: MarkdownWriter) -> Iterator[str]:
         named = f"[{name}]({place})" if place else f"{name} · {writer.labels['not_included']}"
         return f"- {named} · {format_size(attachment.size)}"
 
+    def chart(attachment: Attachment) -> str:
+        link = f"[{escape_text(attachment.name)}]({writer.place(attachment)})"
+        if not attachment.is_interactive:
+            return f"!{link}"
+        if not (outline := attachment.outline) or not outline.rows:
+            return link
+        head, *body = (list(map(escape_text, row)) for row in (outline.columns, *outline.rows))
+        table = "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
+        return f"{link} · {escape_text(tables.outline_note(outline, writer.labels))}\n\n{table}"
+
     figures = (f"- **{escape_text(each.text)}** · {writer.inline(each.caption)}" for each in part.figures)
-    charts = (f"![{escape_text(chart.name)}]({writer.place(chart)})" for chart in part.charts)
     yield from section("answer", writer.blocks(part.lead))
     yield from section("key_figures", "\n".join(figures))
-    yield from section("charts", "\n\n".join(charts))
+    yield from section("charts", "\n\n".join(map(chart, part.charts)))
     if part.rest:
         yield writer.blocks(part.rest)
     yield from section("files", "\n".join(map(file, part.files)))

@@ -39,9 +39,8 @@ def _cells(report: AnalysisReport, conversation: Conversation) -> Iterator[_Json
     labels = report.labels
     writer = MarkdownWriter(labels, place=lambda attachment: None, level=3)
     facts = "\n".join(f"- {label}: {escape_text(value)}" for label, value in report.facts.items())
-    yield _markdown_cell(
-        [f"# {labels['report']}", f"> ⚠ {labels['unconfined']}", facts, *markdown.sources(report)]
-    )
+    title = escape_text(report.title) or labels["report"]
+    yield _markdown_cell([f"# {title}", f"> ⚠ {labels['unconfined']}", facts, *markdown.sources(report)])
     setup = _code_cell(setup_code(conversation, for_script=False), None, [])
     yield setup | {"metadata": {"jupyter": {"source_hidden": True}}}
     for part in report.parts:
@@ -49,7 +48,8 @@ def _cells(report: AnalysisReport, conversation: Conversation) -> Iterator[_Json
         for step in part.steps:
             yield from _step(step, writer)
         heading = [f"### {labels['answer']}", f"*{labels['recorded_answer']}*"] if part.answer else []
-        yield _markdown_cell([*heading, *markdown.notices(part), writer.blocks(part.lead + part.rest)])
+        if blocks := [*heading, *markdown.notices(part)]:
+            yield _markdown_cell([*blocks, writer.blocks(part.lead + part.rest)])
 
 
 def _step(step: ReportStep, writer: MarkdownWriter) -> Iterator[_Json]:

@@ -94,6 +94,23 @@ def prepare_charts(*, as_files: bool) -> None:
         matplotlib.rcParams["font.family"] = ["sans-serif", *(f for f in _CHINESE_FONTS if f in installed)]
 
 
+def save_plotly_charts() -> None:
+    """Have Plotly save each chart as a web page, where it would open a browser and wait for that."""
+    with contextlib.suppress(ImportError):
+        vars(importlib.import_module("plotly.io")).update(show=_save_chart)
+
+
+def _save_chart(chart: object, *_: object, **__: object) -> None:
+    for number in itertools.count(1):
+        with (
+            contextlib.suppress(FileExistsError),
+            open(f"figure-{number}.html", "x", encoding="utf-8") as file,
+        ):
+            file.write(importlib.import_module("plotly.io").to_html(chart))
+            print(f"Saved {file.name}", file=sys.stderr)
+            return
+
+
 def _save_figure(*positional: Any, **named: Any) -> None:
     """Save the current figure or, if `plt.show()` has just closed it, the one that was shown."""
     pyplot = sys.modules["matplotlib.pyplot"]
@@ -104,10 +121,16 @@ def _save_figure(*positional: Any, **named: Any) -> None:
         pyplot.close(figure)
 
 
+def guide(topic: str = "") -> None:
+    """Do nothing. In the sandbox, this shows the model a guide."""
+
+
 def display(*values: object, **_: object) -> None:
     """Print values, in place of IPython's `display`."""
     for value in values:
-        if not hasattr(value, "savefig"):  # Figures are saved when the cell ends.
+        if hasattr(value, "write_html"):
+            _save_chart(value)
+        elif not hasattr(value, "savefig"):  # Figures are saved when the cell ends.
             print(repr(value))
 
 

@@ -39,6 +39,7 @@ _PREDEFINED = {
     "list_tables": ["tables"],
     "find_files": ["catalog", "documents", "tables"],
     "read_document": ["catalog", "documents", "tables"],
+    "guide": [],
 }
 _DRAWS = re.compile(r"matplotlib|seaborn|plot|\.hist\(")
 _SETUP = """\
@@ -78,13 +79,15 @@ def _blocks(report: AnalysisReport, conversation: Conversation) -> Iterator[str]
     inputs = (" ".join([each.name, *each.details]) for each in report.sources if each.kind == "file")
     yield commented("\n".join([*(f"{label}: {value}" for label, value in report.facts.items()), *inputs]))
     yield setup_code(conversation, for_script=True)
-    for number, part in enumerate(report.parts, 1):
-        yield f"\n# {labels['question'].format(number)}\n{commented(part.question)}"
+    if report.title:
+        yield commented(report.title)
+    for part in report.parts:
+        yield f"\n# {part.label}\n{commented(part.question)}"
         for step in part.steps:
             yield "\n".join(filter(None, _step(step, labels)))
         if part.answer:
             yield f"# {labels['recorded_answer']}\n{commented(part.answer.strip())}"
-        yield from (commented(" ".join(notice)) for notice in part.notices)
+        yield from (commented(" ".join(notice)) for notice in part.notices + part.remarks)
 
 
 def _step(step: ReportStep, labels: Labels) -> Iterator[str]:
@@ -197,6 +200,8 @@ def setup_code(conversation: Conversation, *, for_script: bool) -> str:
     files["calls.json"] = json.dumps(calls).encode()
     names = ", ".join(["display"] * for_script + [*_PREDEFINED, "tools"])
     setup = _SETUP.format(archive=base64.b64encode(_zip(files)).decode(), names=names)
+    if for_script and "plotly" in code:
+        setup += "\n\n_runtime.save_plotly_charts()"
     return f"{setup}\n\n_runtime.prepare_charts(as_files={for_script})" if _DRAWS.search(code) else setup
 
 
