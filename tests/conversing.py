@@ -6,6 +6,7 @@ import json
 
 from fumehood.models.scripted import Reply, ScriptedServer
 from serving import events
+from support import eventually
 
 KEY = "sk-the-operators-own-key"
 DONE = Reply(text="Done.")
@@ -64,6 +65,25 @@ class Talk:
         ) as reply:
             yield events(reply)
 
+    def start(self, *replies, question="Go on.", **more):
+        """Ask in the background, and return the body of the 202."""
+        self.model.script.extend(replies)
+        reply = self.client.post(f"{self.path}/ask", json={"question": question, "background": True, **more})
+        assert reply.status_code == 202, reply.text
+        return reply.json()
+
+    @contextlib.contextmanager
+    def follow(self, after=""):
+        """Pick up the running work. Each event has its own id under `event_id`."""
+        with self.client.stream("GET", f"{self.path}/events", headers={"Last-Event-ID": after}) as reply:
+            assert reply.status_code == 200, reply.read()
+            yield events_with_ids(reply)
+
+    def finish(self):
+        """Wait until the conversation is idle, and return it."""
+        eventually(lambda: self.get().json()["activity"] is None, 90)
+        return self.get().json()
+
     def run(self, code):
         """Have the model run a cell, and return its result with the types of all events under `events`."""
         with self.stream(Reply(code=code), DONE) as stream:
@@ -74,6 +94,15 @@ class Talk:
     @property
     def turns(self):
         return self.get().json()["turns"]
+
+
+def events_with_ids(response):
+    """Yield the events of a stream that can be resumed."""
+    for line in response.iter_lines():
+        if line.startswith("id: "):
+            id = line[4:]
+        elif line.startswith("data:"):
+            yield json.loads(line[5:]) | {"event_id": id}
 
 
 def until(stream, kind):

@@ -22,7 +22,7 @@ from fumehood_sandbox.errors import PolicyError, UsageError
 from fumehood_sandbox.log import notice
 
 from .auth.middleware import AuthMiddleware, BoundedConnection
-from .conversations.manager import open_conversations
+from .conversations.manager import Conversations, open_conversations
 from .errors import ERROR_RESPONSES, add_error_handlers
 from .metrics import MetricsMiddleware
 from .responses import Json
@@ -164,6 +164,7 @@ class _DrainingServer(uvicorn.Server):
         )
         super().__init__(config)
         self._services, self._on_ready = services, on_ready
+        self._conversations: Conversations = app.state.conversations
         self._second_signal = asyncio.Event()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -188,16 +189,18 @@ class _DrainingServer(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Refuse new connections at once, and stop running work after the drain timeout."""
         seconds = self._services.policy.server.drain_timeout
-        if running := len(self.server_state.tasks):
+        if running := max(len(self.server_state.tasks), len(self._conversations.running)):
             notice(f"Waiting up to {seconds:g} s for {running} requests. A second signal stops them now.")
         stopping = asyncio.create_task(self._stop_work_after(seconds))
         await super().shutdown(sockets)
+        await self._conversations.wait_idle()  # Work in the background has no request to wait for.
         stopping.cancel()
 
     async def _stop_work_after(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._second_signal.wait(), seconds)
         # The sandboxes end before the connections, so that callers still hear what became of their work.
+        self._conversations.shut_down()
         await self._services.leases.close_all()
         await asyncio.sleep(1)
         for connection in list(self.server_state.connections):

@@ -16,7 +16,7 @@ from fumehood.audit import AuditError
 from fumehood.store.conversation import InUseError, NotStoredError, RecordError
 from fumehood.tools.result import to_json
 from fumehood_sandbox.errors import FileDeniedError, FumehoodError, ModelError, PolicyError, UsageError
-from fumehood_sandbox.log import notice
+from fumehood_sandbox.log import logger, notice
 from fumehood_sandbox.runtime.pool import PoolTimeoutError
 
 _MAX_PROBLEMS = 10
@@ -33,6 +33,10 @@ class ApiError(FumehoodError):
     def to_dict(self) -> dict[str, Any]:
         """Return the body of the reply."""
         return {"error": {"code": self.code, "message": str(self)}}
+
+    def to_event(self) -> dict[str, Any]:
+        """Return the last event of a stream that has already begun."""
+        return {"type": "error", **self.to_dict()}
 
     def response(self) -> Response:
         """Return the whole reply, with its status and headers."""
@@ -67,6 +71,14 @@ def to_api_error(error: FumehoodError) -> ApiError:
             return ApiError(400, "invalid", str(error))
     notice(str(error))
     return server_failure()
+
+
+def to_reported_error(error: BaseException) -> ApiError:
+    """Do as `to_api_error` for whatever ended a task. A bug is logged with its traceback."""
+    if isinstance(error, FumehoodError):
+        return to_api_error(error)
+    logger.error("A request failed unexpectedly.", exc_info=error)
+    return server_failure(status=500)
 
 
 def to_conversation_error(error: FumehoodError) -> ApiError:

@@ -1,7 +1,6 @@
-"""The kinds of reply: JSON, downloads and server-sent events. Work stops when its caller disconnects."""
+"""The kinds of reply: JSON, downloads and server-sent events."""
 
 import asyncio
-import contextlib
 import dataclasses
 import os
 from collections.abc import Awaitable, Callable, Iterator
@@ -13,17 +12,18 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from fumehood.events import Event
+from fumehood.events import Checked, Event
 from fumehood.tools.result import to_json
-from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import Finished
 
-from .errors import ApiError, to_api_error
+from .errors import ApiError, to_reported_error
+from .event_log import EventLog, LoggedEvent
 
 _T = TypeVar("_T")
 BINARY = "application/octet-stream"
 _CHUNK_BYTES = 2**18
 _PING_SECONDS = 15.0  # Proxies close a connection that stays silent for a minute.
+_PING = ": ping\n\n"
 _HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-buffering", b"no")]
 
 Emit = Callable[[dict[str, Any]], None]
@@ -53,15 +53,22 @@ def download(file: BinaryIO, name: str) -> Response:
     return StreamingResponse(chunks(), 200, headers, BINARY, BackgroundTask(file.close))
 
 
-async def respond(
-    request: Request, work: Callable[[Emit | None], Awaitable[Any]], stream: bool, last_event: str = "result"
-) -> Response:
-    """Reply with what `work` returns: as JSON, or as the last event of a stream to which it can emit."""
+async def respond(request: Request, work: Callable[[Emit | None], Awaitable[Any]], stream: bool) -> Response:
+    """Reply with what `work` returns: as JSON, or as the `result` event of a stream to which it can emit."""
+    if not stream:
+        return Json(await cancel_on_disconnect(request, work(None)))
+    log = EventLog()
 
-    async def streaming(emit: Emit) -> None:
-        emit({"type": last_event, last_event: await work(emit)})
+    async def fill() -> None:
+        try:
+            log.end({"type": "result", "result": await work(log.add)})
+        except asyncio.CancelledError:
+            log.end(ApiError(400, "cancelled", "The work was stopped."))
+            raise
+        except Exception as error:
+            log.end(to_reported_error(error))
 
-    return EventStream(streaming) if stream else Json(await cancel_on_disconnect(request, work(None)))
+    return EventStream(log, tied=fill)
 
 
 async def cancel_on_disconnect(request: Request, work: Awaitable[_T]) -> _T:
@@ -78,50 +85,64 @@ async def cancel_on_disconnect(request: Request, work: Awaitable[_T]) -> _T:
 
 
 class EventStream(Response):
-    """Runs `work`, and sends what it emits as server-sent events.
+    """Sends a log as server-sent events. If its work is refused before any event, that is an ordinary reply.
 
-    A failure before the first event is an ordinary reply, and a later one is an `error` event. Starlette's
-    own streams cancel through anyio, which would spin for as long as a cell takes to stop.
+    Starlette's own streams cancel through anyio, which would spin for as long as a cell takes to stop.
     """
 
     media_type = "text/event-stream"
 
-    def __init__(self, work: Callable[[Emit], Awaitable[None]]) -> None:
+    def __init__(
+        self, log: EventLog, position: int = 0, *, tied: Callable[[], Awaitable[object]] | None = None
+    ) -> None:
+        """`tied` is work that ends with the connection. Without it, events have ids to resume by."""
         super().__init__()
-        self._work = work
+        self._log, self._position, self._tied = log, position, tied
+        self._has_begun = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        loop = asyncio.get_running_loop()
-        # The queue needs no bound, since the policy caps a cell's output.
-        pending: asyncio.Queue[bytes | None] = asyncio.Queue()
-
-        def emit(event: dict[str, Any]) -> None:
-            loop.call_soon_threadsafe(pending.put_nowait, encode_event(event))
-
-        task = asyncio.ensure_future(self._work(emit))
-        task.add_done_callback(lambda _: pending.put_nowait(None))
-        watcher = asyncio.create_task(_wait_for_disconnect(receive))
-        watcher.add_done_callback(lambda _: task.cancel())
-        has_begun = False
+        work = asyncio.ensure_future(self._tied()) if self._tied else None
         try:
-            while piece := await _next_or_ping(pending):
-                if not has_begun:
-                    await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
-                    has_begun = True
-                await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await cancel_on_disconnect(Request(scope, receive), self._send_all(send))
+        except ApiError:
+            if not self._has_begun:
+                raise
         finally:
-            watcher.cancel()
-            await _cancel_and_wait(task)
-        error = ApiError(400, "cancelled", "The work was stopped.") if task.cancelled() else task.exception()
-        if not has_begun:
-            raise error or AssertionError("A stream has at least one event.")
-        if not isinstance(error, FumehoodError | None):
-            raise error
-        last = encode_event({"type": "error", **to_api_error(error).to_dict()}) if error else b""
-        await send({"type": "http.response.body", "body": last})
+            if work:
+                await _cancel_and_wait(work)
+
+    async def _send_all(self, send: Send) -> None:
+        async def write(text: str) -> None:
+            if not self._has_begun:
+                await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
+                self._has_begun = True
+            await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+
+        if self._position:  # The next event may be long in coming.
+            await write(_PING)
+        position = self._position
+        while True:
+            try:
+                async with asyncio.timeout(_PING_SECONDS):
+                    if not await self._log.wait(position):
+                        break
+            except TimeoutError:
+                await write(_PING)
+                continue
+            events, position = await self._log.read(position)
+            await write("".join(map(self._format, events)))
+        if (refusal := self._log.refusal) and not self._has_begun:
+            raise refusal
+        await send(
+            {"type": "http.response.body", "body": encode_event(refusal.to_event()) if refusal else b""}
+        )
+
+    def _format(self, event: LoggedEvent) -> str:
+        id = "" if self._tied else f"id: {event.id}\n"
+        return f"event: {event.type}\n{id}data: {event.json}\n\n"
 
 
-def event_to_dict(event: Event) -> dict[str, Any]:
+def event_to_dict(event: Event | Checked) -> dict[str, Any]:
     """Return an event of a cell or an agent as JSON data."""
     if isinstance(event, Finished):
         return {"type": event.type, "result": event.result.to_dict()}
@@ -131,13 +152,6 @@ def event_to_dict(event: Event) -> dict[str, Any]:
 def encode_event(event: dict[str, Any]) -> bytes:
     """Return an event in the wire format of server-sent events."""
     return f"event: {event['type']}\ndata: {to_json(event)}\n\n".encode()
-
-
-async def _next_or_ping(pending: asyncio.Queue[bytes | None]) -> bytes | None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_PING_SECONDS):
-            return await pending.get()
-    return b": ping\n\n"
 
 
 async def _wait_for_disconnect(receive: Receive) -> None:

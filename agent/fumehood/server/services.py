@@ -14,6 +14,7 @@ from fumehood.tools.context import ApprovalRequest, Approver
 from fumehood.utils import aio
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
+from .auth.credentials import Credentials
 from .errors import ApiError
 from .leases import Leases
 from .metrics import ServerMetrics
@@ -37,6 +38,7 @@ class Services:
         self.approvals = Approvals(self.policy.server.approval_timeout)
         self.limiter = ConcurrencyLimiter()
         self.tokens = DailyTokens(self.policy)
+        self.credentials = Credentials(self.policy)
 
 
 class ConcurrencyLimiter:
@@ -70,7 +72,7 @@ class Approvals:
 
     def approver(self, caller: Caller, emit: Emit | None) -> Approver:
         """Return the approver of one request, which asks its caller on the request's stream."""
-        return functools.partial(self._ask, caller, emit)
+        return functools.partial(self.ask, caller, emit, self._timeout)
 
     def answer(self, caller: Caller, id: str, approved: bool) -> None:
         """Approve or refuse one of the caller's waiting calls."""
@@ -80,7 +82,8 @@ class Approvals:
         pending.approved = approved
         pending.ended.set()
 
-    def _ask(self, caller: Caller, emit: Emit | None, request: ApprovalRequest) -> bool:
+    def ask(self, caller: Caller, emit: Emit | None, timeout: float, request: ApprovalRequest) -> bool:
+        """Emit an `approval` event, and block until the caller answers it or `timeout` has passed."""
         if emit is None:
             raise LookupError('only a request with "stream": true can ask')
         id = f"ap_{secrets.token_hex(12)}"
@@ -89,8 +92,8 @@ class Approvals:
         try:
             emit({"type": "approval", "id": id, **call})
             with request.cancelled.on_cancel(pending.ended.set):
-                if not pending.ended.wait(self._timeout):
-                    raise TimeoutError(f"nobody answered within {self._timeout:g} s")
+                if not pending.ended.wait(timeout):
+                    raise TimeoutError(f"nobody answered within {round(timeout, 1):g} s")
             return pending.approved
         finally:
             del self._pending[id]

@@ -1,1 +1,1 @@
-"""The callers' stored conversations, with their questions and files."""
+"""The callers' stored conversations, with their work and their files."""

@@ -16,13 +16,14 @@ from fumehood_sandbox.result import File
 
 from ..errors import ApiError, conversation_errors
 from .manager import Conversations
-from .questions import ServedConversation
+from .served import ServedConversation
+from .viewer import close_viewer
 
 
 async def upload(conversations: Conversations, caller: Caller, id: str, given: str, request: Request) -> File:
     """Store the request's body as an input, if the policy and the quotas allow it."""
     policy = await conversations.policy_of(caller, id)
-    _check_idle(conversations, id, "Upload the file after it.")
+    conversations.check_idle(id, "Upload the file after it.")
 
     def check(conversation: Conversation, content: UploadedFile | bytes) -> File:
         name = _stored_name(conversation, given)
@@ -49,7 +50,7 @@ async def upload(conversations: Conversations, caller: Caller, id: str, given: s
 async def remove(conversations: Conversations, caller: Caller, id: str, name: str) -> None:
     """Remove an upload that no question has used yet."""
     await conversations.find(caller, id)
-    _check_idle(conversations, id, "Try again after it.")
+    conversations.check_idle(id, "Try again after it.")
     async with conversations.changing(id):
         conversation = await conversations.load(caller, id)
         name = _stored_name(conversation, name)
@@ -65,6 +66,7 @@ async def remove(conversations: Conversations, caller: Caller, id: str, name: st
             conversations.store.remove_upload(conversation, name)
 
         await conversations.close_sandbox(caller, id)  # An input cannot be removed from a sandbox.
+        await close_viewer(conversations.services.leases, caller, id)
         with conversation_errors():
             await aio.call(remove_upload)
 
@@ -111,11 +113,6 @@ def _stored_name(conversation: Conversation, name: str) -> str:
 
 def _no_such_file(name: str) -> ApiError:
     return ApiError(404, "not_found", f"The conversation has no file {name!r:.200}. List its files.")
-
-
-def _check_idle(conversations: Conversations, id: str, advice: str) -> None:
-    if id in conversations.running:
-        raise ApiError(409, "busy", f"This conversation is working on a question. {advice}")
 
 
 def _is_unchanged(conversation: Conversation, file: File, content: UploadedFile) -> bool:

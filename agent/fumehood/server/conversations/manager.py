@@ -9,11 +9,11 @@ import threading
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from fumehood.agent.output_type import output_type
+from cachetools import TTLCache
+
 from fumehood.audit import AuditTrail
-from fumehood.events import Answer
 from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
 from fumehood.privacy.redaction import Redactor
@@ -25,13 +25,17 @@ from fumehood_sandbox.files import cleanup
 from fumehood_sandbox.log import notice
 
 from ..errors import ApiError, conversation_errors, disk_failure, to_conversation_error
-from ..responses import Emit
+from ..event_log import EventLog
 from ..retention import sweeping
 from ..services import Services
-from .questions import RunningQuestion, ServedConversation
+from .jobs import Job
+from .served import ServedConversation
+from .viewer import close_viewer
+from .work import Requester, Work
 
 _T = TypeVar("_T")
 MAX_CONVERSATIONS = 2000  # For each caller.
+_MAX_ENDED_LOGS, _ENDED_LOG_SECONDS = 64, 300
 _SERVER_CALLERS = ("key:", "user:")
 
 
@@ -40,7 +44,10 @@ class Conversations:
 
     def __init__(self, services: Services, store: ConversationStore) -> None:
         self.services, self.store, self._index = services, store, _ConversationIndex(store)
-        self.running: dict[str, RunningQuestion] = {}
+        self.running: dict[str, Work] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._ended_logs = TTLCache[str, EventLog](_MAX_ENDED_LOGS, _ENDED_LOG_SECONDS)
+        """Each conversation's last events, for a client whose connection broke just before the end."""
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def create(self, caller: Caller) -> ConversationInfo:
@@ -113,40 +120,71 @@ class Conversations:
 
     @contextlib.asynccontextmanager
     async def changing(self, id: str) -> AsyncIterator[None]:
-        """Lock a conversation for a question, an upload or its deletion, and index it again afterwards."""
+        """Lock a conversation for work, an upload or its deletion, and index it again afterwards."""
         async with self._lock(id):
             try:
                 yield
             finally:
                 await aio.call(lambda: self._index.refresh(id))
 
-    async def ask(
-        self, caller: Caller, id: str, text: str, schema: dict[str, Any] | None, emit: Emit | None
-    ) -> Answer:
-        """Check the quotas, and answer a question. Without `emit`, nobody can be asked for an approval."""
-        question = RunningQuestion(self.services, self.store, caller, emit, lambda: self._room(caller, id))
+    async def begin(self, requester: Requester, id: str, job: Job) -> Work:
+        """Set a conversation to work, unless it is busy. Some refusals come later, through the work's log."""
+        caller = requester.caller
         policy = await self.policy_of(caller, id)
-        output = await aio.call(lambda: output_type(schema, policy))
-        await aio.call(lambda: self.services.tokens.check(caller))
         self.services.storage.check(caller)
         if (previous := self.running.get(id)) and previous.budget.cancelled:
             await previous.ended.wait()
-        if self.running.setdefault(id, question) is not question:
-            message = "This conversation is still working on a question. Wait for it, or interrupt it."
-            raise ApiError(409, "busy", message)
-        try:
-            with conversation_errors():
+        self.check_idle(id, "Wait for it, or interrupt it.")
+        work = Work(self.services, self.store, requester, job, lambda: self._room(caller, id))
+
+        async def carry_out() -> None:
+            refusal = None
+            try:
                 async with self.changing(id):
-                    return await question.answer(self.owned(caller, id), text, output)
-        finally:
-            del self.running[id]
-            question.ended.set()
+                    await work.perform(self.owned(caller, id).id, policy)
+            except ApiError as error:
+                refusal = error
+            finally:
+                del self.running[id]
+                if work.log.size and id in self._index.entries:
+                    self._ended_logs[id] = work.log
+                work.end(refusal)
+
+        self.running[id] = work
+        self._tasks.add(task := asyncio.create_task(carry_out()))
+        task.add_done_callback(self._tasks.discard)
+        return work
+
+    def check_idle(self, id: str, advice: str) -> None:
+        """Raise a 409 if the conversation is working."""
+        if id in self.running:
+            raise ApiError(409, "busy", f"This conversation is still working. {advice}")
+
+    async def events(self, caller: Caller, id: str, last_event_id: str) -> tuple[EventLog, int] | None:
+        """Return the log that a client has yet to read, and the position to read from, or None."""
+        await self.find(caller, id)
+        running = work.log if (work := self.running.get(id)) else None
+        for log in filter(None, [running, self._ended_logs.get(id)]):
+            position = log.position_after(last_event_id)
+            if position and (position < log.size or not log.has_ended):
+                return log, position
+        return (running, 0) if running and await running.wait() else None
 
     async def interrupt(self, caller: Caller, id: str) -> None:
-        """Stop the running question, if any, and wait until the conversation can take another."""
-        if question := self.running.get(self.owned(caller, id).id):
-            question.budget.token.set()
-            await question.ended.wait()
+        """Stop the running work, if any, and wait until the conversation can take more."""
+        if work := self.running.get(self.owned(caller, id).id):
+            work.budget.stop("user")
+            await work.ended.wait()
+
+    def shut_down(self) -> None:
+        """Stop all work, because the server is ending."""
+        for work in self.running.values():
+            work.budget.stop("shutdown")
+
+    async def wait_idle(self) -> None:
+        """Wait until no conversation is working."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
 
     async def close_sandbox(self, caller: Caller, id: str, *, discard: bool = False) -> None:
         """Put the conversation to sleep, if it has a sandbox. With `discard`, no snapshot is saved."""
@@ -156,16 +194,18 @@ class Conversations:
         await self.services.leases.wait_closed(id)
 
     async def delete(self, caller: Caller, id: str, reason: str = "request") -> None:
-        """Stop any question, and delete the conversation with its files and its snapshot."""
+        """Stop any work, and delete the conversation with its files and its snapshot."""
 
         def record() -> None:
             self.audit(caller).record("deletion", conversation=id, reason=reason)
 
-        if question := self.running.get(self.owned(caller, id).id):
-            question.budget.token.set()
+        if work := self.running.get(self.owned(caller, id).id):
+            work.budget.stop("deletion")
         async with self.changing(id):
             self.owned(caller, id)
             await self.close_sandbox(caller, id, discard=True)
+            await close_viewer(self.services.leases, caller, id)
+            self._ended_logs.pop(id, None)
             try:
                 with conversation_errors():
                     await aio.call(lambda: self.store.delete(id, record))

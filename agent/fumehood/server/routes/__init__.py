@@ -4,7 +4,7 @@ A new route goes in its resource's module, and a new module's router in `ROUTERS
 unless `auth.middleware` lists its path as open. `app` adds /mcp, whose route has a lifetime of its own.
 """
 
-from . import charts, conversations, page, reports, sandboxes, status, tables, tools
+from . import charts, conversation_files, conversations, page, reports, sandboxes, status, tables, tools, work
 
 ROUTERS = (
     sandboxes.router,
@@ -12,6 +12,8 @@ ROUTERS = (
     tools.router,
     status.router,
     conversations.router,
+    work.router,
+    conversation_files.router,
     tables.router,
     reports.router,
     charts.router,

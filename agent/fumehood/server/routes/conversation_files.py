@@ -1,0 +1,80 @@
+"""The routes of a conversation's files, and of its exports."""
+
+import contextlib
+import io
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from fumehood.export import FORMATS, export
+from fumehood.store import conversation as records
+from fumehood_sandbox.result import File
+
+from ..conversations import files
+from ..conversations.schemas import listed
+from ..errors import ApiError
+from ..responses import download
+from .common import DOWNLOADED, UPLOADED, CallerDep, ConversationsDep, Files
+
+router = APIRouter(prefix="/v1/conversations", tags=["conversations"])
+
+
+@router.get("/{id}/files")
+async def list_conversation_files(id: str, caller: CallerDep, manager: ConversationsDep) -> Files:
+    """List the conversation's inputs and outputs."""
+    conversation = await manager.load(caller, id)
+    inputs, outputs = files.inputs_of(conversation), files.outputs_of(conversation)
+    return Files(listed(inputs.values()), listed(outputs.values()))
+
+
+@router.put("/{id}/files/{name:path}", status_code=201, openapi_extra=UPLOADED)
+async def upload_conversation_file(
+    id: str, name: str, request: Request, caller: CallerDep, manager: ConversationsDep
+) -> File:
+    """Store the body as a read-only input. If it replaces one, the earlier cells run again on it."""
+    return await files.upload(manager, caller, id, name, request)
+
+
+@router.get("/{id}/files/{name:path}", response_class=Response, responses=DOWNLOADED)
+async def download_conversation_file(
+    id: str,
+    name: str,
+    caller: CallerDep,
+    manager: ConversationsDep,
+    turn: Annotated[int | None, Query(ge=0)] = None,
+) -> Response:
+    """Download an input or an output: the latest, or as it was after the turn of that index."""
+
+    def opened(conversation: records.Conversation) -> Response:
+        with contextlib.ExitStack() as undo:
+            file = undo.enter_context(files.open_file(conversation, name, turn))
+            manager.audit(caller).record("download", name=name, conversation=id)
+            undo.pop_all()
+        return download(file, name)
+
+    return await manager.view(caller, id, opened)
+
+
+@router.delete("/{id}/files/{name:path}", status_code=204)
+async def remove_conversation_file(id: str, name: str, caller: CallerDep, manager: ConversationsDep) -> None:
+    """Remove an upload that no question has used yet."""
+    await files.remove(manager, caller, id, name)
+
+
+@router.get("/{id}/export", response_class=Response, responses=DOWNLOADED)
+async def export_conversation(
+    id: str,
+    caller: CallerDep,
+    manager: ConversationsDep,
+    format: Literal["html", "notebook", "script"] = "html",
+) -> Response:
+    """Export the conversation as one file: a report, a Jupyter notebook or a Python script."""
+    name = f"fumehood-{id}{FORMATS[format][0]}"
+
+    def exported(conversation: records.Conversation) -> Response:
+        if not conversation.turns:
+            raise ApiError(409, "empty", "This conversation has nothing to export yet. Ask a question first.")
+        manager.audit(caller).record("download", name=name, conversation=id)
+        return download(io.BytesIO(export(conversation, format).content), name)
+
+    return await manager.view(caller, id, exported)
