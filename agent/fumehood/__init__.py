@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .agent.agent import Agent
     from .chains import Chain
     from .events import Answer, Answered, Code, Event, ReasoningDelta, Retrying, TextDelta, ToolUsed
+    from .evidence.comparison import Check
     from .policy import Policy
     from .session.pool import SandboxPool
     from .session.sandbox import Sandbox
@@ -32,6 +33,7 @@ __all__ = [
     "Answered",
     "Chain",
     "ChartItem",
+    "Check",
     "Code",
     "Display",
     "Event",
@@ -69,6 +71,7 @@ _MODULES = {
     ".agent.agent": "Agent",
     ".chains": "Chain",
     ".events": "Answer Answered Code Event ReasoningDelta Retrying TextDelta ToolUsed",
+    ".evidence.comparison": "Check",
     ".policy": "Policy",
     ".session.pool": "SandboxPool",
     ".session.sandbox": "Sandbox",

@@ -51,7 +51,7 @@ class Answer:
     notes: list[str] = field(default_factory=list)
     """What is missing or may differ since the conversation was resumed, and any failure to save its state."""
     stopped_by: str | None = None
-    """With the limit `cancelled`, who or what stopped it: `user`, `disconnect`, `shutdown` or `deletion`."""
+    """With the limit `cancelled`, who or what stopped it, such as `user`, `disconnect` or `shutdown`."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the answer as JSON data."""

@@ -1,12 +1,14 @@
 """The public `Agent`, a thin wrapper of an active conversation."""
 
+import copy
 import os
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from contextlib import closing
-from typing import BinaryIO, Self
+from typing import BinaryIO, Self, TypeVar
 
-from fumehood.events import Answer, Answered, Event
+from fumehood.events import Answer, Answered, Checked, Event
+from fumehood.evidence.comparison import Check
 from fumehood.models.messages import ToolDefinition
 from fumehood.policy import Policy
 from fumehood.session.pool import SandboxPool, source_of
@@ -15,11 +17,14 @@ from fumehood.session.sources import start_sandbox
 from fumehood.tools.context import Approver, CallContext
 from fumehood.utils import aio
 from fumehood_sandbox.errors import UsageError
-from fumehood_sandbox.result import File
+from fumehood_sandbox.result import File, Finished, Result
 
 from .budget import Budget
-from .conversation import ActiveConversation, check_question
+from .conversation import ActiveConversation
 from .output_type import Output, output_type
+from .questions import check_question
+
+_E = TypeVar("_E")
 
 
 class Agent:
@@ -45,7 +50,8 @@ class Agent:
             `.arguments`, returns True to allow it, and may be async. Without one, such calls are denied.
         caller: The name for the audit log, for rate limits and for stored conversations. By default, your
             user name.
-        store: False keeps the conversation off the disk.
+        store: False keeps the conversation off the disk, but for the temporary copy that a branch or a
+            check works from.
         resume: A stored conversation to continue: its id, the start of that, or `last`.
     """
 
@@ -120,7 +126,7 @@ class Agent:
             question: The question, in any language. It may refer to earlier ones.
             output: A pydantic model or a JSON Schema, to get the answer as data in `Answer.value`.
         """
-        return _last(self.stream(question, output=output))
+        return _last(self.stream(question, output=output), Answered).answer
 
     def stream(self, question: str, *, output: Output | None = None) -> Generator[Event, None, None]:
         """Answer a question as `ask` does, yielding events of which `Answered` is the last.
@@ -132,18 +138,69 @@ class Agent:
     async def aask(self, question: str, *, output: Output | None = None) -> Answer:
         """Answer a question as `ask` does, without blocking the event loop. Cancelling the task stops it."""
         events, budget = self._start(question, output)
-        return await aio.call(lambda: _last(events), budget.token.set)
+        return await aio.call(lambda: _last(events, Answered).answer, lambda: budget.stop("user"))
 
     def astream(self, question: str, *, output: Output | None = None) -> AsyncGenerator[Event, None]:
         """Answer a question as `stream` does, without blocking the event loop."""
         events, budget = self._start(question, output)
-        iterator = aio.iterate(events, budget.token.set)
+        iterator = aio.iterate(events, lambda: budget.stop("user"))
         # After a `break`, asyncio closes the iterator only later. The next question must know to wait.
-        weakref.finalize(iterator, budget.token.set)
+        weakref.finalize(iterator, budget.stop, "user")
         return iterator
 
+    def run(self, code: str) -> Result:
+        """Run a cell of your own among the conversation's variables. No model takes part.
+
+        The cell is a turn of the conversation. The model is told of it with the next question.
+        """
+        return _last(
+            self._conversation.run(code, self._new_budget(), self._context.approver), Finished
+        ).result
+
+    async def arun(self, code: str) -> Result:
+        """Run a cell as `run` does, without blocking the event loop. Cancelling the task stops it."""
+        events = self._conversation.run(code, budget := self._new_budget(), self._context.approver)
+        return await aio.call(lambda: _last(events, Finished).result, lambda: budget.stop("user"))
+
+    def check(self) -> Check:
+        """Have the last question answered again, by an attempt that has not seen the first, and compare them.
+
+        The attempt runs in a second sandbox, and changes nothing in this one.
+        """
+        return _last(self._conversation.check(self._new_budget(), self._context.approver), Checked).check
+
+    async def acheck(self) -> Check:
+        """Check the last answer as `check` does, without blocking the event loop. Cancelling stops it."""
+        events = self._conversation.check(budget := self._new_budget(), self._context.approver)
+        return await aio.call(lambda: _last(events, Checked).check, lambda: budget.stop("user"))
+
+    def branch(self, *, turn: int | None = None, before: int | None = None) -> Self:
+        """Return a new agent with the earlier turns, and the variables and files as they were then.
+
+        Each question, and each cell of your own, is a turn. By default the branch has them all. The two
+        conversations are independent, and each must be closed.
+
+        Args:
+            turn: Branch after this turn, counted from 0.
+            before: Branch just ahead of this turn, with its files attached, to ask it again or otherwise.
+        """
+        other, context = copy.copy(self), CallContext("model", self._context.approver)
+        other._context, other._conversation = context, self._conversation.branch(turn, before, context)  # noqa: SLF001
+        return other
+
+    async def abranch(self, *, turn: int | None = None, before: int | None = None) -> Self:
+        """Return a new agent as `branch` does, without blocking the event loop."""
+        made: list[Self] = []
+        try:
+            await aio.call(lambda: made.append(self.branch(turn=turn, before=before)))
+        except BaseException:
+            for other in made:  # The caller was cancelled, and will never close it.
+                await aio.call(other.close)
+            raise
+        return made[0]
+
     def interrupt(self) -> None:
-        """End the current question as `cancelled`. Safe from another thread or a signal handler."""
+        """End the current question, cell or check as `cancelled`. Safe from another thread or a signal handler."""
         self._conversation.interrupt()
 
     def upload(self, source: str | os.PathLike[str] | bytes, *, name: str | None = None) -> list[File]:
@@ -194,11 +251,13 @@ class Agent:
     async def __aexit__(self, *exception: object) -> None:
         await aio.call(self.close)
 
+    def _new_budget(self) -> Budget:
+        return Budget(self._conversation.session.policy.agent)
+
     def _start(self, question: str, output: Output | None) -> tuple[Generator[Event, None, None], Budget]:
         self._conversation.check_open()
         check_question(question)
-        policy = self._conversation.session.policy
-        budget = Budget(policy.agent)
+        policy, budget = self._conversation.session.policy, self._new_budget()
         events = self._conversation.ask(question, budget, self._context.approver, output_type(output, policy))
         return events, budget
 
@@ -213,6 +272,6 @@ def _policy_of(policy: Policy | None, pool: SandboxPool | None) -> Policy:
     return pool.policy
 
 
-def _last(events: Generator[Event, None, None]) -> Answer:
+def _last(events: Generator[object, None, None], kind: type[_E]) -> _E:
     with closing(events):
-        return next(event.answer for event in events if isinstance(event, Answered))
+        return next(event for event in events if isinstance(event, kind))

@@ -2,61 +2,49 @@
 
 import os
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import Any, BinaryIO, Protocol, Self
+from typing import Any, BinaryIO, Self
 
-from fumehood.events import Answered, Event
+from fumehood.events import Answered, Checked, Event
 from fumehood.models.client import Model
-from fumehood.models.messages import Message, Request
-from fumehood.models.settings import resolve_endpoint
+from fumehood.models.settings import Endpoint, resolve_endpoint
 from fumehood.policy import Policy
 from fumehood.policy.caller import local_user
-from fumehood.privacy import withholding
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.permissions import secret_hider
 from fumehood.session.session import Session
 from fumehood.store import ConversationStore
+from fumehood.store.conversation import Conversation, Note, NotStoredError
+from fumehood.store.memory import MemoryWriter
+from fumehood.store.store import temporary_store
 from fumehood.tools.context import Approver, CallContext
-from fumehood_sandbox.errors import FumehoodError, UsageError
-from fumehood_sandbox.files.inputs import UploadedFile
-from fumehood_sandbox.result import File
-from fumehood_sandbox.runtime.describe import describe_inputs
+from fumehood_sandbox.errors import FumehoodError, ModelError, UsageError
+from fumehood_sandbox.files.inputs import Input, PathLike, UploadedFile
+from fumehood_sandbox.result import File, Finished
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
-from . import prompt
+from . import second_attempt, user_cells
+from .branch import BranchPoint, branch_point, branching, checkable_turn
 from .budget import Budget
-from .checker import AnswerChecker
-from .dispatcher import Dispatcher, tools_for_model
+from .dispatcher import tools_for_model
 from .history import History
-from .loop import Loop
 from .output_type import OutputType
-from .profiles import Columns, TableProfiles
+from .profiles import TableProfiles
+from .questions import Questions, check_question
 from .recorder import Recorder
 from .replay.policy import policy_for
 from .resume import ResumedConversation
 from .snapshots import SnapshotSaver
 
+__all__ = ["ActiveConversation", "check_question"]
+
 _WIND_DOWN_SECONDS = 15.0
-# A cell's own clock ends it first, unless that stood still for a tool or an approval.
-_OVERTIME_SECONDS = 1.0
-
-
-class Listener(Protocol):
-    """Follows a conversation. It hears of each thing before the user does."""
-
-    def on_question(self, question: str, profile: str, columns: Columns, budget: Budget) -> None:
-        """Hear that work on a question begins, ahead of its first message."""
-
-    def on_message(self, message: Message) -> None:
-        """Hear of a message that was added to the history."""
-
-    def on_event(self, event: Event) -> None:
-        """Hear of an event of the work, of which `Answered` is the last."""
 
 
 class ActiveConversation:
-    """Answers one question after another. The public `Agent`, the command line and the server all use it."""
+    """Takes one turn after another. The public `Agent`, the command line and the server all use it."""
 
     def __init__(
         self,
@@ -65,14 +53,18 @@ class ActiveConversation:
         record: bool,
         resume: str | None = None,
         store: ConversationStore | None = None,
+        files: Iterable[PathLike] = (),
+        copies: Iterable[Input] = (),
         caller: str | None = None,
         model: str | None = None,
         base_url: str | None = None,
         api_key: str | None = None,
         api: str | None = None,
         model_options: Mapping[str, object] | None = None,
+        needs_model: bool = True,
         instructions: str | None = None,
         tool_choice: str | None = None,
+        tools: Iterable[object] = (),
         explain: Callable[[FumehoodError], str] = str,
         room: Callable[[], int] | None = None,
         **session_options: Any,
@@ -83,72 +75,95 @@ class ActiveConversation:
 
         Args:
             policy: The policy, narrowed to the caller's role.
-            record: Whether to write the conversation to `store`.
+            record: Whether to write the conversation to `store`. Otherwise its record is only in memory.
+            copies: Another sandbox's inputs, to use in place of the resumed conversation's own.
+            needs_model: False puts off loading the model, or failing for lack of one, until a question.
             explain: Puts an error into words, where the user reads of it in an answer or an event.
             room: Returns how many more bytes the owner may store. A snapshot stays within that.
             session_options: Further arguments of `Session`.
         """
-        store = store or ConversationStore()
-        self._instructions, self._tool_choice, self._explain = instructions, tool_choice or "auto", explain
-        self._unannounced: list[File] = []
+        self._store = store = store or ConversationStore()
+        session_options |= {"caller": caller, "tools": list(tools) if isinstance(tools, Iterator) else tools}
+        address = {"model": model, "base_url": base_url, "api_key": api_key, "api": api}
+        asking = {"model_options": model_options, "instructions": instructions, "tool_choice": tool_choice}
+        self._options: dict[str, Any] = session_options | address | asking | {"explain": explain}
+        """The arguments that a branch inherits."""
+        self._is_recorded, self._needs_model = record, needs_model
         self._busy = threading.Lock()
         self._budget: Budget | None = None
         self._is_closed = False
+        self._output: OutputType | None = None
+        """The type of the last answer, which a check asks for again."""
         self.resumed: ResumedConversation | None = None
-        self._recorder: Recorder | None = None
-        self._saver: SnapshotSaver | None = None
         with ExitStack() as parts:
             if resume is not None:
                 resume = store.find(resume, caller=caller or local_user())
                 if record:
                     parts.enter_context(store.locked(resume))
-                self.resumed = ResumedConversation(store.load(resume))
+                self.resumed = ResumedConversation(store.load(resume), copies)
                 policy = policy_for(self.resumed.conversation, policy)
-            endpoint = resolve_endpoint(policy, model=model, base_url=base_url, api_key=api_key, api=api)
+            endpoint = _endpoint_or_error(policy, address, needs_model)
             # The record closes after the sandbox, so that a question which is stopped by closing is stored.
             after_sandbox = parts.enter_context(ExitStack())
-            self.session = Session(policy, caller=caller, secrets=[endpoint.api_key or ""], **session_options)
-            parts.callback(self.session.close)
-            self.tools = tools_for_model(self.session.gate)
-            self._check_arguments()
-            self._model = parts.enter_context(closing(Model(endpoint, policy.model, model_options)))
-            self.artifacts = parts.enter_context(closing(Artifacts(self.session)))
+            secrets = [endpoint.api_key or ""] if isinstance(endpoint, Endpoint) else []
+            self.session = session = Session(policy, files=files, secrets=secrets, **session_options)
+            parts.callback(session.close)
+            self.tools = tools_for_model(session.gate)
+            self._model: Model | ModelError
+            if isinstance(endpoint, Endpoint):
+                self._model = parts.enter_context(closing(Model(endpoint, policy.model, model_options)))
+                model = endpoint.model
+            else:
+                self._model, model = endpoint, self.resumed.conversation.model if self.resumed else ""
+            self.artifacts = parts.enter_context(closing(Artifacts(session)))
+            writer = (store.writer if record else store.memory_writer)(resume, secret_hider(session.gate))
+            after_sandbox.callback(writer.close)
+            self._recorder = recorder = Recorder(writer, session, self.artifacts, model, self.resumed, room)
             if record:
-                writer = store.writer(resume, secret_hider(self.session.gate))
-                after_sandbox.callback(writer.close)
-                self._recorder = Recorder(writer, self.session, self.artifacts, endpoint.model, self.resumed)
-                parts.callback(self._recorder.wait_for_hashes)
-                # Without agent.store, the server's record is temporary, and is not meant to last a sleep.
-                if policy.agent.store:
-                    self._saver = SnapshotSaver(self.session, self._recorder, self.resumed, room, explain)
+                parts.callback(recorder.wait)
+            # Without agent.store, the server's record is temporary, and is not meant to last a sleep.
+            is_lasting = record and policy.agent.store
+            self._saver = SnapshotSaver(session, recorder, self.resumed, room, explain, is_on=is_lasting)
+            self._history = History([recorder.on_message])
+            # The cache holds values from the data, so only conversations that are stored for good use it.
+            profiles = TableProfiles(
+                session, store.catalog_cache(session.caller.name) if is_lasting else None
+            )
+            self._questions = Questions(
+                session,
+                self.artifacts,
+                self._history,
+                recorder,
+                profiles,
+                self.tools,
+                instructions,
+                tool_choice or "auto",
+                explain,
+            )
             self._parts = parts.pop_all()
-        self._listeners: list[Listener] = [each for each in (self._recorder, self._saver) if each]
-        self._history = History([listener.on_message for listener in self._listeners])
-        # The cache holds values from the data, so it is used only where conversations are stored for good.
-        cache = store.catalog_cache(self.session.caller.name) if record and policy.agent.store else None
-        self._profiles = TableProfiles(self.session, cache)
         self._needs_restoring = self.resumed is not None
 
     @property
     def id(self) -> str | None:
-        """The id under which it is stored from its first question on, or None if it is not recorded."""
-        return self._recorder.writer.id if self._recorder else None
+        """The id under which it is stored from its first turn on, or None if it is not recorded."""
+        return self._recorder.writer.id if self._is_recorded else None
 
     @property
     def is_stored(self) -> bool:
         """Whether its record exists yet."""
-        return bool(self._recorder and self._recorder.writer.exists)
+        return self._is_recorded and self._recorder.writer.exists
 
     @property
     def is_record_broken(self) -> bool:
         """Whether writing has failed, so that the record lacks some of the conversation."""
-        return bool(self._recorder and self._recorder.writer.is_broken)
+        return self._recorder.writer.is_broken
 
     def start(self) -> None:
         """Start the sandbox, and load the model if it is built in. A failure closes the conversation."""
         with self._closed_on_failure():
             self.session.start()
-            self._model.load()
+            if self._needs_model:
+                self._loaded_model()
 
     def restore(self, context: CallContext) -> None:
         """Bring back a resumed conversation's messages and variables. Only the first call does anything."""
@@ -157,69 +172,128 @@ class ActiveConversation:
         self._needs_restoring = False
         with self._closed_on_failure():  # Half a conversation would pass for the whole.
             self.resumed.restore(self.session, self.artifacts, self._history, context)
-        stored = self.resumed.conversation
-        profiles = (turn.profile for at, turn in enumerate(stored.turns) if at not in self.resumed.hidden)
-        self._profiles.resume(self.resumed.described, profiles)
-        new = {each.name for each in stored.inputs if stored.turns and each.turn == len(stored.turns)}
-        self._unannounced += [file for file in self.session.runner.inputs if file.name in new]
+        self._questions.profiles.resume(self.resumed.described, self.resumed.profiles)
+        new = self.resumed.unannounced
+        self._questions.unannounced += [file for file in self.session.runner.inputs if file.name in new]
 
     def ask(
-        self, question: str, budget: Budget, approver: Approver | None, output: OutputType | None = None
+        self,
+        question: str,
+        budget: Budget,
+        approver: Approver | None,
+        output: OutputType | None = None,
+        *,
+        note: str = "",
     ) -> Generator[Event, None, None]:
-        """Work on a question, yielding events up to `Answered`. Closing the generator stops the work."""
+        """Work on a question, yielding events up to `Answered`. Closing the generator stops the work.
+
+        The model reads `note` ahead of the question.
+        """
         with self._turn(budget):
             self.restore(CallContext("model", approver))
-            self._model.load()
-            policy, request = self.session.policy, self._request()
-            text = self._begin_question(question, budget, output)
-            notes = self.resumed.take_notes_for_user() if self.resumed else []
-            if self._recorder:
-                self._recorder.add_notes(notes)
-            with budget.token.with_timeout(policy.agent.max_time + _OVERTIME_SECONDS) as cancel:
-                checker = AnswerChecker(self.session, self.artifacts, self._history, cancel)
-                dispatcher = Dispatcher(
-                    self.session,
-                    CallContext("model", approver, cancel),
-                    self.artifacts,
-                    self._history,
-                    checker,
-                    budget,
-                    question=text,
-                    window=self._model.window,
-                    middleware=self._recorder.record_tool_call if self._recorder else None,
-                )
-                loop = Loop(
-                    policy, self._model, dispatcher, self._history, checker, budget, output, self._explain
-                )
-                with closing(loop.run(request)) as events:
-                    while not isinstance(event := next(events), Answered):
-                        yield self._announce(event)
-            text = withholding.with_results(event.answer.text, dispatcher.withheld)
-            answer = replace(event.answer, text=text, files=self.artifacts.recent, usage=budget.usage)
-            self._announce(Answered(answer))
+            model, self._output = self._loaded_model(), output
+            news = self.resumed.take_note_for_model() if self.resumed else ""
+            text = self._questions.begin(question, model.window, budget, output, news=news, note=note)
+            self._saver.on_turn()
+            if self.id and self.is_stored:
+                self._questions.profiles.catalog.save(self.id)
+            notes = self._waking_notes()
+            with closing(self._questions.answer(text, model, budget, approver, output)) as events:
+                while not isinstance(event := self._announce(next(events)), Answered):
+                    yield event
             # After the answer is stored, and before the user has it, so that a kill then loses nothing.
-            notes += self._saver.save_after_question(budget.token) if self._saver else []
+            notes += self._saver.save_after_turn(budget.token)
         # Outside the turn, so that a caller who stops reading here can ask again.
-        yield Answered(replace(answer, notes=[note.text for note in notes]))
+        yield Answered(replace(event.answer, notes=[note.text for note in notes]))
 
-    def interrupt(self) -> None:
-        """End the current question as `cancelled`. Safe from another thread or a signal handler."""
+    def run(
+        self, code: str, budget: Budget, approver: Approver | None, *, edits: int | None = None
+    ) -> Generator[Event, None, None]:
+        """Run the user's own cell as a turn, yielding events up to `Finished`. No model takes part.
+
+        `edits` is the number of the cell of which it is an edit.
+        """
+        with self._turn(budget):
+            user_cells.check_cell(code, edits, cells=self._recorder.cells)
+            self.restore(CallContext("model", approver))
+            context = CallContext("user", approver, budget.token)
+            parts = self.session, context, self.artifacts, self._history, self._recorder
+            with closing(user_cells.run_cell(code, edits, *parts)) as events:
+                event = next(events)
+                self._saver.on_turn()
+                notes = self._waking_notes()
+                while not isinstance(self._announce(event), Finished):
+                    yield event
+                    event = next(events)
+            assert isinstance(event, Finished)
+            result = event.result
+            self._recorder.end_user_cell(budget.stopped_by if result.status == "cancelled" else None)
+            notes += self._saver.save_after_turn(budget.token)
+        yield Finished(replace(result, notes=[*result.notes, *(note.text for note in notes)]))
+
+    def check(self, budget: Budget, approver: Approver | None) -> Generator[Event | Checked, None, None]:
+        """Attempt the last question again from the state before it, yielding events up to `Checked`."""
+        with self._turn(budget):
+            self.restore(CallContext("model", approver))
+            with self._as_stored() as stored:
+                turn = stored.turns[index := checkable_turn(stored)]
+                if why := self.resumed and self.resumed.hidden.get(index):
+                    raise UsageError(f"That answer is kept from the model: {why}. Ask again, and check that.")
+                model = self._loaded_model()
+                self.session.gate.audit.record("check", conversation=self.id, turn=index)
+                point, context = (
+                    BranchPoint(index, with_waiting=True),
+                    CallContext("model", approver, budget.token),
+                )
+                source = self.session.temporary_source
+                other = self._open_branch(
+                    stored, point, context, record=False, source=source, holds_tables=False
+                )
+            with other:
+                check = yield from second_attempt.check(
+                    turn.question,
+                    second_attempt.Attempt.of(turn),
+                    lambda note: other.ask(turn.question, budget, approver, self._output, note=note),
+                    model,
+                    self.session,
+                    budget,
+                )
+            if check.limit != "cancelled":
+                self._recorder.add_check(index, check)
+        yield Checked(check)
+
+    def branch(self, turn: int | None, before: int | None, context: CallContext) -> Self:
+        """Start a new conversation from the state after `turn`, ahead of `before`, or by default as it is."""
+        self.check_open()
+        with ExitStack() as parts:
+            with ExitStack() as idle:
+                if is_idle := self._busy.acquire(blocking=False):
+                    idle.callback(self._busy.release)
+                    self.restore(context)
+                    self._recorder.add_waiting_inputs()
+                stored = parts.enter_context(self._as_stored())
+                point = branch_point(stored, turn, before, running=not is_idle)
+                if is_idle and point.turns == len(stored.turns):
+                    self._saver.save(context.cancel, stored.folder)
+            return self._open_branch(stored, point, context, record=self._is_recorded)
+
+    def interrupt(self, by: str = "user") -> None:
+        """End the current work as `cancelled`. Safe from another thread or a signal handler."""
         if budget := self._budget:
-            budget.token.set()
+            budget.stop(by)
 
     def upload(self, source: str | os.PathLike[str] | bytes, name: str | None = None) -> list[File]:
-        """Attach inputs. The model and the record learn of them with the next question."""
+        """Attach inputs. They are recorded with the next turn, and announced with the next question."""
         self.check_open()
         files = self.session.runner.upload(source, name)
-        self._unannounced += files
+        self._questions.unannounced += files
         self.artifacts.rename_clashing_figures()
         return files
 
     def upload_and_record(self, file: File, content: UploadedFile) -> None:
         """Attach a file that a remote caller has sent, and store it at once."""
         self.upload(content, file.name)
-        if self._recorder:
-            self._recorder.add_upload(file, content.file)
+        self._recorder.add_upload(file, content.file)
 
     def open_output(self, name: str) -> BinaryIO:
         """Open a file that the code wrote, or a figure that it showed."""
@@ -231,13 +305,13 @@ class ActiveConversation:
         if self._is_closed:
             raise UsageError("This agent is closed. Ask and download inside its `with` block.")
 
-    def close(self, *, save: bool = True) -> None:
+    def close(self, *, save: bool = True, by: str = "shutdown") -> None:
         """Stop any work, save what the snapshot lacks, and destroy the sandbox with its outputs."""
         was_closed, self._is_closed = self._is_closed, True
-        self.interrupt()
+        self.interrupt(by)
         with self._parts:
-            if self._saver and save and not was_closed:
-                self._saver.close()
+            if save and not was_closed:
+                self._saver.save(CancellationToken())
 
     def __enter__(self) -> Self:
         return self
@@ -245,44 +319,52 @@ class ActiveConversation:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @contextmanager
+    def _as_stored(self) -> Iterator[Conversation]:
+        """Provide the conversation as it is recorded. A record in memory is on the disk during the block."""
+        recorder, writer = self._recorder, self._recorder.writer
+        recorder.wait_for_hashes()
+        if writer.is_broken:
+            raise NotStoredError("Some of this conversation could not be stored. Resume it, or start anew.")
+        if not recorder.turns:
+            yield Conversation(id=writer.id, created="", updated="", folder=writer.folder)
+        elif isinstance(writer, MemoryWriter):
+            with temporary_store() as store:
+                yield store.take(writer, recorder.turns)
+        else:
+            yield self._store.load(writer.id)
+
+    def _open_branch(
+        self, stored: Conversation, point: BranchPoint, context: CallContext, *, record: bool, **changes: Any
+    ) -> Self:
+        """Start a conversation from this point. Unless it is recorded, all of it is deleted as it closes."""
+        with ExitStack() as cleanup:
+            store = self._store if record else cleanup.enter_context(temporary_store())
+            with branching(store, stored, point, self.session.gate.audit, is_temporary=not record) as id:
+                options: dict[str, Any] = (
+                    self._options | changes | {"copies": self.session.runner.input_copies}
+                )
+                other = type(self)(self.session.policy, record=record, resume=id, store=store, **options)
+                other.start()
+                other.restore(context)
+            other.session.on_close(cleanup.pop_all().close)
+        return other
+
     def _announce(self, event: Event) -> Event:
-        for listener in self._listeners:
-            listener.on_event(event)
+        """Pass an event to the listeners, which hear of it before the user does."""
+        self._recorder.on_event(event)
+        self._saver.on_event(event)
         return event
 
-    def _begin_question(self, question: str, budget: Budget, output: OutputType | None) -> str:
-        """Add the question to the history, with the profile of any new files, and return that text."""
-        uploads, self._unannounced = self._unannounced, []
-        window = self._model.window
-        profile = self._profiles.describe_new(question, window, budget.token) if self._runs_code else ""
-        text = prompt.question(question, uploads, profile, output.text if output else None)
-        for listener in self._listeners:
-            listener.on_question(question, profile, self._profiles.columns, budget)
-        if self.id and self.is_stored:
-            self._profiles.catalog.save(self.id)
-        note = self.resumed.take_note_for_model() if self.resumed else ""
-        self._history.begin_question(f"{note}\n\n{text}" if note else text, asked=question, profile=profile)
-        self.artifacts.begin_question()
-        return text
+    def _waking_notes(self) -> list[Note]:
+        self._recorder.add_notes(notes := self.resumed.take_notes_for_user() if self.resumed else [])
+        return notes
 
-    @property
-    def _runs_code(self) -> bool:
-        return "run_code" in self.session.gate.for_model
-
-    def _request(self) -> Request:
-        """Return what each request for a question holds, apart from the messages."""
-        policy, is_brief = self.session.policy, self._model.window <= prompt.SMALL_WINDOW
-        inputs = self.session.runner.inputs if self._runs_code else []
-        system = prompt.system(
-            self.session.describe(brief=is_brief, with_inputs=False) if self._runs_code else prompt.NO_CODE,
-            policy.agent.instructions,
-            self._instructions,
-            withholds=withholding.withholds_values(policy),
-            brief=is_brief,
-        )
-        preface = describe_inputs(inputs) if inputs else ""
-        needs_code = bool(inputs or (self._runs_code and policy.datasets))
-        return Request(system, (), self.tools, self._tool_choice, needs_code=needs_code, preface=preface)
+    def _loaded_model(self) -> Model:
+        if isinstance(self._model, ModelError):
+            raise self._model
+        self._model.load()
+        return self._model
 
     @contextmanager
     def _closed_on_failure(self) -> Iterator[None]:
@@ -308,20 +390,13 @@ class ActiveConversation:
             self._budget = None
             self._busy.release()
 
-    def _check_arguments(self) -> None:
-        if not isinstance(self._instructions, str | None):
-            raise UsageError("instructions must be text.")
-        gate = self.session.gate
-        choices = ["auto", "none", *(["required"] if self.tools else []), *gate.for_model]
-        if self._tool_choice not in choices:
-            is_for_code = any(tool.name == self._tool_choice for tool in gate.for_code)
-            raise UsageError(
-                f"tool_choice must be one of {', '.join(choices)}, not {self._tool_choice!r}."
-                + (" Add it to the policy's tools.direct." if is_for_code else "")
-            )
 
-
-def check_question(question: object) -> None:
-    """Raise a `UsageError` unless the question is text that says something."""
-    if not isinstance(question, str) or not question.strip():
-        raise UsageError("The question must be text, and not empty.")
+def _endpoint_or_error(
+    policy: Policy, address: Mapping[str, str | None], is_needed: bool
+) -> Endpoint | ModelError:
+    try:
+        return resolve_endpoint(policy, **address)
+    except ModelError as error:
+        if is_needed:
+            raise
+        return error

@@ -1,10 +1,20 @@
 """The conversation so far, and the evidence that it has produced. It only grows."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fumehood.evidence import PROFILE, Source
 from fumehood.models.messages import AssistantMessage, Message, ToolMessage, UserMessage, new_call_id
+from fumehood_sandbox.result import Result
+
+
+@dataclass(frozen=True)
+class UserCell:
+    """A cell that the user ran."""
+
+    code: str
+    result: Result
+    is_edit: bool
 
 
 class History:
@@ -17,6 +27,8 @@ class History:
         """The evidence: the outputs of cells and of direct tool calls, and the profiles of tables."""
         self.questions: tuple[str, ...] = ()
         """The questions, in the user's own words."""
+        self.untold: tuple[UserCell, ...] = ()
+        """The user's cells since the last question, of which the next one tells the model."""
 
     def add(self, message: Message) -> None:
         """Append a message, and pass it to each listener."""
@@ -40,14 +52,21 @@ class History:
 
     def begin_question(self, text: str, *, asked: str, profile: str) -> None:
         """Add a question. The model gets `text`, which includes the user's words and the profile."""
-        # Repaired here and not in a `finally`, so that it holds wherever a KeyboardInterrupt struck.
-        self._answer_open_calls()
-        if self.messages and not isinstance(self.messages[-1], AssistantMessage):
-            self.add(AssistantMessage("(I was stopped before I could answer.)"))
+        self.end_question()
         self.questions += (asked,)
         if profile:
             self.sources += (Source(PROFILE, "", profile),)
         self.add(UserMessage(text))
+        self.untold = ()
+
+    def end_question(self) -> None:
+        """Close the last question if it was cut off.
+
+        The next turn does this, and not a `finally`, so that it holds wherever a KeyboardInterrupt struck.
+        """
+        self._answer_open_calls()
+        if self.messages and not isinstance(self.messages[-1], AssistantMessage):
+            self.add(AssistantMessage("(I was stopped before I could answer.)"))
 
     def add_final_answer(self, text: str) -> None:
         """Have the model remember `text` as its answer, since that is what the user read."""

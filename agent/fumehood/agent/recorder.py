@@ -2,11 +2,12 @@
 
 import contextlib
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from fumehood.events import Answer, Answered, Code, Event, ToolUsed
+from fumehood.evidence.comparison import Check
 from fumehood.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.session import Session
@@ -23,6 +24,7 @@ from .profiles import Columns
 from .replay import tool_calls
 from .replay.policy import setup_of
 from .resume import ResumedConversation
+from .whole_tables import TableKeeper
 
 MAX_OUTPUTS = 2**30
 """The bytes of outputs that one conversation may store."""
@@ -33,7 +35,7 @@ _SPEAKER = {kind: name for name, kind in SPEAKERS.items()}
 
 
 class Recorder:
-    """The listener that writes a conversation to the store. It writes nothing before the first question."""
+    """The listener that writes a conversation to the store. It writes nothing before the first turn."""
 
     def __init__(
         self,
@@ -42,10 +44,14 @@ class Recorder:
         artifacts: Artifacts,
         model: str,
         resumed: ResumedConversation | None,
+        room: Callable[[], int] | None,
     ) -> None:
         self.writer, self._session, self._artifacts = writer, session, artifacts
         self._model, self._resumed = model, resumed
-        self.turns = self._cells = self._outputs_size = self._replies_size = 0
+        self.turns = len(resumed.conversation.turns) if resumed else 0
+        self.cells = len(resumed.conversation.cells) if resumed else 0
+        self._outputs_size = self._replies_size = 0
+        self._whole_tables = TableKeeper(writer, session, room)
         self._has_begun = False
         self.steps, self.last_step = 0, ""
         """How many cells and direct calls the record has, and the id of the last."""
@@ -53,6 +59,8 @@ class Recorder:
         """The sandbox's inputs that are in the record, each with its hash once that is known."""
         self._figures: dict[File, StoredFile] = {}
         self._tables: set[str] = set()
+        self.column_names: set[str] = set()
+        """The names of the inputs' columns."""
         self._kept: set[str] = set()
         self._hashers: list[threading.Thread] = []
         self._question: dict[str, str] = {}
@@ -60,12 +68,40 @@ class Recorder:
         self._budget: Budget | None = None
 
     def on_question(self, question: str, profile: str, columns: Columns, budget: Budget) -> None:
+        """Hear that work on a question begins, ahead of its first message."""
         self._begin()
         self._add_new_inputs()
         if tables := {name: types for name, types in columns.items() if name not in self._tables}:
             self.writer.add("columns", tables=tables)
             self._tables.update(tables)
+            self.column_names.update(*tables.values())
         self._question, self._budget = {"question": question, "profile": profile}, budget
+
+    def on_user_cell(self, id: str, edits: int | None) -> None:
+        """Hear that a turn begins which is one cell of the user's, ahead of its events."""
+        self._begin()
+        self._add_new_inputs()
+        self.writer.add("question", question="", author="user", edits=edits)
+        self.turns += 1
+        self._open_calls = [ToolCall("run_code", "{}", id)]
+
+    def end_user_cell(self, stopped_by: str | None) -> None:
+        """Store the files and figures that the user gets from their cell."""
+        self._whole_tables.wait()
+        files = self._store_files(self._artifacts.recent)
+        self.writer.add("files", files=list(map(asdict, files)), stopped_by=stopped_by)
+
+    def add_check(self, turn: int, check: Check) -> None:
+        """Store the check of a turn's answer."""
+        self._begin()
+        self.writer.add("check", turn=turn, **asdict(check))
+
+    def add_waiting_inputs(self) -> None:
+        """Store the inputs that have been attached since the last turn, if there was one."""
+        known = self._resumed.unchanged_inputs if self._resumed and not self._has_begun else self.input_hashes
+        if self.turns and any(file.name not in known for file in self._session.runner.inputs):
+            self._begin()
+            self._add_new_inputs()
 
     def add_upload(self, file: File, content: Path) -> None:
         """Store an uploaded file at once. Other inputs are stored with the next question."""
@@ -85,6 +121,7 @@ class Recorder:
         return tuple(each for each in map(self._figures.get, figures) if each and each.kept)
 
     def on_message(self, message: Message) -> None:
+        """Hear of a message that was added to the history."""
         fields = asdict(message) | {"from": _SPEAKER[type(message)]}
         fields.pop("images", None)
         if isinstance(message, UserMessage) and message.is_question:
@@ -101,13 +138,15 @@ class Recorder:
         self.writer.add("message", **fields)
 
     def on_event(self, event: Event) -> None:
+        """Hear of an event of the work."""
         match event:
             case Code():
+                self._whole_tables.wait()
                 self._add_new_inputs(is_mid_turn=True)
-                self._cells += 1
+                self.cells += 1
                 call = self._open_calls[0]
                 checkpoint = str(call.parse().get("checkpoint")).lower() != "false"
-                cell = {"number": self._cells, "checkpoint": checkpoint}
+                cell = {"number": self.cells, "checkpoint": checkpoint}
                 self.writer.add("cell", id=call.id, code=event.code, **cell)
                 self.steps, self.last_step = self.steps + 1, call.id
             case Finished():
@@ -118,11 +157,12 @@ class Recorder:
                 self.writer.add("call", id=call_id, tool=event.tool, **fields)
                 self.steps, self.last_step = self.steps + 1, call_id
             case Answered():
+                self._whole_tables.wait()
                 self._add_answer(event.answer)
 
     def record_tool_call(self, call: GateCall, proceed: Invoke) -> Generator[bytes, None, None]:
         """Pass on a call from code as `ToolMiddleware`, and store its reply for a replay."""
-        entry: dict[str, object] = {"cell": self._cells, "key": tool_calls.key_of(call, self.writer.hide)}
+        entry: dict[str, object] = {"cell": self.cells, "key": tool_calls.key_of(call, self.writer.hide)}
         size = 0
         try:
             with contextlib.closing(proceed(call)) as pieces, self.writer.content() as content:
@@ -143,8 +183,13 @@ class Recorder:
             arguments = head_and_tail(call.format_arguments(self._session.gate.redactor), _MAX_SHOWN_CHARS)
             self.writer.add("reply", tool=call.tool[:_MAX_SHOWN_CHARS], arguments=arguments, **entry)
 
+    def wait(self) -> None:
+        """Wait for what is being stored in the background. Call this before the sandbox closes."""
+        self._whole_tables.wait()
+        self.wait_for_hashes()
+
     def wait_for_hashes(self) -> None:
-        """Wait until the large inputs are hashed. Call this before the sandbox closes with their copies."""
+        """Wait until the large inputs are hashed."""
         for hasher in self._hashers:
             hasher.join()
 
@@ -161,6 +206,7 @@ class Recorder:
             "answer",
             text=answer.text,
             limit=answer.limit,
+            stopped_by=answer.stopped_by,
             claims=list(map(asdict, claims)),
             unsupported=answer.unsupported,
             flags=list(map(asdict, answer.flags)),
@@ -184,10 +230,10 @@ class Recorder:
 
     def _continue(self, resumed: ResumedConversation) -> None:
         earlier = resumed.conversation
-        self.turns, self._cells = len(earlier.turns), len(earlier.cells)
         if actions := earlier.actions:
             self.steps, self.last_step = len(actions), actions[-1].id
         self.input_hashes = dict(resumed.unchanged_inputs)
+        self.column_names.update(*earlier.columns.values())
         files = [file for cell in earlier.cells for file in cell.files if file.kept]
         files += [file for turn in earlier.turns for file in turn.files if file.kept]
         self._kept = {file.sha256 for file in files}
@@ -200,12 +246,13 @@ class Recorder:
         names = ("status", "state", "stdout", "stderr", "text", "displays", "notes", "duration")
         self.writer.add(
             "result",
-            cell=self._cells,
+            cell=self.cells,
             **{name: getattr(result, name) for name in names},
             error=result.error and asdict(result.error),
             files=list(map(asdict, self._store_files(result.files))),
             order=order_of(result, self.writer.hide),
         )
+        self._whole_tables.keep(self.cells, result)
 
     def _store_files(self, files: Iterable[File]) -> list[StoredFile]:
         entries = []

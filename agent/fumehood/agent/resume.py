@@ -14,10 +14,11 @@ from fumehood.session.artifacts import Artifacts
 from fumehood.session.session import Session
 from fumehood.store.conversation import Cell, Conversation, DirectCall, ModelText, Note, Turn
 from fumehood.tools.context import CallContext
+from fumehood_sandbox.files.inputs import Input
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
-from .history import History
+from .history import History, UserCell
 from .replay.inputs import InputRestorer, RestoredInput
 from .replay.policy import ReplayPolicy
 from .replay.snapshot import UnusableSnapshotError, load_snapshot
@@ -40,8 +41,13 @@ _INPUT_NOTES = {
 class ResumedConversation:
     """A stored conversation that is being continued, and what could be restored of it."""
 
-    def __init__(self, conversation: Conversation) -> None:
-        self.conversation = conversation
+    def __init__(self, conversation: Conversation, copies: Iterable[Input] = ()) -> None:
+        """`copies` are another sandbox's inputs, which serve in place of files that are not stored."""
+        self.conversation, self._copies = conversation, copies
+        self._told = max(
+            (at + 1 for at, turn in enumerate(conversation.turns) if turn.author != "user"), default=0
+        )
+        """How many turns the model has heard of. Those after them are the user's cells."""
         self.barred: dict[int, tuple[int, str]] = {}
         self.hidden: dict[int, str] = {}
         self.unchanged_inputs: dict[str, str | None] = {}
@@ -68,6 +74,16 @@ class ResumedConversation:
         """How many cells have run again."""
         return sum(isinstance(each.step, Cell) and not each.skipped for each in self._outcomes)
 
+    @property
+    def profiles(self) -> list[str]:
+        """The profiles that the model still has."""
+        return [turn.profile for at, turn in enumerate(self.conversation.turns) if at not in self.hidden]
+
+    @property
+    def unannounced(self) -> set[str]:
+        """The inputs that have come since the last question."""
+        return {each.name for each in self.conversation.inputs if 0 < self._told <= each.turn}
+
     def take_note_for_model(self) -> str:
         """Return, once, what the model must know about the resume before its next step."""
         notes, self._for_model = self._for_model, []
@@ -84,7 +100,7 @@ class ResumedConversation:
         conversation, gate = self.conversation, session.gate
         if conversation.policy not in ("", gate.policy.fingerprint):
             notice("The policy is not the one that this conversation last had. The present one applies.")
-        inputs, replay_policy = InputRestorer(conversation, session, {}), ReplayPolicy(gate)
+        inputs, replay_policy = InputRestorer(conversation, session, {}, self._copies), ReplayPolicy(gate)
         for each in inputs.missing:
             self._report_input(each)
         denied_at = {inputs.first_turn[each.name] for each in inputs.missing if each.state == "denied"}
@@ -99,7 +115,7 @@ class ResumedConversation:
                 recorded = inputs.recorded[each.name]
                 if each.is_latest and session.runner.input_paths[each.name] == recorded.path:
                     self.unchanged_inputs[each.name] = recorded.sha256
-                if each.state == "same" and index not in self.hidden and index < len(conversation.turns):
+                if each.state == "same" and index not in self.hidden and index < self._told:
                     self.described.add(each.name)
             for turn in conversation.turns[index : index + 1]:
                 self._run_turn(steps, index, turn, context.cancel)
@@ -129,12 +145,20 @@ class ResumedConversation:
 
     def _run_turn(self, steps: StepRunner, index: int, turn: Turn, cancel: CancellationToken) -> None:
         end = self.barred[index][0] if index in self.barred else None
-        if why := self.hidden.get(index):
+        why = self.hidden.get(index)
+        # The user's code may hold values, so it is never quoted to the model.
+        unquoted = "the user's" if turn.author == "user" else why and "a hidden one"
+        if why:
             rest = "" if end is None else ", and its variables are not all rebuilt"
             state = "Its variables are there" if end is None else "Some or all of its variables are missing"
+            if turn.author == "user":
+                for_user, for_model = "A cell of your own", "a cell that the user ran"
+            else:
+                number = sum(each.author != "user" for each in self.conversation.turns[: index + 1])
+                for_user, for_model = f"The work on question {number}", f"your work on question {number}"
             self._tell(
-                f"The work on question {index + 1} is kept from the model{rest}: {why}.",
-                f"The policy now hides your work on question {index + 1}. {state}.",
+                f"{for_user} is kept from the model{rest}: {why}.",
+                f"The policy now hides {for_model}. {state}.",
             )
         for step in turn.steps[:end]:
             if isinstance(step, ModelText):
@@ -142,11 +166,11 @@ class ResumedConversation:
             if self._saved_steps:
                 self._saved_steps -= 1
             elif cancel.is_set():
-                self._report_step(Outcome(step, skipped="the rebuilding was interrupted"), bool(why))
+                self._report_step(Outcome(step, skipped="the rebuilding was interrupted"), unquoted)
             else:
                 with closing(steps.run(step, turn.setup)) as progress:
                     for outcome in (each for each in progress if isinstance(each, Outcome)):
-                        self._report_step(outcome, bool(why))
+                        self._report_step(outcome, unquoted)
         tools = {call.tool for cell in turn.cells for call in cell.calls}
         if "knowledge_load" in tools | {step.tool for step in turn.steps if isinstance(step, DirectCall)}:
             self._for_model += [
@@ -166,17 +190,20 @@ class ResumedConversation:
             for notes in (self._for_user, self._for_model):
                 notes.append(f"The file {each.name} {_INPUT_NOTES[each.state]}.")
 
-    def _report_step(self, outcome: Outcome, is_hidden: bool) -> None:
+    def _report_step(self, outcome: Outcome, unquoted: str | None) -> None:
         """Tell the user and the model of a step that went differently. It never quotes an output.
 
-        The model may not be allowed to read outputs.
+        The model may not be allowed to read outputs. `unquoted` stands for code that it may not read.
         """
         self._outcomes.append(outcome)
         if isinstance(step := outcome.step, DirectCall):
             for_user = for_model = f"The call of {step.tool}"
         else:
             start = f"`{' '.join(step.code.split())[:_QUOTED_CHARS]}`"
-            for_user, for_model = f"Cell {step.number}", "A cell" if is_hidden else f"The cell {start}"
+            for_user, for_model = (
+                f"Cell {step.number}",
+                f"A cell ({unquoted})" if unquoted else f"The cell {start}",
+            )
         if outcome.skipped:
             what = f"was not run again, because {outcome.skipped}. Whatever it had made is missing"
         elif outcome.unanswered:
@@ -189,7 +216,7 @@ class ResumedConversation:
             what = f"ran with {MARK} in place of a key or a password, so its variables may differ"
         else:
             if isinstance(step, Cell) and may_vary(step.code):
-                self._varying[step.number] = "a hidden one" if is_hidden else start
+                self._varying[step.number] = unquoted or start
             return
         if outcome.result and outcome.result.state == "lost":
             what += ", as are those of all cells before it"
@@ -239,7 +266,7 @@ class ResumedConversation:
         if not self._hides_names:
             return _listed(names)
         turns = (turn for index, turn in enumerate(self.conversation.turns) if index not in self.hidden)
-        typed = "\n".join(cell.code for turn in turns for cell in turn.cells)
+        typed = "\n".join(cell.code for turn in turns if turn.author != "user" for cell in turn.cells)
         words = {*re.findall(r"\w+", typed), *re.findall(r"""(?<=['"])[^'"\n]+(?=['"])""", typed)}
         known = [name for name in names if name in words]
         return _listed(known + ["some whose names are hidden"] * (len(known) < len(names)))
@@ -247,13 +274,18 @@ class ResumedConversation:
     def _restore_history(self, history: History) -> None:
         """Fill the history without calling its listeners, since the record has these messages already."""
         for index, turn in enumerate(self.conversation.turns):
-            history.questions += (turn.question,)
+            is_question = turn.author != "user"
+            history.questions += (turn.question,) * is_question
             if index in self.hidden:
-                history.messages += (UserMessage(turn.question), AssistantMessage(_HIDDEN))
+                history.messages += (UserMessage(turn.question), AssistantMessage(_HIDDEN)) * is_question
                 continue
+            if index >= self._told:
+                history.untold += tuple(
+                    UserCell(cell.code, cell.result, bool(turn.edits)) for cell in turn.cells
+                )
             completed = History()
             completed.messages = turn.messages
-            completed.add_final_answer("(I was stopped before I could answer.)")
+            completed.end_question()
             history.messages += completed.messages
             # A number from data that has since changed must be computed again.
             history.sources += () if self._is_stale else tuple(turn.sources())

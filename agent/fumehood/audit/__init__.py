@@ -75,6 +75,7 @@ class AuditTrail:
                 code = self._redact(details["code"])
                 digest = hashlib.sha256(code.encode(errors="replace")).hexdigest()
                 fields = {"code": head_and_tail(code, MAX_CODE), "code_sha256": digest}
+                fields |= {"author": author} if (author := details.get("author")) else {}
                 writing.append(self._path, [self._encode(kind, {"cell": details["number"], **fields})])
             case "result":
                 self._result(details["number"], details["result"])

@@ -78,6 +78,7 @@ class Session:
         metrics: Metrics | None = None,
         owner: "Sandbox | None" = None,
         copies: Iterable[Input] = (),
+        holds_tables: bool = False,
     ) -> None:
         """Load the tools and check the files, so that a mistake in either costs no sandbox.
 
@@ -91,6 +92,7 @@ class Session:
             metrics: Counts the cells and calls.
             owner: The public object that wraps this session, which tools get as `context.sandbox`.
             copies: Another sandbox's inputs, to attach in place of `files`.
+            holds_tables: Have the sandbox hold on to the tables that each cell displays, for `TableKeeper`.
         """
         if caller is not None and not (isinstance(caller, str) and caller.strip()):
             raise UsageError(f"caller must be a name, not {caller!r:.60}.")
@@ -113,6 +115,7 @@ class Session:
             "metrics": metrics,
         }
         self.temporary_source = temporary_source or source
+        self.holds_tables = holds_tables
         self._source = source
         self._extra_stubs = [stub for stub in extra_stubs if stub.name not in self.gate.definitions]
         self._sandbox: Callable[[], Sandbox | None] | None = weakref.ref(owner) if owner else None
@@ -294,6 +297,8 @@ class _GatedCell:
             on_tool_call=self._answer,
         )
         self._cell.timeout = min(self._cell.timeout, session.gate.cell_timeout)
+        self._cell.holds_tables = session.holds_tables
+        self._cell.author = "user" if context.origin == "user" else None
 
     def run(self) -> Result:
         with self._running():

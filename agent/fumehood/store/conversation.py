@@ -26,6 +26,8 @@ TITLE = "title.json"
 CONTENTS = "contents"
 SNAPSHOT = "snapshot/latest"
 """It has a folder to itself, so that the draft which a kill leaves beside it is easy to clear away."""
+EARLIER = "earlier"
+REPORT = "report/report.json"
 
 # A hash names a file, so it must never be a path.
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
@@ -41,6 +43,10 @@ class InUseError(RecordError):
 
 class NotStoredError(RecordError):
     """A change to a conversation could not be written to the disk."""
+
+
+class NoRoomError(RecordError):
+    """A new conversation does not fit its owner's storage quota."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +72,18 @@ class StoredFile:
     sha256: Sha256
     kept: bool = True
     """Whether the content is stored. Past the cap on a conversation's outputs, it is not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredTable:
+    """The whole of a table that a cell displayed, or as many of its first rows as there was room for."""
+
+    item: int
+    """Its position in the cell's `outputs`."""
+    sha256: Sha256
+    rows: int
+    total_rows: int | None
+    """How many rows it had, or None if it had more than `rows` and was not counted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +138,7 @@ class Cell:
     calls: tuple[CodeCall, ...] = ()
     order: tuple[OrderEntry, ...] = ()
     """The order of the output and the data of its tables. Without it, `outputs` follows from the fields."""
+    tables: tuple[StoredTable, ...] = ()
 
     def __post_init__(self) -> None:
         if not {entry.display for entry in self.order} <= {None, *range(len(self.displays))}:
@@ -221,7 +240,7 @@ class SnapshotLabels:
 
     conversation: str
     turns: int
-    """How many questions had been asked."""
+    """How many turns had begun."""
     steps: int
     """How many of the record's cells and direct calls it includes."""
     last_step: str
@@ -254,11 +273,20 @@ class Turn:
     notes: tuple[Note, ...] = ()
     check: StoredCheck | None = None
     """The latest check of the answer, if any."""
+    stopped_by: str | None = None
+    """Who or what stopped the work, as in `Answer.stopped_by`."""
 
     @property
     def cells(self) -> list[Cell]:
         """The steps that are cells."""
         return [step for step in self.steps if isinstance(step, Cell)]
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it has its answer, or the user's cell has its result."""
+        return bool(self.answer) or (
+            self.author == "user" and any(c.status != "unfinished" for c in self.cells)
+        )
 
     def sources(self) -> Iterator[Source]:
         """Yield the evidence that the turn produced."""
@@ -341,6 +369,15 @@ class Conversation:
     def actions(self) -> list[Cell | DirectCall]:
         """The cells and direct calls of all turns, in order."""
         return [step for turn in self.turns for step in turn.steps if not isinstance(step, ModelText)]
+
+    @property
+    def contents(self) -> set[str]:
+        """The hashes by which the record names files. Not every one has its content stored."""
+        named = {each.sha256 for each in self.inputs}
+        named |= {file.sha256 for turn in self.turns for file in turn.versions}
+        named |= {call.reply for cell in self.cells for call in cell.calls}
+        named |= {table.sha256 for cell in self.cells for table in cell.tables}
+        return set(filter(None, named))
 
     def open(self, file: StoredFile) -> BinaryIO:
         """Open a stored file for reading."""

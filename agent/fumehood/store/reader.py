@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from . import conversation as stored
 from .conversation import RECORD, TITLE, VERSION, Cell, Conversation, RecordError, StoredInput, Turn
 
 SPEAKERS: dict[str, type[Message]] = {"user": UserMessage, "assistant": AssistantMessage, "tool": ToolMessage}
+_SEARCHED_LINE = re.compile(rb'{"kind": ?"(question|answer|files|input|removal)"')
 _T = TypeVar("_T")
 _Entry = dict[str, Any]
 
@@ -40,7 +42,7 @@ def read_conversation(folder: Path) -> Conversation:
     """Read the whole conversation in a folder."""
     reader, number = _Reader(folder), 0
     try:
-        for number, entry in enumerate(_entries(folder), 1):  # noqa: B007
+        for number, entry in enumerate(read_entries(folder), 1):  # noqa: B007
             reader.add(entry)
         return reader.finish()
     except (ValueError, LookupError, TypeError):
@@ -51,7 +53,7 @@ def read_summary(folder: Path) -> Summary:
     """Read what a listing shows. A damaged record gives what comes before the damage, and the problem."""
     summary = Summary(folder.name, title=read_title(folder))
     try:
-        for entry in _entries(folder):
+        for entry in read_entries(folder):
             summary.updated = str(entry.get("time", summary.updated))
             match entry.get("kind"):
                 case "conversation":
@@ -87,12 +89,30 @@ def read_opening(folder: Path) -> str:
     """Return the first question without reading on. Failing that, return the user's first cell, if any."""
     code = ""
     with contextlib.suppress(RecordError):
-        for entry in _entries(folder):
+        for entry in read_entries(folder):
             if entry.get("kind") == "question" and entry.get("author") != "user":
                 return str(entry.get("question"))
             if entry.get("kind") == "cell":
                 code = code or str(entry.get("code"))
     return code
+
+
+def read_texts(folder: Path) -> list[str]:
+    """Return the questions, answers and file names. Other lines, most of a record, are not parsed."""
+    texts: list[str] = []
+    inputs: set[str] = set()
+    with (folder / RECORD).open("rb") as file:
+        for line in filter(_SEARCHED_LINE.match, file):
+            with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+                match entry := json.loads(line):
+                    case {"kind": "input", "name": str(name)}:
+                        inputs.add(name)
+                    case {"kind": "removal", "name": str(name)}:
+                        inputs.discard(name)
+                    case _:
+                        texts.append(str(entry.get("question") or entry.get("text") or ""))
+                        texts += [str(each["name"]) for each in entry.get("files", ())]
+    return [*texts, *inputs]
 
 
 def read_labels(labels: object) -> stored.SnapshotLabels | None:
@@ -102,7 +122,7 @@ def read_labels(labels: object) -> stored.SnapshotLabels | None:
     return None
 
 
-def _entries(folder: Path) -> Iterator[dict[str, Any]]:
+def read_entries(folder: Path) -> Iterator[dict[str, Any]]:
     """Yield the record's lines, from its header on. A last line that a kill cut short is left out."""
     path, number = folder / RECORD, 0
     try:
@@ -206,9 +226,13 @@ class _Reader:
             case "answer":
                 files = _read(tuple[stored.StoredFile, ...], entry["files"])
                 answer, usage = _read(stored.StoredAnswer, entry), _read(Usage, entry["usage"])
-                self._turns[-1].update(answer=answer, files=files, usage=usage)
+                self._turns[-1].update(answer=answer, files=files, usage=usage, stopped_by=answer.stopped_by)
             case "files":
                 self._turns[-1]["files"] = _read(tuple[stored.StoredFile, ...], entry["files"])
+                self._turns[-1]["stopped_by"] = _read(str, entry.get("stopped_by") or "") or None
+            case "table":
+                cell, table = self._cells[entry["cell"]], _read(stored.StoredTable, entry)
+                self._cells[cell.number] = replace(cell, tables=(*cell.tables, table))
             case "check":
                 self._turns[entry["turn"]]["check"] = _read(stored.StoredCheck, entry)
             case "branch":

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import re
 import secrets
@@ -13,17 +14,27 @@ from pathlib import Path
 
 from fumehood.policy.caller import Caller
 from fumehood_sandbox import paths
+from fumehood_sandbox.errors import UsageError
+from fumehood_sandbox.files import cleanup
 from fumehood_sandbox.result import File
 
+from . import conversation as stored
 from . import reader
+from .branching import copy_turns
 from .catalog_cache import CatalogCache
-from .conversation import CONTENTS, RECORD, SNAPSHOT, Conversation, NotStoredError, RecordError
-from .writer import ConversationWriter, locked
+from .conversation import CONTENTS, RECORD, Conversation, NotStoredError, RecordError
+from .earlier import EarlierSnapshots
+from .failure import Failure, read_failure, write_failure
+from .memory import MemoryWriter
+from .search import Search, words_of
+from .writer import ConversationWriter, locked, replacing
 
 LAST = "last"
 _ID = re.compile(r"[0-9a-f]{12}")
 _START_OF_ID = re.compile(r"[0-9a-f]{4,12}")
 _TITLE_CHARS = 100
+_MAX_TITLE_CHARS = 200
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +44,26 @@ class ConversationInfo:
     id: str
     owner: Caller
     """Who began it, with the role that they had then."""
-    title: str
+    name: str
+    """The title that it was given, if any."""
+    opening: str
+    """The start of its first question, or else of the user's first cell."""
     created: str
     changed: float
     """When the record was last written, in seconds since the epoch."""
     record_size: int
     size: int
     """The bytes of the record, its files and its snapshot together."""
+
+    @property
+    def title(self) -> str:
+        """What a listing calls it."""
+        return self.name or self.opening
+
+    @property
+    def has_turns(self) -> bool:
+        """Whether it has a question or a cell yet."""
+        return bool(self.opening)
 
     @property
     def updated(self) -> str:
@@ -53,6 +77,7 @@ class ConversationStore:
     def __init__(self, root: Path | None = None) -> None:
         self._root = root or paths.home().absolute() / "conversations"
         self._catalogs = (root or self._root.parent) / "catalogs"
+        self._search = Search()
 
     def ids(self) -> list[str]:
         """Return the id of every conversation, the most recently written first."""
@@ -122,15 +147,73 @@ class ConversationStore:
             status = (folder / RECORD).stat()
         except OSError:
             return None
-        if known and (known.changed, known.record_size) == (status.st_mtime, status.st_size):
+        title, changed = reader.read_title(folder), status.st_mtime
+        if known and (known.name, known.changed, known.record_size) == (title, changed, status.st_size):
             return known
         match header := reader.read_header(folder):
             case {"caller": str(name), "time": created} if isinstance(header.get("role"), str | None):
                 owner = Caller(name, header.get("role"))
-                size = status.st_size + sum(map(_size_of, _subfolders(folder)))
-                title = reader.read_title(folder) or _title(reader.read_opening(folder))
-                return ConversationInfo(id, owner, title, str(created), status.st_mtime, status.st_size, size)
+                opening, size = _title(reader.read_opening(folder)), status.st_size + _files_size(folder)
+                return ConversationInfo(
+                    id, owner, title, opening, str(created), changed, status.st_size, size
+                )
         return None
+
+    def search(self, text: str, ids: Iterable[str] | None = None) -> list[str]:
+        """Return the conversations whose title, questions, answers and file names hold every word."""
+        words, among = words_of(text), self.ids() if ids is None else ids
+        return [id for id in among if self._search.matches(self._root / id, words)]
+
+    def rename(self, id: str, title: str) -> str:
+        """Give a conversation a title, and return it as stored. An empty one removes it. It needs no lock."""
+        if not isinstance(title, str) or len(title := _one_line(title)) > _MAX_TITLE_CHARS:
+            raise UsageError(f"A title must be text of at most {_MAX_TITLE_CHARS} characters.")
+        if not (self._root / id / RECORD).exists():
+            raise RecordError(f"There is no conversation {id!r:.200}. `fumehood history` lists them.")
+        try:
+            with replacing(self._root / id / stored.TITLE) as file:
+                file.write(json.dumps({"version": 1, "title": title}, ensure_ascii=False).encode())
+        except OSError as error:
+            raise NotStoredError(f"The title could not be stored: {error.strerror}.") from None
+        return title
+
+    def failure(self, id: str) -> Failure | None:
+        """Return how the conversation's latest work failed, if it did."""
+        return read_failure(self._root / id)
+
+    def set_failure(self, id: str, failure: Failure | None) -> None:
+        """Keep how the latest work failed, or forget it. It needs no lock."""
+        write_failure(self._root / id, failure)
+
+    @contextlib.contextmanager
+    def branching(
+        self, source: Conversation, turns: int, *, with_waiting: bool, room: int | None = None
+    ) -> Iterator[str]:
+        """Store a new conversation with the first `turns` turns of another, and provide its id.
+
+        The other may be in use, or in another store. If the block fails, the new one is deleted.
+
+        Args:
+            source: The conversation to branch from.
+            turns: How many of its turns to take over.
+            with_waiting: Whether to take the inputs that were attached for the next turn too.
+            room: The bytes that the new one may take. Its snapshots give way first.
+        """
+        folder = (writer := self.writer()).folder
+        try:
+            with contextlib.closing(writer):
+                writer.create(source.caller, reader.read_header(source.folder).get("role"))
+                copy_turns(source, writer, turns, with_waiting)
+                if writer.is_broken:
+                    raise NotStoredError("The branch could not be stored. Check the free space.")
+                if room is not None:
+                    _fit(folder, room - (folder / RECORD).stat().st_size)
+            yield writer.id
+        except BaseException as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            if isinstance(error, OSError):
+                raise NotStoredError(f"The branch could not be stored: {error.strerror}.") from None
+            raise
 
     def writer(self, id: str | None = None, hide: Callable[[str], str] = str) -> ConversationWriter:
         """Return a writer for a conversation that the caller has `locked`, or without an id for a new one.
@@ -138,6 +221,15 @@ class ConversationStore:
         Nothing is written until the writer's `open` or `create`. `hide` takes the secrets out of a text.
         """
         return ConversationWriter(self._root / (id or secrets.token_hex(6)), hide)
+
+    def memory_writer(self, id: str | None, hide: Callable[[str], str]) -> MemoryWriter:
+        """Return a writer that continues a conversation, or without an id begins one, and stores nothing."""
+        return MemoryWriter(self._root / (id or secrets.token_hex(6)), hide)
+
+    def take(self, writer: MemoryWriter, turns: int) -> Conversation:
+        """Store the conversation of `turns` turns that a writer holds in memory, and return it."""
+        writer.write_to(self._root / writer.id, turns)
+        return self.load(writer.id)
 
     def catalog_cache(self, owner: str) -> CatalogCache:
         """Return the cache of the descriptions of the files in this owner's conversations."""
@@ -165,6 +257,7 @@ class ConversationStore:
         with locked(folder):
             announce()
             self.catalog_cache(str(reader.read_header(folder).get("caller"))).forget(id)
+            self._search.forget(folder)
             # The record goes last, so that a deletion which is cut short can be seen, and repeated.
             for subfolder in filter(Path.exists, _subfolders(folder)):
                 shutil.rmtree(subfolder)
@@ -181,17 +274,41 @@ class ConversationStore:
                 _discard_unused(conversation, reader.read_conversation(folder))
 
 
+@contextlib.contextmanager
+def temporary_store() -> Iterator[ConversationStore]:
+    """Provide an empty store, which is cleaned up just as a sandbox's files are."""
+    cleanup.make_scratch(folder := cleanup.new_scratch())
+    try:
+        yield ConversationStore(folder)
+    finally:
+        cleanup.remove_scratch(folder)
+
+
 def _discard_unused(before: Conversation, after: Conversation) -> None:
     """Delete the content of each upload that was replaced or removed before any question used it."""
-    needed = {each.sha256 for each in after.inputs}
-    needed |= {file.sha256 for turn in after.turns for file in turn.versions}
-    needed |= {call.reply for cell in after.cells for call in cell.calls}
-    for sha256 in filter(None, {each.sha256 for each in before.inputs} - needed):
+    for sha256 in filter(None, {each.sha256 for each in before.inputs} - after.contents):
         (after.folder / CONTENTS / sha256).unlink(missing_ok=True)
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return [folder / CONTENTS, (folder / SNAPSHOT).parent]
+    return [
+        folder / name.partition("/")[0] for name in (CONTENTS, stored.SNAPSHOT, stored.EARLIER, stored.REPORT)
+    ]
+
+
+def _fit(folder: Path, room: int) -> None:
+    snapshots = EarlierSnapshots(folder)
+    snapshots.trim(lambda: room - _files_size(folder))
+    if _files_size(folder) >= room:
+        snapshots.clear()
+    if _files_size(folder) > room:
+        raise stored.NoRoomError(
+            "The branch does not fit your storage quota. Delete a conversation, a sandbox or a snapshot."
+        )
+
+
+def _files_size(folder: Path) -> int:
+    return sum(map(_size_of, _subfolders(folder)))
 
 
 def _size_of(contents: Path) -> int:
@@ -201,6 +318,10 @@ def _size_of(contents: Path) -> int:
             with contextlib.suppress(FileNotFoundError):
                 total += file.stat().st_size
     return total
+
+
+def _one_line(text: str) -> str:
+    return " ".join(_CONTROLS.sub(" ", text).split()).encode(errors="replace").decode()
 
 
 def _title(question: str) -> str:

@@ -11,10 +11,10 @@ import os
 import secrets
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Protocol, cast
 
 import filelock
 
@@ -22,15 +22,37 @@ from fumehood.tools.result import now
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.result import File
 
-from .conversation import CONTENTS, RECORD, SNAPSHOT, VERSION, InUseError, NotStoredError, RecordError
+from .conversation import (
+    CONTENTS,
+    EARLIER,
+    RECORD,
+    SNAPSHOT,
+    VERSION,
+    InUseError,
+    NotStoredError,
+    RecordError,
+)
 
 CHUNK_BYTES = 2**20
 # The reader depends on these fields, so a password such as "postgres" is not hidden in them.
 _STRUCTURAL_FIELDS = frozenset(
     {"kind", "from", "time", "id", "call_id", "source", "name", "path", "tool", "status", "state", "format"}
     | {"sha256", "reply", "key", "caller", "role", "policy", "backend", "image", "share", "rules", "redact"}
-    | {"topic"}
+    | {"topic", "author", "conversation", "stopped_by"}
 )
+
+
+class Content(Protocol):
+    """A file that is written in pieces. Closing it discards it, unless it was kept."""
+
+    def write(self, piece: bytes) -> None:
+        """Append a piece."""
+
+    def keep(self) -> str:
+        """Keep the file under its SHA-256, and return that."""
+
+    def close(self) -> None:
+        """Release the file."""
 
 
 class ConversationWriter:
@@ -40,7 +62,7 @@ class ConversationWriter:
     """
 
     def __init__(self, folder: Path, hide: Callable[[str], str] = str) -> None:
-        self.id, self._folder = folder.name, folder
+        self.id, self.folder = folder.name, folder
         self.hide = hide
         """Takes the secrets out of a text."""
         self.is_broken = False
@@ -51,32 +73,30 @@ class ConversationWriter:
     @property
     def exists(self) -> bool:
         """Whether the record has been created."""
-        return os.path.exists(self._folder / RECORD)
+        return os.path.exists(self.folder / RECORD)
 
     def create(self, caller: str, role: str | None = None) -> None:
         """Create and lock a new record, and open it. `role` holds until a `session` line names one."""
-        head = {"kind": "conversation", "version": VERSION, "id": self.id, "caller": caller}
-        head |= {"role": role} if role else {}
         with self._guard():
-            for folder in (self._folder.parent.parent, self._folder.parent, self._folder):
+            for folder in (self.folder.parent.parent, self.folder.parent, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._cleanup.enter_context(locked(self._folder))
-            with open(begun := self._folder / "record.part", "wb", opener=_open_private) as file:
-                file.write(self._line(head))
-            begun.replace(self._folder / RECORD)
+            self._cleanup.enter_context(locked(self.folder))
+            with open(begun := self.folder / "record.part", "wb", opener=_open_private) as file:
+                file.write(self._header(caller, role))
+            begun.replace(self.folder / RECORD)
             self.open()
 
     def open(self) -> None:
         """Open the record for appending, and clear away what a killed process has left."""
         with self._guard():
-            (self._folder / CONTENTS).mkdir(mode=0o700, exist_ok=True)
-            for leftover in (self._folder / CONTENTS).glob("*.part"):
+            (self.folder / CONTENTS).mkdir(mode=0o700, exist_ok=True)
+            for leftover in [*self.folder.glob(f"{CONTENTS}/*.part"), *self.folder.glob(f"{EARLIER}/*.part")]:
                 leftover.unlink()
-            snapshot = self._folder / SNAPSHOT
+            snapshot = self.folder / SNAPSHOT
             for draft in set(snapshot.parent.glob("*")) - {snapshot}:
                 shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
-            file = self._cleanup.enter_context(open(self._folder / RECORD, "r+b"))  # noqa: SIM115
-            _repair_end(file)
+            file = self._cleanup.enter_context(open(self.folder / RECORD, "r+b"))  # noqa: SIM115
+            repair_end(file)
             self._file = file
 
     def add(self, kind: str, /, **fields: object) -> None:
@@ -86,9 +106,15 @@ class ConversationWriter:
                 self._file.write(self._line({"kind": kind, **fields}))
                 self._file.flush()
 
-    def content(self) -> "contextlib.closing[PendingContent]":
+    def copy(self, entries: Iterable[dict[str, Any]]) -> None:
+        """Append another record's lines as they are."""
+        with self._writing, self._guard():
+            if self._file and not self.is_broken:
+                self._file.writelines(map(_encoded, entries))
+
+    def content(self) -> contextlib.AbstractContextManager[Content]:
         """Begin a file that is written in pieces, for a `with` block."""
-        return contextlib.closing(PendingContent(self._folder / CONTENTS, self._guard))
+        return contextlib.closing(PendingContent(self.folder / CONTENTS, self._guard))
 
     def keep(self, source: BinaryIO) -> str:
         """Store the content of an open file, and return its SHA-256."""
@@ -106,11 +132,6 @@ class ConversationWriter:
             raise NotStoredError(f"{file.name} could not be stored.")
         return sha256
 
-    def prepare_snapshot(self) -> Path:
-        """Make the folder of the conversation's snapshot, and return the snapshot's path."""
-        (path := self._folder / SNAPSHOT).parent.mkdir(mode=0o700, exist_ok=True)
-        return path
-
     def close(self) -> None:
         """Close the record, and release any lock that `create` took."""
         with self._writing, self._guard():
@@ -125,18 +146,24 @@ class ConversationWriter:
             if not self.is_broken:
                 self.is_broken = True
                 why = str(getattr(error, "strerror", None) or error).rstrip(".")
-                notice(f"From here on the conversation is not stored in {self._folder.parent}: {why}.")
+                notice(f"From here on the conversation is not stored in {self.folder.parent}: {why}.")
+
+    def _header(self, caller: str, role: str | None) -> bytes:
+        head = {"kind": "conversation", "version": VERSION, "id": self.id, "caller": caller}
+        return self._line(head | ({"role": role} if role else {}))
 
     def _line(self, entry: dict[str, Any]) -> bytes:
-        text = json.dumps(self._without_secrets(entry | {"time": now()}), ensure_ascii=False)
-        return f"{text}\n".encode(errors="backslashreplace")  # Half a surrogate pair becomes JSON's escape.
+        return _encoded(self._without_secrets(entry | {"time": now()}))
 
-    def _without_secrets(self, value: Any) -> Any:
+    def _without_secrets(self, value: Any, kept: frozenset[str] = _STRUCTURAL_FIELDS) -> Any:
         if isinstance(value, dict):
-            hidden = value.keys() - _STRUCTURAL_FIELDS
-            return value | {key: self._without_secrets(value[key]) for key in hidden}
+            # Code chooses the fields of a display, so none of those is structural.
+            return value | {
+                key: self._without_secrets(value[key], frozenset() if key == "displays" else kept)
+                for key in value.keys() - kept
+            }
         if isinstance(value, list | tuple):
-            return list(map(self._without_secrets, value))
+            return [self._without_secrets(each, kept) for each in value]
         return self.hide(value) if isinstance(value, str) else value
 
 
@@ -195,11 +222,44 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Provide a private file, which takes the place of `path` once the block has ended well."""
+    with _draft_of(path) as draft, open(draft, "xb", opener=_open_private) as file:
+        yield file
+
+
+def link(source: Path, target: Path) -> None:
+    """Give a file that never changes a second name, or copy it where the disk cannot."""
+    if source.is_symlink():  # The folder may have come from someone else.
+        raise FileNotFoundError(source)
+    with _draft_of(target) as draft:
+        try:
+            os.link(source, draft)
+        except OSError:
+            shutil.copy(source, draft)
+
+
+@contextlib.contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    try:
+        yield (draft := path.with_name(f"{secrets.token_hex(8)}.part"))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _encoded(entry: dict[str, Any]) -> bytes:
+    text = json.dumps(entry, ensure_ascii=False)
+    return f"{text}\n".encode(errors="backslashreplace")  # Half a surrogate pair becomes JSON's escape.
+
+
 def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _repair_end(file: BinaryIO) -> None:
+def repair_end(file: BinaryIO) -> None:
     """Seek to the end. A last line without a line break is completed if it is valid, else removed."""
     last = b"\n"
     for last in file:  # noqa: B007

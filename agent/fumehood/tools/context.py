@@ -44,7 +44,7 @@ class CallContext:
     """The circumstances of one cell or tool call: who wrote it, who approves it, and what cancels it."""
 
     origin: str
-    """`program`, `model`, `code`, `command`, `chain`, `replay`, `api` or `mcp`."""
+    """`program`, `model`, `user`, `code`, `command`, `chain`, `replay`, `api` or `mcp`."""
     approver: Approver | None = None
     """Without one, a call that needs approval is denied."""
     cancel: CancellationToken = field(default_factory=CancellationToken)

@@ -32,7 +32,7 @@ from .hooks import Admission, Denial, GuestCall, ToolFailure, ToolHandler, ToolS
 from .messages import HelloMessage, PerformedMessage
 
 MAX_CODE = 4 * 2**20
-_READING_TASKS = ("profile", "read_outputs", "save_state")
+_READING_TASKS = ("profile", "read_outputs", "save_state", "send_table")
 # For models that can send nothing but code.
 _NO_CHECKPOINT = re.compile(r"\s*# ?checkpoint ?= ?False\b")
 
@@ -366,7 +366,9 @@ class Runner:
                 if cell.task:
                     cell.observer("task", {"number": cell.number, "name": cell.task})
                 else:
-                    cell.observer("cell", {"number": cell.number, "code": cell.code.decode()})
+                    cell.observer(
+                        "cell", {"number": cell.number, "code": cell.code.decode(), "author": cell.author}
+                    )
                     (cell.earlier_state, cell.earlier_notes), self.unreported = self.unreported, ("kept", [])
                 cell.start(connection)
 

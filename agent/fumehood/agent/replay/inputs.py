@@ -2,12 +2,12 @@
 
 import collections
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from fumehood.session.session import Session
-from fumehood.store.conversation import Conversation, StoredInput
+from fumehood.store.conversation import CONTENTS, Conversation, StoredInput
 from fumehood.store.writer import sha256_of
 from fumehood_sandbox.errors import FileDeniedError, FileError
 from fumehood_sandbox.files import inputs
@@ -26,9 +26,19 @@ class RestoredInput:
 
 
 class InputRestorer:
-    """Attaches recorded inputs again. `swaps` maps an input, or a folder of them, to a replacement path."""
+    """Attaches recorded inputs again. `swaps` maps an input, or a folder of them, to a replacement path.
 
-    def __init__(self, conversation: Conversation, session: Session, swaps: Mapping[str, str]) -> None:
+    `copies` are another sandbox's inputs. They serve where the conversation does not store the content.
+    """
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        session: Session,
+        swaps: Mapping[str, str],
+        copies: Iterable[inputs.Input] = (),
+    ) -> None:
+        self._copies = {each.name: each for each in copies}
         self._conversation, self._session = conversation, session
         self._rules = inputs.Inputs(session.policy, session.gate.audit.observer)
         self.recorded = {each.name: each for each in conversation.inputs}
@@ -102,6 +112,10 @@ class InputRestorer:
 
     def _find(self, each: StoredInput) -> None:
         try:
+            is_stored = each.sha256 and (self._conversation.folder / CONTENTS / each.sha256).exists()
+            if (copy := self._copies.get(each.name)) and not is_stored:
+                self._due[self.first_turn[each.name]] += self._rules.select_copies([copy])
+                return
             source: str | inputs.UploadedFile
             if each.path is not None:
                 # A relative path lets a record travel with its data.

@@ -88,7 +88,7 @@ class Replay:
             self.inputs += (restored := self._inputs.attach(index))
             yield from self._warn(each.message for each in restored if each.message)
             yield from self._warn(self._column_warnings(restored))
-            yield Asked(turn.question)
+            yield Asked("(A cell that the user ran)" if turn.author == "user" else turn.question)
             for step in turn.steps:
                 with closing(self._steps.run(step, turn.setup)) as progress:
                     for each in progress:

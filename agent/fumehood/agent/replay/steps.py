@@ -20,6 +20,7 @@ from fumehood.store.conversation import Cell, Conversation, DirectCall, Setup, S
 from fumehood.store.writer import sha256_of
 from fumehood.tools.context import CallContext
 from fumehood_sandbox.errors import FileError
+from fumehood_sandbox.guest.layout import PLOTLY_TYPE
 from fumehood_sandbox.items import printed_text
 from fumehood_sandbox.result import Finished, Result, head_and_tail
 
@@ -236,7 +237,9 @@ def _texts(cell: Cell | Result) -> dict[str, str]:
 
 
 def _charts(displays: Iterable[Mapping[str, Any]]) -> list[object]:
-    pictures = ((kind, each[kind]) for each in displays for kind in each if kind.startswith("image/"))
+    pictures = (
+        (kind, each[kind]) for each in displays for kind in each if kind.startswith(("image/", PLOTLY_TYPE))
+    )
     return [kind if "svg" in kind else content for kind, content in pictures]
 
 
