@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 FORMATS = {
     "html": (".html", ".htm"),
+    "pdf": (".pdf",),
+    "word": (".docx",),
     "markdown": (".md", ".markdown"),
     "notebook": (".ipynb",),
     "script": (".py",),
@@ -25,8 +27,18 @@ class Export:
     """The files that go in a folder beside a Markdown report, under names that are safe on any system."""
 
 
-def export(conversation: "Conversation", format: str = "html", *, folder: str = "files") -> Export:
-    """Render a conversation in one of `FORMATS`. A Markdown report links to its files in `folder`."""
+def export(
+    conversation: "Conversation", format: str = "html", *, folder: str = "files", document: bool = False
+) -> Export:
+    """Render a conversation in one of `FORMATS`. A Markdown report links to its files in `folder`.
+
+    PDF and Word, and HTML with `document`, hold the saved report or else its first draft. The others hold the
+    whole transcript.
+    """
+    from fumehood.store.report import read_report
+
+    from .document import export_document
+    from .document.draft import choices_of, first_draft
     from .formats import html, markdown, notebook, script
     from .report import build_report
 
@@ -36,6 +48,11 @@ def export(conversation: "Conversation", format: str = "html", *, folder: str = 
         raise UsageError(
             f"The conversation {conversation.id} has no question. `fumehood history` lists others."
         )
+    if format in ("pdf", "word") or (document and format == "html"):
+        picked = read_report(conversation) or first_draft(conversation, choices_of(conversation))
+        return Export(export_document(conversation, picked, format))
+    if document:
+        raise UsageError(f"The document comes as html, pdf or word, not as {format}. Choose one of those.")
     report = build_report(conversation)
     if format == "markdown":
         text, files = markdown.render(report, folder)

@@ -49,6 +49,7 @@ _TRANSLATIONS = {
     "from_question": ("From the question", "来自问题"),
     "from_profile": ("From the profile of the input files", "来自输入文件的概况"),
     "unverified": ("unverified", "未核实"),
+    "marked": ("{} (unverified)", "{}（未核实）"),
     "unsupported_title": ("Unverified numbers.", "未核实的数字。"),
     "misnamed_title": ("A number may have the wrong label.", "数字可能对应错了。"),
     "misnamed": ("{0} is the figure for {1}, not for {2}.", "输出中 {0} 是“{1}”的数字，而不是“{2}”的。"),

@@ -1,7 +1,10 @@
 """Lays out a table's data as the rows of text that the page and the reports show."""
 
+import math
+import re
+import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 
 from fumehood_sandbox.items import TableItem, Value
@@ -14,6 +17,9 @@ _MAX_DECIMALS = 6
 _MAX_DIGITS = 15
 _MAX_CELL_CHARS = 200
 _GAP = "…"
+_NOT_AMOUNTS = re.compile(
+    r"(?i:(?:\b|_)(?:id|no|number|code|key|sku|zip|phone|year|month|date|period)|code)\W*$|[a-z]I[dD]$|[号码]$|年份|日期|^年?月份?$"
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,48 @@ def to_html(table: TableItem, labels: Labels) -> str:
     columns = labels["one_column" if table.total_columns == 1 else "columns"].format(table.total_columns)
     note = escape(" · ".join(filter(None, [one_line(table.caption), f"{rows} × {columns}"])))
     return f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table><p>{note}</p>"
+
+
+def for_readers(table: TableItem, most: int, labels: Labels) -> tuple[list[list[str]], str]:
+    """Return a table's heading and at most `most` rows as a document shows them, and what is left out."""
+    if len(table.rows) > most:
+        table = replace(table, rows=table.rows[: min(most, table.row_gap or most)], row_gap=None)
+    elif table.row_gap == len(table.rows):
+        table = replace(table, row_gap=None)
+    columns = (_for_readers(name, [row[at] for row in table.rows]) for at, name in enumerate(table.columns))
+    formatted = table.formatted or [list(row) for row in zip(*columns, strict=True)]
+    rows = grid(replace(table, formatted=formatted[: len(table.rows)]))
+    notes, shown = [], len(table.columns) - table.index_columns
+    if len(table.rows) < table.total_rows:
+        which = "first_rows" if table.row_gap is None else "some_rows"
+        notes.append(labels[which].format(len(table.rows), table.total_rows))
+    if shown < table.total_columns:
+        notes.append(labels["some_columns"].format(shown, table.total_columns))
+    # The numbers of the rows mean nothing to a reader.
+    return [[cell.text for cell in row[not table.index_columns :]] for row in rows], " ".join(notes)
+
+
+def _for_readers(name: str, values: Sequence[Value]) -> list[str]:
+    """Return a column's values with thousands separated, and with no more decimals than a reader needs."""
+    sizes = [abs(v) for v in values if isinstance(v, int | float) and not isinstance(v, bool) and v]
+    if not all(1e-4 <= size < 10**_MAX_DIGITS for size in sizes):
+        return ["" if value is None else text for value, text in zip(values, _formatted(values), strict=True)]
+    needed = max((len(f"{size:.6f}".partition(".")[2].rstrip("0")) for size in sizes), default=0)
+    # A typical value keeps three digits, and none is rounded to zero.
+    digits = (
+        [2, 2 - math.floor(math.log10(statistics.median(sizes))), -math.floor(math.log10(min(sizes)))]
+        if sizes
+        else [0]
+    )
+    decimals = min(needed, max(digits))
+    is_name = not needed and (_NOT_AMOUNTS.search(name) or all(1900 <= size <= 2100 for size in sizes))
+
+    def text(value: Value) -> str:
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return f"{value:{'' if is_name else ','}.{decimals}f}"
+        return "" if value is None else str(value).removesuffix(" 00:00:00").removesuffix("T00:00:00")
+
+    return list(map(text, values))
 
 
 def outline_note(outline: Outline, labels: Labels) -> str:

@@ -21,14 +21,16 @@ def run(arguments: Namespace) -> int:
     kind = _choose_format(arguments.format, arguments.output)
     conversation = ConversationStore().load_named(arguments.conversation)
     if arguments.output == _STDOUT:
-        exported = export(conversation, kind)
+        if kind in ("pdf", "word") and sys.stdout.isatty():
+            raise UsageError(f"A {FORMATS[kind][0]} file cannot be shown in a terminal. Give -o FILE.")
+        exported = export(conversation, kind, document=arguments.document)
         if exported.files:
             raise UsageError("This report has files that go beside it, so it cannot be piped. Give -o FILE.")
         sys.stdout.buffer.write(exported.content)
         return status.DONE
     path = _output_path(arguments.output, f"report-{conversation.id}", FORMATS[kind][0])
     folder = _folder_beside(path)
-    exported = export(conversation, kind, folder=folder.name)
+    exported = export(conversation, kind, folder=folder.name, document=arguments.document)
     files = {folder / name: content for name, content in exported.files.items()} | {path: exported.content}
     if files.keys() != {path} and folder.is_symlink():
         raise FileError(
@@ -58,8 +60,7 @@ def _choose_format(chosen: str | None, output: str | None) -> str:
         )
     if suffix and not (chosen or implied or os.path.isdir(output or "")):
         known = ", ".join(suffixes[0] for suffixes in FORMATS.values())
-        advice = " For a PDF, print the HTML from a browser." if suffix == ".pdf" else ""
-        raise UsageError(f"There is no format for {suffix}. Use one of {known}, or give --format.{advice}")
+        raise UsageError(f"There is no format for {suffix}. Use one of {known}, or give --format.")
     return chosen or implied or "html"
 
 

@@ -12,10 +12,12 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
+from fumehood_sandbox.guest.layout import PLOTLY_TYPE
 from fumehood_sandbox.units import format_size
 
 from .. import charts, prose, tables
-from ..attachments import Attachment
+from ..attachments import Attachment, data_url, suffix_of
+from ..document.nodes import Document, Figure, text_of
 from ..labels import Labels
 from ..report import AnalysisReport
 
@@ -33,6 +35,22 @@ def render(report: AnalysisReport) -> str:
     return fill(
         "report.html", report.labels, report.name, has_charts, report=report, files_by_step=files_by_step
     )
+
+
+def render_document(document: Document) -> str:
+    """Return a report's document as an HTML page."""
+
+    def draw(figure: Figure, fallback: Markup) -> Markup:
+        if figure.content is None:
+            return fallback
+        if figure.media == PLOTLY_TYPE:
+            return charts.element(figure.content, text_of(figure.caption), fallback)
+        address = data_url(suffix_of(figure.name), figure.content)
+        return Markup('<img src="{}" alt="{}">').format(address, text_of(figure.caption))
+
+    has_charts = any(each.content and each.media == PLOTLY_TYPE for each in document.figures())
+    title = text_of(document.title)
+    return fill("document.html", document.labels, title, has_charts, document=document, draw=draw)
 
 
 def fill(template: str, labels: Labels, title: str, has_charts: bool, **values: object) -> str:
