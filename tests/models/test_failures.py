@@ -11,6 +11,7 @@ import pytest
 from fumehood import ModelError, Policy, UsageError
 from fumehood.agent.budget import Stopped
 from fumehood.models import check_endpoint, client
+from fumehood.models.api.failures import RequestFailure
 from fumehood.models.messages import Request, UserMessage
 from fumehood.models.scripted import Reply, ScriptedServer
 from fumehood.models.settings import Endpoint
@@ -277,3 +278,25 @@ def test_an_old_llama_server_refuses_tools_with_a_500(talk):
     chat = talk(Reply(status=500, error="Unsupported param: tools"), DONE, retries=0)
     assert chat.next().text == "Done."
     assert "tools" not in chat.server.requests[1]
+
+
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        ("Invalid URL (POST /team-7/v1/chat/completions)", "Invalid URL (POST [address])"),
+        ("Pool(host='GPU-3.corp.example', port=8443): closed", "Pool(host='[address]', [address]): closed"),
+        (r'{"url": "https:\/\/gpu-3.corp.example\/team-7"}', '{"url": "[address]"}'),
+        ("next=https%3A%2F%2Fgpu-3.corp.example", "[address]"),
+        ("gpu-3 has no tenant team-7", "[address] has no tenant [address]"),
+        (
+            "upstream 10.1.2.3:80, [fd00::1] or vllm:8000 is down",
+            "upstream [address], [address] or [address] is down",
+        ),
+        ("The v1 API takes 8192 tokens of qwen3:14b", "The v1 API takes 8192 tokens of qwen3:14b"),
+    ],
+)
+def test_callers_of_a_server_read_a_providers_words_without_any_address(said, shown):
+    endpoint = Endpoint("m", "https://gpu-3.corp.example:8443/team-7/v1")
+    error = RequestFailure("busy", said).error(endpoint)
+    assert error.for_callers == f"The model's endpoint is busy or failing ({shown}). Try again later."
+    assert endpoint.base_url in str(error) and said in str(error)

@@ -119,7 +119,7 @@ class Model:
             else:
                 tries += 1
                 reason, wait = failure.describe(self._endpoint), self._retry_delay(failure, tries)
-            yield Retrying(reason)
+            yield Retrying(reason)  # A server's callers read it, so it has no address.
             _sleep(wait, tracker)
 
     def close(self) -> None:

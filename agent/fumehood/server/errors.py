@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from fumehood.agent.output_type import SchemaMismatchError
 from fumehood.audit import AuditError
+from fumehood.models.api.failures import EndpointError
 from fumehood.store.conversation import InUseError, NotStoredError, RecordError
 from fumehood.tools.result import to_json
 from fumehood_sandbox.errors import FileDeniedError, FumehoodError, ModelError, PolicyError, UsageError
@@ -20,7 +20,6 @@ from fumehood_sandbox.log import logger, notice
 from fumehood_sandbox.runtime.pool import PoolTimeoutError
 
 _MAX_PROBLEMS = 10
-_FOR_THE_OPERATOR = re.compile(r"`fumehood |OPENAI_|FUMEHOOD_")
 
 
 class ApiError(FumehoodError):
@@ -66,7 +65,7 @@ def to_api_error(error: FumehoodError) -> ApiError:
         case FileDeniedError():
             return ApiError(403, "denied", str(error))
         case ModelError():
-            return ApiError(502, "model", str(error))
+            return to_conversation_error(error)
         case UsageError() if not isinstance(error, AuditError | PolicyError):
             return ApiError(400, "invalid", str(error))
     notice(str(error))
@@ -90,11 +89,10 @@ def to_conversation_error(error: FumehoodError) -> ApiError:
         return ApiError(422, "output", str(error))
     notice(str(error))
     match error:
+        case EndpointError():
+            return ApiError(502, "model", error.for_callers)
         case ModelError():
-            sentences = re.split(r"(?<=\.) ", str(error))
-            public = [each for each in sentences if not _FOR_THE_OPERATOR.search(each)]
-            advice = [] if public == sentences else ["The server's operator can mend this."]
-            return ApiError(502, "model", " ".join(public + advice))
+            return server_failure("use its model", 502, "model")
         case NotStoredError():
             return disk_failure()
         case InUseError():

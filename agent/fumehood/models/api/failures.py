@@ -4,6 +4,7 @@ import json
 import math
 import re
 from typing import Literal
+from urllib.parse import unquote, urlsplit
 
 from fumehood_sandbox.errors import ModelError
 
@@ -51,6 +52,10 @@ _KIND_PATTERNS: dict[FailureKind, re.Pattern[str]] = {
 }
 _MASKED_KEY = re.compile(r"[\w-]*\*{3,}[\w-]*")
 _MAX_DETAIL_CHARS = 400
+_WORD = re.compile(r"""[^\s"'(),;<>{}]+""")
+# A gateway may quote the addresses behind it, so any URL, path or IP address is hidden too.
+_ANY_ADDRESS = r"://|^/\w|\d{1,3}(?:\.\d{1,3}){3}|[\da-f]::|::[\da-f]|[a-z\]]:\d{2,5}(?![\w.])"
+_COMMON_PARTS = re.compile(r"v\d\w*|api|www|openai|chat|models?|\d{0,3}")
 
 # For each kind of failure: what happened, and how to fix it.
 _MESSAGES: dict[FailureKind, tuple[str, str]] = {
@@ -88,6 +93,15 @@ _MESSAGES: dict[FailureKind, tuple[str, str]] = {
         "Ask again, allow it more output tokens, or choose another model.",
     ),
 }
+# What a server's callers can do. The other fixes are for whoever chose the model.
+_CALLERS_FIXES: dict[FailureKind, str] = {
+    "too_long": "Shorten the question.",
+    "stale": "Start a new conversation.",
+    "rate": "Try again in a minute.",
+    "day": "Try again tomorrow.",
+    **dict.fromkeys(("bad_call", "empty"), "Ask again."),
+    **dict.fromkeys(("busy", "broken", "silent"), "Try again later."),
+}
 _PROVIDER_ADVICE = {
     ("key", r"//dashscope\."): "A key from outside mainland China needs the provider qwen-intl.",
     ("key", r"//dashscope-intl\."): "A key from mainland China needs the provider qwen.",
@@ -98,6 +112,13 @@ _PROVIDER_ADVICE = {
 }
 
 
+class EndpointError(ModelError):
+    """A request to the model has failed for good."""
+
+    for_callers = ""
+    """The message without the endpoint's address, for those who use the model through a server."""
+
+
 class RequestFailure(Exception):
     """One failed attempt. `detail` may quote the API key, so show users only `describe` or `error`."""
 
@@ -105,24 +126,29 @@ class RequestFailure(Exception):
         super().__init__(kind)
         self.kind, self.detail, self.wait = kind, detail, wait
 
-    def describe(self, endpoint: Endpoint) -> str:
+    def describe(self, endpoint: Endpoint, *, with_address: bool = False) -> str:
         """Return what went wrong, with the server's own message but without the API key."""
+        url = endpoint.base_url if with_address else "the model's endpoint"
         what = _MESSAGES[self.kind][0].format(
-            url="the built-in model" if endpoint.is_local else endpoint.base_url,
+            url="the built-in model" if endpoint.is_local else url,
             model=endpoint.model,
             api="Responses" if endpoint.api == "responses" else "Chat Completions",
             key_problem="refused the API key" if endpoint.api_key else "needs an API key",
         )
         detail = self.detail.replace(endpoint.api_key, "***") if endpoint.api_key else self.detail
         detail = "".join(filter(str.isprintable, " ".join(detail[: 10 * _MAX_DETAIL_CHARS].split())))
+        detail = detail if with_address else hide_addresses(detail, endpoint.base_url)
         detail = _MASKED_KEY.sub("***", detail)[:_MAX_DETAIL_CHARS].rstrip(".")
         what = re.sub("^the ", "The ", what)
         return f"{what} ({detail})" if detail else what
 
-    def error(self, endpoint: Endpoint, tries: int = 1) -> ModelError:
+    def error(self, endpoint: Endpoint, tries: int = 1) -> EndpointError:
         """Return the error to raise to the user, which also names the fix."""
         tried = f" Tried {tries} times." if tries > 1 else ""
-        return ModelError(f"{self.describe(endpoint)}.{tried} {self._fix(endpoint)}")
+        error = EndpointError(f"{self.describe(endpoint, with_address=True)}.{tried} {self._fix(endpoint)}")
+        fix = _CALLERS_FIXES.get(self.kind, "The server's operator can mend this.")
+        error.for_callers = f"{self.describe(endpoint)}.{tried} {fix}"
+        return error
 
     def _fix(self, endpoint: Endpoint) -> str:
         if endpoint.is_local and self.kind in ("unreachable", "broken"):
@@ -130,6 +156,20 @@ class RequestFailure(Exception):
         advice = [(host, text) for (kind, host), text in _PROVIDER_ADVICE.items() if kind == self.kind]
         known = [text for host, text in advice if re.search(host, endpoint.base_url)]
         return " ".join([*known, _MESSAGES[self.kind][1]])
+
+
+def hide_addresses(text: str, base_url: str) -> str:
+    """Replace each word of a provider's message that holds an address, or a part of this endpoint's."""
+    url = urlsplit(base_url.lower())
+    host = url.hostname or ""
+    names = [host, host.partition(".")[0], *unquote(url.path if host else "").split("/")]
+    own = [name for name in names if not _COMMON_PARTS.fullmatch(name)] + [str(url.port)] * bool(url.port)
+    pattern = re.compile("|".join([_ANY_ADDRESS, *(rf"(?<!\w){re.escape(name)}(?!\w)" for name in own)]))
+
+    def hidden(word: re.Match[str]) -> str:
+        return "[address]" if pattern.search(unquote(word[0]).replace("\\", "").lower()) else word[0]
+
+    return _WORD.sub(hidden, text)
 
 
 def classify(status: int | None, body: object, wait: float | None = None) -> RequestFailure:

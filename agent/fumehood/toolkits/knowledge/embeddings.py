@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
+from fumehood.models.api.failures import hide_addresses
 from fumehood.policy.sections.knowledge import EmbeddingsSection
 from fumehood_sandbox.errors import ModelError
 
@@ -105,6 +106,7 @@ class Embedder:
             return self._error(f"answered HTTP {status}", "Check knowledge.embeddings.api_key")
         said = str(body.get("message", body) if isinstance(body, dict) else body or "")
         said = said.replace(self.settings.api_key, "***") if self.settings.api_key else said
+        said = hide_addresses(said[: 10 * _QUOTED_CHARS], self.settings.base_url)
         what = f"answered HTTP {status} ({' '.join(said[:_QUOTED_CHARS].split())})".removesuffix(" ()")
         if status in (400, 413, 422) and sent_text:
             fix = "Lower the chunk size or knowledge.embeddings.batch_size"
@@ -114,7 +116,8 @@ class Embedder:
         return self._error(what, fix)
 
     def _error(self, what: str, fix: str, kind: type[ModelError] = ModelError) -> ModelError:
-        return kind(f"The embeddings endpoint {self.settings.base_url} {what}. {fix}.")
+        # It names no address, since a server's callers read it, and the policy has only one.
+        return kind(f"The embeddings endpoint {what}. {fix}.")
 
 
 def similarity_to(vector: bytes) -> Callable[[bytes], float]:
