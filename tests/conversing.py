@@ -40,11 +40,12 @@ class Model(ScriptedServer):
 class Talk:
     """One conversation with a server, in which the test supplies the model's replies."""
 
-    def __init__(self, client, model):
-        self.client, self.model = client, model
-        created = client.post("/v1/conversations")
-        assert created.status_code == 201, created.text
-        self.id = created.json()["id"]
+    def __init__(self, client, model, id=None):
+        self.client, self.model, self.id = client, model, id
+        if not id:
+            created = client.post("/v1/conversations")
+            assert created.status_code == 201, created.text
+            self.id = created.json()["id"]
         self.path = f"/v1/conversations/{self.id}"
 
     def get(self, rest="", **params):

@@ -76,6 +76,11 @@ class Server:
         with mock.patch.dict(os.environ, FUMEHOOD_HOME=str(self.home)):
             return Keys().add(name, role=role)
 
+    def revoke(self, name):
+        """Revoke a key."""
+        with mock.patch.dict(os.environ, FUMEHOOD_HOME=str(self.home)):
+            Keys().revoke(name)
+
     def client(self, name=None, role=None):
         """Return an HTTP client. Given a name, it has a new key, which is its `token`."""
         client = self._clients.enter_context(httpx2.Client(base_url=self.url, timeout=120, trust_env=False))

@@ -240,7 +240,9 @@ def test_file_rules_and_storage_apply_at_upload(begin, server):
 
 def requests_about(client, id):
     path = f"/v1/conversations/{id}"
-    yield from (client.get(path + rest) for rest in ("", "/files", "/files/a.csv", "/export"))
+    yield from (client.get(path + rest) for rest in ("", "/files", "/files/a.csv", "/export", "/suggestions"))
+    yield client.post(f"{path}/run", json={"code": "1"})
+    yield from (client.post(path + rest) for rest in ("/check", "/branch"))
     yield client.put(f"{path}/files/b.csv", content=b"x")
     yield client.delete(f"{path}/files/a.csv")
     yield from (client.post(f"{path}/ask", json={"question": "?", "stream": each}) for each in (True, False))
@@ -374,6 +376,25 @@ def test_a_failure_of_the_model_holds_no_key_and_no_command(begin):
     with talk.stream(Reply(status=500)) as stream:
         assert list(stream)[-1]["error"]["code"] == "model"
     assert talk.run("x")["text"] == "42"
+
+
+def test_no_failure_of_the_model_shows_its_address_but_the_log_does(make_server, model):
+    port = model.base_url.split(":")[2].removesuffix("/v1")
+    quoting = f"No route to {model.base_url}/chat/completions (host='127.0.0.1', port={port})."
+    settings = {"model": model.section | {"retries": 1}, "agent": {"max_steps": 1}}
+    model.script.clear()
+    with make_server(**settings, server={"warm_sandboxes": 0}) as server:
+        talk, failing = Talk(server.client("ann"), model), [Reply(status=500, error=quoting)] * 2
+        shown = [talk.ask(Reply(code="1"), *failing).text, talk.ask(*failing).text]
+        with talk.stream(*failing) as stream:
+            shown += [json.dumps(event) for event in stream if event["type"] in ("retry", "error")]
+        shown += [talk.get().text, talk.client.get(f"/page/conversations/{talk.id}").text]
+        shown += [talk.get("/export", format=format).text for format in ("html", "notebook", "script")]
+    assert len(shown) == 9 and all("No route to" in text for text in shown)
+    assert not any(
+        part in text for text in shown for part in ("127.0.0.1", f":{port}", f"={port}", "/v1/chat")
+    )
+    assert f"{model.base_url} is busy" in server.log.read_text()
 
 
 @pytest.mark.parametrize("question", ["", " \n", "x" * 50_001, 7], ids=["empty", "blank", "long", "number"])

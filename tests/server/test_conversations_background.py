@@ -1,17 +1,14 @@
 """Work that goes on without its connection, and the clients that pick it up."""
 
 import itertools
-import os
 import shutil
 import time
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
 from conversing import DONE, ENDLESS, KEY, Talk, events_with_ids, until, used
 from fumehood.models.scripted import Reply
-from fumehood.server.auth.keys import Keys
 from serving import refusal
 from support import eventually
 
@@ -44,8 +41,7 @@ def answer(talk, approval, approved=True):
 def revoke(server, talk):
     """Revoke the key of a talk, and give its owner a new one."""
     name = talk.client.get("/v1/me").json()["name"].removeprefix("key:")
-    with mock.patch.dict(os.environ, FUMEHOOD_HOME=str(server.home)):
-        Keys().revoke(name)
+    server.revoke(name)
     talk.client = server.client(name)
 
 
@@ -182,7 +178,7 @@ def test_waiting_for_a_person_uses_none_of_the_questions_time_and_has_a_bound(ma
         with talk.follow() as stream:
             assert answer(talk, until(stream, "approval")).status_code == 204
         turn = talk.finish()["turns"][-1]
-    assert [step["status"] for step in turn["steps"]] == ["ok", "error", "error"]
+    assert [step["status"] for step in turn["steps"]] == ["ok", "denied", "denied"]
     assert "nobody answered" in turn["steps"][1]["error"]["message"]
     assert (turn["answer"]["text"], turn["answer"]["limit"]) == ("Done.", None)
 

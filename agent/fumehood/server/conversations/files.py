@@ -1,6 +1,7 @@
 """Uploads, removes and opens a conversation's files. A change is stored before the caller hears of it."""
 
 import asyncio
+import contextlib
 import unicodedata
 from typing import BinaryIO
 
@@ -17,7 +18,6 @@ from fumehood_sandbox.result import File
 from ..errors import ApiError, conversation_errors
 from .manager import Conversations
 from .served import ServedConversation
-from .viewer import close_viewer
 
 
 async def upload(conversations: Conversations, caller: Caller, id: str, given: str, request: Request) -> File:
@@ -64,9 +64,10 @@ async def remove(conversations: Conversations, caller: Caller, id: str, name: st
         def remove_upload() -> None:
             conversations.audit(caller).record("deletion", conversation=id, name=name, reason="request")
             conversations.store.remove_upload(conversation, name)
+            _forget_descriptions(conversations, caller, id)
 
         await conversations.close_sandbox(caller, id)  # An input cannot be removed from a sandbox.
-        await close_viewer(conversations.services.leases, caller, id)
+        await conversations.close_readers(caller, id)
         with conversation_errors():
             await aio.call(remove_upload)
 
@@ -115,6 +116,12 @@ def _no_such_file(name: str) -> ApiError:
     return ApiError(404, "not_found", f"The conversation has no file {name!r:.200}. List its files.")
 
 
+def _forget_descriptions(conversations: Conversations, caller: Caller, id: str) -> None:
+    """Empty the conversation's part of the cache, where suggestions may have left values of a file."""
+    with contextlib.suppress(OSError):
+        conversations.store.catalog_cache(caller.name).forget(id)
+
+
 def _is_unchanged(conversation: Conversation, file: File, content: UploadedFile) -> bool:
     if not (old := inputs_of(conversation).get(file.name)) or old.size != file.size:
         return False
@@ -145,7 +152,11 @@ async def _store(
     def add() -> None:
         conversations.audit(caller).record("input", name=file.name, size=file.size, conversation=id)
         conversations.store.add_upload(conversation, file, content.file)
+        if not is_new:
+            _forget_descriptions(conversations, caller, id)
 
     # Variables that were read from the old file must not outlive it.
     await conversations.close_sandbox(caller, id)
+    if not is_new:
+        await conversations.close_readers(caller, id)
     await aio.call(add)

@@ -5,13 +5,19 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from fumehood.agent.branch import checkable_turn
 from fumehood.agent.budget import Budget
 from fumehood.agent.conversation import ActiveConversation
 from fumehood.agent.output_type import OutputType, output_type
+from fumehood.agent.user_cells import check_cell
 from fumehood.events import Answer, Checked, Event
+from fumehood.evidence.comparison import Check
 from fumehood.policy import Policy
 from fumehood.store.conversation import Conversation
 from fumehood.tools.context import Approver
+from fumehood_sandbox.result import Result
+
+from ..errors import ApiError
 
 Events = Generator[Event | Checked, None, None]
 
@@ -65,3 +71,47 @@ class QuestionJob(Job):
     def outcome(self, last: Any, budget: Budget) -> dict[str, Any]:
         answer = last.answer if last else Answer(text="", limit="cancelled", stopped_by=budget.stopped_by)
         return answer.to_dict()
+
+
+@dataclass
+class CellJob(Job):
+    """Run the user's own cell."""
+
+    kind, last_event, needs_model = "cell", "result", False
+    code: str
+    edits: int | None
+
+    @property
+    def given(self) -> dict[str, str]:
+        return {"code": self.code}
+
+    def prepare(self, stored: Conversation, policy: Policy) -> int:
+        check_cell(self.code, self.edits, cells=len(stored.cells))
+        return len(stored.turns)
+
+    def events(self, conversation: ActiveConversation, budget: Budget, approver: Approver) -> Events:
+        return conversation.run(self.code, budget, approver, edits=self.edits)
+
+    def outcome(self, last: Any, budget: Budget) -> dict[str, Any]:
+        result = last.result if last else Result(status="cancelled")
+        return result.to_dict() | {"stopped_by": budget.stopped_by if result.status == "cancelled" else None}
+
+
+class CheckJob(Job):
+    """Compare the last answer with a second attempt."""
+
+    kind, last_event = "check", "check"
+    _turn = 0
+
+    def prepare(self, stored: Conversation, policy: Policy) -> int:
+        self._turn = checkable_turn(stored)
+        return self._turn
+
+    def events(self, conversation: ActiveConversation, budget: Budget, approver: Approver) -> Events:
+        if conversation.resumed and self._turn in conversation.resumed.hidden:
+            raise ApiError(403, "denied", "The policy now keeps that answer from the model. Ask again.")
+        return conversation.check(budget, approver)
+
+    def outcome(self, last: Any, budget: Budget) -> dict[str, Any]:
+        check = last.check if last else Check(agrees=None, limit="cancelled", usage=budget.usage)
+        return check.to_dict() | {"stopped_by": budget.stopped_by if check.limit == "cancelled" else None}

@@ -13,15 +13,15 @@ from typing import TypeVar
 
 from cachetools import TTLCache
 
+from fumehood.agent.branch import branch
 from fumehood.audit import AuditTrail
 from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
 from fumehood.privacy.redaction import Redactor
-from fumehood.store.conversation import Conversation, RecordError
-from fumehood.store.store import ConversationInfo, ConversationStore
+from fumehood.store.conversation import Conversation, NoRoomError, RecordError
+from fumehood.store.store import ConversationInfo, ConversationStore, temporary_store
 from fumehood.utils import aio
 from fumehood_sandbox.errors import FumehoodError
-from fumehood_sandbox.files import cleanup
 from fumehood_sandbox.log import notice
 
 from ..errors import ApiError, conversation_errors, disk_failure, to_conversation_error
@@ -30,6 +30,7 @@ from ..retention import sweeping
 from ..services import Services
 from .jobs import Job
 from .served import ServedConversation
+from .suggestions import find_suggester, suggest
 from .viewer import close_viewer
 from .work import Requester, Work
 
@@ -53,24 +54,51 @@ class Conversations:
     async def create(self, caller: Caller) -> ConversationInfo:
         """Store a new, empty conversation."""
 
-        def write() -> ConversationInfo | None:
+        def write() -> str:
             with contextlib.closing(self.store.writer()) as writer:
                 writer.create(caller.name, caller.role)
-            return self._index.refresh(writer.id)
+            return writer.id
 
-        async with self._lock(caller.name):
-            if len(self._index.of(caller)) >= MAX_CONVERSATIONS:
-                message = f"You have {MAX_CONVERSATIONS:,} conversations, the most allowed. Delete some."
-                raise ApiError(429, "conversations", message, retry_after=60)
-            self.services.storage.check(caller)
-            if not (entry := await aio.call(write)):
-                raise disk_failure()
-            return entry
+        return await self._add(caller, write)
 
-    async def of(self, caller: Caller) -> list[ConversationInfo]:
-        """Return the caller's conversations, the most recently changed first."""
+    async def branch(self, caller: Caller, id: str, turn: int | None, before: int | None) -> ConversationInfo:
+        """Store a new conversation that goes on after a turn of this one, or just before it."""
+        policy = await self.policy_of(caller, id)
+        stored, is_running = await self.load(caller, id), id in self.running
+
+        def write() -> str:
+            audit, room = self.audit(caller), self.services.storage.room(caller)
+            return branch(
+                self.store, stored, policy, audit, turn=turn, before=before, room=room, running=is_running
+            )
+
+        async with self._record_errors(caller, id):
+            return await self._add(caller, write)
+
+    async def rename(self, caller: Caller, id: str, title: str) -> ConversationInfo:
+        """Give a conversation a title. With an empty one, it is named by its first question again."""
+
+        def write() -> None:
+            self.audit(caller).record("rename", conversation=id)
+            self.store.rename(id, title)
+
+        await self.find(caller, id)
+        async with self._record_errors(caller, id):
+            await self.services.limiter.call(caller, write)
+        return await self.find(caller, id)
+
+    async def of(self, caller: Caller, search: str = "") -> list[ConversationInfo]:
+        """Return the caller's conversations that hold every word of `search`, the latest changed first."""
         await asyncio.to_thread(self._index.refresh_changed, [entry.id for entry in self._index.of(caller)])
-        return sorted(self._index.of(caller), key=lambda entry: (entry.changed, entry.created), reverse=True)
+        entries = sorted(
+            self._index.of(caller), key=lambda entry: (entry.changed, entry.created), reverse=True
+        )
+        if not search.strip():
+            return entries
+        # A match would tell what a conversation holds.
+        readable = {entry.id: entry for entry in entries if _may_read(caller, entry)}
+        found = await self.services.limiter.call(caller, lambda: self.store.search(search, readable))
+        return [readable[id] for id in found]
 
     def stored_bytes(self, caller: Caller) -> int:
         """Return the size of the caller's conversations."""
@@ -85,13 +113,10 @@ class Conversations:
         return entry
 
     async def find(self, caller: Caller, id: str) -> ConversationInfo:
-        """Return the caller's conversation if their present role may read it.
-
-        It may hold what only its original role may see. A caller with no role has full access.
-        """
+        """Return the caller's conversation if their present role may read it."""
         await asyncio.to_thread(self._index.refresh_changed, [self.owned(caller, id).id])
         entry = self.owned(caller, id)
-        if caller.role not in (None, entry.owner.role):
+        if not _may_read(caller, entry):
             then = f"the role {entry.owner.role}" if entry.owner.role else "no role"
             message = f"You had {then} when this conversation began, and have the role {caller.role} now."
             raise ApiError(403, "role", f"{message} You can only delete it. Start a new one.")
@@ -104,11 +129,8 @@ class Conversations:
     async def view(self, caller: Caller, id: str, render: Callable[[Conversation], _T]) -> _T:
         """Read the record, and return what `render` makes of it. Both run on one of the caller's threads."""
         await self.find(caller, id)
-        try:
+        async with self._record_errors(caller, id):
             return await self.services.limiter.call(caller, lambda: render(self.store.load(id)))
-        except RecordError as error:
-            await self.find(caller, id)  # It may just have been deleted.
-            raise to_conversation_error(error) from None
 
     async def policy_of(self, caller: Caller, id: str) -> Policy:
         """Return the policy of the role under which the caller's conversation began."""
@@ -135,6 +157,8 @@ class Conversations:
         if (previous := self.running.get(id)) and previous.budget.cancelled:
             await previous.ended.wait()
         self.check_idle(id, "Wait for it, or interrupt it.")
+        if lease := find_suggester(self.services.leases, caller, id):
+            lease.held.cancel.set()  # They are of no more use, and would slow the work down.
         work = Work(self.services, self.store, requester, job, lambda: self._room(caller, id))
 
         async def carry_out() -> None:
@@ -170,6 +194,15 @@ class Conversations:
                 return log, position
         return (running, 0) if running and await running.wait() else None
 
+    async def suggest(self, caller: Caller, id: str, language: str) -> list[str]:
+        """Return questions about the files that wait for one, or none while the conversation is working."""
+        policy = await self.policy_of(caller, id)
+        async with self._lock(f"{id}/suggestions"):
+            stored = await self.load(caller, id)
+            if id in self.running:
+                return []
+            return await suggest(self.services, self.store, caller, stored, policy, language)
+
     async def interrupt(self, caller: Caller, id: str) -> None:
         """Stop the running work, if any, and wait until the conversation can take more."""
         if work := self.running.get(self.owned(caller, id).id):
@@ -193,6 +226,12 @@ class Conversations:
             await self.services.leases.close(lease)
         await self.services.leases.wait_closed(id)
 
+    async def close_readers(self, caller: Caller, id: str) -> None:
+        """End the other sandboxes that hold copies of the conversation's files."""
+        await close_viewer(self.services.leases, caller, id)
+        if lease := find_suggester(self.services.leases, caller, id):
+            await self.services.leases.close(lease)
+
     async def delete(self, caller: Caller, id: str, reason: str = "request") -> None:
         """Stop any work, and delete the conversation with its files and its snapshot."""
 
@@ -204,7 +243,7 @@ class Conversations:
         async with self.changing(id):
             self.owned(caller, id)
             await self.close_sandbox(caller, id, discard=True)
-            await close_viewer(self.services.leases, caller, id)
+            await self.close_readers(caller, id)
             self._ended_logs.pop(id, None)
             try:
                 with conversation_errors():
@@ -220,6 +259,27 @@ class Conversations:
     def audit(self, caller: Caller) -> AuditTrail:
         """Return the audit trail for what a caller does outside a sandbox."""
         return AuditTrail(self.services.policy, caller, Redactor(self.services.policy).value)
+
+    async def _add(self, caller: Caller, write: Callable[[], str]) -> ConversationInfo:
+        """Check the quotas, and call `write` on a thread. It stores a conversation, and returns its id."""
+        async with self._lock(caller.name):
+            if len(self._index.of(caller)) >= MAX_CONVERSATIONS:
+                message = f"You have {MAX_CONVERSATIONS:,} conversations, the most allowed. Delete some."
+                raise ApiError(429, "conversations", message, retry_after=60)
+            self.services.storage.check(caller)
+            if not (entry := await aio.call(lambda: self._index.refresh(write()))):
+                raise disk_failure()
+            return entry
+
+    @contextlib.asynccontextmanager
+    async def _record_errors(self, caller: Caller, id: str) -> AsyncIterator[None]:
+        try:
+            yield
+        except NoRoomError:
+            raise self.services.storage.exceeded(caller) from None
+        except RecordError as error:
+            await self.find(caller, id)  # It may just have been deleted.
+            raise to_conversation_error(error) from None
 
     async def _sweep(self, oldest: float) -> None:
         entries = self._index.entries
@@ -242,6 +302,11 @@ class Conversations:
         return self._locks.setdefault(name, asyncio.Lock())
 
 
+def _may_read(caller: Caller, entry: ConversationInfo) -> bool:
+    """Return whether the caller has its role, which alone may see all that it holds, or has no role."""
+    return caller.role in (None, entry.owner.role)
+
+
 @contextlib.asynccontextmanager
 async def open_conversations(services: Services) -> AsyncIterator[Conversations]:
     """Provide the server's conversations, and delete those that expire while it runs."""
@@ -251,11 +316,9 @@ async def open_conversations(services: Services) -> AsyncIterator[Conversations]
         # Those that were stored earlier expire even if storing is now off.
         await stack.enter_async_context(conversations.expiring(settings.retention))
         if not services.policy.agent.store:
-            # The records are then temporary, and are cleaned up just as a sandbox's files are.
-            cleanup.make_scratch(folder := cleanup.new_scratch())
-            stack.callback(cleanup.remove_scratch, folder)
+            store = stack.enter_context(temporary_store())
             stack.push_async_callback(services.leases.close_all)
-            conversations = Conversations(services, ConversationStore(folder))
+            conversations = Conversations(services, store)
             seconds = min(settings.retention, settings.idle_timeout)
             await stack.enter_async_context(conversations.expiring(seconds))
         services.storage.meters.append(conversations.stored_bytes)

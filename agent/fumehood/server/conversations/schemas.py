@@ -108,6 +108,8 @@ class TurnDetail:
     """What was missing or may have differed after waking, and any failure to save the variables."""
     check: records.StoredCheck | None
     """The latest check of the answer."""
+    stopped_by: str | None
+    """Who or what stopped it: `user`, `disconnect`, `shutdown`, `deletion` or `revoked_key`."""
 
 
 @dataclass

@@ -176,6 +176,8 @@ class Work:
             base_url=self._services.base_url,
             explain=lambda error: str(to_conversation_error(error)),
             room=self._room,
+            needs_model=self._job.needs_model,
+            holds_tables=True,
             **options,
         )
         conversation.start()
@@ -213,8 +215,9 @@ class Work:
 
     def _keep_failure(self, stored: Conversation, *, has_begun: bool) -> None:
         """Store how the work ended, unless the record shows that or the caller brought it about."""
-        error, by = self._outcome, self.budget.stopped_by
+        error, by = self._outcome, None
         if not isinstance(error, ApiError):
+            by = error["stopped_by"]
             if by in (None, "user", "deletion") or (has_begun and self._job.kind != "check"):
                 return
             error = ApiError(400, "cancelled", "The work was stopped.")

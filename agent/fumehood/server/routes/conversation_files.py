@@ -1,7 +1,8 @@
-"""The routes of a conversation's files, and of its exports."""
+"""The routes of a conversation's files, of questions about them, and of its exports."""
 
 import contextlib
 import io
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -13,10 +14,17 @@ from fumehood_sandbox.result import File
 from ..conversations import files
 from ..conversations.schemas import listed
 from ..errors import ApiError
-from ..responses import download
+from ..responses import cancel_on_disconnect, download
 from .common import DOWNLOADED, UPLOADED, CallerDep, ConversationsDep, Files
 
 router = APIRouter(prefix="/v1/conversations", tags=["conversations"])
+
+
+@dataclass
+class Suggestions:
+    """Questions that could be asked."""
+
+    questions: list[str]
 
 
 @router.get("/{id}/files")
@@ -59,6 +67,18 @@ async def download_conversation_file(
 async def remove_conversation_file(id: str, name: str, caller: CallerDep, manager: ConversationsDep) -> None:
     """Remove an upload that no question has used yet."""
     await files.remove(manager, caller, id, name)
+
+
+@router.get("/{id}/suggestions")
+async def suggest_questions(
+    id: str,
+    request: Request,
+    caller: CallerDep,
+    manager: ConversationsDep,
+    language: Literal["en", "zh"] = "en",
+) -> Suggestions:
+    """Suggest up to four questions about the files that no question has used yet. It needs no model."""
+    return Suggestions(await cancel_on_disconnect(request, manager.suggest(caller, id, language)))
 
 
 @router.get("/{id}/export", response_class=Response, responses=DOWNLOADED)

@@ -1,4 +1,4 @@
-"""The routes that create, find, read and delete conversations."""
+"""The routes that create, find, read, rename, branch and delete conversations."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -8,9 +8,25 @@ from fastapi import APIRouter, Query, Response
 from ..conversations.manager import MAX_CONVERSATIONS
 from ..conversations.schemas import ConversationDetail, ConversationList, ConversationSummary, detail, summary
 from ..responses import Json
-from .common import CallerDep, ConversationsDep
+from .common import Body, CallerDep, ConversationsDep
 
 router = APIRouter(prefix="/v1/conversations", tags=["conversations"])
+
+
+class Rename(Body):
+    """A conversation's new title."""
+
+    title: str
+    """At most 200 characters. With an empty one, it is named by its first question again."""
+
+
+class BranchRequest(Body):
+    """Where to branch. By default, that is after the last turn that has ended."""
+
+    turn: int | None = None
+    """Go on after the turn of this index, from 0."""
+    before: int | None = None
+    """Go on just before this turn, with the files that came with it: to edit or retry its question."""
 
 
 @router.post("", status_code=201)
@@ -25,9 +41,13 @@ async def list_conversations(
     manager: ConversationsDep,
     limit: Annotated[int, Query(ge=1, le=MAX_CONVERSATIONS)] = 100,
     offset: Annotated[int, Query(ge=0)] = 0,
+    search: Annotated[str, Query(max_length=500)] = "",
 ) -> ConversationList:
-    """List your conversations, the most recently changed first."""
-    entries = await manager.of(caller)
+    """List your conversations, the most recently changed first.
+
+    `search` keeps those whose title, questions, answers and file names hold each of its words.
+    """
+    entries = await manager.of(caller, search)
     page = entries[offset : offset + limit]
     return ConversationList([summary(entry, manager.running.get(entry.id)) for entry in page])
 
@@ -39,6 +59,23 @@ async def get_conversation(id: str, caller: CallerDep, manager: ConversationsDep
     return await manager.view(
         caller, id, lambda stored: Json(asdict(detail(brief, stored, manager.store.failure(id))))
     )
+
+
+@router.patch("/{id}")
+async def rename_conversation(
+    id: str, rename: Rename, caller: CallerDep, manager: ConversationsDep
+) -> ConversationSummary:
+    """Give the conversation a title."""
+    return summary(await manager.rename(caller, id, rename.title), manager.running.get(id))
+
+
+@router.post("/{id}/branch", status_code=201)
+async def branch_conversation(
+    id: str, caller: CallerDep, manager: ConversationsDep, at: BranchRequest | None = None
+) -> ConversationSummary:
+    """Begin a conversation with this one's first turns, and the variables and files as they were then."""
+    at = at or BranchRequest()
+    return summary(await manager.branch(caller, id, at.turn, at.before))
 
 
 @router.delete("/{id}", status_code=204)

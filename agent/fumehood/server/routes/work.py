@@ -8,8 +8,10 @@ from pydantic import AfterValidator, Field
 
 from fumehood.events import Answer
 from fumehood.policy.caller import Caller
+from fumehood.store.conversation import StoredCheck
+from fumehood_sandbox.result import Result
 
-from ..conversations.jobs import Job, QuestionJob
+from ..conversations.jobs import CellJob, CheckJob, Job, QuestionJob
 from ..conversations.manager import Conversations
 from ..conversations.work import Requester
 from ..responses import EventStream, Json, cancel_on_disconnect
@@ -44,6 +46,31 @@ class Ask(WorkRequest):
     """A JSON Schema. The answer's `value` then fits it."""
 
 
+class RunCell(WorkRequest):
+    """A cell of your own."""
+
+    code: str
+    edits: int | None = None
+    """The number of the earlier cell of which this is an edit. The cells after that do not run again."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnCellResult(Result):
+    """The result of your own cell."""
+
+    ok: bool = True
+    stopped_by: str | None = None
+    """With the status `cancelled`, who or what stopped it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckResult(StoredCheck):
+    """How the answer compares with a second attempt."""
+
+    stopped_by: str | None = None
+    """With the limit `cancelled`, who or what stopped it."""
+
+
 @dataclass
 class Accepted:
     """Work that goes on in the background."""
@@ -64,6 +91,22 @@ async def ask_question(
 ) -> Response:
     """Ask about the conversation's files. Without `background`, closing the connection stops the question."""
     return await _begin(manager, caller, id, QuestionJob(ask.question, ask.output), ask, request)
+
+
+@router.post("/{id}/run", response_model=OwnCellResult, responses=_REPLIES)
+async def run_own_cell(
+    id: str, run: RunCell, request: Request, caller: CallerDep, manager: ConversationsDep
+) -> Response:
+    """Run a cell of your own, as a turn. It needs no model, which learns of it with the next question."""
+    return await _begin(manager, caller, id, CellJob(run.code, run.edits), run, request)
+
+
+@router.post("/{id}/check", response_model=CheckResult, responses=_REPLIES)
+async def check_answer(
+    id: str, request: Request, caller: CallerDep, manager: ConversationsDep, how: WorkRequest | None = None
+) -> Response:
+    """Have the last question answered anew in a second sandbox, and compare the two answers."""
+    return await _begin(manager, caller, id, CheckJob(), how or WorkRequest(), request)
 
 
 @router.get(
