@@ -1,9 +1,110 @@
-"""Reads a conversation's tables and documents in a sandbox of their own."""
+"""Reads a conversation's tables and documents in a sandbox of their own, the viewer.
+
+No cell runs there, so it answers while a question runs, and a sleeping conversation need not wake. It counts
+toward the caller's sandboxes, holds nothing that could be lost, and makes way for any other.
+"""
+
+import asyncio
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from fumehood.policy.caller import Caller
+from fumehood.session.session import Session
+from fumehood.store.writer import CHUNK_BYTES
+from fumehood.utils import aio
+from fumehood_sandbox.files.inputs import Input
+from fumehood_sandbox.runtime.cancellation import CancellationToken
+from fumehood_sandbox.runtime.hooks import ToolFailure
 
+from ..errors import ApiError
 from ..leases import Leases
+
+if TYPE_CHECKING:
+    from .manager import Conversations
+
+_T = TypeVar("_T")
+_MAX_PROBLEM_CHARS = 1000
+_opening = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+
+class Viewer:
+    """One conversation's viewer. Its methods block, and belong inside `in_viewer`."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._lock = session, threading.Lock()
+        self._cancel = CancellationToken()
+        with contextlib.ExitStack() as undo:
+            undo.callback(session.close)
+            self._runner = session.start()
+            undo.pop_all()
+
+    @contextlib.contextmanager
+    def serving(self, cancel: CancellationToken) -> Iterator[None]:
+        """Keep other requests out during this block, whose work stops when `cancel` is set."""
+        with self._lock:
+            self._cancel = cancel
+            yield
+
+    def attach(self, name: str, content: BinaryIO) -> str:
+        """Copy a file of the conversation's contents in, unless it is there. Return its name in there."""
+        # A content is named by its hash, which tells the versions of a file apart.
+        name = f"{os.path.basename(content.name)}/{name.rpartition('/')[2]}"
+        if name not in self._runner.input_paths:
+            size = content.seek(0, os.SEEK_END)
+            content.seek(0)
+            self._runner.attach([Input(name, size, lambda: iter(lambda: content.read(CHUNK_BYTES), b""))])
+        return name
+
+    def call(self, answer: type[_T], function: str, **arguments: Any) -> _T:
+        """Call a function of `guest.worker.tasks.view`, and validate its answer."""
+        try:
+            reply = self._runner.perform("view", {"function": function, **arguments}, self._cancel)
+            return TypeAdapter(answer).validate_python(reply)
+        except ToolFailure as failure:
+            raise ApiError(422, "unreadable", str(failure)[:_MAX_PROBLEM_CHARS]) from None
+        except ValidationError:
+            raise ApiError(422, "unreadable", "This cannot be shown. Download it instead.") from None
+
+    def open(self, name: str) -> BinaryIO:
+        """Open a file that a call has written."""
+        return self._runner.open_stored_output(name)
+
+    def close(self) -> None:
+        """Destroy the sandbox."""
+        self._session.close()
+
+
+async def in_viewer(
+    conversations: "Conversations", caller: Caller, id: str, work: Callable[[Viewer], _T]
+) -> _T:
+    """Run `work` on a thread, with the viewer of the caller's conversation, which starts if it must."""
+    services, policy = conversations.services, await conversations.policy_of(caller, id)
+    options, cancel = services.sandboxes.session_options(caller), CancellationToken()
+
+    def serve(viewer: Viewer) -> _T:
+        with viewer.serving(cancel):
+            return work(viewer)
+
+    async with _opening.setdefault(id, asyncio.Lock()):
+        lease = services.leases.find(caller, _lease_id(id), Viewer) or await services.leases.open(
+            caller, lambda: Viewer(Session(policy, **options)), _lease_id(id), "by_anyone", is_waking=True
+        )
+    with lease.used() as viewer:
+        return await aio.call(lambda: serve(viewer), cancel.set)
 
 
 async def close_viewer(leases: Leases, caller: Caller, id: str) -> None:
     """End the sandbox that holds copies of this conversation's files, if there is one."""
+    async with _opening.setdefault(id, asyncio.Lock()):
+        if lease := leases.find(caller, _lease_id(id), Viewer):
+            await leases.close(lease)
+
+
+def _lease_id(id: str) -> str:
+    return f"{id}/viewer"

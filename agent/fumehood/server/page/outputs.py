@@ -8,7 +8,8 @@ from fumehood.export import tables
 from fumehood.export.attachments import sanitized_table
 from fumehood.export.text import one_line, visible
 from fumehood.store.conversation import Cell, DirectCall
-from fumehood_sandbox.items import ChartItem, Item, TableItem, is_picture
+from fumehood.store.tables import stored_table
+from fumehood_sandbox.items import ChartItem, Item, TableItem, chart_summary, is_picture
 
 Shape = dict[str, Any]
 
@@ -34,9 +35,21 @@ def render_outputs(
     if most and len(items) > most:
         del items[most // 2 : -(most // 2)]
     for position, item in items:
-        yield from ({**shape, "item": position} for shape in renderer.render(item))
+        for shape in renderer.render(item):
+            yield {**shape, "item": position, **_for_grid(step, position)}
     if error := step.error:
         yield from _text("error", error.traceback or f"{error.name}: {error.message}", shorten)
+
+
+def _for_grid(cell: Cell, position: int) -> Shape:
+    """Return what makes a shape a table that opens in the grid, if it is one. It may have only its text."""
+    item, stored = cell.outputs[position], stored_table(cell, position)
+    if item.type == "table":
+        return {"type": "table", "cell": cell.number, "size": [item.total_rows, item.total_columns]}
+    if stored:
+        # Polars' own note only repeats the size.
+        return {"type": "table", "cell": cell.number, "size": [stored.total_rows, None], "note": ""}
+    return {}
 
 
 def _text(kind: str, text: str, shorten: Callable[[str], str]) -> Iterator[Shape]:
@@ -55,6 +68,9 @@ class _ItemRenderer:
         """Yield the item's shape, unless there is nothing to see."""
         if item.type == "file":
             yield {"type": "file", "name": one_line(item.name), "size": item.size}
+        elif item.type == "chart" and (summary := chart_summary(item.data)):
+            # Evidence points into the summary. The chart itself comes with the turn's files.
+            yield from _text("stdout", summary, self._shorten)
         elif item.type == "chart":
             yield from [self._chart(item)] if item.data else []
         elif item.type == "table":
@@ -84,8 +100,7 @@ class _ItemRenderer:
             }
             for at, row in enumerate(tables.grid(table))
         ]
-        size = [table.total_rows, table.total_columns]
-        return {"type": "table", "rows": rows, "note": one_line(table.caption), "size": size}
+        return {"type": "table", "rows": rows, "note": one_line(table.caption)}
 
     def _html_table(self, html: str) -> Shape | None:
         """Return a table that came only as HTML, as from statsmodels or in an older record."""

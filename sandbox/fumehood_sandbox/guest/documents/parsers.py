@@ -230,9 +230,9 @@ def _word_blocks(parent: Any, levels: dict[str, int]) -> Iterator[Block]:
     for element in parent:
         name = _tag(element)
         if name == "tr":
-            cells = (" ".join(_word_text(cell).split()) for cell in element if _tag(cell) in ("tc", "sdt"))
+            cells = (" ".join(word_text(cell).split()) for cell in element if _tag(cell) in ("tc", "sdt"))
             yield Block(" | ".join(cells) + "\n\n")
-        elif name == "p" and (text := _word_text(element).strip()):
+        elif name == "p" and (text := word_text(element).strip()):
             style = element.find(f"{_W}pPr/{_W}pStyle")
             level = _outline_level(element) or (0 if style is None else levels.get(style.get(f"{_W}val"), 0))
             yield _heading(f"{text}\n\n", level) if level else Block(f"{text}\n\n")
@@ -240,13 +240,14 @@ def _word_blocks(parent: Any, levels: dict[str, int]) -> Iterator[Block]:
             yield from _word_blocks(element, levels)
 
 
-def _word_text(element: Any) -> str:
+def word_text(element: Any) -> str:
+    """Return the text in an element of a Word document, with all tracked changes accepted."""
     name = _tag(element)
     if name == "t":
         return element.text or ""
     if name in _HIDDEN_WORD_TAGS:
         return ""
-    return _WORD_CHARACTERS.get(name) or "".join(map(_word_text, element)) + ("\n" if name == "p" else "")
+    return _WORD_CHARACTERS.get(name) or "".join(map(word_text, element)) + ("\n" if name == "p" else "")
 
 
 def _tag(element: Any) -> str:

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from IPython.core.formatters import BaseFormatter
 
 from ..layout import TABLE_TYPE
+from . import whole_tables
 
 _MAX_CELLS = 100_000
-_MAX_COLUMNS = 2000
+MAX_COLUMNS = 2000
 _MAX_CHARS = 4 * 2**20
 _MAX_VALUE_CHARS = 10_000
 # Most readers of JSON round a larger integer.
@@ -38,6 +39,7 @@ def install(formatter: Any) -> None:
     ):
         tables.for_type_by_name(module, name, functools.partial(_encode, describe))
     formatter.formatters["text/plain"].for_type_by_name("pandas.io.formats.style", "Styler", _print_styler)
+    whole_tables.install(formatter)
 
 
 def _encode(describe: Callable[[Any], _Table], value: object) -> str | None:
@@ -66,7 +68,7 @@ def _part(total: int, most: int, kept: int) -> _Part:
 def _parts(height: int, width: int) -> tuple[_Part, _Part]:
     """Return the rows and the columns that the text of a pandas table shows."""
     option = sys.modules["pandas"].get_option
-    most = min(option("display.max_columns") or _MAX_COLUMNS, _MAX_COLUMNS)
+    most = min(option("display.max_columns") or MAX_COLUMNS, MAX_COLUMNS)
     columns = _part(width, most, most)
     room, most = _MAX_CELLS // max(len(columns.positions), 1), option("display.max_rows")
     kept = option("display.min_rows") if most and height > most else None
@@ -81,11 +83,15 @@ def _of_pandas(data: Any) -> _Table:
     return table
 
 
+def index_depth(index: Any) -> int:
+    """Return how many columns a pandas index takes. One that only counts from 0 takes none."""
+    only_counts = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
+    return 0 if only_counts and index.name is None else int(index.nlevels)
+
+
 def _describe(data: Any, rows: _Part, columns: _Part) -> _Table:
     """Describe these rows and columns of a DataFrame or a Series."""
-    index, width = data.index, data.shape[1] if data.ndim == 2 else 1
-    only_counts = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
-    depth = 0 if only_counts and index.name is None else index.nlevels
+    index, depth, width = data.index, index_depth(data.index), data.shape[1] if data.ndim == 2 else 1
     if rows.gap:
         data = data.take(rows.positions)
     if columns.gap:
@@ -98,11 +104,11 @@ def _describe(data: Any, rows: _Part, columns: _Part) -> _Table:
     levels = [data.index.get_level_values(level) for level in range(depth)]
     labels = [level.tolist() for level in levels]
     return {
-        "columns": [_name(name) for name in (*index.names[:depth], *names)],
+        "columns": [name_of(name) for name in (*index.names[:depth], *names)],
         "types": [str(kind) for kind in (*(level.dtype for level in levels), *types)],
         "index_columns": depth,
         "rows": [
-            [_value(value) for value in (*(each[at] for each in labels), *row)]
+            [value_of(value) for value in (*(each[at] for each in labels), *row)]
             for at, row in enumerate(values)
         ],
         "total_rows": len(index),
@@ -112,16 +118,22 @@ def _describe(data: Any, rows: _Part, columns: _Part) -> _Table:
     }
 
 
-def _of_styler(styler: Any) -> _Table:
-    """Describe what a Styler shows: not its hidden rows and columns, and with its formats."""
+def visible_part(styler: Any) -> tuple[Any, list[int], list[int]]:
+    """Return a Styler's data without what it hides, and the positions of the rows and columns in that."""
     height, width = styler.data.shape
     down = sorted(set(range(height)).difference(styler.hidden_rows))
     across = sorted(set(range(width)).difference(styler.hidden_columns))
     frame = styler.data.iloc[down, across] if (len(down), len(across)) != (height, width) else styler.data
     if hidden := [level for level, is_hidden in enumerate(styler.hide_index_) if is_hidden]:
         frame = frame.reset_index(hidden, drop=True)
-    room = _MAX_CELLS // max(min(len(across), _MAX_COLUMNS), 1)
-    rows, columns = _part(len(down), room, room), _part(len(across), _MAX_COLUMNS, _MAX_COLUMNS)
+    return frame, down, across
+
+
+def _of_styler(styler: Any) -> _Table:
+    """Describe what a Styler shows, with its formats."""
+    frame, down, across = visible_part(styler)
+    room = _MAX_CELLS // max(min(len(across), MAX_COLUMNS), 1)
+    rows, columns = _part(len(down), room, room), _part(len(across), MAX_COLUMNS, MAX_COLUMNS)
     table = _describe(frame, rows, columns)
     # pandas has no public way to the formatted values but whole HTML.
     formats, values = styler._display_funcs, frame.to_numpy(dtype=object)  # noqa: SLF001
@@ -150,7 +162,7 @@ def _of_arrow(table: Any) -> _Table:
     return {
         "columns": kept.schema.names,
         "types": list(map(str, kept.schema.types)),
-        "rows": [list(map(_value, row)) for piece in values for row in piece],
+        "rows": [list(map(value_of, row)) for piece in values for row in piece],
         "total_rows": table.num_rows,
         "total_columns": table.num_columns,
         "row_gap": rows.gap,
@@ -158,16 +170,17 @@ def _of_arrow(table: Any) -> _Table:
     }
 
 
-def _name(label: object) -> str:
+def name_of(label: object) -> str:
+    """Return a column's label as text, with its levels joined."""
     levels = label if isinstance(label, tuple) else (label,)
-    return " / ".join(filter(None, (_text(_value(level)) for level in levels)))
+    return " / ".join(filter(None, (_text(value_of(level)) for level in levels)))
 
 
 def _text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _value(value: Any) -> object:
+def value_of(value: Any) -> object:
     """Return a value as JSON can carry it without loss."""
     if isinstance(value, str):
         return value if len(value) <= _MAX_VALUE_CHARS else f"{value[:_MAX_VALUE_CHARS]}..."
@@ -182,4 +195,4 @@ def _value(value: Any) -> object:
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     is_numpy_number = type(value).__module__ == "numpy" and value.ndim == 0 and value.dtype.kind in "biuf"
-    return _value(value.item() if is_numpy_number and value.itemsize <= 8 else str(value))
+    return value_of(value.item() if is_numpy_number and value.itemsize <= 8 else str(value))

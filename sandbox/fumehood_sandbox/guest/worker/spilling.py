@@ -28,6 +28,11 @@ def set_limits(memory: int, scratch: int) -> None:
         )
 
 
+def memory_limit() -> int:
+    """Return the bytes of memory that the sandbox has."""
+    return _limits["memory"]
+
+
 def list_spilled() -> Spilled:
     """Return what the libraries have spilled so far."""
     found: Spilled = {}

@@ -14,6 +14,7 @@ from ..frames import MAX_BODY, to_json
 from ..layout import INPUTS, WORK
 from .channel import Channel
 from .shell import Shell
+from .whole_tables import send_table
 
 
 class _TaskError(Exception):
@@ -26,6 +27,8 @@ def perform(request: bytes, shell: Shell, channel: Channel) -> bytes:
     try:
         if name in _TASKS:
             return to_json({"value": _TASKS[name](**arguments)})
+        if name == "send_table":
+            return to_json({"value": send_table(channel, **arguments)})
         from .transfer import StateTransfer
 
         return to_json({"value": getattr(StateTransfer(shell, channel), name)(**arguments)})
@@ -138,7 +141,16 @@ def read_outputs(names: list[str]) -> list[str]:
     return [entry.get("text", "") for entry in entries]
 
 
+def view(function: str, **arguments: Any) -> Any:
+    """Call a function of the viewer, for the grid or a preview."""
+    from ..viewer import previews, rows
+
+    return {"read": rows.read_rows, "write": rows.write_rows, "preview": previews.preview}[function](
+        **arguments
+    )
+
+
 _TASKS: dict[str, Callable[..., Any]] = {
     task.__name__: task
-    for task in (run_command, working_folder, system_info, write_file, profile, read_outputs)
+    for task in (run_command, working_folder, system_info, write_file, profile, read_outputs, view)
 }

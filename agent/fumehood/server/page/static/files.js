@@ -1,11 +1,38 @@
-// A conversation's files, as charts and downloads. Code wrote them, so none may ever open as a page of ours.
+// A conversation's files, as charts, previews and downloads. Code wrote them, so none may ever open as a page of ours.
 
-import { bytes, filePath } from "./api.js";
+import { bytes, conversationPath, filePath, viewPath } from "./api.js";
+import { interactiveChart } from "./charts.js";
 import { attempt, openDialog } from "./dialogs.js";
-import { h, iconButton } from "./dom.js";
+import { button, h, iconButton } from "./dom.js";
+import { openGrid } from "./grid.js";
 import { icon } from "./icons.js";
+import { documentPreview } from "./preview.js";
 import { size, visible } from "./text.js";
-import { say } from "./words.js";
+import { addWords, say } from "./words.js";
+
+addWords({
+  openFile: ["Open {}", "打开 {}"],
+  downloadFile: ["Download", "下载"],
+  noPreview: ["This kind of file has no preview.", "这种文件无法预览。"],
+});
+
+const MAX_PICTURE = 20 * 2 ** 20;
+const KINDS = {
+  plotly: /\.plotly\.json$/i,
+  picture: /\.(png|jpe?g|gif|webp|svg)$/i,
+  table: /\.([ct]sv(\.gz)?|xls[xmb]?|ods|parquet|feather|arrow|jsonl|ndjson|sqlite3?|db|dta|sav|sas7bdat)$/i,
+  pdf: /\.pdf$/i,
+  word: /\.docx$/i,
+  slides: /\.pptx$/i,
+  text: /\.(txt|md|markdown|rst|log|json|geojson|ipynb|py|r|sql|sh|js|css|html?|xml|ya?ml|toml|ini|tex)$/i,
+};
+
+const kindOf = ({ name }) => Object.keys(KINDS).find((kind) => KINDS[kind].test(name));
+
+function mediaOf({ name, media }) {
+  const suffix = name.split(".").at(-1).toLowerCase();
+  return media ?? `image/${{ jpg: "jpeg", svg: "svg+xml" }[suffix] ?? suffix}`;
+}
 
 /** Saves a file, with no type that a browser would display. */
 export function save(content, name) {
@@ -27,10 +54,10 @@ export class Files {
   }
 
   chip(file) {
-    return this.#downloader(
+    return this.#opener(
       "chip",
       file,
-      icon("file"),
+      icon(kindOf(file) === "table" ? "table" : "file"),
       h("span.name", {}, visible(file.name)),
       h("small", {}, size(file.size)),
     );
@@ -39,20 +66,36 @@ export class Files {
   /** The file's real name is always in sight, whatever the model called it. */
   link(file, words) {
     const name = visible(file.name);
-    return this.#downloader(
-      "link",
-      file,
-      icon("download"),
-      words.includes(name) ? words : `${words} (${name})`,
-    );
+    return this.#opener("link", file, icon("file"), words.includes(name) ? words : `${words} (${name})`);
+  }
+
+  /** Opens a dialog that shows what it can of a file, and has a button that downloads it. */
+  preview(file) {
+    const { name, turn } = file;
+    const [title, kind, closing] = [visible(name), kindOf(file), new AbortController()];
+    const download = button("plain", say("downloadFile"), () => this.#download(file), "download");
+    download.title = say("download", title);
+    if (kind === "table")
+      return openGrid(title, `${conversationPath(this.#chat.id)}/rows`, { file: name, turn }, download);
+    let dialog;
+    if (kind === "plotly" || (kind === "picture" && !(file.size > MAX_PICTURE))) {
+      dialog = openDialog("drawing", title, kind === "plotly" ? this.chart(file) : this.#picture(file, title));
+    } else if (kind && kind !== "picture") {
+      const query = new URLSearchParams(turn === undefined ? { name } : { name, turn });
+      const path = `${viewPath(this.#chat.id)}/preview?${query}`;
+      dialog = openDialog("full.document", title, documentPreview(path, kind, closing.signal));
+    } else {
+      dialog = openDialog("narrow", title, h("p.soft", {}, `${say("noPreview")} (${size(file.size)})`));
+    }
+    dialog.querySelector("h2").after(download);
+    dialog.addEventListener("close", () => closing.abort());
   }
 
   chart(file, words) {
     const name = visible(file.name);
-    const image = h("img", {
-      alt: words || name,
-      onerror: () => frame.replaceWith(h("span.note", {}, say("noPicture"))),
-    });
+    if (kindOf(file) === "plotly")
+      return interactiveChart(async () => new Blob([await this.#content(file)]).text(), name);
+    const image = this.#image(file, words || name, () => frame);
     const enlarge = () =>
       openDialog(
         "wide",
@@ -64,17 +107,26 @@ export class Files {
       { type: "button", title: say("enlarge", name), onclick: enlarge },
       image,
     );
-    this.#address(file).then(
-      (address) => (image.src = address),
-      () => image.dispatchEvent(new Event("error")),
-    );
     const download = iconButton("download", say("download", name), () => this.#download(file));
     return h("figure.chart", {}, frame, h("figcaption", {}, h("span.name", {}, name), download));
   }
 
-  #downloader(kind, file, ...content) {
-    const title = say("download", visible(file.name));
-    return h(`button.${kind}`, { type: "button", title, onclick: () => this.#download(file) }, content);
+  #picture(file, alt) {
+    const frame = h("div.enlarged", { tabindex: 0 }, this.#image(file, alt, () => frame));
+    return frame;
+  }
+
+  /** If the picture cannot be shown, a note takes the place of `getFrame()`. */
+  #image(file, alt, getFrame) {
+    const onerror = () => getFrame().replaceWith(h("span.note", {}, say("noPicture")));
+    const image = h("img", { alt, onerror });
+    this.#address(file).then((address) => (image.src = address), onerror);
+    return image;
+  }
+
+  #opener(kind, file, ...content) {
+    const title = say("openFile", visible(file.name));
+    return h(`button.${kind}`, { type: "button", title, onclick: () => this.preview(file) }, content);
   }
 
   #download(file) {
@@ -87,8 +139,8 @@ export class Files {
   }
 
   async #address(file) {
-    const picture = new Blob([await this.#content(file)], { type: file.media });
-    if (file.media !== "image/svg+xml")
+    const picture = new Blob([await this.#content(file)], { type: mediaOf(file) });
+    if (picture.type !== "image/svg+xml")
       return this.#addresses[this.#addresses.push(URL.createObjectURL(picture)) - 1];
     // "Open image in new tab" makes a document of an SVG. As a blob it would share our origin, and the key.
     return new Promise((resolve, reject) => {
