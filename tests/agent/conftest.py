@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from chatting import chat  # noqa: F401
 from fumehood import Agent
 from fumehood.models.scripted import ScriptedServer
 from recorded import command, held, original, policy_with, resume  # noqa: F401

@@ -1,6 +1,5 @@
 """A stored conversation sleeps as a snapshot, and runs its cells again only where that cannot serve."""
 
-import contextlib
 import io
 import json
 import shutil
@@ -13,77 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from conversing import DONE, ENDLESS, Model
-from fumehood import Agent
+from chatting import DRAW, FIGURE, SHOW, audited
+from conversing import DONE, ENDLESS
 from fumehood.models.scripted import Call, Reply
-from fumehood.store.conversation import SNAPSHOT
 from fumehood_sandbox import paths
 from support import eventually, load
 
-DRAW = "import random\ndrawn = random.random()\nopen('drawn.txt', 'w').write(str(drawn))\nNone"
-SHOW = "print(drawn, open('drawn.txt').read())"
-FIGURE = "from IPython.display import SVG, display\ndisplay(SVG('<svg><text>{}</text></svg>'))"
 CALCULATE = Reply(calls=[Call("calculate", {"expression": "6 * 7"})])
 NOTES_SAMPLE = Path(__file__).parents[1] / "records" / "notes"
-
-
-class Chat:
-    """One conversation, which each `open` after the first resumes."""
-
-    def __init__(self, model, make_policy):
-        self.model, self._make_policy, self.id = model, make_policy, None
-
-    @contextlib.contextmanager
-    def open(self, sections=(), **arguments):
-        given = {
-            "model": "scripted",
-            "base_url": self.model.base_url,
-            "api_key": self.model.section["api_key"],
-        }
-        policy = self._make_policy(**dict(sections))
-        with Agent(policy=policy, resume=self.id, **given, **arguments) as self.agent:
-            self.id = self.agent.conversation_id
-            yield self.agent
-
-    def ask(self, *steps):
-        self.model.script.extend(
-            [*(Reply(code=each) if isinstance(each, str) else each for each in steps), DONE]
-        )
-        return self.agent.ask("Go on.")
-
-    def cancel(self, code):
-        self.model.script.append(Reply(code=f"{code}\n{ENDLESS}"))
-        for event in self.agent.stream("Go on."):
-            if event.type == "stdout":
-                self.agent.interrupt()
-        assert event.answer.limit == "cancelled"
-
-    def wake(self, code, sections=(), **arguments):
-        """Resume, run a cell, and return what it printed with all that the user was told."""
-        with self.open(sections, **arguments):
-            notes = self.ask(code).notes
-        assert [note.text for note in load().turns[-1].notes] == notes
-        return load().cells[-1].stdout.strip(), "\n".join(notes)
-
-    @property
-    def snapshot(self):
-        return paths.home() / "conversations" / self.id / SNAPSHOT
-
-    @property
-    def saved(self):
-        """Something that differs for each snapshot that is written."""
-        return self.snapshot.exists() and (self.snapshot.stat().st_ino, self.snapshot.stat().st_mtime_ns)
-
-
-@pytest.fixture
-def chat(make_policy):
-    with Model() as model:
-        yield Chat(model, make_policy)
-
-
-def cells_run():
-    records = map(json.loads, (paths.home() / "audit.jsonl").read_text().splitlines())
-    return sum(record["kind"] == "cell" for record in records)
 
 
 def test_it_wakes_with_the_same_values_files_and_figures_and_runs_no_cell(chat, tmp_path, command):
@@ -100,7 +36,7 @@ def test_it_wakes_with_the_same_values_files_and_figures_and_runs_no_cell(chat, 
     assert ([file.name for file in answer.files], answer.notes) == (["figure-2.svg"], [])
     assert "resumed" not in chat.model.last_question
     last = load().cells[-1]
-    assert (last.stdout, last.number, cells_run()) == (f"{drawn} {drawn}\n", 3, 3)
+    assert (last.stdout, last.number, len(audited("cell"))) == (f"{drawn} {drawn}\n", 3, 3)
     assert "<cell 3>" in last.error.traceback
     assert [path.name for path in chat.snapshot.parent.iterdir()] == [chat.snapshot.name]
 

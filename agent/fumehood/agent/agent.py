@@ -200,7 +200,7 @@ class Agent:
         return made[0]
 
     def interrupt(self) -> None:
-        """End the current question, cell or check as `cancelled`. Safe from another thread or a signal handler."""
+        """End the current work as `cancelled`. Safe from another thread or a signal handler."""
         self._conversation.interrupt()
 
     def upload(self, source: str | os.PathLike[str] | bytes, *, name: str | None = None) -> list[File]:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from fumehood.audit import AuditTrail
 from fumehood.policy import Policy
-from fumehood.store.conversation import Conversation
-from fumehood.store.store import ConversationStore
+from fumehood.store.conversation import Conversation, NotStoredError
+from fumehood.store.memory import MemoryWriter
+from fumehood.store.store import ConversationStore, temporary_store
 from fumehood_sandbox.errors import UsageError
 
+from .recorder import Recorder
 from .replay.policy import policy_for
 
 
@@ -78,6 +80,21 @@ def branching(
             "branch", conversation=id, source=conversation.id, turns=point.turns, stored=not is_temporary
         )
         yield id
+
+
+@contextlib.contextmanager
+def as_stored(store: ConversationStore, recorder: Recorder) -> Iterator[Conversation]:
+    """Provide an active conversation as it is recorded. One in memory is on the disk during the block."""
+    recorder.wait_for_hashes()
+    if (writer := recorder.writer).is_broken:
+        raise NotStoredError("Some of this conversation could not be stored. Resume it, or start anew.")
+    if not recorder.turns:
+        yield Conversation(id=writer.id, created="", updated="", folder=writer.folder)
+    elif isinstance(writer, MemoryWriter):
+        with temporary_store() as temporary:
+            yield temporary.take(writer, recorder.turns)
+    else:
+        yield store.load(writer.id)
 
 
 def checkable_turn(conversation: Conversation) -> int:

@@ -16,8 +16,7 @@ from fumehood.session.artifacts import Artifacts
 from fumehood.session.permissions import secret_hider
 from fumehood.session.session import Session
 from fumehood.store import ConversationStore
-from fumehood.store.conversation import Conversation, Note, NotStoredError
-from fumehood.store.memory import MemoryWriter
+from fumehood.store.conversation import Conversation, Note, Turn
 from fumehood.store.store import temporary_store
 from fumehood.tools.context import Approver, CallContext
 from fumehood_sandbox.errors import FumehoodError, ModelError, UsageError
@@ -25,20 +24,19 @@ from fumehood_sandbox.files.inputs import Input, PathLike, UploadedFile
 from fumehood_sandbox.result import File, Finished
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
-from . import second_attempt, user_cells
-from .branch import BranchPoint, branch_point, branching, checkable_turn
+from . import second_attempt
+from .branch import BranchPoint, as_stored, branch_point, branching, checkable_turn
 from .budget import Budget
 from .dispatcher import tools_for_model
 from .history import History
 from .output_type import OutputType
 from .profiles import TableProfiles
-from .questions import Questions, check_question
+from .questions import Questions
 from .recorder import Recorder
 from .replay.policy import policy_for
 from .resume import ResumedConversation
 from .snapshots import SnapshotSaver
-
-__all__ = ["ActiveConversation", "check_question"]
+from .user_cells import UserCells, check_cell
 
 _WIND_DOWN_SECONDS = 15.0
 
@@ -140,6 +138,7 @@ class ActiveConversation:
                 tool_choice or "auto",
                 explain,
             )
+            self._cells = UserCells(session, self.artifacts, self._history, recorder)
             self._parts = parts.pop_all()
         self._needs_restoring = self.resumed is not None
 
@@ -157,6 +156,11 @@ class ActiveConversation:
     def is_record_broken(self) -> bool:
         """Whether writing has failed, so that the record lacks some of the conversation."""
         return self._recorder.writer.is_broken
+
+    def turns(self) -> tuple[Turn, ...]:
+        """Return the turns so far, as they are recorded."""
+        with as_stored(self._store, self._recorder) as stored:
+            return stored.turns
 
     def start(self) -> None:
         """Start the sandbox, and load the model if it is built in. A failure closes the conversation."""
@@ -192,12 +196,12 @@ class ActiveConversation:
         with self._turn(budget):
             self.restore(CallContext("model", approver))
             model, self._output = self._loaded_model(), output
+            self._saver.save_after_turn(budget.token)
             news = self.resumed.take_note_for_model() if self.resumed else ""
             text = self._questions.begin(question, model.window, budget, output, news=news, note=note)
-            self._saver.on_turn()
+            notes = self._on_turn()
             if self.id and self.is_stored:
                 self._questions.profiles.catalog.save(self.id)
-            notes = self._waking_notes()
             with closing(self._questions.answer(text, model, budget, approver, output)) as events:
                 while not isinstance(event := self._announce(next(events)), Answered):
                     yield event
@@ -214,18 +218,16 @@ class ActiveConversation:
         `edits` is the number of the cell of which it is an edit.
         """
         with self._turn(budget):
-            user_cells.check_cell(code, edits, cells=self._recorder.cells)
+            check_cell(code, edits, cells=self._recorder.cells)
             self.restore(CallContext("model", approver))
-            context = CallContext("user", approver, budget.token)
-            parts = self.session, context, self.artifacts, self._history, self._recorder
-            with closing(user_cells.run_cell(code, edits, *parts)) as events:
-                event = next(events)
-                self._saver.on_turn()
-                notes = self._waking_notes()
-                while not isinstance(self._announce(event), Finished):
+            self._saver.save_after_turn(budget.token)
+            cell_id = self._cells.begin(code, edits)
+            notes = self._on_turn()
+            with closing(
+                self._cells.run(cell_id, code, CallContext("user", approver, budget.token))
+            ) as events:
+                while not isinstance(event := self._announce(next(events)), Finished):
                     yield event
-                    event = next(events)
-            assert isinstance(event, Finished)
             result = event.result
             self._recorder.end_user_cell(budget.stopped_by if result.status == "cancelled" else None)
             notes += self._saver.save_after_turn(budget.token)
@@ -235,7 +237,7 @@ class ActiveConversation:
         """Attempt the last question again from the state before it, yielding events up to `Checked`."""
         with self._turn(budget):
             self.restore(CallContext("model", approver))
-            with self._as_stored() as stored:
+            with as_stored(self._store, self._recorder) as stored:
                 turn = stored.turns[index := checkable_turn(stored)]
                 if why := self.resumed and self.resumed.hidden.get(index):
                     raise UsageError(f"That answer is kept from the model: {why}. Ask again, and check that.")
@@ -271,7 +273,7 @@ class ActiveConversation:
                     idle.callback(self._busy.release)
                     self.restore(context)
                     self._recorder.add_waiting_inputs()
-                stored = parts.enter_context(self._as_stored())
+                stored = parts.enter_context(as_stored(self._store, self._recorder))
                 point = branch_point(stored, turn, before, running=not is_idle)
                 if is_idle and point.turns == len(stored.turns):
                     self._saver.save(context.cancel, stored.folder)
@@ -319,21 +321,6 @@ class ActiveConversation:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _as_stored(self) -> Iterator[Conversation]:
-        """Provide the conversation as it is recorded. A record in memory is on the disk during the block."""
-        recorder, writer = self._recorder, self._recorder.writer
-        recorder.wait_for_hashes()
-        if writer.is_broken:
-            raise NotStoredError("Some of this conversation could not be stored. Resume it, or start anew.")
-        if not recorder.turns:
-            yield Conversation(id=writer.id, created="", updated="", folder=writer.folder)
-        elif isinstance(writer, MemoryWriter):
-            with temporary_store() as store:
-                yield store.take(writer, recorder.turns)
-        else:
-            yield self._store.load(writer.id)
-
     def _open_branch(
         self, stored: Conversation, point: BranchPoint, context: CallContext, *, record: bool, **changes: Any
     ) -> Self:
@@ -356,7 +343,9 @@ class ActiveConversation:
         self._saver.on_event(event)
         return event
 
-    def _waking_notes(self) -> list[Note]:
+    def _on_turn(self) -> list[Note]:
+        """Tell the listeners that a turn has begun. Return what the user has yet to hear of a resume."""
+        self._saver.on_turn()
         self._recorder.add_notes(notes := self.resumed.take_notes_for_user() if self.resumed else [])
         return notes
 

@@ -43,6 +43,8 @@ class SnapshotSaver:
         self._inputs: list[str] = []
         """The inputs that the steps may have read. A later upload can still be taken back."""
         self._holds_secret = self._has_timed_out = False
+        self._is_due = False
+        """Whether a turn has begun for which no save was tried."""
         self._saving = threading.Lock()
 
     def on_turn(self) -> None:
@@ -51,7 +53,7 @@ class SnapshotSaver:
             self._is_behind = bool(self._resumed and self._resumed.has_replayed)
         else:
             self._is_behind = self._has_changed
-        self._position, self._inputs = self._now, list(self._recorder.input_hashes)
+        self._position, self._inputs, self._is_due = self._now, list(self._recorder.input_hashes), True
 
     def on_event(self, event: Event) -> None:
         """Hear of an event of the work."""
@@ -61,9 +63,15 @@ class SnapshotSaver:
             self._holds_secret |= self._recorder.writer.hide(typed) != typed
 
     def save_after_turn(self, cancel: CancellationToken) -> list[Note]:
-        """Save the sandbox if it has changed. Return what to tell the user if that failed."""
+        """Save what the latest turn changed, once. Return what to tell the user if that failed.
+
+        A stop must not wait for that, so a stopped turn is saved ahead of the next.
+        """
         # After one wait in vain, further answers do not wait again.
-        return [] if self._has_timed_out or cancel.is_set() else self.save(cancel)
+        if not self._is_due or self._has_timed_out or cancel.is_set():
+            return []
+        self._is_due = False
+        return self.save(cancel)
 
     def save(self, cancel: CancellationToken, folder: Path | None = None) -> list[Note]:
         """Save the sandbox if it has changed. A saver that is off does so only if `folder` is given."""

@@ -5,6 +5,7 @@ They are told inside the question's message, since some chat templates refuse tw
 
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 
 from fumehood.events import Code, Event
 from fumehood.evidence import PROFILE, Source
@@ -22,6 +23,7 @@ from fumehood_sandbox.units import format_size
 from .history import History, UserCell
 from .recorder import Recorder
 
+_STOPPED = Result(status="cancelled")
 _MIN_CHARS_PER_CELL = 600
 _HEADING = (
     "[Since your last answer, the user ran code of their own in the sandbox. The variables and files are as "
@@ -44,33 +46,37 @@ def check_cell(code: object, edits: object, *, cells: int) -> None:
         raise UsageError(f"edits must be the number of an earlier cell, {known}. It is {edits!r:.60}.")
 
 
-def run_cell(
-    code: str,
-    edits: int | None,
-    session: Session,
-    context: CallContext,
-    artifacts: Artifacts,
-    history: History,
-    recorder: Recorder,
-) -> Generator[Event, None, None]:
-    """Begin a turn with the user's cell, and yield its events up to `Finished`."""
-    history.end_question()
-    artifacts.begin_question()
-    recorder.on_user_cell(cell_id := new_call_id(), edits)
-    # Noted first, so that the model hears of it even if the caller stops reading.
-    earlier, result = history.untold, Result(status="cancelled")
-    history.untold = (*earlier, UserCell(code, result, is_edit=bool(edits)))
-    yield Code(code)
-    if not context.cancel.is_set():
-        with closing(
-            session.stream(CellRequest(code, middleware=recorder.record_tool_call), context)
-        ) as events:
-            while not isinstance(event := next(events), Finished):
-                yield event
-        artifacts.collect(code, result := event.result)
-    history.untold = (*earlier, UserCell(code, result, is_edit=bool(edits)))
-    history.sources += (Source.from_cell(cell_id, code, result),)
-    yield Finished(result)
+@dataclass
+class UserCells:
+    """Runs the user's cells in one conversation, each as a turn."""
+
+    session: Session
+    artifacts: Artifacts
+    history: History
+    recorder: Recorder
+
+    def begin(self, code: str, edits: int | None) -> str:
+        """Begin the turn, and return the cell's id."""
+        self.history.end_question()
+        self.artifacts.begin_question()
+        self.recorder.on_user_cell(cell_id := new_call_id(), edits)
+        # Noted now, so that the model hears of it even if the caller stops reading.
+        self.history.untold += (UserCell(code, _STOPPED, is_edit=bool(edits)),)
+        return cell_id
+
+    def run(self, cell_id: str, code: str, context: CallContext) -> Generator[Event, None, None]:
+        """Run the cell that has begun, and yield its events up to `Finished`."""
+        yield Code(code)
+        history, result = self.history, _STOPPED
+        if not context.cancel.is_set():
+            request = CellRequest(code, middleware=self.recorder.record_tool_call)
+            with closing(self.session.stream(request, context)) as events:
+                while not isinstance(event := next(events), Finished):
+                    yield event
+            self.artifacts.collect(code, result := event.result)
+        history.untold = (*history.untold[:-1], replace(history.untold[-1], result=result))
+        history.sources += (Source.from_cell(cell_id, code, result),)
+        yield Finished(result)
 
 
 def describe_untold(
@@ -92,7 +98,10 @@ def describe_untold(
     for cell in cells:
         code, result = user_code.cell_for_model(policy, session.gate.redactor, cell.code, cell.result, known)
         code = head_and_tail(code.strip(), chars // 2)
-        output = result.for_model(max_chars=chars - len(code))
+        has_result = result.ok or result.error
+        output = (
+            result.for_model(max_chars=chars - len(code)) if has_result else "[stopped] It did not finish."
+        )
         parts.append(
             f"{_EDIT if cell.is_edit else _OWN}\n{block(code, 'python')}\nIts result:\n{block(output)}"
         )

@@ -116,7 +116,7 @@ class CodeCall:
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
-    """A cell that the model or the user ran, with the fields of its `Result` and the tool calls that it made."""
+    """A cell that ran, with the fields of its `Result` and the tool calls that it made."""
 
     id: str
     """The id of the model's call, by which a claim names it."""

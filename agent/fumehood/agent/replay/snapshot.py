@@ -72,8 +72,10 @@ def _without_advice(message: str, name: str) -> str:
 def _checked_labels(conversation: Conversation, path: Path) -> SnapshotLabels:
     """Return the labels, unless the snapshot is another conversation's or is newer than a restored record."""
     labels = read_labels(read_manifest(path).labels)
-    positions = {(conversation.id, count, step.id) for count, step in enumerate(conversation.actions, 1)}
-    if labels and (labels.conversation, labels.steps, labels.last_step) in positions:
+    # A branch begins with the snapshot of the conversation that it came from.
+    owners = {conversation.id, *(origin.conversation for origin in conversation.origins)}
+    positions = {(count, step.id) for count, step in enumerate(conversation.actions, 1)}
+    if labels and labels.conversation in owners and (labels.steps, labels.last_step) in positions:
         return labels
     raise UnusableSnapshotError("its snapshot does not match its record")
 
