@@ -14,7 +14,8 @@ from .runner import Runner
 _NOTABLE = (
     *("pandas", "numpy", "scipy", "matplotlib", "seaborn", "scikit-learn", "statsmodels", "sympy", "pyarrow"),
     *("duckdb", "polars", "plotly", "openpyxl", "xlrd", "xlsxwriter", "odfpy", "python-calamine", "pillow"),
-    *("pypdf", "pdfplumber", "python-docx"),
+    *("pypdf", "pdfplumber", "python-docx", "python-pptx", "reportlab", "beautifulsoup4", "pyyaml"),
+    *("networkx", "xgboost", "xgboost-cpu", "tqdm"),
 )
 _NAMED_INPUTS = 50
 _NAMED_GROUPS, _BRIEF_GROUPS = 20, 5
@@ -52,8 +53,15 @@ def describe(runner: Runner, *, brief: bool = False) -> str:
             f"Only these modules can be imported: {', '.join(imports) or 'none'}."
         )
     if not (brief or runner.policy.sandbox.image):
-        lines.append("Chinese, Japanese and Korean text works in charts and Pillow without choosing a font.")
+        lines.append("Chinese, Japanese and Korean text works in charts and files without choosing a font.")
         lines.append('Read .ods files with pandas.read_excel(path, engine="calamine").')
+    if "plotly" in installed and not brief:
+        lines.append("Plotly's fig.show() gives the user an interactive chart. For a file, use matplotlib.")
+    if not runner.policy.sandbox.image:
+        lines.append(
+            'Before you make an Excel, Word, PowerPoint or PDF file, run guide("workbook"), '
+            'guide("document"), guide("slides") or guide("pdf").'
+        )
     if runner.datasets:
         lines.append(
             "These datasets are read-only, and may be larger than memory. Query them with DuckDB, as in "

@@ -18,7 +18,8 @@ os.environ["MPLCONFIGDIR"] = shutil.copytree("/opt/fumehood/matplotlib", "/tmp/m
 written = os.stat(cache).st_mtime_ns
 
 import IPython, docx, duckdb, matplotlib_inline, pypdf, sympy, threadpoolctl, xlrd, zoneinfo, sqlite3
-import lxml.html, pdfplumber, pyreadstat
+import bs4, formualizer, lxml.html, networkx, pdfplumber, plotly, pptx, pyreadstat, reportlab
+import tqdm, xgboost, yaml
 import matplotlib.pyplot as plt, pandas as pd, seaborn as sns, statsmodels.formula.api as smf
 from matplotlib import font_manager
 from PIL import Image
@@ -36,6 +37,9 @@ assert abs(smf.ols("y ~ x", table).fit().params["x"] - stats.linregress(table.x,
 assert len(set(KMeans(2).fit_predict(table))) == 2
 assert sympy.diff(sympy.Symbol("x") ** 2) == 2 * sympy.Symbol("x")
 docx.Document().save("/tmp/t.docx")
+pptx.Presentation().save("/tmp/t.pptx")
+assert bs4.BeautifulSoup(table.to_html(), "lxml").td.text == "1" and yaml.safe_load("区: 1") == {"区": 1}
+assert len(xgboost.XGBRegressor(n_estimators=1).fit(table, table.y).predict(table)) == 4
 pyreadstat.write_sav(table, "/tmp/t.sav")
 assert pyreadstat.read_sav("/tmp/t.sav")[0].y.sum() == 21
 assert lxml.html.fromstring(table.to_html()).findtext(".//td") == "1"

@@ -2,15 +2,18 @@
 
 import importlib
 import itertools
+import re
 import zipfile
 from collections.abc import Iterator
+from typing import Any
 
 from . import reading
-from .names import suffix_of
+from .names import natural_key, suffix_of
 
 _MAX_CHARS = 100_000
 _MAX_ROWS = 1000
 _DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
+_SLIDE_PART = re.compile(r"ppt/(slides/slide|notesSlides/notesSlide|charts/chart)\d*\.xml")
 
 
 def read_deliverable(path: str) -> dict[str, str]:
@@ -31,9 +34,26 @@ def _workbook_lines(path: str) -> Iterator[str]:
 
 
 def _slide_lines(path: str) -> Iterator[str]:
+    """Yield the paragraphs, the tables' rows and the charts' points of the slides and their notes."""
     etree = importlib.import_module("lxml.etree")
     with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            if name.startswith("ppt/slides/slide"):
-                for paragraph in etree.fromstring(archive.read(name)).iter(f"{_DRAWING}p"):
-                    yield "".join(run.text or "" for run in paragraph.iter(f"{_DRAWING}t"))
+        for name in sorted(filter(_SLIDE_PART.fullmatch, archive.namelist()), key=natural_key):
+            for element in etree.fromstring(archive.read(name)).iter(f"{_DRAWING}p", "{*}tr", "{*}ser"):
+                if element.tag == f"{_DRAWING}tr":
+                    yield " | ".join(map(_text, element.iter("{*}tc")))
+                elif element.tag != f"{_DRAWING}p":
+                    labels = _points(element, "cat")
+                    yield from (
+                        f"{labels.get(at, '')} | {each}" for at, each in _points(element, "val").items()
+                    )
+                elif next(element.iterancestors("{*}tc"), None) is None:
+                    yield _text(element)
+
+
+def _text(element: Any) -> str:
+    parts = element.iter(f"{_DRAWING}t", f"{_DRAWING}br", f"{_DRAWING}p")
+    return "".join(part.text or " " for part in parts).strip()
+
+
+def _points(series: Any, axis: str) -> dict[str, str]:
+    return {point.get("idx"): point.findtext("{*}v") for point in series.iterfind(f"{{*}}{axis}//{{*}}pt")}

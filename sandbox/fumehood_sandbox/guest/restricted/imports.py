@@ -5,7 +5,8 @@ from collections.abc import Iterable
 DEFAULT_IMPORTS = (
     *("numpy", "pandas", "pyarrow", "duckdb", "scipy", "sklearn", "statsmodels", "patsy", "sympy", "mpmath"),
     *("matplotlib", "mpl_toolkits", "seaborn", "PIL", "IPython.display", "tabulate", "dateutil", "pytz"),
-    *("openpyxl", "xlsxwriter", "xlrd", "python_calamine", "pypdf", "docx"),
+    *("openpyxl", "xlsxwriter", "xlrd", "python_calamine", "pypdf", "docx", "pptx", "reportlab"),
+    *("plotly", "networkx", "xgboost", "bs4", "tqdm"),
     *("abc", "array", "base64", "bisect", "calendar", "cmath", "collections", "colorsys", "contextlib"),
     *("copy", "csv", "dataclasses", "datetime", "decimal", "difflib", "enum", "fnmatch", "fractions"),
     *("functools", "glob", "gzip", "hashlib", "heapq", "html", "io", "itertools", "json", "math", "numbers"),

@@ -24,6 +24,9 @@ _IMPORTS = {
     "sm": "import statsmodels.api as sm",
     "smf": "import statsmodels.formula.api as smf",
     "px": "import plotly.express as px",
+    "go": "import plotly.graph_objects as go",
+    "nx": "import networkx as nx",
+    "xgb": "import xgboost as xgb",
     "stats": "from scipy import stats",
     **{name: f"import {name}" for name in ("pandas", "numpy", "scipy", "duckdb")},
 }
@@ -47,6 +50,10 @@ _KNOWN_FIXES = {
     r"not 'Period'|of type Period": "Turn the periods into text first, with .astype(str).",
     r"No such file.*\.(?i:ttf|ttc|otf)'": "Leave the font out: Chinese text works without one.",
     r"Bin labels must be one fewer": "Give one more edge than labels.",
+    r"(?i)kaleido": "Plotly cannot write pictures here. Use fig.show(), or matplotlib for a picture file.",
+    r"(?i)graphviz|pydot": "Graphviz is not installed. Use xgboost.plot_importance, or networkx.draw.",
+    r"No module named '(fpdf|weasyprint|pdfkit|docx2pdf|xhtml2pdf)'": 'Use reportlab, as guide("pdf") shows.',
+    r"^unsupported operating system": "fit_text does not work here. Set the font's size yourself.",
 }
 _MISSING = re.compile(r"contains? NaN|infs or NaNs|inf or nans|non-finite values|NaN to integer")
 _TEXT = re.compile(r"could not convert|with string dtype|dtype 'str'|for dtype 'object'|and 'str'", re.I)
@@ -56,13 +63,21 @@ _INSTALLS = re.compile(r"\b(?:pip3?|conda|mamba|apt|apt-get|npm)\W{1,6}(?:-[\w-]
 _NEEDS_NETWORK = re.compile(r"\b(?:pip3?|conda|uv|curl|wget|git clone)\b")
 _NO_NETWORK = "There is no network, so nothing can be installed or downloaded. Use what is here."
 _MAX_ADDED = 5
-_added: dict[str, None] = {}
+_added: dict[str, str] = {}
 
 
-def add(hint: str) -> None:
-    """Add a hint to the running cell's result."""
-    if len(_added) < _MAX_ADDED:
-        _added[hint] = None
+def add(hint: str, *, about: str = "") -> None:
+    """Add a hint to the running cell's result. It replaces an earlier one `about` the same thing."""
+    _added.pop(about or hint, None)
+    if hint and len(_added) < _MAX_ADDED:
+        _added[about or hint] = hint
+
+
+def guide(topic: str = "") -> None:
+    """Show how to make a good "workbook", "document", "slides" or "pdf"."""
+    from .. import guides
+
+    add(guides.find(str(topic)) or f"The guides are {_format_names(guides.GUIDES)}.")
 
 
 def for_cell(code: str, error: BaseException | None, variables: dict[str, Any]) -> str:
@@ -71,7 +86,7 @@ def for_cell(code: str, error: BaseException | None, variables: dict[str, Any]) 
         isinstance(error, CalledProcessError) and _NEEDS_NETWORK.search(str(error.cmd))
     ):
         add(_NO_NETWORK)
-    found = [*_added, _for_outcome(code, error, variables)]
+    found = [*_added.values(), _for_outcome(code, error, variables)]
     _added.clear()
     return " ".join(filter(None, found))
 

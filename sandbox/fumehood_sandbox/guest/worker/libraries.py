@@ -5,11 +5,13 @@
 import contextlib
 import functools
 import glob
+import importlib
 import io
 import logging
 import os
 import shutil
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -24,7 +26,7 @@ from .queries import watch_duckdb
 
 _FONT_CACHE = "/opt/fumehood/matplotlib"
 _FONTS = "/opt/fumehood/fonts"
-_SIMPLIFIED_CHINESE = 2  # The face's index in the font collection.
+SIMPLIFIED_CHINESE = 2  # The face's index in the font collection.
 
 _WARM_UP_CSV = "day,region,units,price\n2025-01-01,north,1,1.5\n2025-01-02,south,2,\n"
 
@@ -36,19 +38,19 @@ def _copy_font_cache(_module: Any) -> None:
             shutil.copyfile(f"{_FONT_CACHE}/{name}", f"{os.environ['MPLCONFIGDIR']}/{name}")
 
 
-def _charts() -> Any:
-    from . import charts  # Compiled only for a sandbox that draws.
+def _later(name: str, function: str) -> Callable[[Any], None]:
+    """Return a function of the module `name`, which is compiled only for a sandbox that calls it."""
+    return lambda library: getattr(importlib.import_module(name, __package__), function)(library)
 
-    return charts
 
-
-def _cjk_fonts() -> list[str]:
+def cjk_fonts() -> list[str]:
+    """Return the paths of the image's fonts for Chinese, Japanese and Korean."""
     return [os.path.realpath(path) for path in sorted(glob.glob(f"{_FONTS}/*.[ot]t[fc]"))]
 
 
 def _add_fallback_fonts(module: Any) -> None:
     """End every list of fonts with the CJK font. A setting would not last, as code and themes replace it."""
-    fallbacks = _cjk_fonts()
+    fallbacks = cjk_fonts()
     find = getattr(module.FontManager, "_find_fonts_by_props", None)
     if find and fallbacks:
         module.FontManager._find_fonts_by_props = lambda *args, **kwargs: [
@@ -63,7 +65,7 @@ def _add_fallback_fonts(module: Any) -> None:
 
 def _add_pillow_font(module: Any) -> None:
     """Use the CJK font for any font that is not installed, and as the default, which has only Latin."""
-    if not (fonts := _cjk_fonts()):
+    if not (fonts := cjk_fonts()):
         return
     truetype = module.truetype
 
@@ -74,10 +76,10 @@ def _add_pillow_font(module: Any) -> None:
         except OSError:
             if not isinstance(font, str | os.PathLike) or os.path.exists(font):
                 raise
-            return truetype(fonts[0], size, _SIMPLIFIED_CHINESE)
+            return truetype(fonts[0], size, SIMPLIFIED_CHINESE)
 
     module.truetype = truetype_or_fallback
-    module.load_default = lambda size=None: truetype(fonts[0], size or 10, _SIMPLIFIED_CHINESE)
+    module.load_default = lambda size=None: truetype(fonts[0], size or 10, SIMPLIFIED_CHINESE)
 
 
 def _configure_pandas(module: Any) -> None:
@@ -92,6 +94,19 @@ def _configure_duckdb(module: Any) -> None:
     tracking.watch_registrations(module)
 
 
+def _configure_tqdm(module: Any) -> None:
+    # Its own lock is shared between processes, so a worker that was killed could hold it for ever.
+    module.tqdm.set_lock(threading.RLock())
+    module.tqdm.monitor_interval = 0  # The monitor is a thread, which would outlive the cell.
+
+
+def _use_text_bars(module: Any) -> None:
+    # There are no widgets.
+    plain = sys.modules["tqdm.std"]
+    module.tqdm = module.tqdm_notebook = plain.tqdm
+    module.trange = module.tnrange = plain.trange
+
+
 def _default_to_fork(module: Any) -> None:
     # Python 3.14's default start method cannot find a function that a cell defined.
     module.context._default_context._default_context = module.get_context("fork")
@@ -100,11 +115,23 @@ def _default_to_fork(module: Any) -> None:
 _AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
     "matplotlib": _copy_font_cache,
     "matplotlib.font_manager": _add_fallback_fonts,
-    "matplotlib.figure": lambda module: _charts().adapt_figures(module),
-    "matplotlib.pyplot": lambda module: _charts().adapt_pyplot(module),
+    "matplotlib.figure": _later(".charts", "adapt_figures"),
+    "matplotlib.pyplot": _later(".charts", "adapt_pyplot"),
+    "plotly.io._renderers": _later(".plotly_charts", "adapt_renderers"),
+    "plotly.io._html": _later(".plotly_charts", "adapt_html"),
     "PIL.ImageFont": _add_pillow_font,
     # Pillow would first try a desktop's viewer, if the system has one.
     "PIL.ImageShow": lambda module: module.register(module.IPythonViewer, 0),
+    "reportlab.pdfbase.pdfmetrics": _later(".pdf_fonts", "adapt_metrics"),
+    "reportlab.pdfbase.ttfonts": _later(".pdf_fonts", "adapt_truetype"),
+    "reportlab.pdfbase.cidfonts": _later(".pdf_fonts", "adapt_cid_fonts"),
+    "reportlab.platypus.paragraph": _later(".pdf_fonts", "adapt_paragraphs"),
+    "docx.document": _later(".office", "adapt_documents"),
+    "pptx.presentation": _later(".office", "adapt_slides"),
+    "openpyxl.writer.excel": _later("..formulas", "adapt_openpyxl"),
+    "xlsxwriter.workbook": _later("..formulas", "adapt_xlsxwriter"),
+    "tqdm.std": _configure_tqdm,
+    "tqdm.notebook": _use_text_bars,
     "IPython.core.magics.script": require_interpreter,
     "pandas": _configure_pandas,
     "duckdb": _configure_duckdb,
@@ -163,7 +190,9 @@ def warm_up(shell: Any) -> None:
     with contextlib.suppress(ImportError):
         _warm_up_pandas(shell)
     with contextlib.suppress(ImportError):
-        _charts().warm_up()
+        from . import charts
+
+        charts.warm_up()
     shell.execute("pass", 0)
     use_huge_pages()
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from .. import catalog, tables
 from ..frames import MAX_BODY, frame, to_json
 from ..layout import MAX_DISPLAY_BYTES
-from . import checkpoint, displays, hints, libraries, queries, tracebacks
+from . import checkpoint, displays, hints, libraries, queries, tracebacks, whole_tables
 from .channel import Channel
 from .interrupts import Interrupts
 from .shell import Shell
@@ -30,7 +30,7 @@ class Worker:
         self._channel = Channel(control, marker, self._interrupts)
         self._shell = Shell.create(self._show, settings)
         self._shell.predefine(tools=make_tools(self._channel, []), ToolError=ToolError, ToolDenied=ToolDenied)
-        self._shell.predefine(**tables.PREDEFINED, **catalog.PREDEFINED)
+        self._shell.predefine(**tables.PREDEFINED, **catalog.PREDEFINED, guide=hints.guide)
         self._work = CellWork(self._shell)
         displays.install(self._shell.display_formatter)
         libraries.install()
@@ -49,6 +49,8 @@ class Worker:
         while True:
             request = self._channel.receive()
             if request.kind == "run":
+                if not request.fields["is_task"]:
+                    whole_tables.begin_cell(request.fields.get("holds_tables", False))
                 report = self._run(request.body.decode(), request.fields["number"], request.fields["is_task"])
                 self._channel.end_cell(to_json(report))
             elif request.kind == "stop":
