@@ -28,6 +28,7 @@ from .metrics import MetricsMiddleware
 from .responses import Json
 from .routes import ROUTERS, mcp
 from .services import Services
+from .translation import LanguageMiddleware
 
 _YEAR = 365 * 86400
 _EXPIRY_SECONDS = 10.0
@@ -92,6 +93,7 @@ async def _open_app(services: Services, host: str) -> AsyncIterator[FastAPI]:
     for router in ROUTERS:
         app.include_router(router)
     app.add_middleware(AuthMiddleware, policy=services.policy, host=host)
+    app.add_middleware(LanguageMiddleware)
     app.add_middleware(MetricsMiddleware, metrics=services.metrics)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(services.sandboxes.running())

@@ -19,6 +19,8 @@ from fumehood_sandbox.errors import FileDeniedError, FumehoodError, ModelError, 
 from fumehood_sandbox.log import logger, notice
 from fumehood_sandbox.runtime.pool import PoolTimeoutError
 
+from .translation import translation_of
+
 _MAX_PROBLEMS = 10
 
 
@@ -30,12 +32,12 @@ class ApiError(FumehoodError):
         self.status, self.code, self.retry_after = status, code, retry_after
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the body of the reply."""
-        return {"error": {"code": self.code, "message": str(self)}}
+        """Return the body of the reply to the current request."""
+        return {"error": {"code": self.code, "message": str(self), **translation_of(str(self))}}
 
     def to_event(self) -> dict[str, Any]:
-        """Return the last event of a stream that has already begun."""
-        return {"type": "error", **self.to_dict()}
+        """Return the last event of a stream that has already begun, for clients of any language."""
+        return {"type": "error", "error": {"code": self.code, "message": str(self)}}
 
     def response(self) -> Response:
         """Return the whole reply, with its status and headers."""

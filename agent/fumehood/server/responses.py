@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import json
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, BinaryIO, TypeVar
@@ -18,6 +19,7 @@ from fumehood_sandbox.result import Finished
 
 from .errors import ApiError, to_reported_error
 from .event_log import EventLog, LoggedEvent
+from .translation import translation_of
 
 _T = TypeVar("_T")
 BINARY = "application/octet-stream"
@@ -133,13 +135,17 @@ class EventStream(Response):
             await write("".join(map(self._format, events)))
         if (refusal := self._log.refusal) and not self._has_begun:
             raise refusal
-        await send(
-            {"type": "http.response.body", "body": encode_event(refusal.to_event()) if refusal else b""}
-        )
+        last = encode_event({"type": "error", **refusal.to_dict()}) if refusal else b""
+        await send({"type": "http.response.body", "body": last})
 
     def _format(self, event: LoggedEvent) -> str:
-        id = "" if self._tied else f"id: {event.id}\n"
-        return f"event: {event.type}\n{id}data: {event.json}\n\n"
+        id, text = "" if self._tied else f"id: {event.id}\n", event.json
+        if event.type == "error":
+            error = json.loads(text)["error"]
+            text = to_json({"type": "error", "error": error | translation_of(error["message"])})
+        elif event.type == "retry":
+            text = to_json((retry := json.loads(text)) | translation_of(retry["reason"]))
+        return f"event: {event.type}\n{id}data: {text}\n\n"
 
 
 def event_to_dict(event: Event | Checked) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Creates, finds and deletes the callers' conversations.
+"""Creates, finds and deletes the callers' conversations, and sets them to work.
 
 The stored record is the conversation. While idle it sleeps as a snapshot, and the next question wakes it.
 """
@@ -64,7 +64,8 @@ class Conversations:
     async def branch(self, caller: Caller, id: str, turn: int | None, before: int | None) -> ConversationInfo:
         """Store a new conversation that goes on after a turn of this one, or just before it."""
         policy = await self.policy_of(caller, id)
-        stored, is_running = await self.load(caller, id), id in self.running
+        was_running, stored = id in self.running, await self.load(caller, id)
+        is_running = was_running or id in self.running
 
         def write() -> str:
             audit, room = self.audit(caller), self.services.storage.room(caller)
@@ -282,6 +283,7 @@ class Conversations:
             raise to_conversation_error(error) from None
 
     async def _sweep(self, oldest: float) -> None:
+        self._ended_logs.expire()
         entries = self._index.entries
         # The operator may have deleted or restored some.
         await asyncio.to_thread(lambda: self._index.refresh_changed({*self.store.ids(), *list(entries)}))
