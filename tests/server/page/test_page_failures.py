@@ -52,7 +52,6 @@ def test_no_model_then_no_server_then_a_dropped_stream_then_no_tokens(visit, ser
     server.stop(signal.SIGKILL)
     expect(problem).to_contain_text("The connection dropped.")
     expect(page.locator(".printed")).to_have_text("begun")
-    expect(person.box).to_have_value("Wait.")
     server.start()
     expect(page.locator(".turn .notice")).to_contain_text("No answer.")
 

@@ -88,11 +88,11 @@ def test_highlighting_changes_no_character():
 
 
 def test_every_word_that_the_page_says_exists_in_both_languages():
-    scripts = {
-        each.name: each.read_text("utf-8")
-        for each in (resources.files("fumehood.server.page") / "static").iterdir()
-    }
-    words = re.findall(r'^  (\w+): \[\s*"(.*)",\s+"(.*)",?\s*\],$', scripts["words.js"], re.MULTILINE)
-    said = set(re.findall(r'\bsay\("(\w+)"', "".join(scripts.values())))
-    assert len(said) > 50 and said <= {name for name, *_ in words}
+    files = (resources.files("fumehood.server.page") / "static").iterdir()
+    scripts = "".join(each.read_text("utf-8") for each in files)
+    words = re.findall(r'^  (\w+): \[\s*"(.*)",\s+"(.*)",?\s*\],$', scripts, re.MULTILINE)
+    said = set(re.findall(r'\bsay\("(\w+)"', scripts))
+    names = [name for name, *_ in words]
+    assert len(said) > 50 and said <= set(names)
+    assert [name for name in names if names.count(name) > 1] == []
     assert [name for name, english, chinese in words if english.count("{}") != chinese.count("{}")] == []

@@ -58,13 +58,13 @@ def test_from_a_file_to_an_answer_with_its_evidence_and_downloads(visit):
     expect(page.locator(".evidence")).to_contain_text("From your question")
     expect(page.locator("mark.found")).to_have_text("37.5%")
 
-    name, content = person.download(page.locator(".answer .link"))
+    page.locator(".answer .link").click()
+    name, content = person.download_previewed()
     assert name.startswith("收入 #1") and content.startswith(b"region,2024,2025,growth")
     assert person.download(person.button("Download growth.png"))[1].startswith(b"\x89PNG")
-    name, content = person.download(person.button("Report"))
-    assert name.endswith(".html") and b"East grew" in content
     person.button("Files").click()
-    assert person.download(page.locator("dialog .chip", has_text="sales.csv"))[1] == SALES.read_bytes()
+    page.locator("dialog .chip", has_text="sales.csv").click()
+    assert person.download_previewed()[1] == SALES.read_bytes()
     assert json.loads(person.download(person.button("Jupyter notebook"))[1])["cells"]
 
 
@@ -91,7 +91,7 @@ def test_output_streams_and_goes_on_behind_another_conversation_until_it_is_stop
     person.button("New conversation").click()
     page.locator("nav a[data-activity=working]").click()
     person.button("Stop").click()
-    expect(page.locator(".notice")).to_contain_text("Stopped.")
+    expect(page.locator(".notice")).to_contain_text("You stopped this.")
     expect(page.locator(".step")).to_have_attribute("data-status", "cancelled")
     expect(person.button("Send")).to_be_visible()
     person.ask("Go on.", DONE)
@@ -140,11 +140,11 @@ def test_the_address_holds_the_conversation_and_all_works_by_keyboard(visit):
     keys.press("Escape")
     expect(number).to_be_focused()
 
-    person.tab_to(page.locator("nav .tool"), "Shift+Tab")
+    person.tab_to(trash := page.locator("nav .tool").last, "Shift+Tab")
     keys.press("Enter")
     expect(person.button("Cancel")).to_be_focused()
     keys.press("Escape")
-    expect(page.locator("nav .tool")).to_be_focused()
+    expect(trash).to_be_focused()
     address = page.url
     keys.press("Enter")
     person.tab_to(person.button("Delete"))
@@ -239,7 +239,7 @@ def test_in_chinese_on_a_phone(visit):
 def test_enter_does_not_send_while_an_input_method_composes(visit):
     person = visit(locale="zh-CN").enter()
     page = person.page
-    person.attach(".env", b"")  # Refused, so that the send at the end needs no sandbox.
+    person.model.script.append(DONE)
     devtools = page.context.new_cdp_session(page)
     devtools.send("Input.imeSetComposition", {"text": "xiaoshou", "selectionStart": 8, "selectionEnd": 8})
     devtools.send(
@@ -249,7 +249,7 @@ def test_enter_does_not_send_while_an_input_method_composes(visit):
     expect(person.box).to_have_value("销售")
     assert page.locator(".stop").is_hidden() and "#c=" not in page.url
     page.keyboard.press("Enter")
-    expect(page).to_have_url(re.compile("#c="))
+    expect(page.locator(".asked h2")).to_have_text("销售")
 
 
 def test_a_flood_of_output_and_a_long_conversation_are_shown_in_part(visit):
@@ -355,7 +355,8 @@ def test_hostile_text_and_output_run_and_fetch_nothing(visit, listener, has_poli
     expect(page.locator("[data-stream=error]")).to_contain_text("<script>")
     expect(picture := page.locator(".answer img")).to_have_js_property("naturalWidth", 9)
     assert picture.get_attribute("src").startswith("data:")
-    assert b"<script>" in person.download(page.locator(".chip", has_text=".html"))[1]
+    page.locator(".chip", has_text=".html").click()
+    assert b"<script>" in person.download_previewed()[1]
     assert foreign.count() == 0 and len(page.context.pages) == 1
     assert page.evaluate("window.ran") is None
     assert listener.asked == set()

@@ -11,6 +11,7 @@ from pygments import token as syntax
 from pygments.lexers.python import PythonLexer
 
 from fumehood.evidence.claims import sort_flags
+from fumehood.evidence.comparison import Check
 from fumehood.export import prose
 from fumehood.export.attachments import PICTURES, Attachment, suffix_of
 from fumehood.export.text import one_line, visible
@@ -18,6 +19,7 @@ from fumehood.session.figures import unsaved_figures
 from fumehood.store.conversation import Cell, Conversation, DirectCall, ModelText, StoredAnswer, Turn
 from fumehood_sandbox.result import head_and_tail
 
+from ..translation import translate, translate_answer
 from .outputs import Shape, render_outputs
 
 _MAX_PICTURE = 20 * 2**20
@@ -44,11 +46,15 @@ def render_turns(conversation: Conversation, start: int, stop: int) -> Iterator[
     files, number = _LinkableFiles(), 0
     # Some endpoints use a call's id again, and then it means the latest.
     steps_by_id: dict[str, int] = {}
+    steps_by_cell: dict[int | None, int] = {}
+    origins = {each.turns - 1: each.conversation for each in conversation.origins}
     for index, turn in enumerate(conversation.turns[:stop]):
         steps: list[Shape] = []
         for step in turn.steps:
             if not isinstance(step, ModelText):
                 steps_by_id[step.id] = number = number + 1
+            if isinstance(step, Cell):
+                steps_by_cell[step.number] = number
             if index < start:
                 continue
             if isinstance(step, ModelText):
@@ -63,11 +69,16 @@ def render_turns(conversation: Conversation, start: int, stop: int) -> Iterator[
         yield {
             "index": index,
             "question": turn.question,
+            "edits": steps_by_cell.get(turn.edits),
             "inputs": render_inputs(conversation, index),
             "steps": steps,
             "answer": answer,
-            "notes": [{"topic": note.topic, "text": one_line(note.text)} for note in turn.notes],
-            "charts": [*map(files.describe, charts), *([] if turn.answer else _unsaved_charts(turn))],
+            "is_finished": _is_finished(turn),
+            "stopped_by": turn.stopped_by,
+            "check": turn.check and _render_check(turn.check),
+            "origin": origins.get(index),
+            "notes": [{"topic": note.topic, "text": one_line(translate(note.text))} for note in turn.notes],
+            "charts": [*map(files.describe, charts), *([] if _is_finished(turn) else _unsaved_charts(turn))],
             "files": [files.describe(each) for each in made if each not in charts and not each.is_placed],
         }
 
@@ -103,11 +114,11 @@ class _LinkableFiles:
 
 
 def _render_answer(answer: StoredAnswer, steps: Mapping[str, int], files: _LinkableFiles) -> Shape:
-    marks = prose.claim_marks(answer, steps)
+    marks, text = prose.claim_marks(answer, steps), translate_answer(answer.text)
     missing, misnamed = sort_flags(answer.unsupported, answer.flags)
     return {
-        "text": visible(answer.text),
-        "prose": list(render_prose(prose.parse(answer.text, marks, files.by_name.get), files.describe)),
+        "text": visible(text),
+        "prose": list(render_prose(prose.parse(text, marks, files.by_name.get), files.describe)),
         "limit": answer.limit,
         "unsupported": list(map(one_line, missing)),
         "misnamed": [
@@ -115,6 +126,29 @@ def _render_answer(answer: StoredAnswer, steps: Mapping[str, int], files: _Linka
             for each in misnamed
         ],
     }
+
+
+def _render_check(check: Check) -> Shape:
+    figures = [
+        {
+            "agrees": each.agrees,
+            **{name: one_line(getattr(each, name)) for name in ("label", "first", "second")},
+        }
+        for each in check.figures
+    ]
+    return {
+        "agrees": check.agrees,
+        "figures": figures,
+        "differences": list(map(one_line, check.differences)),
+        "answer": list(render_prose(prose.parse(check.answer))),
+        "code": list(map(render_code, check.code)),
+    }
+
+
+def _is_finished(turn: Turn) -> bool:
+    if turn.author == "user":
+        return any(cell.status != "unfinished" for cell in turn.cells)
+    return turn.answer is not None
 
 
 def _unsaved_charts(turn: Turn) -> list[Shape]:
@@ -143,6 +177,7 @@ def render_step(step: Cell | DirectCall) -> Shape:
             "outputs": outputs,
         }
     return {
+        "cell": step.number,
         "code": render_code(step.code),
         "status": step.status,
         "state": step.state,

@@ -7,6 +7,7 @@ import asyncio
 import hashlib
 import posixpath
 from collections.abc import Callable
+from dataclasses import asdict
 from importlib import resources
 from typing import Annotated, Literal
 
@@ -23,12 +24,12 @@ from ..errors import ApiError
 from ..page import outputs, rendering
 from ..page.evidence import locate
 from ..responses import Json, cancel_on_disconnect
+from ..translation import translation_of
 from .common import CallerDep, ConversationsDep, ServicesDep
 
 router = APIRouter(include_in_schema=False)
 
 _MAX_TURNS = 10
-_MAX_TITLE = 200
 _MAX_DRAFT = 200_000
 # The types are listed, since Windows lets any installed program redefine the type of `.js`.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -121,14 +122,20 @@ async def turns(
     stop: Index | None = None,
 ) -> Response:
     """Render the last few of the turns from `start` to `stop`."""
+    entry = await manager.find(caller, id)
 
     def render(conversation: Conversation) -> Response:
         total = len(conversation.turns)
         end = total if stop is None else min(stop, total)
-        title = one_line(conversation.turns[0].question[:_MAX_TITLE]) if total else ""
         turns = list(rendering.render_turns(conversation, max(start or 0, end - _MAX_TURNS), end))
+        failure = manager.store.failure(id)
         return Json(
-            {"title": title, "uploaded": rendering.render_inputs(conversation, total), "turns": turns}
+            {
+                "title": one_line(entry.title),
+                "uploaded": rendering.render_inputs(conversation, end),
+                "turns": turns,
+                "failure": failure and asdict(failure) | translation_of(failure.message),
+            }
         )
 
     return await manager.view(caller, id, render)

@@ -1,5 +1,7 @@
 // Sends every request to the server. Only this module sends the key, as a header.
 
+import { language } from "./words.js";
+
 /** Fires `unauthorized` and `unreachable`. */
 export const connection = new EventTarget();
 let currentKey = null;
@@ -10,8 +12,8 @@ export function useKey(key) {
 
 /** A failed request. `code` is the server's error code, or `offline` or `dropped`. */
 export class Failure extends Error {
-  constructor({ code, message = "" }, status = 0, retryAfter = null) {
-    super(message);
+  constructor({ code, message = "", translation }, status = 0, retryAfter = null) {
+    super(translation ?? message);
     Object.assign(this, { code, status, retryAfter });
   }
 }
@@ -28,7 +30,7 @@ export function filePath(id, name) {
 
 /** Sends a request. A given `key` replaces the current one, and its refusal signs nobody out. */
 export async function request(path, { method = "GET", body, signal, key } = {}) {
-  const headers = authorization(key === undefined ? currentKey : key);
+  const headers = headersFor(key === undefined ? currentKey : key);
   if (body) headers["Content-Type"] = "application/json";
   const options = {
     method,
@@ -59,7 +61,7 @@ export function upload(path, file, onProgress, signal) {
     signal.throwIfAborted();
     const sending = new XMLHttpRequest();
     sending.open("PUT", path);
-    const headers = { ...authorization(currentKey), "Content-Type": "application/octet-stream" };
+    const headers = { ...headersFor(currentKey), "Content-Type": "application/octet-stream" };
     for (const [name, value] of Object.entries(headers)) sending.setRequestHeader(name, value);
     sending.upload.onprogress = ({ loaded, total }) => onProgress(total ? loaded / total : 1);
     sending.onload = () => {
@@ -74,7 +76,10 @@ export function upload(path, file, onProgress, signal) {
   });
 }
 
-const authorization = (key) => (key ? { Authorization: `Bearer ${key}` } : {});
+const headersFor = (key) => ({
+  "Fumehood-Language": language.slice(0, 2),
+  ...(key && { Authorization: `Bearer ${key}` }),
+});
 
 async function reached(reply) {
   try {

@@ -3,13 +3,16 @@
 import { conversationPath, json, request } from "./api.js";
 import { acceptFiles } from "./attaching.js";
 import { Chat } from "./chat.js";
-import { attempt, confirmed } from "./dialogs.js";
+import { attempt, confirmed, openDialog } from "./dialogs.js";
 import { announce, button, fill, h } from "./dom.js";
-import { downloadExport, showFiles } from "./downloads.js";
+import { showFiles } from "./downloads.js";
 import { outageBanner } from "./outage.js";
+import { openReport } from "./report.js";
 import { Sidebar } from "./sidebar.js";
 import { visible } from "./text.js";
 import { say } from "./words.js";
+
+const MAX_TITLE = 200;
 
 export class App {
   /** The current chat, and any that is working or has a draft, by id. One not yet begun is under null. */
@@ -18,7 +21,7 @@ export class App {
   #stage = h("div.stage");
   #title = h("h1");
   #files = button("plain", say("files"), () => attempt(() => showFiles(this.#chat)), "folder");
-  #report = button("plain", say("report"), () => attempt(() => downloadExport(this.#chat, "html")), "report");
+  #report = button("plain", say("report"), () => attempt(() => openReport(this.#chat)), "report");
 
   constructor() {
     this.sidebar = new Sidebar(this);
@@ -36,7 +39,8 @@ export class App {
       () => document.hidden || !this.element.isConnected || this.#refresh(),
     );
     addEventListener("beforeunload", (event) => {
-      if ([...this.#chats.values()].some((chat) => chat.isBusy)) event.preventDefault();
+      const chips = [...this.#chats.values()].flatMap((chat) => [...chat.composer.chips.values()]);
+      if (chips.some((chip) => chip.isUploading)) event.preventDefault();
     });
   }
 
@@ -84,6 +88,31 @@ export class App {
     this.sidebar.mark(id, (each) => this.#chats.get(each)?.activity);
   }
 
+  /** Opens a branch of a chat, from `{ turn }` or `{ before }`, and asks `question` there if one is given. */
+  async branch(chat, point, question) {
+    const { id } = await json(`${conversationPath(chat.id)}/branch`, { method: "POST", body: point });
+    // Two conversations of one name could not be told apart in the list.
+    await this.#setTitle(id, this.sidebar.unusedTitle(chat.title));
+    this.go(id);
+    announce(say("branchMade"));
+    if (!question) return;
+    this.#chat.composer.text = question;
+    this.#chat.work("question", { question });
+  }
+
+  rename(id, title) {
+    const field = h("input.field", { value: title, maxlength: MAX_TITLE, "aria-label": say("title") });
+    const onsubmit = async (event) => {
+      event.preventDefault();
+      if (await attempt(() => this.#setTitle(id, field.value))) dialog.close();
+    };
+    const cancel = button("plain", say("cancel"), () => dialog.close());
+    const actions = h("div.actions", {}, cancel, h("button.primary", {}, say("rename")));
+    const dialog = openDialog("narrow", say("renameTitle"), h("form", { onsubmit }, field, actions));
+    field.select();
+    field.focus();
+  }
+
   async remove(id, title) {
     if (!(await confirmed(say("deleteTitle"), say("deleteHint", title), say("delete")))) return;
     await request(conversationPath(id), { method: "DELETE" }).catch((error) => {
@@ -97,6 +126,12 @@ export class App {
     announce(say("deleted"));
     await this.sidebar.refresh();
     this.sidebar.focus();
+  }
+
+  async #setTitle(id, title) {
+    const renamed = await json(conversationPath(id), { method: "PATCH", body: { title } });
+    if (this.#chats.has(id)) this.#chats.get(id).title = renamed.title;
+    await this.sidebar.refresh();
   }
 
   #forget(id) {

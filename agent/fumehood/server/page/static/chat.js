@@ -1,16 +1,18 @@
-// One conversation: its stored turns, the question at work, and the composer.
+// One conversation: its stored turns, the work that is running, and the composer.
 
-import { filePath, json, request, viewPath } from "./api.js";
-import { Asking } from "./asking.js";
+import { conversationPath, Failure, filePath, json, request, viewPath } from "./api.js";
 import { Composer } from "./composer.js";
 import { attempt } from "./dialogs.js";
 import { button, fill, h, notice } from "./dom.js";
 import { failureNotice } from "./failures.js";
 import { Files } from "./files.js";
 import { Scroller } from "./scroller.js";
-import { storedTurn } from "./turn.js";
+import { stopNotice, storedTurn } from "./turn.js";
 import { welcome } from "./welcome.js";
-import { say } from "./words.js";
+import { language, say } from "./words.js";
+import { Work } from "./work.js";
+
+const REJOIN_AFTER = 1000;
 
 export class Chat {
   title = "";
@@ -20,8 +22,12 @@ export class Chat {
   files = new Files(this);
   /** Holds the turn that has no record yet. */
   live = h("div");
-  #asking = null;
+  #work = null;
   #loading = null;
+  #creating = null;
+  #closing = new AbortController();
+  #offers = 0;
+  #failedAt = null;
   #first = 0;
   #next = 0;
   /** Whether the last turn had no answer, and so may have got one since. */
@@ -33,8 +39,10 @@ export class Chat {
   constructor(app, id) {
     Object.assign(this, { app, id });
     this.composer = new Composer(app, {
-      onSend: (text) => this.ask(text),
-      onStop: () => this.#asking?.stop(),
+      onSend: (text, isCode) =>
+        isCode ? this.work("cell", { code: text }) : this.work("question", { question: text }),
+      onStop: () => attempt(() => this.#work?.stop()),
+      onFiles: () => this.#offerQuestions(),
       onTakeBack: (name) => this.#takeBack(name),
     });
     this.scroller = new Scroller(h("div.thread", {}, this.#state, this.#earlier, this.#turns, this.live));
@@ -45,11 +53,11 @@ export class Chat {
   }
 
   get isBusy() {
-    return this.#asking !== null;
+    return this.#work !== null;
   }
 
   get activity() {
-    return this.#asking?.activity;
+    return this.#work?.activity;
   }
 
   get hasTurns() {
@@ -57,7 +65,7 @@ export class Chat {
   }
 
   get #lastAnswer() {
-    return this.#turns.lastChild?.querySelector(".answer");
+    return [...(this.#turns.lastChild?.querySelectorAll(".answer, .check") ?? [])].at(-1);
   }
 
   show() {
@@ -67,35 +75,43 @@ export class Chat {
   }
 
   dispose() {
-    this.#asking?.abandon();
+    this.#closing.abort();
+    this.#work?.leave();
     this.scroller.dispose();
     this.files.dispose();
   }
 
-  async ask(question) {
-    if (this.isBusy) return;
-    this.#asking = new Asking(this, question);
-    this.composer.showProblem(null);
-    this.composer.setBusy(true);
-    try {
-      await this.#loading;
-      await this.#asking.run();
-    } catch (error) {
-      // The sign-in form reports this failure.
-      if (error.code !== "unauthorized") this.composer.showProblem(failureNotice(error));
-    }
-    this.#asking = null;
-    this.composer.setBusy(false);
-    this.app.changed();
-    this.app.sidebar.refresh();
+  /** Returns the conversation's id, and first begins it on the server if need be. */
+  async create() {
+    if (this.id) return this.id;
+    this.#creating ??= json("/v1/conversations", { method: "POST" }).finally(() => (this.#creating = null));
+    const { id } = await this.#creating;
+    if (!this.id) this.app.begun(Object.assign(this, { id, exists: true }));
+    return id;
   }
 
-  /** Shows a turn that has just begun. */
+  /** Starts a `question`, a `cell` or a `check`. Resolves to whether it went through. */
+  async work(kind, body) {
+    await this.#loading;
+    if (!this.isBusy) return this.#follow((work) => work.start(kind, body));
+    this.composer.showProblem(notice("info", say("http_409"), say("busy")));
+    return false;
+  }
+
+  /** Shows work that has just begun. */
   begin(element, question) {
     this.title ||= question;
+    this.#offers += 1;
     fill(this.#state);
     fill(this.live, element);
     this.scroller.follow();
+    this.app.changed();
+  }
+
+  /** Puts the text of work that failed back into the composer, unless something else is typed there. */
+  giveBack(work) {
+    const text = work?.question ?? work?.code;
+    if (text && !this.composer.text) Object.assign(this.composer, { text, isCode: !work.question });
   }
 
   refresh() {
@@ -103,27 +119,22 @@ export class Chat {
     this.#loading ??= this.#open().finally(() => (this.#loading = null));
   }
 
-  /** Adds the turns that were stored meanwhile, in place of the live one. Returns whether there were any. */
-  async catchUp() {
-    const known = this.#next;
-    const { turns, title, uploaded } = await json(`${viewPath(this.id)}?start=${known - this.#isOpenEnded}`);
-    this.composer.addUploaded(uploaded);
-    if (this.#isOpenEnded) {
-      this.#turns.lastChild.remove();
-      this.#next -= 1;
-    }
-    this.#isOpenEnded = turns.at(-1)?.answer === null;
+  /** Shows the stored turns from `start` up to `stop`, by default all new ones, in place of the live one. */
+  async catchUp({ start = Infinity, stop } = {}) {
+    start = Math.max(Math.min(start, stop ?? start, this.#next - this.#isOpenEnded), this.#first);
+    const query = new URLSearchParams(stop === undefined ? { start } : { start, stop });
+    const { turns, title, uploaded, failure } = await json(`${viewPath(this.id)}?${query}`);
+    const hadFocus = this.live.contains(document.activeElement);
+    const reading = this.scroller.isFollowing ? [] : [...this.live.querySelectorAll(".turn .step[open]")];
+    if (turns.length && turns[0].index !== start) start = this.#first = turns[0].index;
+    for (const stale of [...this.#turns.children].slice(start - this.#first)) stale.remove();
+    for (const [number, step] of this.steps) if (!this.#turns.contains(step.element)) this.steps.delete(number);
+    this.#turns.append(...turns.map((turn) => storedTurn(this, turn)));
+    this.#next = start + turns.length;
+    this.#isOpenEnded = turns.at(-1)?.is_finished === false;
     this.exists = true;
     this.title = title || this.title;
-    const hadFocus = this.live.contains(document.activeElement);
-    const reading = this.scroller.isFollowing ? [] : [...this.live.querySelectorAll(".step[open]")];
-    if (turns.length && turns[0].index !== this.#next) {
-      this.#first = turns[0].index;
-      this.steps.clear();
-      fill(this.#turns);
-    }
-    this.#next = turns.length ? turns.at(-1).index + 1 : this.#next;
-    this.#turns.append(...turns.map((turn) => storedTurn(this, turn)));
+    this.composer.addUploaded(uploaded);
     for (const step of reading) this.steps.get(Number(step.dataset.number))?.open();
     fill(this.live);
     fill(this.#state, !this.hasTurns && welcome(this.composer));
@@ -131,14 +142,64 @@ export class Chat {
     if (hadFocus) this.composer.offerFocus();
     // An answer is read from its start, however long it is.
     if (turns.length && this.scroller.isFollowing) this.scroller.follow(this.#lastAnswer);
+    if (failure && failure.time !== this.#failedAt) this.#showFailure(failure);
     this.app.changed();
-    return this.#next > known;
   }
 
   /** Loads earlier turns until that step is among them. */
   async step(number) {
     while (!this.steps.has(number) && this.#first > 0) await this.#loadEarlier();
     return this.steps.get(number);
+  }
+
+  async #follow(action) {
+    this.#work = new Work(this);
+    this.#setBusy(true);
+    this.composer.showProblem(null);
+    const error = await action(this.#work).catch((error) => error);
+    this.#work = null;
+    this.#setBusy(false);
+    this.app.changed();
+    this.app.sidebar.refresh();
+    // The sign-in form reports its own failure.
+    if (error && error.code !== "unauthorized") this.composer.showProblem(failureNotice(error));
+    if (error?.code === "dropped") setTimeout(() => this.#closing.signal.aborted || this.refresh(), REJOIN_AFTER);
+    else if (!error) this.#offerQuestions();
+    return !error;
+  }
+
+  #setBusy(isBusy) {
+    this.composer.setBusy(isBusy);
+    this.element.classList.toggle("busy", isBusy);
+  }
+
+  /** Tells of work that ended badly, perhaps while no tab was open. */
+  #showFailure(failure) {
+    const { work, turn, text, time, stopped_by: by } = failure;
+    this.#failedAt = time;
+    this.composer.showProblem(by ? stopNotice(by) : failureNotice(new Failure(failure)));
+    if (turn >= this.#next) this.giveBack({ [work === "cell" ? "code" : "question"]: text });
+  }
+
+  /** Uploads the attached files, and suggests questions about them. */
+  async #offerQuestions() {
+    const offer = ++this.#offers;
+    const { signal } = this.#closing;
+    this.composer.suggest([]);
+    if (this.isBusy || !this.composer.chips.size) return;
+    try {
+      const path = conversationPath(await this.create());
+      // A file that replaces one in use cannot be taken back, so it waits for the question.
+      const { inputs } = this.hasTurns ? await json(`${path}/files`) : { inputs: [] };
+      await this.composer.uploadAll(this.id, signal, inputs.map(({ name }) => name));
+      this.app.sidebar.refresh();
+      if (offer !== this.#offers || this.composer.text) return;
+      const address = `${path}/suggestions?language=${language.slice(0, 2)}`;
+      const { questions } = await json(address, { signal }).catch(() => ({ questions: [] }));
+      if (offer === this.#offers) this.composer.suggest(questions);
+    } catch (error) {
+      if (!signal.aborted && error.code !== "unauthorized") this.composer.showProblem(failureNotice(error));
+    }
   }
 
   async #takeBack(name) {
@@ -149,7 +210,11 @@ export class Chat {
 
   async #open() {
     try {
+      const running = await request(`${conversationPath(this.id)}/events`);
+      if (running.status !== 204) return void this.#follow((work) => work.join(running));
+      const isFirst = !this.exists;
       await this.catchUp();
+      if (isFirst) this.#offerQuestions();
     } catch (error) {
       const start = button("plain", say("newConversation"), () => this.app.go(null));
       if (error.status === 404) fill(this.#state, notice("info", say("missingTitle"), say("missing"), start));

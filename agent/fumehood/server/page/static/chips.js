@@ -1,4 +1,4 @@
-// A file that waits in the composer, and is uploaded with the next question.
+// A file that waits in the composer for the next question.
 
 import { Failure, filePath, upload } from "./api.js";
 import { h, iconButton } from "./dom.js";
@@ -11,6 +11,7 @@ export class Chip {
   /** Whether the server has this file, or an earlier one that it will replace. */
   isOnServer = false;
   #file;
+  #sending = null;
   #detail = h("small");
   #progress;
   #remover;
@@ -27,12 +28,21 @@ export class Chip {
     this.#show("waiting", size(this.size));
   }
 
+  get isUploading() {
+    return this.#sending !== null;
+  }
+
   markUploaded() {
     this.isUploaded = this.isOnServer = true;
     this.#show("uploaded", say("uploaded"));
   }
 
-  async upload(id, signal) {
+  /** Uploads the file, or waits for the upload that is under way. */
+  upload(id, signal) {
+    return (this.#sending ??= this.#send(id, signal).finally(() => (this.#sending = null)));
+  }
+
+  async #send(id, signal) {
     const onProgress = (share) => {
       this.#progress.value = share;
       this.#show("uploading", `${Math.floor(share * 100)}%`);

@@ -1,64 +1,68 @@
-// The question box, with its files.
+// The box for a question or a cell, with its files and the questions that they suggest.
 
 import { listed, MAX_FILES } from "./attaching.js";
 import { Chip } from "./chips.js";
 import { attempt } from "./dialogs.js";
 import { announce, button, deliberate, fill, h, iconButton, notice } from "./dom.js";
+import { breakLine, fit, holdCode, isEnter } from "./editing.js";
 import { icon } from "./icons.js";
 import { size, visible } from "./text.js";
 import { say } from "./words.js";
 
 const touch = matchMedia("(pointer: coarse)");
-// Safari ends a composition before it reports the Enter that did so, and only this code tells.
-const IME_KEY = 229;
 
 export class Composer {
   /** The attached files, by name. */
   chips = new Map();
   #app;
+  #onFiles;
   #onTakeBack;
   #isBusy = false;
-  #field = h("textarea", { rows: 1, "aria-label": say("question"), placeholder: say("placeholder") });
+  #isCode = false;
+  #field = h("textarea", { rows: 1 });
   #picker = h("input", { type: "file", multiple: true, hidden: true });
   #list = h("ul.chips", { "aria-label": say("files") });
   #problem = h("div");
   #noModel = h("div");
   #model = h("span.model");
-  #send = h("button.send", { "aria-label": say("send"), title: say("send") }, icon("send"));
+  #keys = h("small.keys");
+  #ideas = h("div.ideas", { role: "group", "aria-label": say("suggestions") });
+  #mode = iconButton("code", say("writeCode"), () => {
+    this.isCode = !this.#isCode;
+    this.focus();
+  });
+  #send = h("button.send");
   #stop;
 
-  constructor(app, { onSend, onStop, onTakeBack }) {
+  constructor(app, { onSend, onStop, onFiles, onTakeBack }) {
     this.#app = app;
+    this.#onFiles = onFiles;
     this.#onTakeBack = onTakeBack;
     this.#stop = button("stop", say("stop"), deliberate(onStop), "stop");
     const onsubmit = (event) => {
       event.preventDefault();
-      if (!this.#isBusy && this.text.trim()) onSend(this.text.trim());
+      if (!this.#isBusy && this.text.trim()) onSend(this.text.trim(), this.#isCode);
       else this.#field.focus();
     };
     const attach = iconButton("clip", say("addFiles"), () => this.pick());
-    const row = h(
-      "div.row",
-      {},
-      attach,
-      h("small.keys", {}, say("keys")),
-      this.#model,
-      this.#send,
-      this.#stop,
-    );
+    const row = h("div.row", {}, attach, this.#mode, this.#keys, this.#model, this.#send, this.#stop);
     const form = h("form", { onsubmit }, this.#list, this.#field, row, this.#picker);
-    this.element = h("div.composer", {}, this.#noModel, this.#problem, form);
+    this.element = h("div.composer", {}, this.#noModel, this.#problem, this.#ideas, form);
     this.#field.addEventListener("input", () => this.#fit());
     this.#field.addEventListener("keydown", (event) => {
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === IME_KEY) return;
-      if (touch.matches && !event.ctrlKey && !event.metaKey) return; // A phone has no Shift+Enter.
+      if (!isEnter(event)) return;
+      // As in a notebook, Shift+Enter runs code. A phone has no such key, so there Enter never sends.
+      const sends = this.#isCode ? event.shiftKey : !event.shiftKey && !touch.matches;
+      if (sends || event.ctrlKey || event.metaKey) form.requestSubmit();
+      else if (this.#isCode) breakLine(this.#field);
+      else return;
       event.preventDefault();
-      form.requestSubmit();
     });
     this.#picker.addEventListener("change", () => {
       this.add(listed(this.#picker.files));
       this.#picker.value = "";
     });
+    this.isCode = false;
     this.showModel(app.model);
     this.setBusy(false);
   }
@@ -69,6 +73,19 @@ export class Composer {
 
   set text(text) {
     this.#field.value = text;
+    this.#fit();
+  }
+
+  set isCode(isCode) {
+    const [field, hint, keys, send] = isCode
+      ? ["code", "codePlaceholder", "codeKeys", "run"]
+      : ["question", "placeholder", "keys", "send"];
+    this.#isCode = isCode;
+    this.#mode.ariaPressed = String(isCode);
+    this.#keys.textContent = say(keys);
+    Object.assign(this.#field, { ariaLabel: say(field), placeholder: say(hint) });
+    Object.assign(fill(this.#send, icon(isCode ? "play" : "send")), { ariaLabel: say(send), title: say(send) });
+    holdCode(this.#field, isCode);
     this.#fit();
   }
 
@@ -99,16 +116,35 @@ export class Composer {
     if (large.length) this.#refuse(say("tooLarge", large.join(say("comma")), size(limit)));
     announce(say("added", fitting.length));
     this.offerFocus();
+    if (fitting.length) this.#onFiles();
+  }
+
+  /** Uploads the files that the server lacks, but for those named in `except`. */
+  async uploadAll(id, signal, except = []) {
+    for (const chip of this.chips.values())
+      if (!chip.isUploaded && !except.includes(chip.name)) await chip.upload(id, signal);
+  }
+
+  /** Returns the uploaded files, which a turn has now taken, and clears them away. */
+  takeUploaded() {
+    const taken = [...this.chips.values()].filter((chip) => chip.isUploaded);
+    for (const chip of taken) this.#drop(chip);
+    this.suggest([]);
+    return taken;
+  }
+
+  suggest(questions) {
+    const offer = (question) =>
+      button("plain", visible(question), () => {
+        [this.isCode, this.text] = [false, question];
+        this.focus();
+      });
+    fill(this.#ideas, questions.map(offer));
   }
 
   /** Shows the files that the server has, and that no question has used yet. */
   addUploaded(files) {
     for (const file of files) if (!this.chips.has(file.name)) this.#chip(file.name, file).markUploaded();
-  }
-
-  drop(chip) {
-    chip.element.remove();
-    if (this.chips.get(chip.name) === chip) this.chips.delete(chip.name);
   }
 
   setBusy(isBusy) {
@@ -130,17 +166,23 @@ export class Composer {
 
   #chip(name, file) {
     const earlier = this.chips.get(name);
-    if (earlier) this.drop(earlier);
+    if (earlier) this.#drop(earlier);
     const remove = async () => {
       if (chip.isOnServer) await this.#onTakeBack(name);
-      this.drop(chip);
+      this.#drop(chip);
       this.offerFocus();
+      this.#onFiles();
     };
     const chip = new Chip(name, file, () => attempt(remove));
     chip.isOnServer = Boolean(earlier?.isOnServer);
     this.chips.set(name, chip);
     this.#list.append(chip.element);
     return chip;
+  }
+
+  #drop(chip) {
+    chip.element.remove();
+    if (this.chips.get(chip.name) === chip) this.chips.delete(chip.name);
   }
 
   #refuse(text) {
@@ -150,7 +192,6 @@ export class Composer {
 
   #fit() {
     this.#send.ariaDisabled = String(!this.text.trim());
-    this.#field.style.height = "";
-    if (this.text) this.#field.style.height = `${this.#field.scrollHeight}px`;
+    fit(this.#field);
   }
 }

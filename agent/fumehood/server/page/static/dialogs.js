@@ -34,11 +34,13 @@ export function confirmed(title, text, action) {
   );
 }
 
-/** Runs an action that has no place of its own to show a failure, and shows any in a dialog. */
+/** Runs an action that has no place of its own to show a failure, and shows any in a dialog. Returns whether it worked. */
 export async function attempt(action) {
   try {
     await action();
+    return true;
   } catch (error) {
     if (error.status !== 401) openDialog("narrow", "fumehood", failureNotice(error));
+    return false;
   }
 }

@@ -1,12 +1,13 @@
-// A turn while it runs. Its record takes its place when it ends.
+// A turn or a check while it runs. Its record takes its place when it ends.
 
 import { ApprovalCard } from "./approval.js";
+import { interactiveChart, PLOTLY } from "./charts.js";
 import { announce, h } from "./dom.js";
 import { DraftWords, drafted, Tail } from "./drafts.js";
 import { icon } from "./icons.js";
 import { outputBlock, Step } from "./step.js";
 import { visible } from "./text.js";
-import { questionBlock } from "./turn.js";
+import { turnHead } from "./turn.js";
 import { say } from "./words.js";
 
 const MAX_BLOCKS = 30;
@@ -30,11 +31,15 @@ export class LiveTurn {
   #doing = h("span");
   #status = h("p.status", {}, icon("busy"), this.#doing);
 
-  constructor(chat, question, inputs) {
+  constructor(chat, { work, question }, inputs) {
+    const isCheck = work === "check";
     this.#chat = chat;
-    this.#number = [...chat.steps.keys()].reduce((most, number) => Math.max(most, number), 0);
-    this.element = h("article.turn", {}, questionBlock(chat, question, inputs), this.#reply, this.#status);
-    this.#say("thinking");
+    this.#number = isCheck ? 0 : [...chat.steps.keys()].reduce((most, number) => Math.max(most, number), 0);
+    this.element = isCheck
+      ? h("section.check", {}, h("h3", {}, icon("verify"), say("checking")))
+      : h("article.turn", {}, turnHead(chat, { question, inputs }));
+    this.element.append(this.#reply, this.#status);
+    this.#say(work === "cell" ? "running" : "thinking");
   }
 
   get isWaiting() {
@@ -54,7 +59,9 @@ export class LiveTurn {
       case "retry":
         this.#words?.element.remove();
         this.#endWords();
-        this.#reply.append(h("p.aside", {}, event.again && `${say("retrying")} `, visible(event.reason)));
+        this.#reply.append(
+          h("p.aside", {}, event.again && `${say("retrying")} `, visible(event.translation ?? event.reason)),
+        );
         return this.#say("thinking");
       case "code":
         return this.#beginCell(event.code);
@@ -144,6 +151,8 @@ export class LiveTurn {
   #display(data) {
     if (!this.#step || ++this.#blocks > MAX_BLOCKS) return;
     this.#tails.clear();
+    if (data[PLOTLY])
+      return this.#step.add(interactiveChart(async () => JSON.stringify(data[PLOTLY]), say("shownChart")));
     const text = (kind) => (typeof data[kind] === "string" ? data[kind] : "");
     const media = PICTURES.find(text);
     if (media) return this.#step.add(outputBlock({ type: "chart", media, base64: text(media) }));

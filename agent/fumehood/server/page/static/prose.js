@@ -6,7 +6,7 @@ import { framed } from "./tables.js";
 const TAGS = new Set("p em strong s br hr ul ol li blockquote pre table thead tbody tr th td".split(" "));
 const MAX_DEPTH = 40;
 
-/** Builds the elements. `makers` turn the shapes `number`, `file` and `picture` into elements. */
+/** Builds the elements. `makers` turn the shapes `number`, `file` and `picture` into elements, and frame a `table`. */
 export function prose(shapes, makers = {}) {
   const root = h("div.prose");
   const open = [root];
@@ -21,7 +21,7 @@ export function prose(shapes, makers = {}) {
   for (const table of root.querySelectorAll("table")) {
     const place = h("div");
     table.replaceWith(place);
-    place.replaceWith(framed(table));
+    place.replaceWith((makers.table ?? framed)(table));
   }
   return root;
 }

@@ -1,4 +1,4 @@
-// The list of conversations, and who is signed in. On a narrow screen it is a drawer.
+// The list of conversations with its search, and who is signed in. On a narrow screen it is a drawer.
 
 import { json } from "./api.js";
 import { attempt } from "./dialogs.js";
@@ -11,11 +11,22 @@ import { say } from "./words.js";
 
 const PAGE = 50;
 const DAY = 86_400_000;
+const SEARCH_AFTER = 200;
+const POLL_EVERY = 5000;
+const MAX_STEM = 190;
 
 export class Sidebar {
   #app;
   #conversations = [];
   #refreshes = 0;
+  #timer = null;
+  #search = h("input.field", {
+    type: "search",
+    maxlength: 200,
+    "aria-label": say("searchConversations"),
+    placeholder: say("searchConversations"),
+    oninput: () => this.#refreshAfter(SEARCH_AFTER),
+  });
   #list = h("nav", { "aria-label": say("conversations") });
   #account = h("footer");
   #new = button("new", say("newConversation"), () => this.#app.go(null), "plus");
@@ -26,7 +37,7 @@ export class Sidebar {
     const closer = iconButton("close", say("close"), () => this.close());
     const brand = h("div.brand", {}, h("span.logo", {}, icon("logo")), h("b", {}, "fumehood"), closer);
     const onkeydown = ({ key }) => key === "Escape" && this.close();
-    const panel = h("aside", { onkeydown }, brand, this.#new, this.#list, this.#account);
+    const panel = h("aside", { onkeydown }, brand, this.#new, this.#search, this.#list, this.#account);
     this.element = h(
       "div.sidebar",
       { onclick: ({ target }) => target === this.element && this.close() },
@@ -62,16 +73,34 @@ export class Sidebar {
   mark(current, activityOf) {
     for (const link of this.#list.querySelectorAll("a")) {
       link.ariaCurrent = link.dataset.id === current ? "page" : null;
-      link.dataset.activity = activityOf(link.dataset.id) ?? "";
+      const listed = this.#conversations.find(({ id }) => id === link.dataset.id);
+      link.dataset.activity = activityOf(link.dataset.id) ?? listed?.activity ?? "";
     }
   }
 
+  /** Returns a title with the first number, from 2, that no listed conversation has. */
+  unusedTitle(title) {
+    const stem = [...title.replace(/ \(\d+\)$/, "")].slice(0, MAX_STEM).join("");
+    let number = 2;
+    while (this.#conversations.some((each) => each.title === `${stem} (${number})`)) number += 1;
+    return `${stem} (${number})`;
+  }
+
+  #refreshAfter(delay) {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => document.hidden || this.refresh(), delay);
+  }
+
   async #page(offset, limit = PAGE) {
-    return (await json(`/v1/conversations?limit=${limit}&offset=${offset}`)).conversations;
+    const search = this.#search.value.trim();
+    const query = new URLSearchParams(search ? { limit, offset, search } : { limit, offset });
+    return (await json(`/v1/conversations?${query}`)).conversations;
   }
 
   #show(earlier, page) {
-    const focused = this.#list.contains(document.activeElement) && document.activeElement.dataset.id;
+    // Work that another tab began sends this one no events.
+    if (page.some(({ activity }) => activity)) this.#refreshAfter(POLL_EVERY);
+    const focused = this.#list.contains(document.activeElement) && document.activeElement.closest("li")?.firstChild.dataset.id;
     this.#conversations = [...new Map([...earlier, ...page].map((each) => [each.id, each])).values()];
     const groups = [...Map.groupBy(this.#conversations, ({ updated }) => ageOf(updated))];
     const more = async () => {
@@ -89,7 +118,7 @@ export class Sidebar {
           group.map((each) => this.#row(each)),
         ),
       ]),
-      !groups.length && h("p.soft", {}, say("noConversations")),
+      !groups.length && h("p.soft", {}, say(this.#search.value.trim() ? "noneFound" : "noConversations")),
       page.length >= PAGE && button("quiet", say("more"), () => attempt(more)),
     );
     if (focused) this.#list.querySelector(`[data-id="${CSS.escape(focused)}"]`)?.focus();
@@ -110,6 +139,7 @@ export class Sidebar {
       "li",
       {},
       link,
+      iconButton("edit", say("renameNamed", name), () => this.#app.rename(id, title)),
       iconButton("trash", say("deleteNamed", name), () => attempt(() => this.#app.remove(id, name))),
     );
   }

@@ -1,7 +1,8 @@
 // A cell or a tool call, with its output. What is inside is built when it is first opened.
 
 import { copyButton } from "./copying.js";
-import { fill, h } from "./dom.js";
+import { fill, h, iconButton } from "./dom.js";
+import { edit } from "./editing.js";
 import { icon } from "./icons.js";
 import { dataTable } from "./tables.js";
 import { count, size, visible } from "./text.js";
@@ -11,12 +12,15 @@ const MAX_TITLE = 160;
 
 export class Step {
   #shape;
+  #chat;
   #summary = h("summary");
   #code = h("pre.code", { tabindex: 0, role: "group", "aria-label": say("code") });
   outputs = h("div.outputs");
 
-  constructor(shape) {
+  /** With `chat`, the step is a stored one, whose code can be edited and whose tables open in the grid. */
+  constructor(shape, chat) {
     this.#shape = shape;
+    this.#chat = chat;
     const ontoggle = () => this.element.open && this.#build();
     this.element = h("details.step", { "data-number": shape.number, ontoggle }, this.#summary);
     this.finish(shape);
@@ -43,10 +47,7 @@ export class Step {
   }
 
   showCode(runs) {
-    fill(
-      this.#code,
-      runs.map(([kind, text]) => (kind ? h("span", { "data-syntax": kind }, text) : text)),
-    );
+    fill(this.#code, highlighted(runs));
   }
 
   add(element) {
@@ -61,26 +62,42 @@ export class Step {
 
   #build() {
     if (this.#code.parentNode) return;
-    const { code, calls = [], outputs = [], omitted } = this.#shape;
+    const { code, cell, calls = [], outputs = [], omitted } = this.#shape;
     this.showCode(code);
     for (const call of calls) this.addCall(call);
-    for (const output of outputs) this.add(outputBlock(output));
+    for (const output of outputs) this.add(outputBlock(output, this.#chat));
     if (omitted) this.add(outputBlock({ type: "note", text: say("omitted", count(omitted)) }));
     const copy = copyButton(say("copyCode"), () => this.#code.textContent);
-    this.element.append(h("div.source", {}, this.#code, copy), this.outputs);
+    const editor = cell && iconButton("edit", say("editCode"), () => this.#edit(source, cell));
+    const source = h("div.source", {}, this.#code, h("div.tools", {}, editor, copy));
+    this.element.append(source, this.outputs);
+  }
+
+  #edit(source, edits) {
+    edit(source, {
+      text: this.#code.textContent,
+      label: say("code"),
+      hint: say("editCodeHint"),
+      action: say("run"),
+      isCode: true,
+      submit: (code) => this.#chat.work("cell", { code, edits }),
+    });
   }
 }
 
-export function outputBlock(output) {
-  const element = blockOf(output);
+export const highlighted = (runs) =>
+  runs.map(([kind, text]) => (kind ? h("span", { "data-syntax": kind }, text) : text));
+
+export function outputBlock(output, chat) {
+  const element = blockOf(output, chat);
   if (output.item != null) element.dataset.item = output.item;
   return element;
 }
 
-function blockOf(output) {
+function blockOf(output, chat) {
   if (output.type === "chart") return chartBlock(output);
   if (output.type === "file") return h("p.note", {}, say("wroteFile", output.name, size(output.size)));
-  if (output.type === "table") return dataTable(output);
+  if (output.type === "table") return dataTable(output, chat);
   if (output.type === "note") return h("p.note", {}, output.text);
   return h(
     "pre.printed",

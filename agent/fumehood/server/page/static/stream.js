@@ -5,29 +5,23 @@ import { Failure } from "./api.js";
 // The server sends something every 15 seconds.
 const SILENCE = 60_000;
 
-/** Yields the events up to the `answer`. An `error`, or an end without either, is thrown. */
-export async function* eventsOf(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+/** Yields the events until the reader has its last. An `error`, or an earlier end, is thrown. */
+export async function* eventsOf(response, signal) {
+  const reader = response.body.pipeThrough(new TextDecoderStream(), { signal }).getReader();
   let rest = "";
-  try {
-    for (;;) {
-      const watchdog = setTimeout(() => reader.cancel(), SILENCE);
-      const { value } = await reader.read().catch(() => ({}));
-      clearTimeout(watchdog);
-      if (value === undefined) throw new Failure({ code: "dropped" });
-      const lines = value.split("\n");
-      lines[0] = rest + lines[0];
-      rest = lines.pop();
-      for (const line of lines.filter((each) => each.startsWith("data:"))) {
-        const event = parse(line.slice(5));
-        if (event.type === "error") throw new Failure(event.error);
-        yield event;
-        if (event.type === "answer") return;
-      }
+  for (;;) {
+    const watchdog = setTimeout(() => reader.cancel(), SILENCE);
+    const { value } = await reader.read().catch(() => ({}));
+    clearTimeout(watchdog);
+    if (value === undefined) throw new Failure({ code: "dropped" });
+    const lines = value.split("\n");
+    lines[0] = rest + lines[0];
+    rest = lines.pop();
+    for (const line of lines.filter((each) => each.startsWith("data:"))) {
+      const event = parse(line.slice(5));
+      if (event.type === "error") throw new Failure(event.error);
+      yield event;
     }
-  } finally {
-    // Hanging up would stop work that is about to end anyway.
-    reader.read().catch(() => {});
   }
 }
 

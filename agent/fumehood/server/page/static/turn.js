@@ -1,61 +1,101 @@
-// A stored turn: the question, the steps, and the answer with its charts and files.
+// A stored turn: a question with its steps, its answer, charts and files, or a cell that the person ran.
 
+import { checkBlock } from "./check.js";
 import { copyButton } from "./copying.js";
-import { button, h, notice } from "./dom.js";
+import { attempt } from "./dialogs.js";
+import { button, h, iconButton, notice } from "./dom.js";
+import { edit } from "./editing.js";
 import { numberIn } from "./evidence.js";
+import { icon } from "./icons.js";
 import { prose } from "./prose.js";
 import { Step } from "./step.js";
-import { dataTable } from "./tables.js";
+import { answerTable, dataTable } from "./tables.js";
 import { visible } from "./text.js";
-import { named, say } from "./words.js";
+import { knows, named, say } from "./words.js";
 
 const MAX_FILES = 24;
 
-export function questionBlock(chat, question, inputs) {
-  return h("div.asked", {}, fileList(chat, inputs), h("h2", { dir: "auto" }, visible(question)));
+/** Builds the head of a turn: the files that came with it, and the question or the label of a cell. */
+export function turnHead(chat, { question, edits, inputs }, ...tools) {
+  const label = edits ? say("yourEdit", edits) : say("yourCell");
+  const heading = question ? h("h2", { dir: "auto" }, visible(question)) : h("h2.own", {}, icon("code"), label);
+  return h("div.asked", {}, fileList(chat, inputs), h("div.said", {}, tools, heading));
 }
 
 export function storedTurn(chat, turn) {
-  const { answer } = turn;
+  const { answer, question, index } = turn;
   const steps = turn.steps.map((shape) => {
     if (shape.words) return prose(shape.words);
-    chat.steps.set(shape.number, new Step(shape));
-    return chat.steps.get(shape.number).element;
+    const step = new Step(shape, chat);
+    chat.steps.set(shape.number, step);
+    if (!question) step.open();
+    return step.element;
   });
   const words =
     answer?.text &&
     prose(answer.prose, {
-      number: (shape) => numberIn(chat, turn.index, shape),
+      number: (shape) => numberIn(chat, index, shape),
       file: ({ text, file }) => chat.files.link(file, text),
       picture: ({ text, file }) => chat.files.chart(file, text),
+      table: (table) => answerTable(table, chat),
     });
-  const hint = words && words.querySelector("button.number") && h("small", {}, say("evidenceHint"));
   const reply = h(
     "div.reply",
     {},
     notesOn(turn, "waking"),
     steps,
     words && h("div.answer", {}, words),
-    words && !words.querySelector("table, .chart") && !turn.charts.length && finalTable(turn),
+    words && !words.querySelector("table, .chart") && !turn.charts.length && finalTable(chat, turn),
     notices(chat, turn),
     notesOn(turn, "saving"),
     turn.charts.map((file) => chat.files.chart(file)),
     fileList(chat, turn.files),
-    words &&
-      h(
-        "footer",
-        {},
-        copyButton(say("copyAnswer"), () => answer.text),
-        hint,
-      ),
+    turn.check && checkBlock(turn.check),
+    footer(chat, turn, words),
   );
-  return h("article.turn", { tabindex: -1 }, questionBlock(chat, turn.question, turn.inputs), reply);
+  const head = turnHead(chat, turn, question && editButton(chat, turn));
+  const attributes = { tabindex: -1, "data-author": question ? "model" : "user" };
+  return h("article.turn", attributes, head, reply, turn.origin && branchPoint(chat, turn.origin));
+}
+
+function editButton(chat, { index, question }) {
+  const open = () =>
+    edit(tool.parentNode, {
+      text: question,
+      label: say("editQuestion"),
+      hint: say("editQuestionHint"),
+      action: say("ask"),
+      submit: (text) => attempt(() => chat.app.branch(chat, { before: index }, text)),
+    });
+  const tool = iconButton("edit", say("editQuestion"), open);
+  return tool;
+}
+
+function footer(chat, { index, question, answer, check }, words) {
+  const branch = (point, text) => () => attempt(() => chat.app.branch(chat, point, text));
+  const checking = () => chat.work("check", {});
+  return h(
+    "footer",
+    {},
+    words && copyButton(say("copyAnswer"), () => answer.text),
+    words && iconButton("retry", say("retryAnswer"), branch({ before: index }, question)),
+    iconButton("branch", say("branchHere"), branch({ turn: index })),
+    words &&
+      answer.limit !== "cancelled" &&
+      button("quiet.checker", say(check ? "checkAgain" : "check"), checking, "verify"),
+    words && words.querySelector("button.number") && h("small", {}, say("evidenceHint")),
+  );
+}
+
+function branchPoint(chat, id) {
+  const back = button("quiet", say("openOriginal"), () => chat.app.go(id));
+  return h("p.branched", {}, icon("branch"), say("branched"), back);
 }
 
 /** Returns the work's last table, which is shown if the answer has nothing else to show. */
-function finalTable({ steps }) {
+function finalTable(chat, { steps }) {
   const table = steps.at(-1)?.outputs?.findLast(({ type }) => type === "table");
-  return table && dataTable(table);
+  return table && dataTable(table, chat);
 }
 
 function fileList(chat, files) {
@@ -69,12 +109,17 @@ function notesOn({ notes }, topic) {
   return texts.size > 0 && notice("warning", say(`${topic}Title`), [...texts].join(" "));
 }
 
-function notices(chat, { answer, question }) {
-  const again = button("plain", say("askAgain"), () => chat.ask(question));
+export function stopNotice(by, ...actions) {
+  return notice("info", say(knows(`stoppedBy_${by}`) ? `stoppedBy_${by}` : "stoppedTitle"), say("stopped"), actions);
+}
+
+function notices(chat, { answer, question, stopped_by: by }) {
+  if (!question) return by && stopNotice(by);
+  const again = button("plain", say("askAgain"), () => chat.work("question", { question }));
   if (!answer) return notice("info", say("cutOffTitle"), say("cutOff"), again);
   const { limit, unsupported, misnamed } = answer;
   return [
-    limit === "cancelled" && notice("info", say("stoppedTitle"), say("stopped"), again),
+    limit === "cancelled" && stopNotice(by, again),
     limit &&
       limit !== "cancelled" &&
       notice("warning", say("limitTitle"), say("limit", named("limit", limit))),
