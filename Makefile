@@ -10,7 +10,7 @@ QUICK_TESTS := audit chains evidence policy privacy session tools \
 # The tests start hundreds of Python processes, which must not each compile their imports again.
 unexport PYTHONDONTWRITEBYTECODE
 .DEFAULT_GOAL := help
-.PHONY: help install setup sandbox demo lint check test test-cluster test-model bench bench-accuracy bench-load soak pins references
+.PHONY: help install setup sandbox demo lint check test test-cluster test-model bench bench-accuracy bench-checking bench-load soak pins references
 
 help: ## List these targets
 	awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -58,6 +58,10 @@ bench-accuracy: setup ## Compare answers with a bare loop's and smolagents', in 
 	$(BIN)/python scripts/prepare.py backend
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r benchmarks/accuracy.txt >&2
 	$(BIN)/python benchmarks/accuracy.py $(ARGS)
+
+bench-checking: setup ## Measure how often a check's disagreement marks a wrong answer; needs ARGS="--data DABENCH"
+	$(BIN)/python scripts/prepare.py backend
+	$(BIN)/python benchmarks/checking.py $(ARGS)
 
 bench-load: setup ## Hold 50 clients on a server for 5 minutes, with faults mixed in
 	$(BIN)/python benchmarks/load.py $(ARGS)

@@ -33,7 +33,11 @@ def differing(question, first, second):
 AGREE = [
     (TOTAL, "Total revenue was $1,234,567.", "It comes to about $1.2 million."),
     (TOTAL, "Revenue is 2662.7000000000003.", "Revenue is 2662.6999999999994."),
-    (TOTAL, "Total revenue: 2,662.70 from 50 orders.", "**2,663**. The mean order is 53.3, and 4 rows were blank."),
+    (
+        TOTAL,
+        "Total revenue: 2,662.70 from 50 orders.",
+        "**2,663**. The mean order is 53.3, and 4 rows were blank.",
+    ),
     (TOTAL, "I read 500 rows. The total revenue is 2,662.7.", "Revenue totals 2,662.7."),
     ("What share was refunded?", "The refund rate is 12.5%.", "The share is 0.125."),
     ("How did revenue change?", "Revenue fell 3.2%.", "The change was -3.21%."),
@@ -45,15 +49,23 @@ AGREE = [
     (BY_REGION, "North: 1,204.5 (45.2%), South: 803.2 (30.2%)", "North: 1,204.5 (12 orders), South: 803.2"),
     ("Mean and median age?", "The mean is 29.7 and the median 28.", "Median: 28.0, mean: 29.70, std: 14.5"),
     ("Revenue by year?", "Revenue rose from 100.5 in 2023 to 120.5 in 2024.", "2024: 120.5\n2023: 100.5"),
-    (WHICH, "North sold most, ahead of South.", "Of the three regions (East, North, South), **North** leads."),
+    (
+        WHICH,
+        "North sold most, ahead of South.",
+        "Of the three regions (East, North, South), **North** leads.",
+    ),
     (WHICH, "North.", "The top region is North, with 1,204.5."),
     ("哪个地区卖得最好？", "沪杭最高，其次是京津。", "销售额最高的是沪杭，为123.5万元。"),
     ("Which regions met the target?", "North and South met it.", "South (803.2) and North (1,204.5) did."),
     ("Is the difference significant?", "Yes, it is.", "**Yes.** The test gives p = 0.003."),
     ("How many orders are over 100?", "12 orders are over 100.", "Of 50 orders, 12 exceed 100."),
     ("Mean?", "The mean is 3.1, as 17 rows show.\n@mean[3.10]", "@mean[3.1] from 16 rows"),
-    (BY_REGION, "I summed it.\n\n```text\nNorth    1204.5\nSouth     803.2\n```", "```text\nSouth: 803.20\nNorth: 1204.50\n```"),
-]  # fmt: skip
+    (
+        BY_REGION,
+        "I summed it.\n\n```text\nNorth    1204.5\nSouth     803.2\n```",
+        "```text\nSouth: 803.20\nNorth: 1204.50\n```",
+    ),
+]
 DISAGREE = [
     (TOTAL, "Total revenue was $1,234,567.", "It comes to about $1.4 million."),
     (TOTAL, "Total revenue is 2,662.7, from 500 rows.", "Net of refunds it is 2,410.2, from 500 rows."),
@@ -80,18 +92,26 @@ DISAGREE = [
     ("Is the difference significant?", "Yes, it is.", "No. The test gives p = 0.3."),
     ("差异显著吗？", "是的，差异显著。", "不显著，差异很小。"),
     ("Normal?", "@is_normal[yes] @p[0.20]", "@is_normal[no] @p[0.20]"),
-    (TOTAL, "I summed it.\n\n```text\nTotal revenue: 2662.7\n```", "I added it up.\n\n```text\nrevenue 2410.2\n```"),
+    (
+        TOTAL,
+        "I summed it.\n\n```text\nTotal revenue: 2662.7\n```",
+        "I added it up.\n\n```text\nrevenue 2410.2\n```",
+    ),
     (WHICH, "I ranked them.\n\n```text\nNorth\n```", "It is below.\n\n```text\nSouth\n```"),
-]  # fmt: skip
+]
 NEITHER = [
     ("Describe the ages.", "The mean is 29.7.", "The median is 28."),
     (BY_REGION, "North sold 1,204.5.", "South sold 803.2."),
     ("Revenue and cost?", "Revenue is 120.5.", "Cost is 80.5."),
     (TOTAL, "Revenue is 2,662.7.", "The file has no column for revenue, so I cannot say."),
     (TOTAL, "Revenue is 2,662.7, from 500 rows.", "It grew by 4.5%, in 500 rows."),
-    ("Draw a chart.", "Here is the chart of revenue for each region.", "I have drawn a bar chart, as you asked."),
+    (
+        "Draw a chart.",
+        "Here is the chart of revenue for each region.",
+        "I have drawn a bar chart, as you asked.",
+    ),
     (TOTAL, "", ""),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ DONE = 0
 FAILED = 1
 USAGE = 2
 UNAVAILABLE = 3
+DISAGREES = 4
+NOT_COMPARED = 5
 # What a shell reports for SIGINT and SIGPIPE.
 INTERRUPTED = 130
 PIPE_CLOSED = 141
@@ -26,3 +28,10 @@ def of_work(problem: str | None) -> int:
     if problem is None:
         return DONE
     return INTERRUPTED if problem == "cancelled" else FAILED
+
+
+def of_check(agrees: bool | None, limit: str | None) -> int:
+    """Return the status of a checked answer. Only agreement is a success, so that a script can rely on it."""
+    if agrees is None:
+        return INTERRUPTED if limit == "cancelled" else NOT_COMPARED
+    return DONE if agrees else DISAGREES

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 
+from fumehood.evidence.values import NAMED_VALUE
+
 NAME = re.compile(r"\w+")
 ANSWER = "answer"
 """The name of the single value that a question with an inline `answer` expects."""
-_GIVEN = re.compile(r"@(\w++)\[((?:[^\[\]\n]|\[[^\[\]\n]*+\])*+)\]")
 _TOLERANCE = 1e-6
 _NUMBER = re.compile(r"([-+]?)[$€£¥]?((?:\d{1,3}(?:,\d{3})+|\d*)(?:\.\d+)?(?:e[-+]?\d{1,3})?) ?%?", re.I)
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,;，；、]+)""")
@@ -66,7 +67,7 @@ Label = Mapping[str, str] | Expected
 
 def values_in(answer: str) -> dict[str, str]:
     """Return the answer's values by name. Where a name is given twice, the last one counts."""
-    return {name: value.strip() for name, value in _GIVEN.findall(answer)}
+    return {name: value.strip() for name, value in NAMED_VALUE.findall(answer)}
 
 
 def score(given: Mapping[str, str], label: Label) -> dict[str, bool]:

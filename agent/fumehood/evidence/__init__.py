@@ -3,6 +3,9 @@
 `statements` reads the answer's numbers, and `sources` indexes the printed ones, with the labels that
 `layouts` and `tables` find. `matching` pairs the two by value, and `agreement` by label. `tracing`
 decides.
+
+`pairing` compares two answers with each other: `figures` labels their numbers, `values` takes those that come
+with a name, and `conclusions` takes what they say in words.
 """
 
 from importlib import import_module

@@ -12,11 +12,13 @@ from .terms import terms, words
 
 _YES_OR_NO = re.compile(
     r"(?:\A|^\W*(?:(?:short |final )?answer|答案|结论)\W+)[\s*#]*"
-    r"(?:(?P<yes>yes|true|是的?|对|有|显著)|no|false|不是的?|不对|否|没有|不显著)\**(?:[,.!:;，。！：]| [-—–]|$)",
+    r"(?:(?P<yes>yes|true|是的?|对|有|显著)|no|false|不是的?|不对|否|没有|不显著)"
+    r"\**(?:[,.!:;，。！：]| [-—–]|$)",
     re.IGNORECASE | re.MULTILINE,
 )
 _WHICH = re.compile(
-    r"\b(?:which|who|whose|when|where)\b|\b(?:what|name|find)\b.*\b(?:top|best|worst|most|least|\w{3,}est)\b|哪|谁|最",
+    r"\b(?:which|who|whose|when|where)\b|\b(?:what|name|find)\b.*\b(?:top|best|worst|most|least|\w{3,}est)\b"
+    r"|哪|谁|最",
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")

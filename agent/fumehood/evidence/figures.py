@@ -20,7 +20,8 @@ _MAX_NAMES = 200
 _MAX_LABEL_CHARS = 80
 _MAX_AXES = 12
 _CLAUSE_END = re.compile(
-    r"[,;，；、。—()（）]|\b(?:and|but|while|whereas|vs|versus|against|than|compared|which|followed)\b|[而比]|其[中次]"
+    r"[,;，；、。—()（）而]|其[中次]|(?<![环同占])比(?![例重率])"
+    r"|\b(?:and|but|while|whereas|vs|versus|against|than|compared|which|followed)\b"
 )
 _LINKS = re.compile(r"[\W_]*(?:(?:at|with|or|about|to)\b|[为达是约即])?[\W_]*")
 _OF_WHOLE = re.compile(r"\b(?:[Oo]ut of|\d\** of|Of|[Aa]mong|[Aa]cross|[Bb]ased on|all) (?:the |all )?\**\Z")
@@ -28,15 +29,16 @@ _WHOLE_AFTER = re.compile(r"[^\W\d]{1,5}中")
 _RISE = re.compile(r"\b(?:rose|grew|increased|up|gained|climbed)\b|增[长加]|上[升涨]", re.IGNORECASE)
 _FALL = re.compile(r"\b(?:fell|shrank|decreased|declined|down|dropped)\b|减少|下[降跌滑]", re.IGNORECASE)
 _TO_LEVEL = re.compile(r"(?:\b(?:to|from)|[至到])[ *]*\Z")
+_TITLE = re.compile(r" *[-*] ([^\d:：\n]{1,30})[:：]")
 _PRINTED = re.compile(r"^(`{3,})(?:text|json)?\n(.*?)\n\1$", re.DOTALL | re.MULTILINE)
 _LONE_NAME = re.compile(r"^(?:[^\n:：]{1,60}(?:[:：]| is) ?)?['\"]?([^\W\d][\w &.'/-]{0,39}?)['\"]?$", re.M)
 _NOT_NAMES = re.compile(r"(?i:true|false|none|nan|object|str|string|(?:int|float|datetime)\d+|done|ok)")
 _FILLER = words(
     "it its they their there this that these those be been were has have had we i you about around roughly "
-    "approximately only just over all total came comes reached result answer value data up down also so which "
-    "out then round rounded percent"
+    "approximately only just over all total came comes reached result answer value data up down also so "
+    "which out then round rounded percent your our but against"
 )
-_CHINESE_FILLER = re.compile("[为是的了有约达共在和与及则仅只元个笔条到至]")
+_CHINESE_FILLER = re.compile("[为是的了有约达共在和与及则仅只元个笔条到至但]")
 
 
 class LabelledNumber(NamedTuple):
@@ -66,28 +68,30 @@ def axes_of(sources: Sequence[Source], answers: Sequence[str]) -> list[Axis]:
         groups = [each for each in groups if each not in same]
         names = filter(None, [name, *(each[0] for each in same)])
         groups.append((next(names, ""), labels.union(*(each[1] for each in same))))
-    times: dict[str, dict[str, str]] = {}
-    for text in map(plain, answers):
-        for term in filter(_is_time, terms(text)):
-            kind = term.text.rpartition(" ")[0]
-            # In `2024-03` the year and the month share a span.
-            spelt = text[term.start : term.end] if kind else term.text
-            times.setdefault(kind, {}).setdefault(term.text, spelt)
-    groups = [*groups[-_MAX_AXES:], *((kind, set(spelt.values())) for kind, spelt in times.items())]
+    # What `idxmax` gives comes with no number, and so in no list.
+    lone = {name for source in sources for name in _lone_names(source)}.difference(
+        *(each[1] for each in groups)
+    )
+    times: dict[str, set[str]] = {}
+    for term in filter(_is_time, terms(plain("\n".join(answers)))):
+        kind, _, number = term.text.rpartition(" ")
+        times.setdefault(kind or "year", set()).add(_spelt(kind, int(number)))
+    groups = [*groups[-_MAX_AXES:], *[("", lone)] * bool(lone), *times.items()]
     return [Axis(name or "name", sorted(labels), (), "", are_rows=True) for name, labels in groups]
 
 
 def labelled_numbers(answer: str, axes: Sequence[Axis], code: str) -> list[LabelledNumber]:
     """Return the numbers of an answer's prose, and then those of the outputs that it quotes."""
     found = list(islice(_Prose(answer, axes).numbers(), MAX_FIGURES))
-    for block in _PRINTED.finditer(answer):
-        found += islice(_quoted(Source("", code, block[2]), axes), MAX_FIGURES - len(found))
+    # The last output is the likeliest to hold the result.
+    for _, output in reversed(_PRINTED.findall(answer)):
+        found += islice(_quoted(Source("", code, output), axes), MAX_FIGURES - len(found))
     return found
 
 
 def quoted_outputs(answer: str) -> str:
     """Return the text of an answer's plain blocks, which hold the results where a model may not read them."""
-    return "\n".join(block[2] for block in _PRINTED.finditer(answer))
+    return "\n".join(output for _, output in reversed(_PRINTED.findall(answer)))
 
 
 def content_words(text: str) -> frozenset[str]:
@@ -119,7 +123,6 @@ def _positions(source: Source) -> Iterator[tuple[Place, Position]]:
 
 def _printed_names(sources: Sequence[Source]) -> Iterator[tuple[str, set[str]]]:
     """Yield the labels of each list of things that was printed, with its heading."""
-    lone = set()
     for source in sources:
         found: dict[Axis, set[str]] = {}
         for _, position in _positions(source):
@@ -127,12 +130,20 @@ def _printed_names(sources: Sequence[Source]) -> Iterator[tuple[str, set[str]]]:
                 if axis.is_thing(text) and _is_name(text) and (axis.name or text not in source.code):
                     found.setdefault(axis, set()).add(text)
         yield from ((axis.name, set(sorted(labels)[:_MAX_NAMES])) for axis, labels in found.items())
-        # What `idxmax` gives comes with no number.
-        for name in islice(_LONE_NAME.findall(source.output), _MAX_NAMES):
-            is_other = _NOT_NAMES.fullmatch(name) or re.search(r" \d", name) or name in source.code
-            if not is_other and name.count(" ") < 4 and _is_name(name):
-                lone.add(name)
-    yield from [("", lone)] if lone else []
+
+
+def _lone_names(source: Source) -> Iterator[str]:
+    for name in _LONE_NAME.findall(source.output)[:_MAX_NAMES]:
+        is_other = _NOT_NAMES.fullmatch(name) or re.search(r" \d", name) or name in source.code
+        if not is_other and name.count(" ") < 4 and _is_name(name):
+            yield name
+
+
+def _spelt(kind: str, number: int) -> str:
+    """Return a label whose only term is this part of a date."""
+    if kind == "weekday":
+        return f"周{'一二三四五六日'[number - 1]}"
+    return {"month": "{}月", "day": "{}日", "quarter": "Q{}", "hour": "{}:00"}.get(kind, "{}").format(number)
 
 
 def _quoted(output: Source, axes: Sequence[Axis]) -> Iterator[LabelledNumber]:
@@ -140,14 +151,10 @@ def _quoted(output: Source, axes: Sequence[Axis]) -> Iterator[LabelledNumber]:
         text = output.numbers.split_line(place)[1]
         if position.is_in_name or not (number := next(stated_numbers(text), None)):
             continue
-        label = ", ".join(filter(None, [*(each.text for each in position.labels), position.context.strip()]))
+        label = ", ".join(each.text for each in position.labels) or position.context.strip()
         found = terms(label)
-        names = {
-            at: axis.words_of(mention.name)
-            for at, axis in enumerate(axes)
-            for mention in axis.mentions(label, found)
-            if mention.name
-        }
+        named = ({each.name for each in axis.mentions(label, found) if each.name} for axis in axes)
+        names = {at: axes[at].words_of(min(each)) for at, each in enumerate(named) if len(each) == 1}
         rest = content_words(label).difference(*names.values())
         yield LabelledNumber(number, text, label[:_MAX_LABEL_CHARS], names, rest)
 
@@ -171,6 +178,7 @@ class _Prose:
                 sentence, subject = self._answer.sentence(number), spans
             own = " ".join(text[span] for span in spans)
             spans = spans if self._terms(spans, given) or not given else subject
+            spans = self._with_title(number, spans)
             described = self._terms(spans, given)
             before = text[max(number.start - 24, 0) : number.start]
             is_level = _TO_LEVEL.search(before)
@@ -198,7 +206,9 @@ class _Prose:
     def _spans(self, number: StatedNumber) -> list[slice]:
         """Return the words that describe a number: its headings in a table, or else its clause."""
         if headings := self._tables.spans_at(number.start):
-            return [headings[1], headings[0]]
+            # The cells ahead of the row's first number name it, whether or not a rank comes first.
+            first = within(self._answer.numbers, slice(headings[1].start, number.end))[:1] or [number]
+            return [slice(headings[1].start, first[0].start), headings[0]]
         text, sentence = self._text, self._answer.sentence(number)
         others = within(self._answer.numbers, sentence)
         earliest = max([sentence.start, *(each.end for each in others if each.end <= number.start)])
@@ -213,6 +223,13 @@ class _Prose:
         if not end and latest < sentence.stop and re.search(r"[:：=][ *]*\Z", text[number.end : latest]):
             stop = number.end
         return [slice(start, number.start), slice(number.end, stop)]
+
+    def _with_title(self, number: StatedNumber, spans: list[slice]) -> list[slice]:
+        """Add the words that open a list item, as in "- Furniture: revenue 5, margin 2%"."""
+        title = _TITLE.match(self._text, self._answer.line(number).start, number.start)
+        if not title:
+            return spans
+        return [slice(*title.span(1)), *(slice(max(each.start, title.end()), each.stop) for each in spans)]
 
     def _terms(self, spans: Sequence[slice], given: dict[int, Mention]) -> list[Term]:
         """Return the terms in some spans, apart from names and words that say nothing."""

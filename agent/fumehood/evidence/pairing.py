@@ -99,7 +99,7 @@ class _Pairing:
         for (a, one), (b, other) in product(enumerate(self._first), enumerate(self._second)):
             are_leads = (a, b) == self._leads
             if _have_other_names(one, other):
-                if not one.number.is_small and _are_equal(one, other) and self._is_same_measure(one, other):
+                if not one.number.is_small and self._is_same_measure(one, other) and _are_equal(one, other):
                     renamed.append((0.0, a, b))
             elif self._are_other_measures(one, other):
                 continue
@@ -120,8 +120,13 @@ class _Pairing:
         different = [
             (s, a, b) for s, a, b in different if s > max(best.get((0, a), -1), best.get((1, b), -1))
         ]
+        # Nor does one whose label fits several equally well.
+        ties = Counter(key for s, a, b in different for key in ((s, 0, a), (s, 1, b)))
+        different = [
+            (s, a, b) for s, a, b in different if ties[s, 0, a] == ties[s, 1, b] == 1 or (a, b) == self._leads
+        ]
         renamed = [(s, a, b) for s, a, b in renamed if (0, a) not in best and (1, b) not in best]
-        pairs, taken = [], set()
+        pairs, taken = [], set[tuple[int, int]]()
         for candidates, agrees in ((different, False), (equal, True), (renamed, False)):
             for _, a, b in sorted(candidates, key=lambda each: (-each[0], each[1:] != self._leads, each[1:])):
                 if taken.isdisjoint(both := [(0, a), (1, b)]):
@@ -136,7 +141,7 @@ class _Pairing:
         return shared / (len(mine | theirs) + 2 * len(one.names.keys() | other.names.keys()) or 1)
 
     def _are_other_measures(self, one: LabelledNumber, other: LabelledNumber) -> bool:
-        """Tell whether the labels plainly differ, as a mean and a median do, or two things that were asked."""
+        """Tell whether the labels plainly differ, as a mean and a median do, or two things asked for."""
         telling = _STATISTICS | self._asked if self._asks_several else _STATISTICS
         return bool((one.words - other.words) & telling and (other.words - one.words) & telling)
 

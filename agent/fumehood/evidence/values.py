@@ -40,9 +40,10 @@ def _holds(rough: Interpretation, exact: Interpretation) -> bool:
     # Nobody rounds 0.76 to 1.
     if rough.value <= 1 == last_place(rough.value) and not rough.power:
         low, high = rough.value - Decimal("0.005"), rough.value + Decimal("0.005")
-    # A percentage often comes without its sign, under a heading that has it.
-    is_sign_left_out = {rough.power, exact.power} == {0, -2}
-    sizes = [exact.value.scaleb(exact.power - rough.power), *[exact.value] * is_sign_left_out]
+    # A unit may be left to a heading. With few digits, though, 2 and 2 million are alike by chance.
+    unit = rough.power + exact.power if 0 in (rough.power, exact.power) else 0
+    is_unit_left_out = unit == -2 or (unit > 0 and len(rough.value.normalize().as_tuple().digits) > 2)
+    sizes = [exact.value.scaleb(exact.power - rough.power), *[exact.value] * is_unit_left_out]
     return any(low - size * _NOISE <= size <= high + size * _NOISE for size in sizes)
 
 

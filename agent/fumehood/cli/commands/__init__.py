@@ -18,7 +18,7 @@ AUDIT_FILTERS = {
     "caller": "who acted",
     "role": "the caller's role",
     "kind": "cell, result, input, output, download, deletion, call, tool, approval, denial, key, start, "
-    "close, snapshot, restore, sleep, wake, copy, dataset, task, doctor or torn",
+    "close, snapshot, restore, sleep, wake, copy, dataset, task, branch, check, rename, doctor or torn",
     "tool": "the calls, approvals and denials of a tool",
     "outcome": "such as ok, error, timeout or denied",
     "sandbox": "a sandbox's name in the log",
@@ -46,6 +46,8 @@ def _ask(parser: ArgumentParser) -> None:
     add("question", metavar="QUESTION", help="the question, in quotes, in any language")
     add("files", metavar="FILE", nargs="*", default=[], help="files or folders to attach")
     add("--schema", metavar="FILE", help="a JSON Schema; the answer is printed as JSON that fits it")
+    meaning = "compare with an independent attempt; exit with 4 if they disagree, and 5 if nothing compares"
+    add("--check", action="store_true", help=meaning)
 
 
 def _chat(parser: ArgumentParser) -> None:
@@ -75,8 +77,10 @@ def _calc(parser: ArgumentParser) -> None:
 
 def _history(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("action", metavar="ACTION", nargs="?", default="list", help="list (the default), show or delete")
-    add("ids", metavar="ID", nargs="*", default=[], help="an id, its first characters, or `last`")
+    actions = "list (the default), search WORDS, show ID, rename ID TITLE, or delete ID"
+    add("action", metavar="ACTION", nargs="?", default="list", help=actions)
+    meaning = "an id, its first characters, or `last`; or the words of a search or a title"
+    add("ids", metavar="ID", nargs="*", default=[], help=meaning)
     add("--all", action="store_true", help=f"list more than the latest {HISTORY_LISTED}, or delete every one")
 
 
@@ -220,7 +224,9 @@ COMMANDS = {
     "run": Command("run Python in the sandbox, with no model", [_run, add_files, add_db, add_out, *_USUAL]),
     "profile": Command("show what a model is told about some files", [_profile, *_USUAL]),
     "calc": Command("work out an expression, with no model and no container", [_calc, *_USUAL]),
-    "history": Command("list, show and delete stored conversations", [_history, add_json, add_policy]),
+    "history": Command(
+        "list, search, show, rename and delete stored conversations", [_history, add_json, add_policy]
+    ),
     "export": Command(
         "write a stored conversation as a report, a notebook or a script", [_conversation, _export]
     ),

@@ -1,4 +1,4 @@
-"""`fumehood ask` answers one question. `chat` asks its questions with the same functions."""
+"""`fumehood ask` answers one question, and checks it if asked. `chat` uses the same functions."""
 
 import json
 import os
@@ -7,16 +7,18 @@ from contextlib import closing, suppress
 from typing import Any
 
 from fumehood.agent.budget import Budget
-from fumehood.agent.conversation import ActiveConversation, check_question
+from fumehood.agent.conversation import ActiveConversation
 from fumehood.agent.output_type import MAX_CHARS, Output, OutputType, output_type
+from fumehood.agent.questions import check_question
 from fumehood.events import Answer
+from fumehood.evidence.comparison import Check
 from fumehood.tools.context import CallContext
 from fumehood_sandbox.errors import FileError, FumehoodError, UsageError
 
 from .. import status
 from ..environment import load_policy
 from ..saving import DownloadFolder, Saver
-from ..terminal.events import format_usage, show_question
+from ..terminal.events import format_usage, show_check, show_question
 from ..terminal.keyboard import ctrl_c_calls, exit_on_termination, terminal_approver
 from ..terminal.screen import Screen
 
@@ -38,14 +40,24 @@ def run(arguments: Namespace) -> int:
     ):
         saver = Saver(screen, folder)
         answer = ask_question(conversation, arguments.question, screen, saver, schema)
-        show_id(screen, conversation)
-        if arguments.json:
-            stored_id = conversation.id if conversation.is_stored else None
-            screen.report(answer.to_dict() | {"saved": saver.paths, "conversation_id": stored_id})
-        elif schema is not None and (answer.value is not None or not answer.limit):
-            screen.report(answer.value)
-        saver.report()
-    return status.of_work(answer.limit)
+        check = None
+        try:
+            if arguments.check and answer.limit:
+                screen.warn("An answer that was cut short is not checked.")
+            elif arguments.check:
+                check = check_answer(conversation, screen)
+        finally:  # The answer is worth having even if its check fails.
+            show_id(screen, conversation)
+            if arguments.json:
+                stored_id = conversation.id if conversation.is_stored else None
+                checked = {"check": check and check.to_dict()} if arguments.check else {}
+                screen.report(
+                    answer.to_dict() | checked | {"saved": saver.paths, "conversation_id": stored_id}
+                )
+            elif schema is not None and (answer.value is not None or not answer.limit):
+                screen.report(answer.value)
+            saver.report()
+    return status.of_check(check.agrees, check.limit) if check else status.of_work(answer.limit)
 
 
 def start_conversation(arguments: Namespace, screen: Screen, resume: str | None = None) -> ActiveConversation:
@@ -77,7 +89,7 @@ def ask_question(
     budget = Budget(policy.agent)
     events = conversation.ask(question, budget, terminal_approver(screen), output_type(output, policy))
     try:
-        with ctrl_c_calls(budget.token.set), closing(events):
+        with ctrl_c_calls(lambda: budget.stop("user")), closing(events):
             answer = show_question(screen, events)
     except (FumehoodError, KeyboardInterrupt):
         # The charts of earlier steps are saved even if the endpoint fails at the last one.
@@ -90,6 +102,16 @@ def ask_question(
     saver.save_files(answer.files, conversation.open_output)
     screen.line(f"\n{format_usage(answer.usage)}", style="dim")
     return answer
+
+
+def check_answer(conversation: ActiveConversation, screen: Screen) -> Check:
+    """Check the last answer by a second attempt, show the work, and return how the two compare."""
+    budget = Budget(conversation.session.policy.agent)
+    events = conversation.check(budget, terminal_approver(screen))
+    with ctrl_c_calls(lambda: budget.stop("user")), closing(events):
+        check = show_check(screen, events)
+    screen.line(f"\n{format_usage(check.usage)}", style="dim")
+    return check
 
 
 def show_id(screen: Screen, conversation: ActiveConversation) -> None:

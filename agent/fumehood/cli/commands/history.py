@@ -1,4 +1,4 @@
-"""`fumehood history` lists, shows and deletes stored conversations."""
+"""`fumehood history` lists, searches, shows, renames and deletes stored conversations."""
 
 import json
 import textwrap
@@ -13,11 +13,11 @@ from fumehood.store import ConversationStore
 from fumehood.store.conversation import Cell, Conversation, DirectCall, ModelText, RecordError, Step, Turn
 from fumehood.store.reader import Summary
 from fumehood_sandbox.errors import UsageError
-from fumehood_sandbox.units import format_size
+from fumehood_sandbox.units import counted, format_size
 
 from .. import status
 from ..environment import load_policy
-from ..terminal.events import describe_flags, format_usage
+from ..terminal.events import describe_flags, format_usage, show_comparison
 from ..terminal.screen import Screen
 from . import HISTORY_LISTED
 
@@ -27,11 +27,11 @@ _FILES_WIDTH = 30
 
 
 def run(arguments: Namespace) -> int:
-    """List the conversations, or show or delete those that are named."""
-    actions = {"list": _list, "show": _show, "delete": _delete}
+    """List or search the conversations, or show, rename or delete those that are named."""
+    actions = {"list": _list, "search": _search, "show": _show, "rename": _rename, "delete": _delete}
     if arguments.action not in actions:
         example = f"fumehood history show {arguments.action}"
-        raise UsageError(f"The action is list, show or delete, as in: {example}")
+        raise UsageError(f"The action is list, search, show, rename or delete, as in: {example}")
     load_policy(arguments)  # The env file may set FUMEHOOD_HOME.
     with Screen(json=arguments.json) as screen:
         return actions[arguments.action](arguments, ConversationStore(), screen)
@@ -40,12 +40,24 @@ def run(arguments: Namespace) -> int:
 def _list(arguments: Namespace, store: ConversationStore, screen: Screen) -> int:
     if arguments.ids:
         raise UsageError(f"list takes no id. Try: fumehood history show {arguments.ids[0]}")
-    ids = store.ids()
+    none = "No conversation is stored yet. `fumehood ask` and `fumehood chat` store theirs."
+    return _show_list(arguments, store, screen, store.ids(), none)
+
+
+def _search(arguments: Namespace, store: ConversationStore, screen: Screen) -> int:
+    if not (text := " ".join(arguments.ids).strip()):
+        raise UsageError("Give the words to look for, as in: fumehood history search revenue march")
+    return _show_list(arguments, store, screen, store.search(text), "No conversation has all of those words.")
+
+
+def _show_list(
+    arguments: Namespace, store: ConversationStore, screen: Screen, ids: list[str], if_none: str
+) -> int:
     summaries = list(map(store.summary, ids if arguments.all else ids[:HISTORY_LISTED]))
     listing = {"conversations": list(map(vars, summaries)), "total": len(ids)}
     screen.report(listing, *map(_format_summary, summaries))
     if not ids and not arguments.json:
-        screen.line("No conversation is stored yet. `fumehood ask` and `fumehood chat` store theirs.")
+        screen.line(if_none)
     elif len(ids) > len(summaries) and not arguments.json:
         screen.line(f"Add --all to list {len(ids) - len(summaries):,} older ones too.", style="dim")
     return status.DONE
@@ -59,6 +71,15 @@ def _show(arguments: Namespace, store: ConversationStore, screen: Screen) -> int
         screen.report(_to_dict(conversation))
     else:
         _show_transcript(screen, conversation)
+    return status.DONE
+
+
+def _rename(arguments: Namespace, store: ConversationStore, screen: Screen) -> int:
+    if len(arguments.ids) < 2 or arguments.all:
+        raise UsageError('Give an id and a title, as in: fumehood history rename last "March review"')
+    id = store.find(arguments.ids[0])
+    title = store.rename(id, " ".join(arguments.ids[1:]))
+    screen.report({"id": id, "title": title}, f"Renamed {id}: {title}" if title else f"{id} has no title now")
     return status.DONE
 
 
@@ -82,21 +103,25 @@ def _delete(arguments: Namespace, store: ConversationStore, screen: Screen) -> i
 
 def _format_summary(summary: Summary) -> str:
     first, *others = summary.questions or [""]
-    about = _shorten(first, _QUESTION_WIDTH) + (f" (+{len(others)})" if others else "")
+    about = shorten(summary.title or first or "(no question)") + (f" (+{len(others)})" if others else "")
     if files := ", ".join(dict.fromkeys(name.partition("/")[0] for name in summary.inputs)):
-        about += f"  [{_shorten(files, _FILES_WIDTH)}]"
+        about += f"  [{shorten(files, _FILES_WIDTH)}]"
     return f"{summary.id}  {format_time(summary.updated):16}  {summary.problem or about}"
 
 
 def _to_dict(conversation: Conversation) -> dict[str, Any]:
     """Return a conversation in the form that `history show --json` prints."""
-    names = ("id", "created", "updated", "caller", "role", "model", "image", "policy", "columns")
+    names = ("id", "created", "updated", "caller", "role", "model", "image", "policy", "columns", "title")
     turns = [
         {
             "question": turn.question,
+            "author": turn.author,
+            "edits": turn.edits,
             "time": turn.time,
             "steps": list(map(_step_to_dict, turn.steps)),
             "answer": turn.answer and asdict(turn.answer),
+            "check": turn.check and turn.check.to_dict(),
+            "stopped_by": turn.stopped_by,
             "files": list(map(asdict, turn.files)),
             "usage": asdict(turn.usage),
             "notes": [note.text for note in turn.notes],
@@ -104,6 +129,7 @@ def _to_dict(conversation: Conversation) -> dict[str, Any]:
         for turn in conversation.turns
     ]
     data = {name: getattr(conversation, name) for name in names}
+    data["origin"] = conversation.origin and asdict(conversation.origin)
     data |= {"inputs": list(map(asdict, conversation.inputs)), "turns": turns}
     # A display may hold NaN, which strict JSON lacks.
     return dict(json.loads(json.dumps(data), parse_constant=lambda _: None))
@@ -120,22 +146,38 @@ def _step_to_dict(step: Step) -> dict[str, Any]:
 def _show_transcript(screen: Screen, conversation: Conversation) -> None:
     role = f" as {conversation.role}" if conversation.role else ""
     heading = f"{conversation.id}, begun {format_time(conversation.created)} by {conversation.caller}{role}"
-    screen.result(f"Conversation {heading}, with {conversation.model}", style="dim")
+    if conversation.title:
+        screen.result(conversation.title, style="bold")
+    model = f", with {conversation.model}" if conversation.model else ""
+    screen.result(f"Conversation {heading}{model}", style="dim")
+    if origin := conversation.origin:
+        screen.result(
+            f"Branched from {origin.conversation} with {counted(origin.turns, 'turn')}", style="dim"
+        )
     for each in conversation.inputs:
         where, digest = each.path or "uploaded", each.sha256[:12] if each.sha256 else "unknown"
         line = f"Input {each.name} ({format_size(each.size)}, SHA-256 {digest}): {where}"
         screen.result(line, style="dim")
     for turn in conversation.turns:
-        screen.result(f"\n> {turn.question}", style="bold")
+        screen.result(f"\n> {_format_heading(turn)}", style="bold")
         for step in turn.steps:
             screen.result(f"\n{_format_step(step)}")
-        screen.result("")
-        show_stored_answer(screen, turn)
+        if turn.author != "user":
+            screen.result("")
+            show_stored_answer(screen, turn)
         if turn.files:
             screen.result(f"Files: {', '.join(file.name for file in turn.files)}")
         for note in turn.notes:
             screen.result(f"[{note.text}]", style="yellow")
-        screen.result(format_usage(turn.usage), style="dim")
+        if turn.author != "user":
+            screen.result(format_usage(turn.usage), style="dim")
+
+
+def _format_heading(turn: Turn) -> str:
+    """Return a turn's question, or what stands in its place for the user's own cell."""
+    if turn.author != "user":
+        return turn.question
+    return f"(The user's edit of cell {turn.edits})" if turn.edits else "(A cell that the user ran)"
 
 
 def show_stored_answer(screen: Screen, turn: Turn) -> None:
@@ -147,7 +189,10 @@ def show_stored_answer(screen: Screen, turn: Turn) -> None:
     for warning in describe_flags(turn.answer.unsupported, turn.answer.flags):
         screen.result(f"[{warning}]", style="yellow")
     if turn.answer.limit:
-        screen.result(f"[The work was cut short: {turn.answer.limit}.]", style="yellow")
+        by = f" ({turn.answer.stopped_by})" if turn.answer.stopped_by else ""
+        screen.result(f"[The work was cut short: {turn.answer.limit}{by}.]", style="yellow")
+    if turn.check:
+        show_comparison(screen, turn.check)
 
 
 def _format_step(step: Step) -> str:
@@ -165,7 +210,8 @@ def _format_step(step: Step) -> str:
     return "\n".join(part.rstrip() for part in parts if part)
 
 
-def _shorten(text: str, width: int) -> str:
+def shorten(text: str, width: int = _QUESTION_WIDTH) -> str:
+    """Return the text as one line that is at most `width` columns wide."""
     text = " ".join(text.split())
     return text if cell_len(text) <= width else f"{set_cell_size(text, width - 3)}..."
 

@@ -6,9 +6,11 @@ from itertools import pairwise
 from typing import TextIO, TypeVar
 
 from fumehood.agent.prompt import format_numbers
-from fumehood.events import Answer, Answered, Code, Event, Retrying, TextDelta, ToolUsed, Usage
+from fumehood.events import Answer, Answered, Checked, Code, Event, Retrying, TextDelta, ToolUsed, Usage
 from fumehood.evidence.claims import Flag, sort_flags
+from fumehood.evidence.comparison import Check
 from fumehood_sandbox.errors import FumehoodError
+from fumehood_sandbox.guest import guides
 from fumehood_sandbox.items import chart_summary, is_picture
 from fumehood_sandbox.result import CellEvent, Display, Finished, Output, Result, head_and_tail
 from fumehood_sandbox.units import counted
@@ -17,19 +19,25 @@ from .markdown import UNSUPPORTED_MARK
 from .progress import Printer
 from .screen import Screen
 
-_E = TypeVar("_E", bound=Event)
+_E = TypeVar("_E", bound=Event | Checked)
 _MAX_TOOL_CHARS = 2000
 _MAX_CALLS_SHOWN = 20
+_MAX_FIGURES_SHOWN = 20
+_VERDICTS = {
+    True: ("A second attempt agrees.", "green"),
+    False: ("A second attempt disagrees.", "red"),
+    None: ("A second attempt could not be compared.", "yellow"),
+}
 _LIMITS = {"steps": "agent.max_steps", "tokens": "agent.max_tokens", "time": "agent.max_time"}
 
 
-def show_cell(screen: Screen, events: Iterable[CellEvent | ToolUsed]) -> Result:
+def show_cell(screen: Screen, events: Iterable[Event]) -> Result:
     """Show a cell that the user ran, and return its result. Its output is the command's result."""
     cells = _CellView(screen, screen.results)
     for event in _limit_calls(screen, events):
         if isinstance(event, ToolUsed):
             _show_call_from_code(screen, event)
-        else:
+        elif isinstance(event, Output | Display | Finished):
             cells.show(event)
         if isinstance(event, Finished):
             return event.result
@@ -38,6 +46,41 @@ def show_cell(screen: Screen, events: Iterable[CellEvent | ToolUsed]) -> Result:
 
 def show_question(screen: Screen, events: Iterable[Event]) -> Answer:
     """Show the work on a question and then its answer, and return the answer."""
+    if not isinstance(last := _show_work(screen, events), Answered):
+        raise FumehoodError("The question ended without an answer.")
+    _show_answer(screen, last.answer)
+    return last.answer
+
+
+def show_check(screen: Screen, events: Iterable[Event | Checked]) -> Check:
+    """Show the work of a second attempt and then how it compares, and return that."""
+    screen.line("\nChecking with a second attempt, which has not seen the first.", style="dim")
+    if not isinstance(last := _show_work(screen, events), Checked):
+        raise FumehoodError("The check ended without a result.")
+    screen.settle()
+    if last.check.answer.strip():
+        screen.prose(last.check.answer, screen.work)
+    show_comparison(screen, last.check)
+    return last.check
+
+
+def show_comparison(screen: Screen, check: Check) -> None:
+    """Show a check's verdict, its figures with those that differ first, and the reason."""
+    verdict, style = _VERDICTS[check.agrees]
+    screen.result(f"\n{verdict}", style=style)
+    for figure in sorted(check.figures, key=lambda each: each.agrees)[:_MAX_FIGURES_SHOWN]:
+        label = f"{figure.label}: " if figure.label else ""
+        values = figure.first if figure.agrees else f"{figure.first}, but {figure.second} the second time"
+        line = f"  {'same   ' if figure.agrees else 'differs'}  {' '.join(f'{label}{values}'.split())}"
+        screen.result(line, style="" if figure.agrees else "red")
+    if (more := len(check.figures) - _MAX_FIGURES_SHOWN) > 0:
+        screen.result(f"  and {more:,} more", style="dim")
+    for sentence in check.differences:
+        screen.result(sentence)
+
+
+def _show_work(screen: Screen, events: Iterable[Event | Checked]) -> Answered | Checked | None:
+    """Show the model's words, cells and calls, and return the event that ends them."""
     words, cells = "", _CellView(screen, screen.work)
     screen.busy("Thinking")
     for event in _limit_calls(screen, events):
@@ -66,10 +109,9 @@ def show_question(screen: Screen, events: Iterable[Event]) -> Answer:
             case Finished():
                 cells.show(event)
                 screen.busy("Thinking")
-            case Answered():
-                _show_answer(screen, event.answer)
-                return event.answer
-    raise FumehoodError("The question ended without an answer.")
+            case Answered() | Checked():
+                return event
+    return None
 
 
 def format_usage(usage: Usage) -> str:
@@ -140,7 +182,7 @@ def _show_outcome(screen: Screen, result: Result) -> None:
     elif not result.ok:
         screen.error(f"{result.status}: {error.message}" if error and error.message else result.status)
     for note in result.notes:
-        screen.warn(note)
+        screen.warn(guides.abridged(note))
 
 
 def _show_tool(screen: Screen, call: ToolUsed) -> None:
