@@ -159,8 +159,7 @@ def test_a_monthly_review(visit):
     expect(chart.locator(".bars .point")).to_have_count(12)
     look(person, "chart")
 
-    # A sorted table, of which the step shows ten rows.
-    last.locator(".step summary").last.click()
+    # A sorted table, of which the page shows ten rows.
     last.get_by_role("button", name="Sort and filter").click()
     expect(dialog).to_contain_text(f"{len(PAID)} rows")
     header = dialog.get_by_role("columnheader", name="revenue")

@@ -50,7 +50,7 @@ def test_an_edited_question_and_a_retry_are_asked_in_branches(visit):
     page.keyboard.press("Enter")
     expect(person.button("6")).to_be_visible()
     expect(page.locator(".asked h2")).to_have_text(["Count.", "Add five."])
-    expect(page.locator("nav a")).to_have_text(["Count. (2)", "Count."])
+    expect(page.locator("nav a")).to_have_text(["(2) Count.", "Count."])
 
     person.button("Open the original").click()
     expect(page.locator(".asked h2")).to_have_text(["Count.", "Add ten."])
@@ -58,7 +58,7 @@ def test_an_edited_question_and_a_retry_are_asked_in_branches(visit):
     page.get_by_role("button", name="Answer again, in a branch").first.click()
     expect(person.button("12")).to_be_visible()
     expect(page.locator(".asked .name")).to_have_text(["units.csv"])
-    expect(page.locator("h1")).to_have_text("Count. (3)")
+    expect(page.locator("h1")).to_have_text("(3) Count.")
 
 
 def test_a_check_shows_the_figures_and_the_assumption_that_differs(visit):

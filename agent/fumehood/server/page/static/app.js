@@ -80,10 +80,10 @@ export class App {
 
   /** Brings the frame up to date with the conversations. */
   changed() {
-    const { id, title, hasTurns } = this.#chat;
-    this.#title.textContent = visible(title || say(id ? "conversation" : "newConversation"));
+    const { id, title, exists, hasTurns } = this.#chat;
+    this.#title.textContent = visible(title || say(id && !exists ? "conversation" : "newConversation"));
     document.title = title ? `${visible(title).slice(0, 80)} · fumehood` : "fumehood";
-    this.#files.hidden = !this.#chat.exists;
+    this.#files.hidden = !exists;
     this.#report.hidden = !hasTurns;
     this.sidebar.mark(id, (each) => this.#chats.get(each)?.activity);
   }

@@ -1,6 +1,6 @@
 // One conversation: its stored turns, the work that is running, and the composer.
 
-import { conversationPath, Failure, filePath, json, request, viewPath } from "./api.js";
+import { conversationPath, Failure, json, request, viewPath } from "./api.js";
 import { Composer } from "./composer.js";
 import { attempt } from "./dialogs.js";
 import { button, fill, h, notice } from "./dom.js";
@@ -8,8 +8,9 @@ import { failureNotice } from "./failures.js";
 import { Files } from "./files.js";
 import { Scroller } from "./scroller.js";
 import { stopNotice, storedTurn } from "./turn.js";
+import { Uploads } from "./uploads.js";
 import { welcome } from "./welcome.js";
-import { language, say } from "./words.js";
+import { say } from "./words.js";
 import { Work } from "./work.js";
 
 const REJOIN_AFTER = 1000;
@@ -26,7 +27,9 @@ export class Chat {
   #loading = null;
   #creating = null;
   #closing = new AbortController();
-  #offers = 0;
+  uploads = new Uploads(this, this.#closing.signal);
+  /** The notice of a dropped connection, which stays until the server answers again. */
+  #dropped = null;
   #failedAt = null;
   #first = 0;
   #next = 0;
@@ -42,8 +45,8 @@ export class Chat {
       onSend: (text, isCode) =>
         isCode ? this.work("cell", { code: text }) : this.work("question", { question: text }),
       onStop: () => attempt(() => this.#work?.stop()),
-      onFiles: () => this.#offerQuestions(),
-      onTakeBack: (name) => this.#takeBack(name),
+      onFiles: () => this.uploads.changed(),
+      onTakeBack: (name) => this.uploads.takeBack(name),
     });
     this.scroller = new Scroller(h("div.thread", {}, this.#state, this.#earlier, this.#turns, this.live));
     this.element = h("div.chat", {}, this.scroller.element, this.composer.element);
@@ -101,7 +104,6 @@ export class Chat {
   /** Shows work that has just begun. */
   begin(element, question) {
     this.title ||= question;
-    this.#offers += 1;
     fill(this.#state);
     fill(this.live, element);
     this.scroller.follow();
@@ -161,10 +163,13 @@ export class Chat {
     this.#setBusy(false);
     this.app.changed();
     this.app.sidebar.refresh();
+    if (!error) this.uploads.changed();
+    else if (error.code === "dropped") {
+      this.composer.showProblem((this.#dropped = failureNotice(error)));
+      setTimeout(() => this.#closing.signal.aborted || this.refresh(), REJOIN_AFTER);
+    }
     // The sign-in form reports its own failure.
-    if (error && error.code !== "unauthorized") this.composer.showProblem(failureNotice(error));
-    if (error?.code === "dropped") setTimeout(() => this.#closing.signal.aborted || this.refresh(), REJOIN_AFTER);
-    else if (!error) this.#offerQuestions();
+    else if (error.code !== "unauthorized") this.composer.showProblem(failureNotice(error));
     return !error;
   }
 
@@ -181,40 +186,14 @@ export class Chat {
     if (turn >= this.#next) this.giveBack({ [work === "cell" ? "code" : "question"]: text });
   }
 
-  /** Uploads the attached files, and suggests questions about them. */
-  async #offerQuestions() {
-    const offer = ++this.#offers;
-    const { signal } = this.#closing;
-    this.composer.suggest([]);
-    if (this.isBusy || !this.composer.chips.size) return;
-    try {
-      const path = conversationPath(await this.create());
-      // A file that replaces one in use cannot be taken back, so it waits for the question.
-      const { inputs } = this.hasTurns ? await json(`${path}/files`) : { inputs: [] };
-      await this.composer.uploadAll(this.id, signal, inputs.map(({ name }) => name));
-      this.app.sidebar.refresh();
-      if (offer !== this.#offers || this.composer.text) return;
-      const address = `${path}/suggestions?language=${language.slice(0, 2)}`;
-      const { questions } = await json(address, { signal }).catch(() => ({ questions: [] }));
-      if (offer === this.#offers) this.composer.suggest(questions);
-    } catch (error) {
-      if (!signal.aborted && error.code !== "unauthorized") this.composer.showProblem(failureNotice(error));
-    }
-  }
-
-  async #takeBack(name) {
-    await request(filePath(this.id, name), { method: "DELETE" }).catch((error) => {
-      if (error.status !== 404) throw error;
-    });
-  }
-
   async #open() {
     try {
       const running = await request(`${conversationPath(this.id)}/events`);
+      this.#dropped?.remove();
       if (running.status !== 204) return void this.#follow((work) => work.join(running));
       const isFirst = !this.exists;
       await this.catchUp();
-      if (isFirst) this.#offerQuestions();
+      if (isFirst) this.uploads.changed();
     } catch (error) {
       const start = button("plain", say("newConversation"), () => this.app.go(null));
       if (error.status === 404) fill(this.#state, notice("info", say("missingTitle"), say("missing"), start));

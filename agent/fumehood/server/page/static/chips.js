@@ -12,9 +12,9 @@ export class Chip {
   isOnServer = false;
   #file;
   #sending = null;
+  #abort = null;
   #detail = h("small");
   #progress;
-  #remover;
 
   constructor(name, file, onRemove) {
     this.name = name;
@@ -22,9 +22,9 @@ export class Chip {
     this.#file = file;
     const shown = visible(name);
     this.#progress = h("progress", { hidden: true, "aria-label": say("uploading", shown) });
-    this.#remover = iconButton("close", say("remove", shown), onRemove);
+    const remover = iconButton("close", say("remove", shown), onRemove);
     const label = h("span.name", { title: shown }, shown);
-    this.element = h("li.chip", {}, icon("file"), label, this.#detail, this.#remover, this.#progress);
+    this.element = h("li.chip", {}, icon("file"), label, this.#detail, remover, this.#progress);
     this.#show("waiting", size(this.size));
   }
 
@@ -39,12 +39,20 @@ export class Chip {
 
   /** Uploads the file, or waits for the upload that is under way. */
   upload(id, signal) {
-    return (this.#sending ??= this.#send(id, signal).finally(() => (this.#sending = null)));
+    signal.throwIfAborted();
+    signal.addEventListener("abort", () => this.cancel());
+    return (this.#sending ??= this.#send(id).finally(() => (this.#sending = null)));
   }
 
-  async #send(id, signal) {
+  cancel() {
+    this.#abort?.abort();
+  }
+
+  async #send(id) {
+    const { signal } = (this.#abort = new AbortController());
     const onProgress = (share) => {
       this.#progress.value = share;
+      this.isOnServer ||= share === 1; // The server may store it even if the reply is not awaited.
       this.#show("uploading", `${Math.floor(share * 100)}%`);
     };
     try {
@@ -71,6 +79,5 @@ export class Chip {
     this.element.dataset.state = state;
     this.#detail.textContent = detail;
     this.#progress.hidden = state !== "uploading";
-    this.#remover.hidden = state === "uploading";
   }
 }

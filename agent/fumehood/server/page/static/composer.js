@@ -119,20 +119,6 @@ export class Composer {
     if (fitting.length) this.#onFiles();
   }
 
-  /** Uploads the files that the server lacks, but for those named in `except`. */
-  async uploadAll(id, signal, except = []) {
-    for (const chip of this.chips.values())
-      if (!chip.isUploaded && !except.includes(chip.name)) await chip.upload(id, signal);
-  }
-
-  /** Returns the uploaded files, which a turn has now taken, and clears them away. */
-  takeUploaded() {
-    const taken = [...this.chips.values()].filter((chip) => chip.isUploaded);
-    for (const chip of taken) this.#drop(chip);
-    this.suggest([]);
-    return taken;
-  }
-
   suggest(questions) {
     const offer = (question) =>
       button("plain", visible(question), () => {
@@ -145,6 +131,12 @@ export class Composer {
   /** Shows the files that the server has, and that no question has used yet. */
   addUploaded(files) {
     for (const file of files) if (!this.chips.has(file.name)) this.#chip(file.name, file).markUploaded();
+  }
+
+  drop(chip) {
+    chip.cancel();
+    chip.element.remove();
+    if (this.chips.get(chip.name) === chip) this.chips.delete(chip.name);
   }
 
   setBusy(isBusy) {
@@ -166,10 +158,11 @@ export class Composer {
 
   #chip(name, file) {
     const earlier = this.chips.get(name);
-    if (earlier) this.#drop(earlier);
+    if (earlier) this.drop(earlier);
     const remove = async () => {
+      chip.cancel();
       if (chip.isOnServer) await this.#onTakeBack(name);
-      this.#drop(chip);
+      this.drop(chip);
       this.offerFocus();
       this.#onFiles();
     };
@@ -178,11 +171,6 @@ export class Composer {
     this.chips.set(name, chip);
     this.#list.append(chip.element);
     return chip;
-  }
-
-  #drop(chip) {
-    chip.element.remove();
-    if (this.chips.get(chip.name) === chip) this.chips.delete(chip.name);
   }
 
   #refuse(text) {

@@ -78,12 +78,12 @@ export class Sidebar {
     }
   }
 
-  /** Returns a title with the first number, from 2, that no listed conversation has. */
+  /** Numbers a title so that no listed conversation has it. The number leads, since the list cuts titles short. */
   unusedTitle(title) {
-    const stem = [...title.replace(/ \(\d+\)$/, "")].slice(0, MAX_STEM).join("");
+    const stem = [...title.replace(/^\(\d+\) /, "")].slice(0, MAX_STEM).join("");
     let number = 2;
-    while (this.#conversations.some((each) => each.title === `${stem} (${number})`)) number += 1;
-    return `${stem} (${number})`;
+    while (this.#conversations.some((each) => each.title === `(${number}) ${stem}`)) number += 1;
+    return `(${number}) ${stem}`;
   }
 
   #refreshAfter(delay) {

@@ -45,7 +45,7 @@ export function storedTurn(chat, turn) {
     notesOn(turn, "waking"),
     steps,
     words && h("div.answer", {}, words),
-    words && !words.querySelector("table, .chart") && !turn.charts.length && finalTable(chat, turn),
+    words && !words.querySelector("table") && finalTable(chat, turn),
     notices(chat, turn),
     notesOn(turn, "saving"),
     turn.charts.map((file) => chat.files.chart(file)),
@@ -92,7 +92,7 @@ function branchPoint(chat, id) {
   return h("p.branched", {}, icon("branch"), say("branched"), back);
 }
 
-/** Returns the work's last table, which is shown if the answer has nothing else to show. */
+/** Returns the table that the last step ended with, which is shown if the answer has none of its own. */
 function finalTable(chat, { steps }) {
   const table = steps.at(-1)?.outputs?.findLast(({ type }) => type === "table");
   return table && dataTable(table, chat);

@@ -32,7 +32,7 @@ export class Work {
     const { signal } = this.#abort;
     await this.#guard(async () => {
       const id = await this.#chat.create();
-      if (kind !== "check") await composer.uploadAll(id, signal);
+      if (kind !== "check") await this.#chat.uploads.sendAll(signal);
       const options = { method: "POST", body: { ...body, stream: true, background: true }, signal };
       const events = eventsOf(await request(`${conversationPath(id)}/${ROUTES[kind]}`, options));
       const { value: accepted } = await events.next();
@@ -68,7 +68,7 @@ export class Work {
     try {
       await action();
     } catch (error) {
-      if (this.#abort.signal.aborted) return;
+      if (this.#abort.signal.aborted || error.name === "AbortError") return;
       if (error.code !== "dropped") this.#chat.giveBack(this.#accepted);
       throw error;
     } finally {
@@ -80,9 +80,9 @@ export class Work {
   }
 
   async #follow(accepted, events) {
-    const { composer, app } = this.#chat;
+    const { uploads, app } = this.#chat;
     this.#accepted = accepted;
-    this.#turn = new LiveTurn(this.#chat, accepted, accepted.work === "check" ? [] : composer.takeUploaded());
+    this.#turn = new LiveTurn(this.#chat, accepted, accepted.work === "check" ? [] : uploads.take());
     this.#chat.begin(this.#turn.element, accepted.question ?? "");
     let isListed = false;
     for await (const event of events) {
