@@ -79,7 +79,7 @@ def test_the_numbers_of_a_guide_are_no_evidence(start):
     assert agent.ask("How much?").unsupported == ["13.333"]
 
 
-def test_only_typed_numbers_are_flagged_in_the_files(start):
+def test_only_typed_numbers_are_flagged_in_the_files(start, tmp_path):
     typed = """
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
@@ -95,10 +95,13 @@ data.add_series("Revenue", [4519])
 slide.shapes.add_chart(XL_CHART_TYPE.PIE, *area, data)
 ppt.save("typed.pptx")
 SimpleDocTemplate("typed.pdf").build([Paragraph("华东增长了23.9%。")])"""
-    cells = [Reply(code=code) for code in (TABLE, *map(code_of, GUIDES))]
-    agent, _ = start(*cells, DONE, Reply(code=typed), DONE, DONE)
+    rows = [f"{'东南西北'[n % 4]}区,{n * 37 % 1100},{n}" for n in range(60)]
+    (data := tmp_path / "sales.csv").write_text("\n".join(["Region,Revenue,Cost", *rows]), "utf-8")
+    load = "import pptx; table = load_table('sales.csv')"
+    cells = [Reply(code=code) for code in (load, *map(code_of, GUIDES))]
+    agent, _ = start(*cells, DONE, Reply(code=typed), DONE, DONE, files=[data])
     assert agent.ask("Make them.").flags == []
-    assert {(flag.file, flag.number) for flag in agent.ask("More.").flags} == {
+    assert {(flag.file, flag.text) for flag in agent.ask("More.").flags} == {
         *(("typed.pptx", number) for number in ("41.7%", "6.3%", "9,871", "4519")),
         ("typed.pdf", "23.9%"),
     }

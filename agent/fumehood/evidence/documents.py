@@ -19,6 +19,8 @@ _CONTEXT_CHARS = 6
 _MARKUP = re.compile(r"[<>*|\n{}#\\&;]")
 _FORMAT = re.compile(r"%[-+ ,]?\d*\.?\d*[dfgs]|\{[^{}]*\}")
 _CELL_WRITERS = ("write", "write_number", "cell", "str")
+_STYLERS = ("add_format", "insert_chart", "conditional_format", "setStyle", "TableStyle")
+_CHART_SETTERS = re.compile(r"add_series|set_(title|size|legend|[xy]2?_axis)")
 
 
 def check_file(name: str, text: str, questions: Sequence[str], sources: Sequence[Source]) -> list[Flag]:
@@ -39,6 +41,8 @@ class _TypedNumbers:
         """The words before and after each number in a string, by its digits."""
         self._values: set[Decimal] = set()
         nodes = [node for code in cells for node in nodes_of(code)]
+        styling = {part for node in nodes for part in _styling(node)}
+        nodes = [node for node in nodes if node not in styling]
         formatted = (node for node in nodes if isinstance(node, ast.FormattedValue))
         specs = {part for node in formatted if node.format_spec for part in ast.walk(node.format_spec)}
         for node in nodes:
@@ -75,6 +79,19 @@ class _TypedNumbers:
             after = _MARKUP.split(string[numeral.end : numeral.end + _CONTEXT_CHARS])[0]
             words = re.escape(" ".join(before.split())), re.escape(" ".join(after.split()))
             self._phrases.setdefault(numeral.digits, set()).add(words)
+
+
+def _styling(node: ast.AST) -> list[ast.AST]:
+    """Return the parts of a node that only set a look. A font's size may equal any number in the data."""
+    match node:
+        case ast.keyword("style" | "number_format"):
+            return list(ast.walk(node))
+        case ast.Call(ast.Attribute(attr=name) | ast.Name(name)) if name in _STYLERS:
+            return list(ast.walk(node))
+        case ast.Call(ast.Attribute(attr=name), [ast.Dict() as options]) if _CHART_SETTERS.fullmatch(name):
+            # Its texts stay, since one may be a title.
+            return [part for part in ast.walk(options) if isinstance(part, ast.Dict)]
+    return []
 
 
 def _shown_values(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:

@@ -44,7 +44,8 @@ _NEED_A_HANDLE = (
 # Goes before an operator's tool that has one of the names above. No tool's own name can hold a hyphen.
 _PREFIX = "tool-"
 _LIBRARIES = (
-    "pandas, numpy, scipy, scikit-learn, statsmodels, sympy, duckdb, matplotlib, seaborn and openpyxl"
+    "pandas, numpy, scipy, scikit-learn, statsmodels, sympy, duckdb, matplotlib, seaborn, openpyxl, "
+    "python-docx, python-pptx and reportlab"
 )
 _SNAPSHOT_FAILED = "The variables could not be saved or loaded. The reason is hidden from you."
 _WITHHELD = (
@@ -214,7 +215,8 @@ def _describe_run_code(host: McpHost, gate: Gate) -> str:
         and f"Libraries include {_LIBRARIES}{packages}. load_table(name) needs no import, and reads a CSV, "
         "Excel, JSON, Parquet, PDF, Word, SQLite or zip file with its titles, totals and encoding handled; "
         "list_tables(name) names every table in a file. Chinese, Japanese and "
-        "Korean text works in charts without choosing a font.",
+        "Korean text works in charts and files without choosing a font. "
+        'guide("workbook"), "document", "slides" or "pdf" shows how to make such a file.',
         policy.python.restricted
         and "Python is restricted: no magics, shell commands, eval, exec or private attributes. "
         f"Only these modules can be imported: {', '.join(imports) or 'none'}.",

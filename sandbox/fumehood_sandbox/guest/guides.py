@@ -46,7 +46,7 @@ with pd.ExcelWriter("review.xlsx", engine="xlsxwriter") as writer:
     chart.add_series({"categories": f"=Summary!A4:A{last}", "values": f"=Summary!B4:B{last}", "gap": 60})
     chart.set_title({"name": "Revenue by region", "name_font": {"size": 12}})
     lines = {"visible": True, "line": {"color": "#E5E5E5"}}
-    chart.set_y_axis({"num_format": "#,##0", "major_gridlines": lines})
+    chart.set_y_axis({"num_format": money.num_format, "major_gridlines": lines})
     chart.set_legend({"none": True})
     sheet.insert_chart("E3", chart)
 print(pd.read_excel("review.xlsx", header=2))
@@ -114,18 +114,16 @@ deck.slide_width = Inches(13.333)
 for layout in (*deck.slide_layouts, deck.slide_master):  # They are made for a narrower slide
     for s in layout.placeholders:
         s.left, s.top, s.width, s.height = s.left * 4 // 3, s.top, s.width * 4 // 3, s.height
-area = Inches(0.8), Inches(1.6), Inches(11.7), Inches(5.3)
+area = Inches(0.75), Inches(1.7), Inches(11.8), Inches(5.2)
 
 def add(layout, title, text=""):  # Layouts: 0 cover, 1 bullets, 5 title only
     slide = deck.slides.add_slide(deck.slide_layouts[layout])
     for at, shape in enumerate(slide.placeholders):
-        top, height = ((2.3, 1.4), (3.8, 1))[at] if layout == 0 else ((0.4, 1), (1.6, 5.3))[at]
-        shape.left, shape.top, shape.width, shape.height = area[0], Inches(top), area[2], Inches(height)
         shape.text = text if at else title
         for line in shape.text_frame.paragraphs:
-            line.alignment, line.font.bold = PP_ALIGN.LEFT, not at
+            line.alignment, line.font.bold = PP_ALIGN.LEFT if layout else None, not at
             line.font.size = Pt(22 if at else 30 if layout else 44)
-            line.font.color.rgb = RGBColor.from_string("404040" if at else "1F4E79")
+            line.font.color.rgb = RGBColor(64, 64, 64) if at else RGBColor(31, 78, 121)
     return slide.shapes
 
 sums = table.groupby("Region")["Revenue"].sum().sort_values(ascending=False)
@@ -178,7 +176,7 @@ story = [
 ]
 def footer(canvas, doc):
     canvas.setFont("Helvetica", 9)
-    canvas.drawCentredString(A4[0] / 2, 1.2 * cm, str(doc.page))
+    canvas.drawCentredString(A4[0] / 2, 1.2 * cm, f"Page {{doc.page}}")
 pdf = SimpleDocTemplate("review.pdf", pagesize=A4, title="Revenue review", author="")
 pdf.build(story, onFirstPage=footer, onLaterPages=footer)
 ```"""

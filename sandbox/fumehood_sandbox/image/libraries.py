@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from fumehood_sandbox import paths
 from fumehood_sandbox.errors import PolicyError, SandboxError
@@ -26,8 +27,11 @@ from .package_index import PackageIndex
 
 _INSTALL_PINNED = ("install", "--require-hashes", "--no-deps", "-r", recipe("requirements.txt"))
 _PIN = re.compile(r"^([a-z0-9][a-z0-9-]*)([^\\\n]*)", re.MULTILINE)
-# Policies chose their own Polars before it was pinned, and no other pinned library depends on it.
-_REPLACEABLE = ("polars",)
+# Policies chose their own versions of these before they were pinned, and the others do not depend on them.
+_REPLACEABLE = (
+    *("polars", "plotly", "networkx", "xgboost", "tqdm", "reportlab", "python-pptx", "formualizer"),
+    *("beautifulsoup4", "soupsieve", "pyyaml"),
+)
 _COME_FIRST = (
     "import sys; at = [each.endswith('site-packages') for each in sys.path].index(True); "
     f"sys.path.remove('{ROOT}/extras'); sys.path.insert(at, '{ROOT}/extras')\n"
@@ -127,7 +131,7 @@ def install_extras(folder: Path, settings: SandboxSection, target: TargetPython 
             summary=summary,
             advice=advice,
         )
-    if any(entry.name.startswith(_REPLACEABLE) for entry in folder.glob("*.dist-info")):
+    if any(canonicalize_name(entry.stem).startswith(_REPLACEABLE) for entry in folder.glob("*.dist-info")):
         (folder / "fumehood-first.pth").write_text(_COME_FIRST, encoding="utf-8")
     _remove_host_traces(folder)
 

@@ -86,6 +86,7 @@ def test_xlookup_which_that_libreoffice_lacks(box):
     [
         ("=1/0", "gives #DIV/0!"),
         ('=VLOOKUP("Zed",Data!A:C,3,FALSE)', "gives #N/A"),
+        ("=IFERROR(#REF!,0)", "holds #REF!"),
         ("=Missing!A1", "gives #REF!"),
         ("=IFERROR(NOSUCH(1),0)", "uses NOSUCH"),
         ("=IFERROR(nothing,0)", "the name nothing"),
@@ -166,6 +167,14 @@ def test_each_way_of_writing_has_values_in_the_same_cell(box, code):
     table = """table = pd.DataFrame({'a': [2, 3], 'b': ['=A2*10', '=A3&"<件>"']})"""
     found, _ = run(box, f"{table}\n{code}\nprint(json.dumps(pd.read_excel('book.xlsx').b.tolist()))")
     assert found == [20, "3<件>"]
+
+
+def test_a_table_has_its_calculated_column_and_its_totals(box):
+    code = """
+import polars
+polars.DataFrame({"a": [1, 2]}).write_excel("book.xlsx", column_totals=True, formulas={"b": "=[@a]*2"})
+values(["B2", "B3", "A4"])"""
+    assert run(box, code) == ([2, 4, 3], "")
 
 
 def test_only_the_values_change(box):

@@ -67,9 +67,10 @@ def test_extras_cannot_replace_a_pinned_library(tmp_path, mirror):
         install(tmp_path, "picky", index=mirror)
 
 
-def test_a_policy_may_still_choose_its_own_polars(tmp_path, mirror):
-    wheel = add_wheel(tmp_path, "polars")
-    assert install(tmp_path, f"polars @ {wheel.as_uri()}", index=mirror) == ["polars"]
+@pytest.mark.parametrize("name", ["polars", "networkx", "xgboost", "python_pptx"])
+def test_a_policy_may_still_choose_its_own_version_of_a_later_library(tmp_path, mirror, name):
+    wheel = add_wheel(tmp_path, name)
+    assert install(tmp_path, f"{name} @ {wheel.as_uri()}", index=mirror) == [name]
     assert (tmp_path / "out" / "fumehood-first.pth").exists()
 
 

@@ -60,7 +60,8 @@ def _write(saved: io.BytesIO, target: Any) -> None:
     is_path = isinstance(target, str | os.PathLike)
     name = os.path.basename(str(target if is_path else getattr(target, "name", "the workbook")))
     data, problem = saved.getvalue(), ""
-    if _has_formulas(saved):
+    # An image that the policy names may lack the engine.
+    if _has_formulas(saved) and importlib.util.find_spec("formualizer"):
         try:
             data, problem = _calculate(data)
         except OSError as error:  # There is no room for a file or a process.
@@ -83,8 +84,6 @@ def _has_formulas(saved: io.BytesIO) -> bool:
 
 
 def _calculate(data: bytes) -> tuple[bytes, str]:
-    if not importlib.util.find_spec("formualizer"):  # The policy names an image of its own.
-        return data, ""
     from .values import store_values
 
     # In a child, the engine can be stopped, and leaves no threads that a checkpoint would lose.

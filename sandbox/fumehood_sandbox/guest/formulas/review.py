@@ -70,8 +70,10 @@ def column_number(letters: str) -> int:
 class Review:
     """One formula, as `text` for the engine, with the columns that it `reads`. Raises Unsupported."""
 
-    def __init__(self, formula: str, sheet: str, names: Mapping[str, list[str]], *, is_array: bool) -> None:
-        self._sheet, self._names, self._is_array = sheet, names, is_array
+    def __init__(
+        self, formula: str, names: Mapping[str, list[str]], *, sheet: str, table: str, is_array: bool
+    ) -> None:
+        self._names, self._sheet, self._table, self._is_array = names, sheet, table, is_array
         self.reads: set[Columns] = set()
         self._root = _parse(formula)
         self.text = self._value(self._root, is_array)
@@ -91,7 +93,8 @@ class Review:
             case "Function", _:
                 return self._call(node["name"], node["args"], has_arrays)
             case "Reference", _:
-                return _Term(node["reference"], self._read(node["reference"]))
+                reference = self._table * node["reference"].startswith("[") + node["reference"]
+                return _Term(reference, self._read(reference))
             case "Literal", _:
                 return _Term(_literal(node["value"]))
             case "Omitted", _:
@@ -137,8 +140,7 @@ class Review:
         if re.search(r"[:\[]", sheet):
             raise Unsupported("refers to several sheets at once, or to another file")
         if "[" in address:
-            areas = self._names.get(address.partition("[")[0].lower())
-            self._read(areas[0] if areas else "1:1")  # With no name, it is a table of this sheet.
+            self._read(address.partition("[")[0])
             return not re.search(r"@|#This Row|#Totals", address) or "]:[" in address
         if ends := _ADDRESS.fullmatch(address):
             sheet = (sheet[1:-1].replace("''", "'") if sheet.startswith("'") else sheet) or self._sheet
@@ -153,6 +155,7 @@ class Review:
 
 
 def _parse(formula: str) -> dict[str, Any]:
+    formula = re.sub(r"(?<=\[\[#This Row\],)(\w+)\]", r"[\1]]", formula)  # As XlsxWriter writes [@name].
     try:
         return dict(importlib.import_module("formualizer").parse(f"={formula}").to_dict())
     except Exception:
@@ -180,8 +183,8 @@ def _rounded(text: str) -> str:
 
 
 def _literal(value: object) -> str:
-    if isinstance(value, str):
-        return '"' + value.replace('"', '""') + '"'
-    if not isinstance(value, int | float):
-        raise Unsupported("holds an error")
-    return repr(value).upper()
+    if isinstance(value, int | float):
+        return repr(value).upper()
+    if re.fullmatch(r"#[A-Z/0]+[!?]|#N/A", str(value)):  # The parser does not tell an error from a text.
+        raise Unsupported(f"holds {value}")
+    return '"' + str(value).replace('"', '""') + '"'

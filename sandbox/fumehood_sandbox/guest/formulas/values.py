@@ -32,6 +32,7 @@ _ZERO_POINT = re.compile(r'<c:pt idx="(\d+)"><c:v>0</c:v></c:pt>')
 _RELATIONSHIP = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
 
 _Match = re.Match[str]
+_Span = tuple[range, range]
 
 
 class _Place(NamedTuple):
@@ -74,6 +75,7 @@ class _Workbook:
         self.names = defaultdict[str, list[str]](list)
         for name in root.iterfind(".//{*}definedName"):
             self.names[name.attrib["name"].lower()].append(name.text or "")
+        self._tables = defaultdict[str, dict[str, _Span | None]](dict)
         for part, title in self._titles.items():
             if "<tablePart " in self.sheets[title]:
                 targets = archive.read(part.replace("worksheets/", "worksheets/_rels/") + ".rels").decode()
@@ -81,6 +83,12 @@ class _Workbook:
                     table = ElementTree.fromstring(archive.read(f"xl/{file}")).attrib
                     quoted = title.replace("'", "''")
                     self.names[table["displayName"].lower()].append(f"'{quoted}'!{table['ref']}")
+                    self._tables[title][table["displayName"]] = _span(table["ref"])
+
+    def table_at(self, place: _Place) -> str:
+        """Return the name of the table that a cell is in, or ""."""
+        tables = self._tables[place.sheet].items()
+        return next((name for name, at in tables if at and place.column in at[0] and place.row in at[1]), "")
 
     def formulas(self) -> Iterator[tuple[_Place, _Match]]:
         """Yield each cell that has a formula."""
@@ -160,9 +168,12 @@ class _Calculation:
     def _review(self, place: _Place, cell: _Match, book: _Workbook) -> None:
         span, is_array = _span(cell["options"]), "array" in cell["options"]
         try:
+            if "dataTable" in cell["options"]:
+                raise Unsupported("is a data table, which is not calculated here")
             if span:
                 raise Unsupported("fills several cells, which is not calculated here")
-            review = Review(unescape(cell["formula"]), place.sheet, book.names, is_array=is_array)
+            formula, table = unescape(cell["formula"]), book.table_at(place)
+            review = Review(formula, book.names, sheet=place.sheet, table=table, is_array=is_array)
         except (Unsupported, RecursionError) as error:
             reason = str(error) if isinstance(error, Unsupported) else "is nested too deeply"
             self._give_up(place, reason, len(span[0]) if span else 1)
@@ -205,14 +216,14 @@ def _cell(original: _Match, attributes: str, content: str) -> str:
     return f'<c r="{original["column"]}{original["row"]}"{attributes}>{content}</c>'
 
 
-def _span(text: str) -> tuple[range, range] | None:
+def _span(text: str) -> _Span | None:
     """Return the columns and rows of the area in a text, if it has more than one cell."""
     if not (ends := re.search(_AREA, text)) or not ends[3] or ends.group(1, 2) == ends.group(3, 4):
         return None
     return range(column_number(ends[1]), column_number(ends[3]) + 1), range(int(ends[2]), int(ends[4]) + 1)
 
 
-def _without_zero(spans: list[tuple[range, range]], cell: _Match) -> str:
+def _without_zero(spans: list[_Span], cell: _Match) -> str:
     is_inside = any(column_number(cell[2]) in across and int(cell[3]) in down for across, down in spans)
     return cell[1] if is_inside else cell[0]
 

@@ -25,6 +25,7 @@ from .commands import require_interpreter
 from .queries import watch_duckdb
 
 _FONT_CACHE = "/opt/fumehood/matplotlib"
+_PINNED = "/opt/fumehood/venv/"
 _FONTS = "/opt/fumehood/fonts"
 SIMPLIFIED_CHINESE = 2  # The face's index in the font collection.
 
@@ -82,6 +83,16 @@ def _add_pillow_font(module: Any) -> None:
     module.load_default = lambda size=None: truetype(fonts[0], size or 10, SIMPLIFIED_CHINESE)
 
 
+def _pdf_fonts(function: str) -> Callable[[Any], None]:
+    """Return a function of `pdf_fonts`. It leaves alone a reportlab that the policy has chosen."""
+
+    def adapt(module: Any) -> None:
+        if cjk_fonts() and module.__file__.startswith(_PINNED):
+            _later(".pdf_fonts", function)(module)
+
+    return adapt
+
+
 def _configure_pandas(module: Any) -> None:
     # The defaults fit an 80-column terminal, and would hide most columns from the model.
     module.set_option("display.max_columns", 50, "display.width", 200)
@@ -122,10 +133,10 @@ _AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
     "PIL.ImageFont": _add_pillow_font,
     # Pillow would first try a desktop's viewer, if the system has one.
     "PIL.ImageShow": lambda module: module.register(module.IPythonViewer, 0),
-    "reportlab.pdfbase.pdfmetrics": _later(".pdf_fonts", "adapt_metrics"),
-    "reportlab.pdfbase.ttfonts": _later(".pdf_fonts", "adapt_truetype"),
-    "reportlab.pdfbase.cidfonts": _later(".pdf_fonts", "adapt_cid_fonts"),
-    "reportlab.platypus.paragraph": _later(".pdf_fonts", "adapt_paragraphs"),
+    "reportlab.pdfbase.pdfmetrics": _pdf_fonts("adapt_metrics"),
+    "reportlab.pdfbase.ttfonts": _pdf_fonts("adapt_truetype"),
+    "reportlab.pdfbase.cidfonts": _pdf_fonts("adapt_cid_fonts"),
+    "reportlab.platypus.paragraph": _pdf_fonts("adapt_paragraphs"),
     "docx.document": _later(".office", "adapt_documents"),
     "pptx.presentation": _later(".office", "adapt_slides"),
     "openpyxl.writer.excel": _later("..formulas", "adapt_openpyxl"),
