@@ -162,6 +162,18 @@ def test_a_failure_while_nobody_listens_is_there_for_whoever_comes_back(begin, s
     assert talk.get().json()["failure"]["stopped_by"] == "shutdown"
 
 
+def test_a_question_that_is_stopped_before_it_has_a_turn_is_not_lost(begin, server):
+    talk = begin()
+    talk.put("a.csv", b"quick")
+    talk.run("while open('a.csv').read() == 'slow': pass")
+    talk.put("a.csv", b"slow")
+    talk.start(question="And now?")
+    revoke(server, talk)
+    conversation = talk.finish()
+    expected = {"turn": 1, "text": "And now?", "code": "cancelled", "stopped_by": "revoked_key"}
+    assert (len(conversation["turns"]), conversation["failure"].items() >= expected.items()) == (1, True)
+
+
 def test_waiting_for_a_person_uses_none_of_the_questions_time_and_has_a_bound(make_server, model):
     settings = {"approval_timeout": "0.2s", "idle_timeout": "1s", "background_approval_timeout": "15s"}
     with make_server(

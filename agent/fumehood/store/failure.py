@@ -17,7 +17,7 @@ _VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Failure:
+class FailedWork:
     """Work that was accepted, and that ended with no result in the record."""
 
     work: str
@@ -33,10 +33,10 @@ class Failure:
     time: str
 
 
-_ADAPTER = TypeAdapter(Failure)
+_ADAPTER = TypeAdapter(FailedWork)
 
 
-def read_failure(folder: Path) -> Failure | None:
+def read_failure(folder: Path) -> FailedWork | None:
     """Return the failure that is kept in a conversation's folder, if it has one that can be read."""
     with contextlib.suppress(OSError, ValueError, RecursionError):
         stored = json.loads((folder / _NAME).read_bytes())
@@ -45,7 +45,7 @@ def read_failure(folder: Path) -> Failure | None:
     return None
 
 
-def write_failure(folder: Path, failure: Failure | None) -> None:
+def write_failure(folder: Path, failure: FailedWork | None) -> None:
     """Keep a failure in place of any earlier one, or with None forget that. It may raise an `OSError`."""
     if failure:
         write_private(folder / _NAME, json.dumps({"version": _VERSION, **asdict(failure)}))

@@ -24,7 +24,7 @@ from .branching import copy_turns
 from .catalog_cache import CatalogCache
 from .conversation import CONTENTS, RECORD, Conversation, NotStoredError, RecordError
 from .earlier import EarlierSnapshots
-from .failure import Failure, read_failure, write_failure
+from .failure import FailedWork, read_failure, write_failure
 from .memory import MemoryWriter
 from .search import Search, words_of
 from .writer import ConversationWriter, locked, replacing
@@ -177,11 +177,11 @@ class ConversationStore:
             raise NotStoredError(f"The title could not be stored: {error.strerror}.") from None
         return title
 
-    def failure(self, id: str) -> Failure | None:
+    def failure(self, id: str) -> FailedWork | None:
         """Return how the conversation's latest work failed, if it did."""
         return read_failure(self._root / id)
 
-    def set_failure(self, id: str, failure: Failure | None) -> None:
+    def set_failure(self, id: str, failure: FailedWork | None) -> None:
         """Keep how the latest work failed, or forget it. It needs no lock."""
         write_failure(self._root / id, failure)
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from fumehood.events import Usage
 from fumehood.store import conversation as records
-from fumehood.store.failure import Failure
+from fumehood.store.failure import FailedWork
 from fumehood.store.store import ConversationInfo
 from fumehood_sandbox.items import Item
 from fumehood_sandbox.result import CellError, File
@@ -120,7 +120,7 @@ class ConversationDetail(ConversationSummary):
     turns: list[TurnDetail]
     origin: records.Origin | None
     """The conversation that it was branched from."""
-    failure: Failure | None
+    failure: FailedWork | None
     """How its latest work failed, if it did."""
 
 
@@ -131,7 +131,7 @@ def summary(entry: ConversationInfo, work: Work | None = None) -> ConversationSu
 
 
 def detail(
-    brief: ConversationSummary, conversation: records.Conversation, failure: Failure | None
+    brief: ConversationSummary, conversation: records.Conversation, failure: FailedWork | None
 ) -> ConversationDetail:
     """Add a conversation's contents to its summary."""
     turns = [

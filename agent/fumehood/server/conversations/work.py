@@ -18,7 +18,7 @@ from fumehood.policy.caller import Caller
 from fumehood.policy.sections.gate import PrivacySection
 from fumehood.privacy.redaction import Redactor
 from fumehood.store.conversation import Conversation
-from fumehood.store.failure import Failure
+from fumehood.store.failure import FailedWork
 from fumehood.store.store import ConversationStore
 from fumehood.tools.context import ApprovalRequest
 from fumehood.tools.result import now
@@ -222,7 +222,7 @@ class Work:
                 return
             error = ApiError(400, "cancelled", "The work was stopped.")
         hide = Redactor(self._services.policy.model_copy(update={"privacy": PrivacySection()})).text
-        failure = Failure(
+        failure = FailedWork(
             work=self._job.kind,
             turn=self._turn,
             text=hide("".join(self._job.given.values())),
