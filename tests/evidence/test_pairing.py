@@ -54,6 +54,8 @@ AGREE = [
         "North sold most, ahead of South.",
         "Of the three regions (East, North, South), **North** leads.",
     ),
+    (WHICH, "- North: 9.1%\n- East: 18.2%\n\nEast sold most.", "South and North fell, so East sold most."),
+    ("When was the peak?", "The peak was on 2024-03-15.", "Sales peaked on March 15, 2024."),
     (WHICH, "North.", "The top region is North, with 1,204.5."),
     ("哪个地区卖得最好？", "沪杭最高，其次是京津。", "销售额最高的是沪杭，为123.5万元。"),
     ("Which regions met the target?", "North and South met it.", "South (803.2) and North (1,204.5) did."),
@@ -88,6 +90,7 @@ DISAGREE = [
     (WHICH, "North, with 1,204.5.", "East leads with 1,500."),
     ("Which month was best?", "March was the best month.", "The best month was July."),
     ("哪个地区卖得最好？", "沪杭最高，其次是京津。", "京津最高，高于沪杭。"),
+    ("When was the peak?", "The peak was on 2024-03-15.", "Sales peaked on March 16, 2024."),
     ("Who sold most?", "Alice Wong", "**Bob Stone**."),
     ("Is the difference significant?", "Yes, it is.", "No. The test gives p = 0.3."),
     ("差异显著吗？", "是的，差异显著。", "不显著，差异很小。"),
@@ -110,6 +113,7 @@ NEITHER = [
         "Here is the chart of revenue for each region.",
         "I have drawn a bar chart, as you asked.",
     ),
+    ("Save it as a workbook.", "Done.", "Finished."),
     (TOTAL, "", ""),
 ]
 

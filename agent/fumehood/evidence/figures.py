@@ -15,9 +15,12 @@ from .terms import Term, is_chinese, terms, words
 
 MAX_FIGURES = 400
 """How many of an answer's numbers are compared. Each is tried with each of the other's."""
+TIMES = ("year", "quarter", "month", "day", "weekday", "hour")
+"""The names of the axes that hold times."""
 _MAX_PRINTED = 2000
 _MAX_NAMES = 200
 _MAX_LABEL_CHARS = 80
+_MAX_BLOCKS = 20
 _MAX_AXES = 12
 _CLAUSE_END = re.compile(
     r"[,;，；、。—()（）而]|其[中次]|(?<![环同占])比(?![例重率])"
@@ -36,7 +39,7 @@ _NOT_NAMES = re.compile(r"(?i:true|false|none|nan|object|str|string|(?:int|float
 _FILLER = words(
     "it its they their there this that these those be been were has have had we i you about around roughly "
     "approximately only just over all total came comes reached result answer value data up down also so "
-    "which out then round rounded percent your our but against"
+    "which out then round rounded percent your our across but against"
 )
 _CHINESE_FILLER = re.compile("[为是的了有约达共在和与及则仅只元个笔条到至但]")
 
@@ -73,9 +76,9 @@ def axes_of(sources: Sequence[Source], answers: Sequence[str]) -> list[Axis]:
         *(each[1] for each in groups)
     )
     times: dict[str, set[str]] = {}
-    for term in filter(_is_time, terms(plain("\n".join(answers)))):
-        kind, _, number = term.text.rpartition(" ")
-        times.setdefault(kind or "year", set()).add(_spelt(kind, int(number)))
+    for term in filter(is_time, terms(plain("\n".join(answers)))):
+        kind = kind_of_time(term)
+        times.setdefault(kind, set()).add(_spelt(kind, int(term.text.split()[-1])))
     groups = [*groups[-_MAX_AXES:], *[("", lone)] * bool(lone), *times.items()]
     return [Axis(name or "name", sorted(labels), (), "", are_rows=True) for name, labels in groups]
 
@@ -84,7 +87,7 @@ def labelled_numbers(answer: str, axes: Sequence[Axis], code: str) -> list[Label
     """Return the numbers of an answer's prose, and then those of the outputs that it quotes."""
     found = list(islice(_Prose(answer, axes).numbers(), MAX_FIGURES))
     # The last output is the likeliest to hold the result.
-    for _, output in reversed(_PRINTED.findall(answer)):
+    for _, output in reversed(_PRINTED.findall(answer)[-_MAX_BLOCKS:]):
         found += islice(_quoted(Source("", code, output), axes), MAX_FIGURES - len(found))
     return found
 
@@ -105,14 +108,20 @@ def _has_content(word: str) -> bool:
     return word not in _FILLER and not word[0].isdigit() and " " not in word
 
 
-def _is_time(term: Term) -> bool:
+def kind_of_time(term: Term) -> str:
+    """Return which of `TIMES` a term is."""
+    return term.text.rpartition(" ")[0] or "year"
+
+
+def is_time(term: Term) -> bool:
+    """Tell whether a term is a part of a date or a time."""
     return " " in term.text or bool(YEAR.fullmatch(term.text))
 
 
 def _is_name(label: str) -> bool:
     """Tell whether a label may name a thing. Times have axes of their own, and wide gaps part headings."""
     found = terms(label)
-    return bool(found) and "  " not in label and not any(map(_is_time, found))
+    return bool(found) and "  " not in label and not any(map(is_time, found))
 
 
 def _positions(source: Source) -> Iterator[tuple[Place, Position]]:

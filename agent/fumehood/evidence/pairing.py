@@ -24,6 +24,7 @@ from .terms import words
 _MAX_ANSWER_CHARS = 50_000
 _STATISTICS = words("mean median std min max mode variance")
 _SEVERAL = re.compile(r"\band\b|[和与及、]|分别|\?.*\?|？.*？", re.DOTALL)
+_AFTER_DATE = re.compile(r"(?<=\d-\d\d)\.(?!\d)")  # `terms` would take this full stop for a decimal point.
 _EQUAL = 0.5
 """What an equal value adds to the likeness of two labels, which is at most 1."""
 _SIMILAR = 0.6
@@ -42,7 +43,7 @@ def compare(question: str, first: str, second: str, sources: Sequence[Source] = 
     with decimal.localcontext(EXACT):
         if figures := values.compare(first, second):
             return Comparison(figures, all(each.agrees for each in figures))
-        first, second = first[:_MAX_ANSWER_CHARS], second[:_MAX_ANSWER_CHARS]
+        first, second = (_AFTER_DATE.sub("。", each[:_MAX_ANSWER_CHARS]) for each in (first, second))
         axes, code = axes_of(sources, [first, second]), "\n".join(source.code for source in sources)
         known = content_words("\n".join([question, code, *(each.output[:5000] for each in sources)]))
         numbers = (labelled_numbers(answer, axes, code) for answer in (first, second))
@@ -72,7 +73,7 @@ class _Pairing:
         self._known = known | _STATISTICS | (said[0] & said[1])
         given = {value for each in numerals(plain(question)) for value in each.values()}
         self._first, self._second = (
-            [each for each in numbers if each.number.readings[0].value not in given or len(numbers) == 1]
+            [each for each in numbers if each.number.readings[0].value not in given] or numbers[:1]
             for numbers in (first, second)
         )
         names = {pair for each in (*first, *second) for pair in each.names.items()}
