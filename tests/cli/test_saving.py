@@ -97,3 +97,11 @@ def test_large_outputs_are_streamed():
         tracemalloc.stop()
     assert path.stat().st_size == 64 * 2**20
     assert peak < 8 * 2**20
+
+
+def test_a_plotly_chart_gets_a_page_that_shows_it():
+    folder = DownloadFolder("out")
+    paths = [save(folder, "figure.plotly.json", b'{"data": []}') for _ in range(2)]
+    assert [path.name for path in paths] == ["figure.plotly.json", "figure-2.plotly.json"]
+    assert [folder.viewers[path].name for path in paths] == ["figure.html", "figure-2.html"]
+    assert "* plotly.js v" in Path("out/figure.html").read_text("utf-8")

@@ -17,6 +17,7 @@ from fumehood.toolkits import calculator
 from fumehood.tools.context import CallContext
 from fumehood.tools.gate import Gate
 from fumehood.tools.gate.call import ToolMiddleware
+from fumehood_sandbox.items import chart_summary
 from fumehood_sandbox.result import Finished, Result, head_and_tail
 
 from . import prompt
@@ -228,6 +229,8 @@ def _printed_text(result: Result) -> str:
     for item in result.outputs:
         if item.type == "table" or (item.type == "text" and item.stream != "stderr"):
             lines += [line for line in item.text.splitlines() if not line.startswith("load_table: ")]
+        elif item.type == "chart":
+            lines += chart_summary(item.data).splitlines()
     return "\n".join(lines).strip()
 
 

@@ -15,6 +15,7 @@ from typing import BinaryIO
 from pathvalidate import sanitize_filename
 
 from fumehood_sandbox.errors import FileError
+from fumehood_sandbox.guest.layout import MAX_PLOTLY_BYTES, PLOTLY_SUFFIX
 from fumehood_sandbox.result import File
 
 from .terminal.screen import Screen
@@ -35,6 +36,8 @@ class DownloadFolder:
     def __init__(self, chosen: str | None) -> None:
         self.path = None if chosen is None else _writable(chosen)
         self.saved: list[Path] = []
+        self.viewers: dict[Path, Path] = {}
+        """The web page that was written beside each Plotly chart, to show it."""
 
     def save(self, name: str, content: BinaryIO) -> Path:
         """Write a file under a safe, unused form of `name`, and return its path."""
@@ -44,10 +47,13 @@ class DownloadFolder:
             folder.mkdir(parents=True, exist_ok=True)
             for part in folders:
                 folder = _real_folder(folder / part)
-            self.saved.append(_write_new(folder / leaf, content))
+            path = _write_new(folder / leaf, content)
+            self.saved.append(path)
+            if leaf.endswith(PLOTLY_SUFFIX) and path.stat().st_size <= MAX_PLOTLY_BYTES:
+                self.viewers[path] = _write_viewer(path)
         except OSError as error:
             raise FileError(f"Cannot save {name}: {error.strerror}. Choose another --out.") from None
-        return self.saved[-1]
+        return path
 
 
 class Saver:
@@ -80,7 +86,9 @@ class Saver:
         """List the saved files, and then raise the first failure, if there was one."""
         paths = list(self.paths.values())
         for path in paths[:_LISTED_FILES]:
-            self._screen.line(f"Saved {short_path(path)}", style="green")
+            viewer = self._folder.viewers.get(Path(path))
+            how = f". To see it, open {short_path(viewer)}" if viewer else ""
+            self._screen.line(f"Saved {short_path(path)}{how}", style="green")
         if len(paths) > _LISTED_FILES:
             self._screen.line(
                 f"Saved {len(paths) - _LISTED_FILES:,} more in {self._folder.path}", style="green"
@@ -104,8 +112,9 @@ def short_path(path: str | Path) -> str:
 def numbered(path: Path) -> Iterator[Path]:
     """Yield the path, and then the same path with -2, -3 and so on after its stem."""
     yield path
+    suffix = PLOTLY_SUFFIX if path.name.endswith(PLOTLY_SUFFIX) else path.suffix
     for number in itertools.count(2):
-        yield path.with_stem(f"{path.stem}-{number}")
+        yield path.with_name(f"{path.name.removesuffix(suffix)}-{number}{suffix}")
 
 
 def _writable(chosen: str) -> Path:
@@ -162,6 +171,13 @@ def _real_folder(wanted: Path) -> Path:
         for path in numbered(wanted)
         if _try_mkdir(path) or (path.is_dir() and path.resolve() == parent / path.name)
     )
+
+
+def _write_viewer(chart: Path) -> Path:
+    from fumehood.export import charts  # It is slow to import, and most commands save no such chart.
+
+    stem = chart.name.removesuffix(PLOTLY_SUFFIX)
+    return _write_new(chart.with_name(f"{stem}.html"), io.BytesIO(charts.page(chart.read_bytes(), stem)))
 
 
 def _write_new(wanted: Path, content: BinaryIO) -> Path:

@@ -37,6 +37,9 @@ _SUMMARIES = {
     *("sum", "mean", "median", "std", "var", "count", "size", "shape", "nunique", "value_counts", "corr"),
     *("agg", "describe", "quantile", "min", "max", "cumsum", "diff", "pct_change", "index"),
 }
+# The calls that make or extend a Plotly figure, and the keywords whose values its summary shows.
+_PLOTLY = re.compile(r"(px|go)\.\w+|\w*\.(Figure|Bar|Scatter|Pie|add_(traces?|bar|scatter|pie))")
+_PLOTTED = ("data", "data_frame", "trace", "x", "y", "z", "r", "values", "value", "name")
 _UNLIMITED = 10**9
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -218,7 +221,15 @@ class LiteralTracker:
             arguments = dict(zip(function.parameters, positional, strict=False)) | named
             self._show(_substitute(function.prints, arguments))
             return _substitute(function.returns, arguments)
-        if name in _PRINTERS:
+        owner = getattr(node.func, "value", None)
+        if _PLOTLY.fullmatch(f"{getattr(owner, 'id', '')}.{name}"):
+            given = sum((named[key] for key in _PLOTTED if key in named), given)
+            if owner and name.startswith("add_"):
+                self._bind(owner, given, adds=True)
+            return receiver + given
+        if name == "show":
+            self._show(receiver)
+        elif name in _PRINTERS:
             self._show(given)
         elif name in _ADDERS and isinstance(node.func, ast.Attribute):
             self._bind(node.func, given)

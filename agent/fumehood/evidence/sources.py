@@ -66,7 +66,9 @@ class Source:
             elif item.type == "text" and not item.is_progress:
                 items[at] = item.text
             elif item.type == "chart" and (summary := chart_summary(item.data)):
-                items[at] = summary
+                # The first line holds the titles, whose numbers are checked and so are no evidence.
+                titles, _, values = summary.partition("\n")
+                items[at] = re.sub(r"\d", " ", titles) + f"\n{values}"
         # With any other status, the message is fumehood's own and only quotes a limit.
         if result.error and result.status == "error":
             items[len(result.outputs)] = result.error.message

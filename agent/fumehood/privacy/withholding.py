@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from fumehood.policy import Policy
 from fumehood.policy.sections.gate import SCHEMA_TOOLS
 from fumehood.utils.markdown import block
+from fumehood_sandbox.guest import guides
 from fumehood_sandbox.result import MODEL_BUDGET, Result
 
 from .redaction import Redactor
@@ -123,4 +124,4 @@ def _describe_cell(result: Result, code: str, number: int) -> str:
         named = [file.name for file in result.files if re.search(f"['\"/]{re.escape(file.name)}['\"]", code)]
         others = ["others"] if len(named) < len(result.files) else []
         lines.append(f"[files written] {', '.join(named + others)}")
-    return "\n".join(filter(None, [*lines, _STATES.get(result.state)]))
+    return "\n".join(filter(None, [*lines, _STATES.get(result.state), *guides.asked_for(code)]))

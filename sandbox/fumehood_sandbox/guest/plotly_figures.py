@@ -20,6 +20,7 @@ _FEW_VALUES = 120
 _MAX_SERIES = 12
 _MAX_COLUMNS = 13
 _MAX_CHARS = 200
+_MAX_GRID = 100_000
 _TYPECODES = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "f4": "f", "f8": "d"}
 # The attributes that hold a trace's data. Those that name a point come before those that measure it.
 _CHANNELS = (
@@ -35,6 +36,7 @@ _TOTALS: dict[str, Callable[[list[Any]], Any]] = {
     "avg": lambda values: sum(values) / len(values),
 }
 _TAG = re.compile(r"</?(?:a|b|i|u|s|em|br|span|sub|sup|extra)\b[^<>]*>", re.IGNORECASE)
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[\d:.T +-]*")
 _MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d)T00:00:00(?:\.0+)?$")
 
 
@@ -86,11 +88,11 @@ def texts(value: Any, key: str = "") -> Iterator[str]:
     """Yield the strings that are drawn in a figure, such as its titles, notes and categories."""
     if isinstance(value, dict):
         for name in value:
-            yield from texts(value[name], name) if name not in ("template", "frames", "geojson") else ()
+            yield from texts(value[name], name) if name not in ("template", "geojson") else ()
     elif isinstance(value, list):
         for each in value:
             yield from texts(each, key) if isinstance(each, str | list | dict) else ()
-    elif isinstance(value, str) and key in _TEXT_KEYS:
+    elif isinstance(value, str) and key in _TEXT_KEYS and not _TIME.fullmatch(value):
         yield _plain(value)
 
 
@@ -121,7 +123,8 @@ def _plain(text: str) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.12g}" if math.isfinite(value) else ""
+        digits = f"{value:.2f}".removesuffix(".00") if 1e6 <= abs(value) < 1e16 else f"{value:.9g}"
+        return digits if math.isfinite(value) else ""
     return "" if value is None else _MIDNIGHT.sub("", _plain(str(value)[: 5 * _MAX_CHARS]))[:_MAX_CHARS]
 
 
@@ -183,6 +186,8 @@ def _channels(trace: Json, kind: str) -> dict[str, Sequence[Any]]:
         return {_text(each.get("label")): _values(each.get("values", [])) for each in trace["dimensions"]}
     found = {name: _values(trace[name]) for name in _CHANNELS if name in trace and kind != "image"}
     if (grid := found.get("z")) and isinstance(grid[0], list):
+        if sum(map(len, grid)) > _MAX_GRID:
+            return {"z": list(itertools.chain(*grid))}
         down, across = found.get("y") or range(len(grid)), found.get("x") or range(len(grid[0]))
         cells = (
             (y, x, z) for y, row in zip(down, grid, strict=False) for x, z in zip(across, row, strict=False)
@@ -255,7 +260,7 @@ def _ranges(series: _Series) -> str:
             is_labelled = len(series.columns) == 2 and values is not labels and len(labels) == len(values)
             ends = (pick(numbers, key=values.__getitem__) for pick in (min, max))
             low, high = (
-                _text(values[at]) + (f" ({_text(labels[at])})" if is_labelled else "") for at in ends
+                _text(values[at]) + (f" (at {_text(labels[at])})" if is_labelled else "") for at in ends
             )
             parts.append(f"{name} from {low} to {high}")
         elif words := list(dict.fromkeys(value for value in values if isinstance(value, str))):

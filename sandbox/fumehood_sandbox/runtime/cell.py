@@ -40,6 +40,8 @@ class HostCell:
         self.checkpoint = True
         self.holds_tables = False
         """Whether the worker holds on to the tables that the cell displays, for the task `send_table`."""
+        self.author: str | None = None
+        """Who wrote the code, if the audit log is to say so."""
         self.admit: Admission | None = None
         self.task: str | None = None
         """The task's name, if `code` is a request for `guest.worker.tasks`."""

@@ -25,6 +25,8 @@ from ..text import one_line
 __all__ = ["Outline", "asset", "content_policy", "element", "frame", "outlines", "page", "scripts"]
 
 _MAX_ROWS = 24
+# Of a larger figure only the title is read. Its arrays would take many times their size in memory.
+_MAX_TABULATED = 2 * 2**20
 _ENDS_SCRIPT = re.compile(r"<(?=/script|!--)", re.IGNORECASE)
 
 
@@ -68,7 +70,8 @@ def outlines(cells: Iterable[Cell]) -> dict[bytes, Outline]:
     found = {}
     for bundle in (bundle for cell in cells for bundle in cell.displays):
         if content := plotly_file(bundle):
-            title, columns, rows, total = outline(bundle[PLOTLY_TYPE], _MAX_ROWS)
+            figure = bundle[PLOTLY_TYPE] | ({"data": []} if len(content) > _MAX_TABULATED else {})
+            title, columns, rows, total = outline(figure, _MAX_ROWS)
             columns, *rows = (list(map(one_line, row)) for row in (columns, *rows))
             found[content] = Outline(one_line(title), columns, rows, total)
     return found
@@ -79,7 +82,8 @@ def frame() -> str:
     """Return the frame's markup. It holds all that it needs, so its policy allows no address at all."""
     code = "".join(f"<script>{script}</script>" for script in _frame_scripts())
     return (
-        f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_policy(_frame_scripts())}">'
+        '<meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_policy(_frame_scripts())}">'
         f'<style>{asset("frame.css")}</style><div id="chart"></div><p id="note" role="status"></p>{code}'
     )
 

@@ -17,6 +17,7 @@ const COLOURS = {
 };
 // Colours that were chosen for one background, and might not be seen on the other.
 const OWN_COLOURS = /"(paper_bgcolor|plot_bgcolor|bgcolor|fill)":\s*[{"](?!to|none)|"(black|#000|#000000|#[123]{3})"/i;
+const GEO = /^(choropleth|scattergeo)$/;
 const NARROW = 520;
 const PICTURE = { format: "png", width: 1000, scale: 2 };
 
@@ -30,13 +31,19 @@ function say(name) {
   note.textContent = WORDS[name][state.language.startsWith("zh") ? 1 : 0];
 }
 
+/** Tells whether a trace needs map tiles, or outlines that the figure does not bring. */
+function needsMap({ type, locations, geojson }) {
+  return /^(scatter|choropleth|density)map/.test(type) || (GEO.test(type) && locations && !geojson?.type);
+}
+
 /** Parses a figure, and keeps only its data, layout and frames: its `config` could name a server. */
 function read(text) {
   if (typeof text !== "string") throw new Refusal("missing");
   if (text.length > MAX_BYTES) throw new Refusal("large");
   const { data, layout: { template, ...layout } = {}, frames } = JSON.parse(text);
   if (!Array.isArray(data)) throw new Refusal("damaged");
-  if (data.some(({ type }) => /^(scatter|choropleth|density)map/.test(type))) throw new Refusal("network");
+  if (data.some(needsMap)) throw new Refusal("network");
+  if (data.some(({ type, geo = "geo" }) => GEO.test(type) && layout[geo]?.visible !== false)) say("partly");
   // Plotly Express draws over 1,000 points with WebGL, which some browsers lack.
   if (data.some(({ type }) => /^scatter.*gl$/.test(type)) && !document.createElement("canvas").getContext("webgl"))
     for (const trace of data) trace.type &&= trace.type.replace(/gl$/, "");
@@ -80,7 +87,7 @@ function fitted(width, theme) {
   const top = 34 + (lines[0] ? lines.length * size * 1.3 + 16 : 0) + (layout.title?.subtitle ? 22 : 0);
   const defaults = {
     font: { family: FONT, ...base.layout?.font },
-    margin: isNarrow ? { l: 12, r: 16, b: 24 } : { l: 56, r: 40, b: 48 },
+    margin: isNarrow ? { l: 36, r: 28, b: 24 } : { l: 56, r: 40, b: 48 },
     // The title lies below the buttons, and on a phone the legend lies below the chart.
     title: { x: 0.04, y: 1, yref: "container", yanchor: "top", pad: { t: 28 + (lines.length > 1 ? size : 0) } },
     ...(isNarrow && { legend: { orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bottom" } }),
@@ -99,8 +106,6 @@ function fitted(width, theme) {
     showSendToCloud: false,
     showTips: false,
     modeBarButtonsToRemove: ["toImage", "downloadJson", "sendChartToCloud", "select2d", "lasso2d"],
-    // No scheme that could be fetched, whatever the policy says.
-    topojsonURL: "about:blank#",
   };
   return { data, layout: own, frames, config };
 }
@@ -125,7 +130,7 @@ async function answer({ figure, isPicture, ...settings }) {
   } catch (error) {
     state.figure = null;
     chart.hidden = true;
-    say(error instanceof Refusal ? error.message : /(topo|geo)json|fetching/i.test(error?.message) ? "network" : "damaged");
+    say(error instanceof Refusal ? error.message : "damaged");
     await draw();
     return {};
   }
@@ -134,6 +139,13 @@ async function answer({ figure, isPicture, ...settings }) {
 addEventListener("message", async ({ source, data, ports }) => {
   if (source === parent) ports[0].postMessage(await answer(data));
 });
+
+// While the frame has the focus, the dialog around it hears no keys.
+addEventListener("keydown", ({ key }) => key === "Escape" && parent.postMessage("escape", "*"));
+
+// plotly.js fetches a world map even for a figure with its own outlines. It finds an empty one instead.
+const always = (value) => new Proxy({}, { get: () => value });
+PlotlyGeoAssets.topojson = always({ objects: always({ type: "GeometryCollection", geometries: [] }), arcs: [] });
 
 addEventListener("securitypolicyviolation", () => chart.hidden || say("partly"));
 

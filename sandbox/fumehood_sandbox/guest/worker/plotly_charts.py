@@ -29,7 +29,8 @@ _ONLY_SAVED = "The HTML file is only a download. To show the chart to the user, 
 _shell: Shell = Shell.instance()
 _shown: set[int] = set()
 """A hash of each figure that this cell has shown."""
-_saved_texts: list[list[str]] = []
+_saved: dict[int, list[str]] = {}
+"""The texts of each figure that this cell has written as HTML, by its hash."""
 
 
 def adapt_renderers(module: Any) -> None:
@@ -47,7 +48,8 @@ def adapt_html(module: Any) -> None:
     @functools.wraps(write)
     def write_html(fig: Any, *args: Any, **kwargs: Any) -> None:
         write(fig, *args, **kwargs)
-        _saved_texts.append(distinct_texts(plotly_figures.texts(json.loads(_to_json(fig, False)))))
+        text = _to_json(fig, False)
+        _saved[hash(text)] = _texts(json.loads(text))
 
     module.write_html = write_html
     _shell.events.register("post_execute", _end_cell)
@@ -59,31 +61,39 @@ def _to_json(figure: Any, validate: bool) -> str:
     return str(to_json(figure, validate=validate))
 
 
+def _texts(figure: dict[str, Any]) -> list[str]:
+    """Return a figure's texts. The layout's have a limit of their own, so no labels crowd out a title."""
+    parts = (distinct_texts(plotly_figures.texts(figure.get(part))) for part in ("layout", "data"))
+    return list(dict.fromkeys(text for part in parts for text in part))
+
+
 def _show(fig: Any, renderer: object = None, validate: bool = True, **options: Any) -> None:
     text = _to_json(fig, validate)
     if hash(text) in _shown:
         return
     if (size := len(text.encode(errors="replace"))) > MAX_PLOTLY_BYTES:
-        return hints.add(_TOO_LARGE.format(size / 2**20, MAX_PLOTLY_BYTES // 2**20))
+        hints.add(_TOO_LARGE.format(size / 2**20, MAX_PLOTLY_BYTES // 2**20))
+        return
     figure = json.loads(text.encode(errors="replace"))
     if plotly_figures.is_empty(figure):
-        return hints.add(_EMPTY)
+        hints.add(_EMPTY)
+        return
     if plotly_figures.needs_network(figure):
         hints.add(_NEEDS_NETWORK)
     if isinstance(options.get("height"), int):
         figure.setdefault("layout", {})["height"] = options["height"]
     _shown.add(hash(text))
-    texts = {"texts": distinct_texts(plotly_figures.texts(figure))}
-    summary = plotly_figures.summary(figure)
+    summary, texts = plotly_figures.summary(figure), {"texts": _texts(figure)}
     _shell.show({"text/plain": summary, PLOTLY_TYPE: figure, CHART_TEXTS_TYPE: texts}, False)
 
 
 def _end_cell() -> None:
     try:
-        for texts in filter(None, _saved_texts):
-            _shell.show({CHART_TEXTS_TYPE: {"texts": texts}}, False)
-        if _saved_texts and not _shown:
+        for key, texts in _saved.items():
+            if texts and key not in _shown:
+                _shell.show({CHART_TEXTS_TYPE: {"texts": texts}}, False)
+        if _saved and not _shown:
             hints.add(_ONLY_SAVED)
     finally:
         _shown.clear()
-        _saved_texts.clear()
+        _saved.clear()

@@ -1,5 +1,6 @@
 // Interactive Plotly charts. A figure is only ever passed on, as text, to a frame that cannot reach the page.
 
+import { Failure } from "./api.js";
 import { embed, picture } from "./chart-embed.js";
 import { attempt, openDialog } from "./dialogs.js";
 import { h, iconButton } from "./dom.js";
@@ -15,11 +16,16 @@ addWords({
 
 const source = () => ({ src: "/static/chart-frame.html" });
 
+addEventListener("message", (event) => {
+  const frame = document.activeElement;
+  if (event.data === "escape" && event.source === frame?.contentWindow) frame.closest("dialog")?.close();
+});
+
 /** Builds a chart with its caption. `load` resolves to the figure's JSON, as text. */
 export function interactiveChart(load, name) {
-  const enlarge = () =>
-    openDialog("wide", name, embed(h("div.interactive.large"), { source, load, name, isLarge: true }));
   const stem = name.replace(/^.*\/|\.plotly\.json$/gi, "");
+  const enlarge = () =>
+    openDialog("wide", stem, embed(h("div.interactive.large"), { source, load, name, isLarge: true }));
   const download = () => attempt(async () => save(await chartPicture(load), `${stem}.png`));
   return h(
     "figure.chart",
@@ -38,6 +44,6 @@ export function interactiveChart(load, name) {
 /** Resolves to a PNG of the chart, on a light background. */
 export async function chartPicture(load) {
   const png = await picture(source(), await load());
-  if (!png) throw new Error(say("chartNotDrawn"));
+  if (!png) throw new Failure({ code: "chart", message: say("chartNotDrawn") });
   return png;
 }
