@@ -64,6 +64,16 @@ def check_run(printed, folder):
     assert not (folder / "escaped").exists()
 
 
+def test_the_script_saves_interactive_charts_and_needs_no_guide(tmp_path):
+    code = "import plotly.graph_objects as go\nguide('slides')\nfig = go.Figure(go.Bar(x=['East'], y=[1]))"
+    made = conversation(tmp_path, Turn(question="Plot.", steps=(cell(f"{code}\nfig.show()"), cell("fig"))))
+    (tmp_path / "analysis.py").write_bytes(export(made, "script").content)
+    subprocess.run(
+        [sys.executable, "analysis.py"], cwd=tmp_path, check=True, capture_output=True, timeout=120
+    )
+    assert all('"East"' in (tmp_path / f"figure-{n}.html").read_text("utf-8") for n in (1, 2))
+
+
 def test_the_script_runs(analysis, tmp_path):
     (tmp_path / "figure-1.png").write_text("mine")
     (tmp_path / "analysis.py").write_bytes(script := export(analysis, "script").content)

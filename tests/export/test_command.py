@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import docx
+import pypdf
 import pytest
 
 from export.made import PNG, stored
@@ -54,6 +56,14 @@ def test_the_format_follows_the_name(recorded, arguments, files, start):
     assert listing() == files and Path(files[0]).read_text("utf-8").startswith(start)
 
 
+def test_pdf_and_word_hold_the_document_and_html_can(recorded):
+    for arguments in (["-o", "a.pdf"], ["-o", "a", "--format", "word"], ["-o", "a.html", "--document"]):
+        assert cli.main(["export", *arguments]) == 0
+    assert "见图。" in pypdf.PdfReader("a.pdf").pages[0].extract_text()
+    assert "见图。" in [each.text for each in docx.Document("a.docx").paragraphs]
+    assert "图 1" in Path("a.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize("mine", ["a.md", "a_files/1-a.png"])
 def test_nothing_is_replaced_without_force(recorded, capsys, mine):
     Path("a_files").mkdir()
@@ -74,7 +84,8 @@ def test_stdout(recorded, capsys):
     ("arguments", "message"),
     [
         (["ffff"], "fumehood history"),
-        (["-o", "a.pdf"], "print the HTML"),
+        (["-o", "a.odt"], ".pdf, .docx"),
+        (["-o", "a.md", "--document"], "html, pdf or word"),
         (["-o", "a.py", "--format", "html"], "use .html"),
         (["-o", ""], "-o is empty"),
         (["-o", "x" * 300], "Choose another -o"),

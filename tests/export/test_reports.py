@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from export.made import PNG, Page, answer, cell, conversation, hostile, stored
+from fumehood.events import Usage
+from fumehood.evidence.comparison import Check, Figure
 from fumehood.export import attachments, export, prose
 from fumehood.export.formats.markdown import MarkdownWriter
 from fumehood.export.labels import labels_for
@@ -216,3 +218,31 @@ def test_a_stored_answers_flags_open_and_reach_the_report():
     ]
     text = export(record, "markdown").content.decode()
     assert "41,876 is the figure for South, not for North." in text and "(note.md)" in text
+
+
+@pytest.mark.parametrize("format", ["html", "markdown", "notebook", "script"])
+def test_the_transcript_tells_of_titles_stops_checks_and_the_users_own_cells(tmp_path, format):
+    first = cell("print(total)", stdout="1234")
+    figures = [Figure("total", "1,234", "1,100", agrees=False)]
+    disputed = Check(agrees=False, figures=figures, differences=["It left out refunds."], usage=Usage())
+    agreed = Check(agrees=True, figures=[Figure("count", "77", "77", agrees=True)], usage=Usage())
+    turns = [
+        Turn(question="Total?", steps=(first,), answer=answer("It is 1,234."), check=disputed),
+        Turn(question="", author="user", edits=first.number, steps=(cell("print(net)", id="b"),)),
+        Turn(question="", author="user", steps=(cell("print(mine)", id="c"),)),
+        Turn(question="Count?", answer=answer("77"), check=agreed),
+        Turn(question="More?", answer=answer("", limit="cancelled", stopped_by="shutdown")),
+    ]
+    content = export(conversation(tmp_path, *turns, title="March review"), format).content.decode()
+    text = Page(content).text if format == "html" else content
+    for expected in (
+        "March review",
+        "It gave 1,100 in place of 1,234. It left out refunds.",
+        "Step 2, the user's edit of step 1",
+        "Step 3, which the user wrote",
+        "print(net)",
+        "Both gave 77.",
+        "The server shut down",
+    ):
+        assert expected in text
+    assert "No answer" not in text and "Question 4" not in text and "ran out" not in text

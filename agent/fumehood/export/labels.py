@@ -97,9 +97,9 @@ _TRANSLATIONS = {
     "appendix": ("Appendix: sources and code", "附录：数据来源与代码"),
     "appendix_hint": (
         "A number in brackets names the step below that produced a figure. That shows its origin, not that "
-        "the method is right. Steps that the report does not cite are given without their output.",
+        "the method is right. A step's output is given only if the report quotes a number from it.",
         "方括号中的编号指向下面产生该数据的步骤。这只说明数据的出处，不代表方法一定正确。"
-        "报告未引用的步骤只列出代码。",
+        "只有报告引用了其数字的步骤才列出输出。",
     ),
     "in_report": ("In the report", "报告中的数字"),
     "in_output": ("In the output", "输出中的数字"),

@@ -17,6 +17,7 @@ _MAX_DECIMALS = 6
 _MAX_DIGITS = 15
 _MAX_CELL_CHARS = 200
 _GAP = "…"
+_DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?")
 _NOT_AMOUNTS = re.compile(
     r"(?i:(?:\b|_)(?:id|no|number|code|key|sku|zip|phone|year|month|date|period)|code)\W*$|[a-z]I[dD]$|[号码]$|年份|日期|^年?月份?$"
 )
@@ -81,8 +82,15 @@ def for_readers(table: TableItem, most: int, labels: Labels) -> tuple[list[list[
         notes.append(labels[which].format(len(table.rows), table.total_rows))
     if shown < table.total_columns:
         notes.append(labels["some_columns"].format(shown, table.total_columns))
-    # The numbers of the rows mean nothing to a reader.
+    # The numbers of the rows mean nothing to a reader. An index stays, since it may hold years or ids.
     return [[cell.text for cell in row[not table.index_columns :]] for row in rows], " ".join(notes)
+
+
+def outline_rows(outline: Outline) -> list[list[str]]:
+    """Return the heading and the rows of a chart's data, with its numbers as a document shows them."""
+    values = [[float(text) if _DECIMAL.fullmatch(text) else text for text in row] for row in outline.rows]
+    columns = map(_for_readers, outline.columns, zip(*values, strict=True))
+    return [outline.columns, *map(list, zip(*columns, strict=True))]
 
 
 def _for_readers(name: str, values: Sequence[Value]) -> list[str]:

@@ -125,7 +125,7 @@ def revision_of(report: Report) -> str:
 def read_report(conversation: Conversation) -> Report | None:
     """Return the saved report, if there is one."""
     stored = _file(conversation).read()
-    return stored and stored.report
+    return stored.report if stored else None
 
 
 def write_report(

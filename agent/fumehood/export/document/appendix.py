@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ _MAX_OUTPUT_LINES = 30
 _MAX_CODE_LINES = 300
 _MAX_LINE_CHARS = 400
 _MAX_CITED = 60
+_LONG_FLOAT = re.compile(r"-?\d{1,12}\.\d{8,}")
 
 
 class Evidence:
@@ -41,16 +43,18 @@ class Evidence:
         self._cited: dict[int, dict[tuple[str, str, str], None]] = {}
         """For each cited step, its numbers: as the report writes them, as printed, and with what labels."""
 
-    def check(self, text: str, turn: int | None) -> tuple[list[Mark], list[Flag]]:
-        """Return a mark for each number in a text, and the flags of those that no output supports.
+    def check(self, text: str, turn: int | None, *, is_linked: bool) -> tuple[list[Mark], list[Flag]]:
+        """Return the marks of a text's numbers, and the flags of those that no output supports.
 
         The outputs up to `turn` are tried first, so that later turns do not move an answer's links.
+        Unless the text `is_linked`, only the flagged numbers are marked.
         """
         findings = self._findings(text, turn)
         if turn is not None and turn + 1 < len(self._sources) and any(each.flag for each in findings):
             later = {each.claim.start: each for each in self._findings(text, None) if each.match}
             findings = [later.get(each.claim.start, each) if each.flag else each for each in findings]
-        return list(map(self._mark, findings)), [each.flag for each in findings if each.flag]
+        marks = [self._mark(each) for each in findings if is_linked or each.flag]
+        return marks, [each.flag for each in findings if each.flag]
 
     def cite(self, cell: Cell) -> int:
         """Return the step of a cell, and have the appendix show it."""
@@ -81,7 +85,8 @@ class Evidence:
             ]
             items.append([Paragraph("body", [Span(line)]), *details])
         if items:
-            yield from [Paragraph("subheading", [Span(labels["sources"])]), Listing(None, items)]
+            yield Paragraph("subheading", [Span(labels["sources"])])
+            yield Listing(None, items)
         for step in self._steps[:last]:
             if step.number in self._cited or getattr(step.record, "state", None) == "kept":
                 yield from self._step(step)
@@ -100,6 +105,8 @@ class Evidence:
         if not (match and match.source.id.isdecimal()):
             return Mark(claim.start, claim.end, claim.source or "unsupported")
         printed = match.source.numbers.split_line(match.place)[1]
+        if _LONG_FLOAT.fullmatch(printed):
+            printed = f"{float(printed):.14g}"
         named = " · ".join(each.text for each in match.position.labels if each.text) or match.position.context
         step = int(match.source.id)
         self._cited.setdefault(step, {})[one_line(claim.text), one_line(printed), one_line(named)[:120]] = (
@@ -118,7 +125,7 @@ class Evidence:
             yield Table(rows, ["right", "right", "left"], note=note)
         yield Paragraph("code", [Span(_shortened(step.code, _MAX_CODE_LINES, labels))])
         output = "\n".join(each.text for each in step.outputs if each.text != labels["chart"])
-        if step.number in self._cited and output:
+        if cited and output:
             yield Paragraph("output", [Span(_shortened(output, _MAX_OUTPUT_LINES, labels))])
 
 

@@ -56,7 +56,7 @@ def add_pictures(document: Document, conversation: Conversation, drawn: Mapping[
                 figure.content, room = stored.read(file.size), room - file.size
         figure.fallback = [Paragraph("note", [Span(labels["no_picture"].format(one_line(figure.name)))])]
         if (outline := outlines.get(figure.content or b"")) and outline.rows:
-            rows = _plain_rows([outline.columns, *outline.rows])
+            rows = _plain_rows(tables.outline_rows(outline))
             figure.fallback = [Table(rows, _aligns(rows), note=tables.outline_note(outline, labels))]
         if figure.media == PLOTLY_TYPE and drawn is not None:
             figure.content, figure.media = drawn.get(figure.key), "image/png"
@@ -113,7 +113,7 @@ class _Composer:
     def _section(self, heading: str, text: str, turn: int) -> Iterator[Node]:
         if spans := self._line(heading, turn, is_linked=False):
             yield Paragraph("heading", spans)
-        named = {}
+        named: dict[str, Attachment] = {}
         for at, each in enumerate(self._conversation.turns[: turn + 1]):
             named |= {file.name: Attachment(0, one_line(file.name), file.size) for file in each.files}
             for file in pictures_of(each).values():
@@ -124,20 +124,17 @@ class _Composer:
         if not tokens and not spans:
             yield Paragraph("body", [])
 
-    def _marks(self, text: str, turn: int | None) -> list[prose.Mark]:
-        marks, flags = self._evidence.check(text, turn)
+    def _marks(self, text: str, turn: int | None, *, is_linked: bool = True) -> list[prose.Mark]:
+        marks, flags = self._evidence.check(text, turn, is_linked=is_linked)
         self._flags += flags
         return marks
 
     def _line(self, text: str, turn: int | None = None, *, is_linked: bool = True) -> Line:
         """Return a title, a heading or a caption. It is not Markdown, but its numbers are checked too."""
         text, spans, at = one_line(text), [], 0
-        for mark in self._marks(text, turn):
+        for mark in self._marks(text, turn, is_linked=is_linked):
             if mark.start >= at:
-                number = self._number(
-                    text[mark.start : mark.end], mark if is_linked else replace(mark, step=None)
-                )
-                spans += [Span(text[at : mark.start]), number]
+                spans += [Span(text[at : mark.start]), self._number(text[mark.start : mark.end], mark)]
                 at = mark.end
         return [span for span in [*spans, Span(text[at:])] if span.text]
 

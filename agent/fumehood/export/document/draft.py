@@ -5,34 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from fumehood.evidence import PROFILE, QUESTION
-from fumehood.evidence.figures import content_words
-from fumehood.evidence.terms import words
-from fumehood.store.conversation import Cell, Conversation, StoredClaim, StoredFile, Turn
+from fumehood.store.conversation import Conversation, StoredFile, Turn
 from fumehood.store.report import MAX_BLOCKS, AnswerBlock, Block, ChartBlock, Report, TableBlock, key_of
 
 from ..attachments import PICTURES, suffix_of
 from ..labels import labels_for
 from ..report import shorten_line
 from ..text import one_line, visible
+from .corrections import Revision, figures_of, revisions_of, without_retracted
 
-_ASKS_TO_CORRECT = re.compile(
-    r"(?i)^no\b|\b(?:actually|wrong|incorrect|mistake|instead|re-?do|re-?calculate|re-?compute|correction"
-    r"|oops|sorry|forgot|meant|not right|should(?:n.t| not| have)|must not|(?:do not|don.t) (?:count|include)"
-    r"|exclude|leave out|ignore)\b"
-    r"|不对|[有弄算搞]错|错了|其实|不应|应该是|不[要能]?[算计包]|排除|剔除|去掉|重新|重算|改[为成用]|[更修纠]正"
-)
-_ADMITS = re.compile(
-    r"(?i)\b(?:correct(?:ed|ion)|revised|retract\w*|supersed\w+|was (?:wrong|incorrect|\w+stated)"
-    r"|(?:earlier|previous|first) (?:answer|figure|total|number|result|estimate)|my (?:earlier|previous))\b"
-    r"|[更修纠]正|有误|(?:之前|此前|先前|刚才)的?(?:回答|数字|结果|计算)"
-)
-_SENTENCE = re.compile(r".+?(?:[。！？]|[.!?](?=\s)|$) *", re.MULTILINE)
-_ASIDE = r" of {0}| ?[(（]{0}[)）]|(?<=数字|结果) ?{0} ?"
-_YEAR = re.compile(r"(?:19|20)\d\d")
 _MARKDOWN_TABLE = re.compile(r"-\s*:?\|")
 _MAX_DRAFT_ROWS = 40
-_SAME_SUBJECT = 0.3
 
 
 @dataclass
@@ -51,23 +34,28 @@ class Choice:
     rows: int | None = None
     """How many rows a table has, if that is known."""
     doubts: list[str] = field(default_factory=list)
-    """`corrected` if a later turn seems to correct its turn, `before_correction` if it only precedes such a
-    turn, and `disputed` if a check disagreed with the answer."""
+    """`corrected` if a later turn seems to correct its turn, `restated` if one gives another value for a
+    figure, `before_correction` if it only precedes such a turn, and `disputed` if a check disagreed."""
 
 
 def choices_of(conversation: Conversation) -> list[Choice]:
     """Return all that a report can take from a conversation, in its order."""
-    corrections, found = _corrections(conversation.turns), {}
-    corrected = {at for earlier in corrections.values() for at in earlier}
+    revisions, found = revisions_of(conversation.turns), {}
+    doubted = dict.fromkeys(range(max(revisions, default=0)), "before_correction")
+    doubted |= {at: "restated" for each in revisions.values() for at in each.restates}
+    doubted |= {at: "corrected" for each in revisions.values() for at in each.corrects}
     for at, turn in enumerate(conversation.turns):
-        doubts = (
-            ["corrected"] if at in corrected else ["before_correction"] * (at < max(corrections, default=0))
-        )
+        doubts = [doubted[at]] if at in doubted else []
         for choice in _choices(turn, at):
             is_disputed = choice.block.type == "answer" and turn.check and turn.check.agrees is False
             choice.doubts = doubts + ["disputed"] * bool(is_disputed)
             found[choice.key] = choice
     return list(found.values())
+
+
+def keys_of(conversation: Conversation) -> set[str]:
+    """Return the key of every choice. This is quicker than listing them with their doubts."""
+    return {choice.key for at, turn in enumerate(conversation.turns) for choice in _choices(turn, at)}
 
 
 def pictures_of(turn: Turn) -> dict[str, StoredFile]:
@@ -91,7 +79,11 @@ def _choices(turn: Turn, at: int) -> Iterator[Choice]:
             if item.type == "table" and item.columns:
                 table = TableBlock(cell=cell.number, item=position, caption=shorten_line(item.caption))
                 yield Choice(
-                    key_of(table), table, at, shorten_line(", ".join(item.columns)), rows=item.total_rows
+                    key_of(table),
+                    table,
+                    at,
+                    shorten_line(", ".join(filter(None, item.columns))),
+                    rows=item.total_rows,
                 )
             elif position in kept:
                 table = TableBlock(cell=cell.number, item=position)
@@ -102,12 +94,14 @@ def _choices(turn: Turn, at: int) -> Iterator[Choice]:
 def first_draft(conversation: Conversation, choices: Sequence[Choice]) -> Report:
     """Return a report of the results that still stand, with their charts.
 
-    What a later turn corrected is left out. What else came before a correction may rest on the same mistake,
-    so it goes last.
+    What a later turn corrected is left out. What it may have corrected goes last, and so does all else that
+    came before, which may rest on the same mistake.
     """
-    turns, corrections = conversation.turns, _corrections(conversation.turns)
+    turns, revisions = conversation.turns, revisions_of(conversation.turns)
     standing: dict[int, list[Choice]] = {}
-    for choice in sorted(choices, key=lambda choice: "before_correction" in choice.doubts):
+    for choice in sorted(
+        choices, key=lambda each: ("restated" in each.doubts, "before_correction" in each.doubts)
+    ):
         if "corrected" not in choice.doubts:
             standing.setdefault(choice.turn, []).append(choice)
     picked = {at: list(_picked(turns[at], each)) for at, each in standing.items()}
@@ -117,13 +111,13 @@ def first_draft(conversation: Conversation, choices: Sequence[Choice]) -> Report
     for at, (block, *rest) in filter(lambda each: each[1], results.items()):
         if isinstance(block, AnswerBlock):
             first = at
-            while corrections.get(first):
-                first = min(corrections[first])
+            while corrected := revisions.get(first, Revision()).corrects:
+                first = min(corrected)
             # "Actually, leave out the refunds" is no heading, but the question that it corrects is.
             heading = shorten_line(turns[first].question) or block.heading
             if len(results) == 1 and not title:
                 title, heading = heading, ""
-            block = AnswerBlock(turn=at, heading=heading, text=_without_retracted(turns[at], turns[first:at]))
+            block = AnswerBlock(turn=at, heading=heading, text=without_retracted(turns[at], turns[first:at]))
         blocks += [block, *rest]
     labels = labels_for(turn.question for turn in turns)
     return Report(title=title or labels["report"], blocks=blocks[:MAX_BLOCKS])
@@ -144,7 +138,7 @@ def _picked(turn: Turn, choices: Sequence[Choice]) -> Iterator[Block]:
             ):
                 yield block
             case TableBlock() if choice is tables[-1] and not _MARKDOWN_TABLE.search(text):
-                cited = {claim.source for claim in _figures(turn)}
+                cited = {claim.source for claim in figures_of(turn)}
                 is_cited = any(cell.number == block.cell and cell.id in cited for cell in turn.cells)
                 if turn.edits or (is_cited and 1 < (choice.rows or 0) <= _MAX_DRAFT_ROWS):
                     yield block
@@ -154,90 +148,3 @@ def _has_result(turn: Turn, blocks: Sequence[Block]) -> bool:
     """Tell a result from talk about the work, such as a greeting or the delivery of a file."""
     is_finding = turn.answer and (turn.answer.claims or (turn.cells and not turn.files))
     return bool(is_finding) or any(block.type != "answer" for block in blocks)
-
-
-def _corrections(turns: Sequence[Turn]) -> dict[int, list[int]]:
-    """Return the turns that seem to correct something, each with the earlier turns that it corrects.
-
-    It goes by the wording, and by the cells that the user edited.
-    """
-    found: dict[int, list[int]] = {}
-    cells: dict[int | None, tuple[int, Cell]] = {}
-    stated: dict[frozenset[str], tuple[int, list[str]]] = {}
-    answered: list[int] = []
-    for at, turn in enumerate(turns):
-        earlier = set()
-        if turn.edits in cells and turn.cells and turn.cells[0].status == "ok":
-            turn_of_old, old = cells[turn.edits]
-            if (old.stdout, old.text, old.displays) != (
-                (new := turn.cells[0]).stdout,
-                new.text,
-                new.displays,
-            ):
-                earlier.add(turn_of_old)
-        statements = dict(_statements(turn))
-        # The same sentence with other figures is a correction, whatever led to it.
-        earlier |= {
-            stated[key][0] for key, now in statements.items() if key in stated and stated[key][1] != now
-        }
-        is_cued = turn.answer and (_ASKS_TO_CORRECT.search(turn.question) or _ADMITS.search(turn.answer.text))
-        if is_cued and answered:
-            earlier |= {each for each in answered[-20:] if _replaces(turn, turns[each], each == answered[-1])}
-        if earlier or (is_cued and answered):
-            found[at] = sorted(earlier)
-        cells |= {cell.number: (at, cell) for cell in turn.cells}
-        stated |= {key: (at, figures) for key, figures in statements.items()}
-        answered += [at] * bool(_figures(turn))
-    return found
-
-
-def _replaces(later: Turn, earlier: Turn, is_previous: bool) -> bool:
-    """Tell whether a correction is of this earlier turn: it names its figure, or gives another for it."""
-    assert later.answer and earlier.answer
-    old, new = ({claim.text for claim in _figures(turn)} for turn in (earlier, later))
-    if _without_retracted(later, [earlier]) is not None:
-        return True
-    subject = content_words(f"{earlier.question} {earlier.answer.text}")
-    shared = subject & content_words(f"{later.question} {later.answer.text}")
-    return bool(new - old) and len(shared) >= len(subject) * _SAME_SUBJECT * (0.5 if is_previous else 2) > 0
-
-
-def _figures(turn: Turn) -> list[StoredClaim]:
-    """Return the numbers that an answer gives as its results."""
-    claims = turn.answer.claims if turn.answer else ()
-    return [
-        each for each in claims if each.source not in (QUESTION, PROFILE) and not _YEAR.fullmatch(each.text)
-    ]
-
-
-def _sentences(turn: Turn) -> Iterator[tuple[str, list[str]]]:
-    """Yield each sentence of an answer that has figures, with those figures."""
-    figures = sorted(_figures(turn), key=lambda claim: -claim.start)
-    for sentence in _SENTENCE.finditer(turn.answer.text if turn.answer else ""):
-        inside = []
-        while figures and figures[-1].start < sentence.end():
-            inside.append(figures.pop().text)
-        yield from [(sentence[0], inside)] if inside else []
-
-
-def _statements(turn: Turn) -> Iterator[tuple[frozenset[str], list[str]]]:
-    """Yield the wording and the figures of an answer's first sentence that has any."""
-    for sentence, figures in _sentences(turn):
-        for figure in figures:
-            sentence = sentence.replace(figure, " ", 1)
-        if len(content_words(sentence)) > 0 and not sentence.startswith(("|", "-", "* ")):
-            yield words(sentence), figures
-        return
-
-
-def _without_retracted(turn: Turn, corrected: Sequence[Turn]) -> str | None:
-    """Return an answer without the earlier figures that it only takes back, or None if it has none."""
-    old = {claim.text for each in corrected for claim in _figures(each)}
-    text = original = turn.answer.text if turn.answer else ""
-    for sentence, figures in _sentences(turn):
-        if old.issuperset(figures) and _ADMITS.search(sentence):
-            # The next sentence may build on this one, so it stays if it reads well without its figures.
-            listed = "|".join(map(re.escape, figures))
-            shorter, count = re.subn(_ASIDE.format(rf"\**(?:{listed})\**(?: ?元)?"), "", sentence)
-            text = text.replace(sentence, shorter if count == len(figures) else "", 1)
-    return visible(text).strip() if text != original else None

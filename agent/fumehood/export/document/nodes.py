@@ -9,6 +9,8 @@ from typing import Literal
 
 PAGE_WIDTH = 476
 """The width of the text on a page, in points."""
+_TEXT_SIZE = 9
+_SMALLER_SIZES = (8, 7.5, 7)
 _CHAR_WIDTH = 4.7
 _CELL_PADDING = 11
 _NARROWEST_TEXT = 16
@@ -67,6 +69,8 @@ class Table:
     note: str = ""
     widths: list[float] = field(default_factory=list)
     """The width of each column in points, once `fitted` has set them."""
+    size: float = _TEXT_SIZE
+    """The size of its text in points."""
     is_short: bool = False
     """Whether it is best kept on one page, once `fitted` has decided."""
     type: Literal["table"] = "table"
@@ -123,12 +127,15 @@ def _walk(nodes: Sequence[Node]) -> Iterator[Node]:
 
 
 def fitted(table: Table, continued: str) -> Iterator[Table]:
-    """Yield a table with its widths set, in several parts if it is too wide for a page.
+    """Yield a table with its widths set. One that is too wide for a page has smaller text, or comes in parts.
 
     Each part repeats the leading columns that name the rows. `continued` is the caption of the later parts.
     """
     columns = [[text_of(cell) for cell in column] for column in zip(*table.rows, strict=True)]
     least, best = zip(*map(_widths, columns, table.aligns), strict=True)
+    sizes = (size for size in (_TEXT_SIZE, *_SMALLER_SIZES) if sum(least) * size / _TEXT_SIZE <= PAGE_WIDTH)
+    scale = (size := next(sizes, _SMALLER_SIZES[0])) / _TEXT_SIZE
+    least, best = (tuple(width * scale for width in widths) for widths in (least, best))
     names = next((at for at, align in enumerate(table.aligns) if align != "left"), 1)
     repeated = list(range(min(max(names, 1), _MAX_REPEATED)))
     groups = [repeated.copy()]
@@ -149,6 +156,7 @@ def fitted(table: Table, continued: str) -> Iterator[Table]:
             caption=table.caption if group is groups[0] else [Span(continued, italic=True)],
             note=table.note if group is groups[-1] else "",
             widths=widths,
+            size=size,
             is_short=len(table.rows) <= _SHORT_ROWS
             and max(map(_length, itertools.chain(*columns))) <= _WIDEST_TEXT,
         )

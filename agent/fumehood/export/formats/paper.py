@@ -23,8 +23,8 @@ from fumehood_sandbox.log import notice
 from ..document.nodes import PAGE_WIDTH, Document, Figure, Listing, Node, Paragraph, Table, fitted
 
 MAX_SECONDS = 120
-_MAX_MEMORY = 2 * 2**30
-_MAX_PIXELS = 40_000_000
+_MAX_MEMORY = 2**30
+_MAX_PIXELS = 25_000_000
 _MAX_SIDE = 2000
 _POINTS_PER_PIXEL = 0.72
 _MAX_HEIGHTS = {"wide": 300, "tall": 560}
@@ -36,7 +36,7 @@ _FORMATS = {
     "image/webp": "webp",
     "image/svg+xml": "svg",
 }
-_running = threading.BoundedSemaphore(2)
+_running = threading.Lock()  # One at a time, so that a server needs only this much more memory.
 
 
 def render(document: Document, format: str) -> bytes:

@@ -5,6 +5,7 @@ import functools
 import importlib.resources
 import json
 from pathlib import Path
+from typing import Any, cast
 
 import typst
 
@@ -37,7 +38,7 @@ def render(document: Document, folder: Path) -> bytes:
     template = (importlib.resources.files(__package__) / "pdf.typ").read_bytes()
     # A file's name may hold half a surrogate pair.
     (folder / "document.json").write_bytes(text.encode(errors="replace"))
-    return typst.compile(template, root=str(folder), font_paths=_fonts())
+    return _compile(template, folder)
 
 
 def to_png(content: bytes, format: str, side: int, folder: Path) -> bytes | None:
@@ -45,11 +46,13 @@ def to_png(content: bytes, format: str, side: int, folder: Path) -> bytes | None
     (folder / "picture").write_bytes(content)
     inputs = {"format": format, "side": str(side)}
     try:
-        return typst.compile(
-            _PICTURE, root=str(folder), font_paths=_fonts(), format="png", ppi=72, sys_inputs=inputs
-        )
+        return _compile(_PICTURE, folder, format="png", ppi=72, sys_inputs=inputs)
     except RuntimeError:
         return None
+
+
+def _compile(source: bytes, folder: Path, **options: Any) -> bytes:
+    return cast(bytes, typst.Compiler(source, root=folder, font_paths=_fonts()).compile(**options))
 
 
 @functools.cache

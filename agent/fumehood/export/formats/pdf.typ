@@ -42,7 +42,7 @@
   if words.len() > most {
     for found in words.matches(regex("[^\s\p{Han}\u{3000}-\u{30ff}\u{ff00}-\u{ffef}]{" + str(most) + ",}")) {
       [#words.slice(at, found.start)]
-      found.text.clusters().chunks(4).map(each => [#each.join()]).join(h(0pt))
+      found.text.clusters().chunks(4).map(each => [#each.join()]).join(box())
       at = found.end
     }
   }
@@ -89,13 +89,13 @@
 
 #let data-table(node) = block(above: 14pt, below: 14pt, breakable: not node.is_short, {
   if node.caption != () { block(sticky: true, below: 7pt, caption(node.caption)) }
-  set text(size: 9pt, number-width: "tabular")
+  set text(size: node.size * 1pt, number-width: "tabular")
   set par(leading: 0.55em)
   let (head, ..rows) = node.rows.map(row => row.map(cell => spans(cell, most: 24)))
   table(
     columns: node.widths.map(width => width / 476 * 100%),
     align: (x, y) => (left: left, right: right, center: center).at(node.aligns.at(x)) + if y == 0 { bottom } else { top },
-    inset: (x: 5pt, y: 5pt),
+    inset: 0.55em,
     stroke: (x, y) => (bottom: if y == 0 { 0.7pt + soft } else { 0.4pt + faint }, top: if y == 1 { 0.7pt + soft }),
     fill: (x, y) => if y == 0 { panel },
     table.header(..head.map(bold)),

@@ -73,7 +73,7 @@ _STYLES = {
 _TABLE_STYLE = (
     f'<w:style w:type="table" w:customStyle="1" w:styleId="ReportTable"><w:name w:val="Report Table"/>'
     f"<w:tblPr><w:tblBorders>{_border('bottom', _FAINT)}{_border('insideH', _FAINT)}</w:tblBorders>"
-    '<w:tblCellMar><w:left w:w="90" w:type="dxa"/><w:right w:w="90" w:type="dxa"/></w:tblCellMar></w:tblPr>'
+    '<w:tblCellMar><w:left w:w="70" w:type="dxa"/><w:right w:w="70" w:type="dxa"/></w:tblCellMar></w:tblPr>'
     f'<w:tblStylePr w:type="firstRow"><w:tcPr><w:tcBorders>{_border("bottom", _SOFT, 6)}</w:tcBorders>'
     f'{_shading(_PANEL)}<w:vAlign w:val="bottom"/></w:tcPr></w:tblStylePr></w:style>'
 )
@@ -104,6 +104,9 @@ class _Writer:
         self.file = docx.Document()
         self._style_ids = {kind: self._define(style) for kind, style in _STYLES.items()}
         self.file.styles.element.extend(_elements(_TABLE_STYLE))
+        relations = self.file.part.package.rels
+        for id in [id for id, each in relations.items() if each.reltype.endswith("/thumbnail")]:
+            del relations[id]  # It shows the template.
         # The template would open in Word's compatibility mode.
         for setting in self.file.settings.element.xpath("//w:compatSetting[@w:name='compatibilityMode']"):
             setting.set(qn("w:val"), "15")
@@ -226,6 +229,9 @@ class _Writer:
                 paragraph = self.paragraph(
                     "cell" if at else "head", spans, WordCell(element, table).paragraphs[0]
                 )
+                if node.size != _STYLES["cell"].size:
+                    for run in _xml(paragraph).xpath(".//w:r"):
+                        run.get_or_add_rPr().sz_val = Pt(node.size)
                 if align in _ALIGNS:
                     paragraph.alignment = _ALIGNS[align]
                 if at < (len(node.rows) - 1 if node.is_short else 2):

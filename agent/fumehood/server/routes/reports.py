@@ -13,7 +13,7 @@ from pydantic import Base64Bytes, Field
 from fumehood.export import FORMATS
 from fumehood.export.document import export_document
 from fumehood.export.document.compose import compose
-from fumehood.export.document.draft import Choice, choices_of, first_draft
+from fumehood.export.document.draft import Choice, choices_of, first_draft, keys_of
 from fumehood.export.document.nodes import Span
 from fumehood.store.conversation import Conversation
 from fumehood.store.report import (
@@ -87,7 +87,11 @@ async def get_report(id: str, caller: CallerDep, manager: ConversationsDep) -> R
         draft = first_draft(conversation, choices)
         flagged = [each for numbers in compose(conversation, saved or draft).unverified for each in numbers]
         return ReportDetail(
-            saved or draft, saved and revision_of(saved), list(dict.fromkeys(flagged)), draft, choices
+            saved or draft,
+            revision_of(saved) if saved else None,
+            list(dict.fromkeys(flagged)),
+            draft,
+            choices,
         )
 
     return await manager.view(caller, id, detail)
@@ -157,7 +161,7 @@ def _fields(node: object) -> dict[str, Any]:
 
 
 def _check_choices(conversation: Conversation, report: Report) -> None:
-    known = {"", *(choice.key for choice in choices_of(conversation))}
+    known = {"", *keys_of(conversation)}
     for at, block in enumerate(report.blocks):
         if key_of(block) not in known:
             message = (

@@ -1,14 +1,14 @@
 // The editor of a conversation's report: its blocks on one side, and on the other what will be exported.
 
 import { bytes, conversationPath, filePath, json, request } from "./api.js";
+import { Saver } from "./autosave.js";
 import { chartPicture, PLOTLY } from "./charts.js";
 import { attempt, confirmed, openDialog } from "./dialogs.js";
 import { announce, button, fill, h, iconButton, notice } from "./dom.js";
 import { downloadExport } from "./downloads.js";
 import { save } from "./files.js";
 import { icon } from "./icons.js";
-import { Saver } from "./report-saving.js";
-import { ReportView } from "./report-view.js";
+import { ReportView } from "./proof.js";
 import { count } from "./text.js";
 import { addWords, say } from "./words.js";
 
@@ -43,7 +43,11 @@ addWords({
   reportFull: ["A report has at most {} parts. Take one out first.", "一份报告最多包含 {} 项内容，请先移除一项。"],
   reportCorrected: ["corrected later", "后来已更正"],
   reportDoubt_corrected: ["A later turn seems to correct this.", "后续的对话似乎更正了这项内容。"],
-  reportDoubt_before_correction: ["This came before a correction.", "这项内容产生于一次更正之前。"],
+  reportDoubt_before_correction: ["This came before what may be a correction.", "此后的对话中可能有更正。"],
+  reportDoubt_restated: [
+    "A later answer gives another value for one of these figures. Take this out if it was corrected.",
+    "后续的回答对其中的数字给出了不同的值。如果这项内容已被更正，请将其移除。",
+  ],
   reportDoubt_disputed: ["A check disagreed with this answer.", "复核结果与这个回答不一致。"],
 });
 
@@ -56,7 +60,11 @@ const MAX_PICTURES = 20 * 2 ** 20;
 const keyOf = ({ type, turn, name, cell, item }) =>
   [type, turn, name, cell, item].filter((each) => each !== undefined).join("/");
 
+/** The last save of the editor that was closed, which the next one must not overtake. */
+let closing;
+
 export async function openReport(chat) {
+  await closing;
   const path = `${conversationPath(chat.id)}/report`;
   new Editor(chat, path, await json(path));
 }
@@ -98,7 +106,8 @@ class Editor {
     this.#dialog.querySelector("h2").after(this.#saver.status);
     this.#dialog.addEventListener("close", () => {
       this.#view.dispose();
-      this.#saver.finish(() => new Editor(chat, path, { ...this.#saver.state, choices: [...this.#choices.values()] }));
+      const choices = [...this.#choices.values()];
+      closing = this.#saver.finish(() => new Editor(chat, path, { ...this.#saver.state, choices }));
     });
     this.#load(detail);
   }
@@ -131,8 +140,8 @@ class Editor {
 
   async #restart() {
     if (!(await confirmed(say("reportRestart"), say("reportRestartHint"), say("reportRestart")))) return;
-    const { draft, revision, choices } = await json(this.#path);
-    this.#load({ report: draft, revision, choices, isChanged: true });
+    const { draft, choices } = await json(this.#path);
+    this.#load({ ...this.#saver.state, report: draft, choices, isChanged: true });
   }
 
   #set(holder, name, value) {

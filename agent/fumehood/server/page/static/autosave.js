@@ -29,6 +29,8 @@ export class Saver {
   #reload;
   #revision = null;
   #isChanged = false;
+  /** Whether another version is saved, and the user has yet to choose. */
+  #isBehind = false;
   #timer;
   /** Each save waits for the one before it, whose revision it needs. */
   #saving = Promise.resolve();
@@ -47,7 +49,7 @@ export class Saver {
   }
 
   begin(revision) {
-    [this.#revision, this.#isChanged] = [revision, false];
+    [this.#revision, this.#isChanged, this.#isBehind] = [revision, false, false];
     fill(this.status, say(revision ? "reportSaved" : "reportDraft"));
     fill(this.problem);
   }
@@ -79,8 +81,8 @@ export class Saver {
   }
 
   async #send(isForced) {
-    if (!this.#isChanged) return;
-    this.#isChanged = false;
+    if (!this.#isChanged || (this.#isBehind && !isForced)) return;
+    this.#isChanged = this.#isBehind = false;
     try {
       const { revision } = isForced ? await json(this.#path) : { revision: this.#revision };
       const body = { report: this.#getReport(), revision };
@@ -88,10 +90,10 @@ export class Saver {
       fill(this.status, say(this.#isChanged ? "reportSaving" : "reportSaved"));
       fill(this.problem);
     } catch (error) {
-      this.#isChanged = true;
+      [this.#isChanged, this.#isBehind] = [true, error.code === "report_changed"];
       fill(this.status, say("reportNotSaved"));
       const retry = button("plain", say("retry"), () => this.#save());
-      fill(this.problem, error.code === "report_changed" ? this.#conflict() : failureNotice(error, retry));
+      fill(this.problem, this.#isBehind ? this.#conflict() : failureNotice(error, retry));
     }
   }
 

@@ -19,6 +19,8 @@ export class ReportView {
   /** The elements that are shown, by what they were built from. */
   #shown = new Map();
   #starts = new Map();
+  /** A block to reveal once it is drawn. */
+  #awaited;
 
   /** `onComposed` gets the blocks, and the numbers that no output supports: of the title, then of each block. */
   constructor(chat, onComposed) {
@@ -43,6 +45,7 @@ export class ReportView {
       fill(this.#problem);
       this.#draw(composed, blocks);
       this.#onComposed(blocks, composed.unverified);
+      if (this.#awaited) this.reveal(this.#awaited);
     } catch (error) {
       const retry = button("plain", say("retry"), () => this.show(report));
       if (!signal.aborted) fill(this.#problem, failureNotice(error, retry));
@@ -56,6 +59,7 @@ export class ReportView {
   }
 
   reveal(block) {
+    this.#awaited = this.#starts.has(block) ? null : block;
     const top = this.#starts.get(block)?.offsetTop - this.element.scrollTop;
     if (top < 0 || top > this.element.clientHeight - 120) this.element.scrollBy(0, top - 40);
   }
