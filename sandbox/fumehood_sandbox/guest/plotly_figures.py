@@ -174,9 +174,9 @@ def _series(trace: Json, layout: Json) -> _Series:
 def _channels(trace: Json, kind: str) -> dict[str, Sequence[Any]]:
     """Return a trace's columns by attribute, with the values that are drawn where those are totals."""
     if kind == "table":
-        cells = map(_values, _values(trace.get("cells", {}).get("values", [])))
+        columns = map(_values, _values(trace.get("cells", {}).get("values", [])))
         heads = itertools.chain(_values(trace.get("header", {}).get("values", [])), itertools.count(1))
-        return {_text(head): column for column, head in zip(cells, heads, strict=False)}
+        return {_text(head): column for column, head in zip(columns, heads, strict=False)}
     if kind == "sankey":
         link, nodes = trace["link"], _values(trace.get("node", {}).get("label", []))
         ends = {end: _values(link[end]) for end in ("source", "target")}

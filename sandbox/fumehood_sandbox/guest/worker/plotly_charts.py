@@ -7,6 +7,7 @@ This module is imported only once a cell has imported Plotly's renderers or its 
 
 import functools
 import json
+import sys
 from typing import Any
 
 from .. import plotly_figures
@@ -56,9 +57,7 @@ def adapt_html(module: Any) -> None:
 
 
 def _to_json(figure: Any, validate: bool) -> str:
-    from plotly.io import to_json
-
-    return str(to_json(figure, validate=validate))
+    return str(sys.modules["plotly.io"].to_json(figure, validate=validate))
 
 
 def _texts(figure: dict[str, Any]) -> list[str]:
