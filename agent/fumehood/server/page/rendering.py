@@ -17,6 +17,7 @@ from fumehood.export.attachments import PICTURES, Attachment, suffix_of
 from fumehood.export.text import one_line, visible
 from fumehood.session.figures import unsaved_figures
 from fumehood.store.conversation import Cell, Conversation, DirectCall, ModelText, StoredAnswer, Turn
+from fumehood_sandbox.guest.guides import abridged
 from fumehood_sandbox.result import head_and_tail
 
 from ..translation import translate, translate_answer
@@ -186,7 +187,7 @@ def render_step(step: Cell | DirectCall) -> Shape:
             {"tool": call.tool, "arguments": call.arguments, "error": call.error}
             for call in step.calls[:_MAX_CALLS]
         ],
-        "outputs": outputs + [{"type": "note", "text": visible(note)} for note in step.notes],
+        "outputs": outputs + [{"type": "note", "text": visible(abridged(note))} for note in step.notes],
         "omitted": max(len(step.calls) - _MAX_CALLS, 0) + max(len(step.outputs) - _MAX_ITEMS, 0),
     }
 
