@@ -1,15 +1,21 @@
-"""The rows of the tables that cells displayed, and of files: sorted, filtered, exact, and never a silent part."""
+"""The rows of the tables that cells displayed, and of files: sorted, filtered, exact and whole."""
 
 import csv
 import io
+import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from conversing import DONE, ENDLESS, KEY, Talk, audited, until, used
+from fumehood import Sandbox
 from fumehood.models.scripted import Reply
+from fumehood.store.store import ConversationStore
+from fumehood.store.tables import first_rows
 from serving import refusal
 
+SAMPLE = Path(__file__).parents[1] / "records" / "whole-tables"
 KINDS = """\
 import datetime as dt, decimal, duckdb, numpy as np, pandas as pd, polars as pl, pyarrow as pa
 n = np.arange(270)
@@ -32,10 +38,10 @@ pd.concat([pd.DataFrame({
     "huge": [10**30 + 1, 10**30, None, -5],
     "money": [decimal.Decimal(x) if x else None for x in ("10.10", None, "9.000000000000000000001", "9")],
     "float": [12345678901.5, float("nan"), -0.25, float("inf")],
-    "when": pd.to_datetime(["2025-03-31 23:00", "2024-12-01 00:00", None, "2025-04-01 00:00"]).tz_localize("Asia/Shanghai"),
+    "when": pd.DatetimeIndex(["2025-03-31 23:00", "2024-12-01", None, "2025-04-01"], tz="Asia/Shanghai"),
     "名称": ["b", "=1+1", None, 'A,"北"'],
     "share": ["9%", "10%", "-", "-2.5%"],
-    "took": pd.to_timedelta([3, 100, None, 20], "h"),
+    "took": pd.to_timedelta([3, 100, None, 20], "D"),
     "ok": [True, False, True, False],
     "month": pd.period_range("2025-01", periods=4, freq="M"),
     "band": pd.cut([1, 5, 9, 11], [0, 4, 10]),
@@ -50,7 +56,9 @@ pd.DataFrame({"id": [2**62 + 1]}).to_parquet("ids.parquet")"""
 
 @pytest.fixture(scope="module")
 def server(make_server, model):
-    with make_server(model=model.section, roles={"guest": {"quotas": {"sandboxes": 1}}}) as server:
+    server = make_server(model=model.section, roles={"guest": {"quotas": {"sandboxes": 1}}})
+    shutil.copytree(SAMPLE, server.home / "conversations", copy_function=shutil.copy)
+    with server:
         yield server
 
 
@@ -112,11 +120,11 @@ def test_values_are_exact_and_sort_and_compare_by_type(client, model, copies):
     assert [each and each[:10] for each in order("when")] == ["2024-12-01", "2025-03-31", "2025-04-01", None]
     assert order("名称") == ["=1+1", 'A,"北"', "b", None]
     assert order("share") == ["-2.5%", "9%", "10%", "-"]
-    assert [each and each[:6] for each in order("took")] == ["0 days", "0 days", "4 days", None]
+    assert [each and each.split()[0] for each in order("took")] == ["3", "20", "100", None]
     assert passing("id", "=", str(2**62 + 1)) == [str(2**62 + 1)]
     assert passing("id", "<", "9.5") == ["9"]
     assert passing("money", ">", "9") == ["10.10", "9.000000000000000000001"]
-    assert passing("when", "<=", "2025-03")[0].startswith("2025-03-31 23:00")
+    assert passing("when", "<=", "2025-03")[0] == "2025-03-31 23:00:00+08:00"
     assert passing("month", ">", "2025-03") == ["2025-04"]
     assert passing("名称", "contains", "a,") == ['A,"北"']
     assert passing("名称", "contains", ".*") == []
@@ -129,7 +137,7 @@ def test_values_are_exact_and_sort_and_compare_by_type(client, model, copies):
     assert saved.content.startswith(b"\xef\xbb\xbfid,huge")
     table = list(csv.DictReader(io.StringIO(saved.content.decode("utf-8-sig"), newline="")))[::copies]
     assert [(row["名称"], row["share"]) for row in table] == [
-        *[("'=1+1", "10%"), ('A,"北"', "-2.5%"), ("b", "9%"), ("", "-")]
+        *[("'=1+1", "10%"), ('A,"北"', "-2.5%"), ("b", "9%"), ("", "'-")]
     ]
     assert rows(talk, cell=1, item=0, format="tsv", search="absent").text == "\t".join(names) + "\r\n"
 
@@ -192,6 +200,26 @@ def test_secrets_are_hidden_and_the_record_stays_small(server, client, model):
     with zipfile.ZipFile(stored) as archive:
         members = b"".join(map(archive.read, archive.namelist()))
     assert b"is [redacted]" in members and KEY.encode() not in members
+
+
+def test_a_cell_of_the_user_s_own_keeps_its_table_and_a_plain_sandbox_holds_none(client, model, make_policy):
+    code = "import pyarrow as pa\ndisplay(pa.table({'n': range(10**5)}))\n"
+    code += "print(pa.total_allocated_bytes() > 10**5)"
+    talk = Talk(client, model)
+    assert client.post(f"{talk.path}/run", json={"code": code}).json()["stdout"] == "True\n"
+    assert rows(talk, cell=1, item=0, offset=99_999)["rows"] == [["99999"]]
+    with Sandbox(policy=make_policy()) as box:
+        assert box.run(code).stdout == "False\n"
+
+
+def test_the_frozen_sample_opens(client):
+    store = ConversationStore(SAMPLE)
+    conversation = store.load(*store.ids())
+    first = first_rows(conversation, conversation.cells[0], 0)
+    assert (first.rows[499], first.row_gap, first.total_rows) == ([499, "第499", "2026-05-15"], 500, 600)
+    query = {"cell": 1, "item": 0, "sort": [{"column": "day", "descending": True}], "limit": 1}
+    reply = client.post(f"/v1/conversations/{conversation.id}/rows", json=query)
+    assert reply.json()["rows"] == [["599", "第599", "2026-08-23"]]
 
 
 def test_a_table_past_the_limit_says_how_much_it_has(make_server, model):

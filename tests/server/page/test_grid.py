@@ -26,7 +26,8 @@ deck = pptx.Presentation()
 for title in ("First", "Second"):
     slide = deck.slides.add_slide(deck.slide_layouts[5]); slide.shapes.title.text = title
 data = CategoryChartData(); data.categories = ["North"]; data.add_series("Sales", [12.5])
-slide.shapes.add_chart(51, 0, 0, 10**6, 10**6, data); slide.shapes.add_picture("/tmp/a.png", 0, 10**6); deck.save("a.pptx")
+slide.shapes.add_chart(51, 0, 0, 10**6, 10**6, data)
+slide.shapes.add_picture("/tmp/a.png", 0, 10**6); deck.save("a.pptx")
 pdf = Canvas("a.pdf")
 for page in range(1, 9):
     pdf.drawString(72, 720, f"Leaf {page}"); pdf.showPage()
@@ -34,6 +35,7 @@ pdf.save()
 open("a.md", "w", encoding="gbk").write("# 销售报告\\n\\n本月的销售额比上个月**增长**了很多。")
 open("a.html", "w").write("<script>alert(1)</script>")
 open("bad.pdf", "w").write("%PDF-1.7 and no more")
+open("a.plotly.json", "w").write('{"data": [{"type": "bar", "x": ["North"], "y": [1]}]}')
 open("a.bin", "wb").write(bytes(3))"""
 
 
@@ -91,11 +93,12 @@ def test_a_table_in_an_answer_sorts_by_its_amounts_on_a_phone(visit):
 def test_each_kind_of_file_is_previewed_and_can_be_downloaded(visit):
     person = visit().enter()
     page, dialog = person.page, person.page.locator("dialog")
+    person.attach("a.svg", b'<svg xmlns="http://www.w3.org/2000/svg" width="70" height="9"/>')
     person.ask("Make them.", Reply(code=FILES), DONE)
 
     def preview(name):
         page.keyboard.press("Escape")
-        page.locator(".reply .chip", has_text=name).click()
+        page.locator(".turn .chip", has_text=name).click()
         return dialog.locator(".paper > *")
 
     preview("book.xlsx")
@@ -118,8 +121,15 @@ def test_each_kind_of_file_is_previewed_and_can_be_downloaded(visit):
 
     expect(preview("a.md").locator("strong")).to_have_text("增长")
     expect(preview("a.html")).to_have_text(["<script>alert(1)</script>"])
+    preview("a.svg")
+    expect(dialog.locator("img[src^='data:']")).to_have_js_property("naturalWidth", 70)
+    page.keyboard.press("Escape")
+    person.button("Files").click()
+    dialog.locator(".chip", has_text="a.plotly.json").click()
+    expect(dialog.frame_locator("iframe").get_by_text("North")).to_be_visible()
+    page.keyboard.press("Escape")
     preview("bad.pdf")
     expect(dialog).to_contain_text("This file cannot be shown")
     preview("a.bin")
     assert person.download(person.button("Download")) == ("a.bin", bytes(3))
-    assert len(page.context.pages) == 1 and len(page.frames) == 1
+    assert len(page.context.pages) == 1

@@ -67,7 +67,7 @@ class Viewer:
             reply = self._runner.perform("view", {"function": function, **arguments}, self._cancel)
             return TypeAdapter(answer).validate_python(reply)
         except ToolFailure as failure:
-            raise ApiError(422, "unreadable", str(failure)[:_MAX_PROBLEM_CHARS]) from None
+            raise ApiError(422, "unreadable", _explain(str(failure))) from None
         except ValidationError:
             raise ApiError(422, "unreadable", "This cannot be shown. Download it instead.") from None
 
@@ -104,6 +104,14 @@ async def close_viewer(leases: Leases, caller: Caller, id: str) -> None:
     async with _opening.setdefault(id, asyncio.Lock()):
         if lease := leases.find(caller, _lease_id(id), Viewer):
             await leases.close(lease)
+
+
+def _explain(failure: str) -> str:
+    """Return the cause of a failure. A limit that was passed is reported as for a cell, which this is not."""
+    for status, key in (("timeout", "cell_timeout"), ("out_of_memory", "memory")):
+        if f"[{status}]" in failure:
+            return f"This is too large to show within limits.{key}. Download it, or ask for a part of it."
+    return failure[:_MAX_PROBLEM_CHARS]
 
 
 def _lease_id(id: str) -> str:

@@ -1,4 +1,4 @@
-"""The route that gives the rows of a conversation's table, and the page's routes for its grid and previews."""
+"""The route for the rows of a conversation's table, and the page's routes for its grid and previews."""
 
 import contextlib
 import posixpath
@@ -21,6 +21,7 @@ from ..conversations.viewer import Viewer, in_viewer
 from ..errors import ApiError
 from ..page.rendering import render_code, render_prose
 from ..responses import Json, cancel_on_disconnect, download
+from ..translation import translate
 from .common import DOWNLOADED, Body, CallerDep, ConversationsDep
 
 router = APIRouter(tags=["conversations"])
@@ -28,6 +29,7 @@ router = APIRouter(tags=["conversations"])
 _Index = Annotated[int, Field(ge=0, lt=2**31)]
 _Text = Annotated[str, Field(max_length=1000)]
 _MAX_ROWS = 1000
+_RAN_AGAIN = "DuckDB ran the query again for these rows, so a random sample or order may differ."
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 
@@ -52,8 +54,8 @@ class RowFilter(Body):
 class _View(Body):
     """Which rows of a table are wanted, and in what form."""
 
-    sort: Annotated[list[RowOrder], Field(max_length=10)] = []
-    filters: Annotated[list[RowFilter], Field(max_length=50)] = []
+    sort: list[RowOrder] = Field(default_factory=list, max_length=10)
+    filters: list[RowFilter] = Field(default_factory=list, max_length=50)
     """A row must pass them all."""
     search: Annotated[str, Field(max_length=200)] = ""
     """Words that must each be somewhere in the row."""
@@ -111,7 +113,7 @@ class TableColumn:
 
 @dataclass
 class TableNote:
-    """A decision that `load_table` made about a file, or a warning."""
+    """A remark on how the table was read, such as a decision of `load_table`, or a warning."""
 
     text: str
     is_warning: bool
@@ -225,7 +227,11 @@ def _displayed(
         head = read_head(conversation, stored)
         content = stack.enter_context(conversation.open_content(stored.sha256, name))
         omitted = head.total_columns + head.index_columns - len(head.columns)
-        known = {"total_rows": stored.total_rows, "omitted_columns": omitted}
+        is_query = position < len(cell.outputs) and getattr(cell.outputs[position], "text", "").startswith(
+            "┌"
+        )
+        notes = [TableNote(translate(_RAN_AGAIN), False)] * is_query
+        known = {"total_rows": stored.total_rows, "omitted_columns": omitted, "notes": notes}
         return lambda viewer: _Table(name, {"stored": viewer.attach(name, content)}, known)
     if not cell or position >= len(cell.outputs) or not isinstance(item := cell.outputs[position], TableItem):
         message = f"Cell {number} has no table at position {position} of its outputs."
@@ -242,13 +248,13 @@ async def _answer(
         table, is_json = table_in(viewer), query.format == "json"
         manager.audit(caller).record("view" if is_json else "download", name=table.name, conversation=id)
         asked = {"source": table.source, "view": query.model_dump(include={"sort", "filters", "search"})}
-        rows = viewer.call(TableRows, "read", **asked, offset=query.offset, limit=query.limit * is_json)
-        rows = replace(rows, **{"total_rows": rows.available_rows} | table.known)
+        rows = viewer.call(TableRows, "read_rows", **asked, offset=query.offset, limit=query.limit * is_json)
+        rows = replace(replace(rows, total_rows=rows.available_rows), **table.known)
         if is_json:
             return Json(
                 vars(rows) | {"columns": [*map(vars, rows.columns)], "notes": [*map(vars, rows.notes)]}
             )
-        written = viewer.call(str, "write", **asked, separator=_SEPARATORS[query.format])
+        written = viewer.call(str, "write_rows", **asked, separator=_SEPARATORS[query.format])
         is_part = rows.available_rows != rows.total_rows or rows.omitted_columns > 0
         name = f"{posixpath.splitext(table.name)[0]}{'-incomplete' * is_part}.{query.format}"
         return download(viewer.open(written), name)

@@ -1,6 +1,7 @@
 """A column of the grid: its values as text, their order, and which of them pass a filter."""
 
 import contextlib
+import datetime
 import functools
 import re
 from decimal import Decimal
@@ -46,8 +47,20 @@ def to_plain(values: Any) -> Any:
         return pc.if_else(pc.is_nan(values), None, values)
     if kind in (pa.string(), TEXT, pa.string_view(), pa.null()):
         return values.cast(TEXT)
+    if pa.types.is_interval(kind):
+        return _as_text([each and _interval(*each) for each in values.to_pylist()])
     is_plain = _is_number(kind) or pa.types.is_boolean(kind) or pa.types.is_temporal(kind)
-    return values if is_plain and not pa.types.is_interval(kind) else _as_text(values.to_pylist())
+    return values if is_plain else _as_text(values.to_pylist())
+
+
+def joined(*parts: Any, separator: str = "") -> Any:
+    """Join texts and arrays of text, row by row."""
+    values = (pa.scalar(each, TEXT) if isinstance(each, str) else each for each in (*parts, separator))
+    return pc.binary_join_element_wise(*values)
+
+
+def _interval(months: int, days: int, nanoseconds: int) -> str:
+    return f"{months} months " * bool(months) + str(pd.Timedelta(days=days) + pd.Timedelta(nanoseconds))
 
 
 def _as_text(values: list[Any], is_missing: Any = None) -> Any:
@@ -77,7 +90,7 @@ class Column:
     def __init__(self, name: str, type: str, values: Any) -> None:
         self.name, self.type, self._values = name, type, values
         self._shown = _for_display(values) if pa.types.is_timestamp(values.type) else values
-        self.kind = self._find_kind()
+        self.kind, self.is_free_text = self._find_kind(), values.type == TEXT
 
     def __len__(self) -> int:
         return len(self._values)
@@ -174,7 +187,15 @@ def _lower(text: str) -> str:
 def _for_display(times: Any) -> Any:
     """Return times by their own zone's clock, and without the parts that are zero in all of them."""
     if times.type.tz:
-        times = pa.array(times.to_pandas().dt.tz_localize(None))
+        zoned = times.to_pandas()
+        local = zoned.dt.tz_localize(None)
+        offsets = pa.array(local - zoned.dt.tz_convert(None)).dictionary_encode()
+        names = [
+            datetime.timezone(each).tzname(None)[3:] or "+00:00" for each in offsets.dictionary.to_pylist()
+        ]
+        if (shown := _for_display(pa.array(local))).type == pa.date32():
+            return shown
+        return joined(shown.cast(TEXT), pa.array(names, TEXT).take(offsets.indices))
     for kind in (pa.date32(), *map(pa.timestamp, ("s", "ms", "us"))):
         with contextlib.suppress(pa.ArrowException):
             if (short := times.cast(kind)).cast(times.type).equals(times):
@@ -186,8 +207,10 @@ def _text_of(values: Any) -> Any:
     if pa.types.is_boolean(values.type):
         return pc.if_else(values, "True", "False").cast(TEXT)
     if pa.types.is_duration(values.type):
-        return _as_text(values.to_pylist())
+        return to_plain(values.to_pandas().astype(object))
     text = values.cast(TEXT)
+    if pa.types.is_time(values.type):
+        return pc.replace_substring_regex(text, r"\.0+$", "")
     if not pa.types.is_floating(values.type):
         return text
     # Arrow writes an exponent from ten billion on, which is still an amount of money.

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,7 +15,7 @@ from ..layout import INPUTS, WORK
 from ..tables.listing import find_tables
 from ..tables.loading import load
 from ..worker.displays import MAX_COLUMNS
-from .columns import TEXT, Column, to_plain
+from .columns import TEXT, Column, joined, to_plain
 from .whole import columns_of, unpack
 
 # Only the start of a larger file is searched for its tables.
@@ -26,6 +27,7 @@ _MAX_WINDOW_BYTES = 4 * 2**20
 _WRITTEN_CELLS = 2**18
 # What a spreadsheet would take for a formula. Chinese Excel takes the wide forms too.
 _FORMULA = r"^(\s*[-+=@＝＋－＠]|[\t\r\n])"
+_SIGNED_NUMBER = r"^[-+][0-9.,]+([eE][-+]?[0-9]+)?%?$"
 
 
 class _Table(NamedTuple):
@@ -61,11 +63,11 @@ def write_rows(source: dict[str, Any], view: dict[str, Any], separator: str) -> 
         os.unlink(f"{WORK}/{earlier}")
     with tempfile.NamedTemporaryFile(prefix=".rows-", dir=WORK, delete=False) as file:
         file.write("\ufeff".encode() if separator == "," else b"")  # Without it, Excel guesses the encoding.
-        names = [_field(pa.array([each.name], TEXT), True, separator) for each in table.columns]
+        names = [_field(pa.array([each.name], TEXT), None, separator) for each in table.columns]
         file.writelines(_lines(names, separator))
         step = max(_WRITTEN_CELLS // max(len(names), 1), 1)
         for part in (positions[at : at + step] for at in range(0, len(positions), step)):
-            fields = [_field(each.text(part), each.kind != "number", separator) for each in table.columns]
+            fields = [_field(each.text(part), each, separator) for each in table.columns]
             file.writelines(_lines(fields, separator))
     return os.path.basename(file.name)
 
@@ -96,11 +98,13 @@ def _open(text: str) -> _Table:
         return _load(f"{INPUTS}/{source['file']}", source["part"])
     if "stored" in source:
         return _Table(unpack(f"{INPUTS}/{source['stored']}"), {})
-    values = (
-        pa.array([None if row[at] is None else str(row[at]) for row in source["rows"]], TEXT)
-        for at in range(len(source["columns"]))
-    )
-    return _Table(list(map(Column, source["columns"], source["types"], values)), {})
+    values = ([row[at] for row in source["rows"]] for at in range(len(source["columns"])))
+    return _Table(list(map(_given_column, source["columns"], source["types"], values)), {})
+
+
+def _given_column(name: str, type: str, values: list[object]) -> Column:
+    series = pd.Series(values, dtype=object)
+    return Column(name, type, to_plain(pd.to_timedelta(series) if type.startswith("timedelta") else series))
 
 
 def _load(path: str, part: int) -> _Table:
@@ -142,25 +146,24 @@ def _passes(column: Column, operator: str, value: str) -> Any:
 
 def _shortened(texts: Any) -> Any:
     is_long = pc.greater(pc.utf8_length(texts), _MAX_VALUE_CHARS)
-    return pc.if_else(is_long, _joined(pc.utf8_slice_codeunits(texts, 0, _MAX_VALUE_CHARS), "..."), texts)
+    return pc.if_else(is_long, joined(pc.utf8_slice_codeunits(texts, 0, _MAX_VALUE_CHARS), "..."), texts)
 
 
-def _field(texts: Any, is_text: bool, separator: str) -> Any:
+def _field(texts: Any, column: Column | None, separator: str) -> Any:
     """Return values as a spreadsheet reads them back. An apostrophe keeps a text from being a formula."""
     texts = texts.fill_null("")
-    if is_text:
-        texts = pc.if_else(pc.match_substring_regex(texts, _FORMULA), _joined("'", texts), texts)
+    if column is not None and not column.is_free_text:
+        return texts
+    is_formula = pc.match_substring_regex(texts, _FORMULA)
+    if column is not None and column.kind == "number":
+        is_formula = pc.and_not(is_formula, pc.match_substring_regex(texts, _SIGNED_NUMBER))
+    texts = pc.if_else(is_formula, joined("'", texts), texts)
     # Excel splits at a semicolon in much of Europe, and what follows one could then begin a formula.
     needs_quotes = pc.match_substring_regex(texts, f'[{separator}";\t\r\n]')
-    return pc.if_else(needs_quotes, _joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
+    return pc.if_else(needs_quotes, joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
 
 
 def _lines(fields: list[Any], separator: str) -> Iterator[bytes]:
     if fields:
-        lines = _joined(_joined(*fields, separator=separator), "\r\n")
+        lines = joined(joined(*fields, separator=separator), "\r\n")
         yield from lines.cast(pa.large_binary()).to_pylist()
-
-
-def _joined(*parts: Any, separator: str = "") -> Any:
-    values = (pa.scalar(each, TEXT) if isinstance(each, str) else each for each in (*parts, separator))
-    return pc.binary_join_element_wise(*values)

@@ -1,7 +1,7 @@
 """Packs a table into pieces for the host to store, and unpacks what the host stored.
 
 A piece is a line of JSON and then an Arrow stream. The JSON lists the distinct texts of each text column, and
-in the stream such a column has only positions in its list. So the host can hide secrets without reading Arrow.
+in the stream such a column has only positions in its list. So the host hides secrets, but never reads Arrow.
 """
 
 import contextlib

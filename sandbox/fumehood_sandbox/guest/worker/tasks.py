@@ -145,9 +145,8 @@ def view(function: str, **arguments: Any) -> Any:
     """Call a function of the viewer, for the grid or a preview."""
     from ..viewer import previews, rows
 
-    return {"read": rows.read_rows, "write": rows.write_rows, "preview": previews.preview}[function](
-        **arguments
-    )
+    functions: list[Callable[..., Any]] = [rows.read_rows, rows.write_rows, previews.preview]
+    return next(each for each in functions if each.__name__ == function)(**arguments)
 
 
 _TASKS: dict[str, Callable[..., Any]] = {

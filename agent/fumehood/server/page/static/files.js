@@ -79,7 +79,11 @@ export class Files {
       return openGrid(title, `${conversationPath(this.#chat.id)}/rows`, { file: name, turn }, download);
     let dialog;
     if (kind === "plotly" || (kind === "picture" && !(file.size > MAX_PICTURE))) {
-      dialog = openDialog("drawing", title, kind === "plotly" ? this.chart(file) : this.#picture(file, title));
+      dialog = openDialog(
+        "drawing",
+        title,
+        kind === "plotly" ? this.chart(file) : this.#picture(file, title),
+      );
     } else if (kind && kind !== "picture") {
       const query = new URLSearchParams(turn === undefined ? { name } : { name, turn });
       const path = `${viewPath(this.#chat.id)}/preview?${query}`;
@@ -112,7 +116,11 @@ export class Files {
   }
 
   #picture(file, alt) {
-    const frame = h("div.enlarged", { tabindex: 0 }, this.#image(file, alt, () => frame));
+    const frame = h(
+      "div.enlarged",
+      { tabindex: 0 },
+      this.#image(file, alt, () => frame),
+    );
     return frame;
   }
 

@@ -25,9 +25,13 @@ addWords({
     "Sorting, filters and downloads cover only this part. For all of it, ask for a file.",
     "排序、筛选和下载只涉及这一部分。如需完整数据，请让它保存为文件。",
   ],
-  howRead: ["How this file was read", "此文件的读取方式"],
+  howRead: ["How this was read", "读取方式说明"],
   tooManyToCopy: ["Too much to copy.", "内容太多，无法复制。"],
   copyLimit: ["Filter it down to {} rows, or save it as CSV.", "请筛选到 {} 行以内，或保存为 CSV。"],
+  filterHint: [
+    "Type part of a value, or =5, !=5, >5, <=2025-03, 1..9. Only = finds empty cells.",
+    "可输入值的一部分，或 =5、!=5、>5、<=2025-03、1..9。只输入 = 可找出空值。",
+  ],
   badFilter: ["Check the filter.", "请检查筛选条件。"],
 });
 
@@ -53,7 +57,8 @@ function filtersOf(typed, column, kind) {
   const [, sign, value] = OPERATOR.exec(text) ?? [];
   const operator = SPELLINGS[sign] ?? sign;
   if (operator && value) return [{ column, operator, value }];
-  if (operator === "=" || operator === "!=") return [{ column, operator: operator === "=" ? "missing" : "present" }];
+  if (operator === "=" || operator === "!=")
+    return [{ column, operator: operator === "=" ? "missing" : "present" }];
   if (operator || !text) return [];
   const ends = text.split("..").map((end) => end.trim());
   if (kind === "text" || ends.length !== 2) return [{ column, value: text }];
@@ -97,11 +102,18 @@ class Grid {
       "div.grid",
       {},
       this.#parts,
-      h("div.controls", {}, h("label", {}, icon("search"), this.#search), this.#clear, navigator.clipboard && copy, download),
+      h(
+        "div.controls",
+        {},
+        h("label", {}, icon("search"), this.#search),
+        this.#clear,
+        navigator.clipboard && copy,
+        download,
+      ),
       this.#notices,
       this.#problem,
       this.#place,
-      h("footer", {}, icon("busy"), this.#size, this.#value),
+      h("footer", {}, icon("busy"), this.#size, this.#value, h("span.hint", {}, say("filterHint"))),
     );
     this.#open(source);
   }
@@ -201,7 +213,8 @@ class Grid {
     if (!isNew) return;
     const { matching_rows: matching, available_rows: available } = reply;
     const all = say(available === 1 ? "oneRow" : "rows", count(available));
-    this.#size.textContent = matching === available ? all : say("matchingRows", count(matching), count(available));
+    this.#size.textContent =
+      matching === available ? all : say("matchingRows", count(matching), count(available));
     announce(this.#size.textContent);
   }
 
@@ -212,11 +225,22 @@ class Grid {
     if (this.#isStale) this.element.dataset.failed = "";
     if (!this.#table) fill(this.#place);
     fill(this.#size);
-    fill(this.#problem, isFilter ? notice("warning", say("badFilter"), visible(error.message)) : failureNotice(error, again));
+    fill(
+      this.#problem,
+      isFilter ? notice("warning", say("badFilter"), visible(error.message)) : failureNotice(error, again),
+    );
     if (isFilter) announce(this.#problem.textContent);
   }
 
-  #build({ columns, rows, parts, notes, available_rows: available, total_rows: total, omitted_columns: omitted }) {
+  #build({
+    columns,
+    rows,
+    parts,
+    notes,
+    available_rows: available,
+    total_rows: total,
+    omitted_columns: omitted,
+  }) {
     this.#sheet = new Sheet(columns, rows, {
       rowAt: (row) => this.#rows.get(row),
       onScroll: () => this.#isStale || this.#fetch(),
@@ -235,13 +259,15 @@ class Grid {
       total > available && say("someRows", count(available), count(total)),
       omitted > 0 && say("someColumns", count(omitted)),
     ].filter(Boolean);
-    const texts = (isWarning) => notes.filter((each) => each.is_warning === isWarning).map(({ text }) => visible(text));
+    const texts = (isWarning) =>
+      notes.filter((each) => each.is_warning === isWarning).map(({ text }) => visible(text));
     const routine = texts(false).map((text) => h("p", {}, text));
     fill(
       this.#notices,
       lacks.length > 0 && notice("warning", say("partTitle"), [...lacks, say("partHint")].join(" ")),
       texts(true).map((text) => notice("warning", null, text)),
-      routine.length > 0 && h("details.aside", {}, h("summary", {}, `${say("howRead")} (${routine.length})`), routine),
+      routine.length > 0 &&
+        h("details.aside", {}, h("summary", {}, `${say("howRead")} (${routine.length})`), routine),
     );
   }
 
@@ -251,7 +277,11 @@ class Grid {
       this.#open({ ...this.#source, part });
     };
     const buttons = titles.map((title, part) =>
-      h("button", { type: "button", "aria-pressed": String(!part), onclick: () => choose(part) }, visible(title) || String(part + 1)),
+      h(
+        "button",
+        { type: "button", "aria-pressed": String(!part), onclick: () => choose(part) },
+        visible(title) || String(part + 1),
+      ),
     );
     fill(this.#parts, buttons).hidden = false;
   }
@@ -273,7 +303,9 @@ class Grid {
       fill(this.#problem, notice("info", say("tooManyToCopy"), say("copyLimit", count(most))));
       return announce(this.#problem.textContent);
     }
-    const text = this.#export("tsv").then(async (reply) => new Blob([await reply.blob()], { type: "text/plain" }));
+    const text = this.#export("tsv").then(
+      async (reply) => new Blob([await reply.blob()], { type: "text/plain" }),
+    );
     // Safari allows a copy only during the click, so the clipboard is given the promise.
     await Promise.all([text, navigator.clipboard.write([new ClipboardItem({ "text/plain": text })])]);
     announce(say("copied"));

@@ -16,7 +16,10 @@ addWords({
   ],
   pageOf: ["Page {} of {}", "第 {} 页，共 {} 页"],
   slideOf: ["Slide {} of {}", "第 {} 张幻灯片，共 {} 张"],
-  previewCut: ["Part of this is not shown. Download the file for all of it.", "部分内容未显示。请下载文件查看全部。"],
+  previewCut: [
+    "Part of this is not shown. Download the file for all of it.",
+    "部分内容未显示。请下载文件查看全部。",
+  ],
   slideChart: ["A chart, shown as its values", "图表（显示为数值）"],
   slideNotes: ["Notes", "备注"],
   emptyPreview: ["There is nothing here.", "这里没有内容。"],
@@ -25,6 +28,7 @@ addWords({
 /** Builds the preview at `path`, of the kind `pdf`, `slides`, `word` or `text`. A page loads as the last comes near. */
 export function documentPreview(path, kind, signal) {
   const root = h("div.pages", { "data-kind": kind, tabindex: 0, role: "document" });
+  let total = 0;
   const load = async (page, place) => {
     fill(place, h("p.waiting", {}, say("loading")));
     try {
@@ -36,11 +40,12 @@ export function documentPreview(path, kind, signal) {
         h("div.paper", {}, blocks.length ? blocks.map(blockOf) : h("p.soft", {}, say("emptyPreview"))),
         isCut && notice("info", null, say("previewCut")),
       );
-      if (page + 1 < pages) loadWhenNear(page + 1);
+      total = pages;
     } catch (error) {
       const again = error.code !== "unreadable" && button("plain", say("retry"), () => load(page, place));
       if (!signal.aborted) fill(place, failureNotice(error, again));
     }
+    if (page + 1 < total && !place.nextSibling) loadWhenNear(page + 1);
   };
   const loadWhenNear = (page) => {
     const place = root.appendChild(h("section"));
@@ -49,7 +54,7 @@ export function documentPreview(path, kind, signal) {
       observer.disconnect();
       load(page, place);
     };
-    const observer = new IntersectionObserver(onNear, { root, rootMargin: "100%" });
+    const observer = new IntersectionObserver(onNear, { root, rootMargin: "200%" });
     observer.observe(place);
   };
   if (kind === "slides" || kind === "word") root.append(notice("info", null, say("simplified")));
@@ -82,6 +87,22 @@ function blockOf(block) {
 }
 
 function tableOf([head = [], ...rows]) {
-  const row = (tag, cells) => h("tr", {}, cells.map((text) => h(tag, {}, visible(text))));
-  return framed(h("table", {}, h("thead", {}, row("th", head)), h("tbody", {}, rows.map((cells) => row("td", cells)))));
+  const row = (tag, cells) =>
+    h(
+      "tr",
+      {},
+      cells.map((text) => h(tag, {}, visible(text))),
+    );
+  return framed(
+    h(
+      "table",
+      {},
+      h("thead", {}, row("th", head)),
+      h(
+        "tbody",
+        {},
+        rows.map((cells) => row("td", cells)),
+      ),
+    ),
+  );
 }

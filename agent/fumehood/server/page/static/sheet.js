@@ -8,13 +8,7 @@ import { addWords, say } from "./words.js";
 addWords({
   sortBy: ["Sort by {}. With Shift, add it to the order.", "按“{}”排序。按住 Shift 可追加排序。"],
   filterBy: ["Filter {}", "筛选“{}”"],
-  filter_text: ["Filter", "筛选"],
-  filter_number: [">5, 1..9", ">5、1..9"],
-  filter_date: [">=2025-03", ">=2025-03"],
-  filterHint: [
-    "Part of a value, or =, !=, <, <=, > or >= and a value, or a range such as 1..9. Only = finds empty cells.",
-    "输入值的一部分，或 =、!=、<、<=、>、>= 加一个值，或 1..9 这样的范围。只输入 = 可找出空单元格。",
-  ],
+  filter: ["Filter", "筛选"],
   noRows: ["No rows.", "没有行。"],
   rowNumber: ["Row", "行号"],
 });
@@ -40,7 +34,8 @@ function formatOf({ type }, sample) {
   if (!/^(float|double)/i.test(type)) return (text) => visible(text.slice(0, MAX_SHOWN_CHARS));
   const rounded = (text) => {
     const number = Number(text);
-    const isPlain = PLAIN_NUMBER.test(text) && Math.abs(number) < 1e15 && (!number || Math.abs(number) >= 1e-4);
+    const isPlain =
+      PLAIN_NUMBER.test(text) && Math.abs(number) < 1e15 && (!number || Math.abs(number) >= 1e-4);
     return isPlain ? String(Number(Number(number.toPrecision(15)).toFixed(MAX_DECIMALS))) : text;
   };
   const decimalsOf = (text) => PLAIN_NUMBER.exec(text)?.[1]?.length ?? 0;
@@ -74,12 +69,19 @@ export class Sheet {
       const [name, format] = [visible(column.name), formatOf(column, sample)];
       // Later numbers may be longer, and a number that is cut short misleads.
       const spare = column.kind === "number" ? 3 * CHAR_WIDTH : 0;
-      const widest = Math.max(widthOf(name) + PADDING, ...sample.map((text) => widthOf(format(text)) + spare));
+      const widest = Math.max(
+        widthOf(name) + PADDING,
+        ...sample.map((text) => widthOf(format(text)) + spare),
+      );
       const width = Math.ceil(clamp(widest + PADDING, MIN_WIDTH, MAX_WIDTH));
       return { ...column, name, format, width, left: (left += width) - width };
     });
     const corner = h("div.count", { role: "columnheader", "aria-label": say("rowNumber") });
-    fill(this.#head, corner, this.#columns.map((column, at) => (column.header = this.#header(column, at))));
+    fill(
+      this.#head,
+      corner,
+      this.#columns.map((column, at) => (column.header = this.#header(column, at))),
+    );
     this.element = h(
       "div.cells",
       {
@@ -90,7 +92,8 @@ export class Sheet {
         "aria-colcount": columns.length + 1,
         onscroll: () => this.#scrolled(),
         onkeydown: (event) => event.target === this.element && this.#press(event),
-        onfocus: () => this.#active || (this.element.matches(":focus-visible") && this.#select(Math.ceil(this.#top), 0)),
+        onfocus: () =>
+          this.#active || (this.element.matches(":focus-visible") && this.#select(Math.ceil(this.#top), 0)),
       },
       this.#head,
       this.#body,
@@ -116,6 +119,7 @@ export class Sheet {
     }
     this.#drawn = "";
     this.#draw();
+    if (isNew || this.#activeText) this.#calls.onSelect(visible(this.#activeText));
   }
 
   showSort(sort) {
@@ -151,8 +155,7 @@ export class Sheet {
         maxlength: 1000,
         autocapitalize: "off",
         spellcheck: "false",
-        placeholder: say(`filter_${kind}`),
-        title: say("filterHint"),
+        placeholder: say("filter"),
         "aria-label": say("filterBy", label),
         oninput,
         oncompositionend: oninput,
@@ -186,17 +189,24 @@ export class Sheet {
     const [top, { scrollTop, scrollLeft, clientWidth }] = [this.#top, this.element];
     const first = Math.max(Math.floor(top) - MARGIN_ROWS, 0);
     const rows = range(first, Math.min(Math.ceil(top + this.#fitting) + MARGIN_ROWS, this.#height));
-    const isNear = ({ left, width }) => left + width > scrollLeft - MAX_WIDTH && left < scrollLeft + clientWidth + MAX_WIDTH;
+    const isNear = ({ left, width }) =>
+      left + width > scrollLeft - MAX_WIDTH && left < scrollLeft + clientWidth + MAX_WIDTH;
     const columns = range(this.#columns.findIndex(isNear), this.#columns.findLastIndex(isNear) + 1);
     this.#rows.style.top = `${this.#step === ROW ? first * ROW : scrollTop - (top - first) * ROW}px`;
-    const drawn = String([first, rows.length, columns[0], columns.length, this.#active]);
-    if (drawn === this.#drawn) return;
+    const drawn = String([columns[0], columns.length, this.#active]);
+    if (drawn !== this.#drawn) fill(this.#rows, !this.#height && h("p.waiting", {}, say("noRows")));
     this.#drawn = drawn;
-    fill(this.#rows, this.#height ? rows.map((row) => this.#row(row, columns)) : h("p.waiting", {}, say("noRows")));
+    // While it only scrolls up or down, the rows that stay in sight stay as they are.
+    const kept = () => [...this.#rows.querySelectorAll(":scope > div")];
+    for (const each of kept()) if (!rows.includes(each.ariaRowIndex - 2)) each.remove();
+    const present = kept().map((each) => each.ariaRowIndex - 2);
+    const built = (isWanted) => rows.filter(isWanted).map((row) => this.#row(row, columns));
+    this.#rows.prepend(...built((row) => row < present[0]));
+    this.#rows.append(...built((row) => row > (present.at(-1) ?? -1)));
     const [row, column] = this.#active ?? [];
-    if (this.#rows.querySelector("[id]")) this.element.setAttribute("aria-activedescendant", `${this.#id}-${row}-${column}`);
+    if (this.#rows.querySelector("[id]"))
+      this.element.setAttribute("aria-activedescendant", `${this.#id}-${row}-${column}`);
     else this.element.removeAttribute("aria-activedescendant");
-    this.#calls.onSelect(visible(this.#activeText));
   }
 
   #row(row, columns) {
@@ -255,11 +265,22 @@ export class Sheet {
 
   #select(wantedRow, wantedColumn) {
     if (!this.#height || !this.#columns.length) return;
-    const [row, column] = [clamp(wantedRow, 0, this.#height - 1), clamp(wantedColumn, 0, this.#columns.length - 1)];
+    const [row, column] = [
+      clamp(wantedRow, 0, this.#height - 1),
+      clamp(wantedColumn, 0, this.#columns.length - 1),
+    ];
     const [{ left, width }, port] = [this.#columns[column], this.element];
     this.#active = [row, column];
-    port.scrollTop = clamp(port.scrollTop, Math.ceil((row + 1 - this.#fitting) * this.#step), Math.floor(row * this.#step));
-    port.scrollLeft = Math.min(Math.max(port.scrollLeft, left + width + this.#numberWidth - port.clientWidth), left);
+    port.scrollTop = clamp(
+      port.scrollTop,
+      Math.ceil((row + 1 - this.#fitting) * this.#step),
+      Math.floor(row * this.#step),
+    );
+    port.scrollLeft = Math.min(
+      Math.max(port.scrollLeft, left + width + this.#numberWidth - port.clientWidth),
+      left,
+    );
     this.#scrolled();
+    this.#calls.onSelect(visible(this.#activeText));
   }
 }

@@ -59,7 +59,10 @@ function textOf(cell) {
 
 function sizeOf([rows, columns]) {
   const counted = (number, one, many) => say(number === 1 ? one : many, count(number));
-  const parts = [rows !== null && counted(rows, "oneRow", "rows"), columns !== null && counted(columns, "oneColumn", "columns")];
+  const parts = [
+    rows !== null && counted(rows, "oneRow", "rows"),
+    columns !== null && counted(columns, "oneColumn", "columns"),
+  ];
   return parts.filter(Boolean).join(" × ");
 }
 
