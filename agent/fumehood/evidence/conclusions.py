@@ -22,7 +22,8 @@ _WHICH = re.compile(
     re.IGNORECASE,
 )
 _WHEN = re.compile(
-    r"(?:\A|[.?,] |and )when\b|\b(?:which|what(?: is the| was the)?) (?:date|day|weekday|month|quarter|year)\b"
+    r"(?:\A|[.?,] |and )when\b|\b(?:which|what(?: is the| was the)?) "
+    r"(?:date|day|weekday|month|quarter|year)\b"
     r"|什么时候|哪一?个?(?:[天月年]|季度)",
     re.IGNORECASE,
 )
