@@ -31,7 +31,7 @@ class Visit:
         self.page = page = context.new_page()
         page.on("console", self._note)
         page.on("pageerror", lambda error: self.errors.append(str(error)))
-        self.box = page.locator("textarea")
+        self.box = page.locator(".composer textarea")
 
     def _note(self, message):
         # Chromium logs every refusal, and some are the very subject of a test.
@@ -70,6 +70,13 @@ class Visit:
         with self.page.expect_download() as coming:
             control.click()
         return coming.value.suggested_filename, Path(coming.value.path()).read_bytes()
+
+    def download_previewed(self):
+        """Download the file that is being previewed, and close the preview."""
+        preview = self.page.get_by_role("dialog").last
+        downloaded = self.download(preview.get_by_role("button", name="Download").first)
+        self.page.keyboard.press("Escape")
+        return downloaded
 
     def tab_to(self, control, key="Tab"):
         for _ in range(60):
