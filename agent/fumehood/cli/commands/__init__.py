@@ -18,7 +18,8 @@ AUDIT_FILTERS = {
     "caller": "who acted",
     "role": "the caller's role",
     "kind": "cell, result, input, output, download, view, deletion, call, tool, approval, denial, key, "
-    "start, close, snapshot, restore, sleep, wake, copy, dataset, task, branch, check, rename, doctor or torn",
+    "start, close, snapshot, restore, sleep, wake, copy, dataset, task, branch, check, rename, report, "
+    "doctor or torn",
     "tool": "the calls, approvals and denials of a tool",
     "outcome": "such as ok, error, timeout or denied",
     "sandbox": "a sandbox's name in the log",
