@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import json
+import threading
 
 from fumehood.models.scripted import Reply, ScriptedServer
 from serving import events
@@ -14,7 +15,7 @@ ENDLESS = "print('begun', flush=True)\nwhile True: pass"
 
 
 class Model(ScriptedServer):
-    """A scripted model, to whose `script` a test can add replies while it runs."""
+    """A scripted model, to whose `script` a test can add replies while it runs, or an event to wait for."""
 
     def __init__(self):
         self.script = collections.deque()
@@ -26,7 +27,10 @@ class Model(ScriptedServer):
     def __next__(self):
         if not self.script:
             raise StopIteration
-        return self.script.popleft()
+        if isinstance(entry := self.script.popleft(), threading.Event):
+            entry.wait(120)
+            return next(self)
+        return entry
 
     @property
     def section(self):

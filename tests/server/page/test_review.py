@@ -7,6 +7,7 @@ import contextlib
 import io
 import os
 import sqlite3
+import threading
 import zipfile
 from pathlib import Path
 
@@ -44,7 +45,7 @@ duckdb.sql("select region, round(sum(revenue)) as revenue from orders "
 CHART = """\
 import plotly.express as px
 monthly = paid.groupby([paid.date.dt.strftime("%b"), "region"], sort=False).revenue.sum().reset_index()
-px.bar(monthly, x="region", y="revenue", color="date", barmode="group", title="Revenue by region and month").show()"""
+px.bar(monthly, x="region", y="revenue", color="date", barmode="group", title="Revenue by month").show()"""
 TABLE = 'table = month.rename(columns={"region": "Region", "revenue": "Revenue"})\n'
 
 
@@ -133,20 +134,24 @@ def test_a_monthly_review(visit):
     expect(page.locator("[data-author=user] tbody tr").first).to_contain_text(november.replace(",", ""))
     look(person, "edited")
 
-    # A branch from before the edit, in which `month` is December again.
+    # A branch from before the edit, in which `month` is December again, as the PDF will show.
     page.get_by_role("button", name="Branch from here").nth(1).click()
     expect(page.locator(".branched")).to_be_visible()
     expect(page.locator(".turn")).to_have_count(2)
 
     # A reload in mid-question.
-    slow = "import time\nprint('begun', flush=True)\ntime.sleep(6)\nassert month.date.dt.month.max() == 12\n"
-    shown = Reply(text="The chart has each region's revenue by month, and the table has every paid order.")
-    person.send(
-        "Chart the quarter, and list the paid orders.", Reply(code=slow + CHART), Reply(code="paid"), shown
+    reloaded, shown = (
+        threading.Event(),
+        Reply(text="East grew in each month. The table has every paid order."),
     )
-    expect(page.locator("[data-status=running] .printed")).to_have_text("begun")
+    person.send(
+        "Chart the quarter, and list the paid orders.", Reply(code=CHART), reloaded, Reply(code="paid"), shown
+    )
+    expect(last.locator(".step[data-number='3']")).to_have_attribute("data-status", "ok")
     page.reload()
-    expect(page.locator("[data-status=running] .printed").first).to_have_text("begun")
+    expect(last.locator(".step[data-number='3']")).to_have_attribute("data-status", "ok")
+    expect(person.button("Stop")).to_be_visible()
+    reloaded.set()
     expect(page.locator(".answer")).to_have_count(3)
     expect(last.locator(".step[data-status=ok]")).to_have_count(2)
 
@@ -172,9 +177,7 @@ def test_a_monthly_review(visit):
 
     # Slides and a PDF, made by following the guides.
     reading = Reply(code="guide('slides'); guide('pdf')")
-    made = Reply(
-        text="Here are [the slides](sandbox:/mnt/data/review.pptx) and [the PDF](sandbox:/mnt/data/review.pdf)."
-    )
+    made = Reply(text="Here are [the slides](review.pptx) and [the PDF](review.pdf).")
     person.ask("Make slides and a PDF for December.", reading, following("slides"), following("pdf"), made)
     last.get_by_role("button", name="the slides").click()
     expect(dialog).to_contain_text("East leads")
