@@ -98,6 +98,13 @@ def test_a_guess_casts_no_doubt(checked):
     assert "did not compute" in check.differences[0]
 
 
+def test_a_figure_that_the_second_attempt_made_up_is_pointed_out(checked):
+    slip = Reply(text="The total is 777.")
+    check, _ = checked(*ALL_ROWS, OTHER_ROUTE[0], slip, slip, Reply(text=WHY))
+    assert check.agrees is False
+    assert check.differences[-1] == "The second attempt's own outputs do not support 777."
+
+
 def test_an_attempt_that_runs_out_of_steps_is_not_compared(checked):
     replies = Reply(code="1"), Reply(code="2"), Reply(text="Perhaps 2.")
     check, _ = checked(*ALL_ROWS, *replies, sections={"agent": {"max_steps": 2}})

@@ -57,6 +57,7 @@ def test_a_table_gets_questions_about_its_own_columns(entries):
         "Which channel has the highest total units?",
         "How is revenue distributed, and are there outliers?",
     ]
+    assert suggest([entries["sales.csv"]], "zh")[0] == "按 region 汇总 revenue，哪个最高？"
     assert suggest([entries["订单.csv"]], "zh")[:2] == [
         "按地区汇总销售额(元)，哪个最高？",
         "按月画出销售额(元)合计的走势，有什么值得注意的？",

@@ -134,9 +134,9 @@ def test_a_refused_command_denies_the_cell(listed, code):
         ("%%capture\n!exit 6", "exit status 6"),
         ("!no-such-program", "not found"),
         ("%%script no-such-program\n1", "'no-such-program' is not installed"),
-        ("%pip install plotly", "There is no network"),
-        ("!python -m pip -q install pandas plotly", "There is no network"),
-        ("%conda install plotly", "There is no network"),
+        ("%pip install lightgbm", "There is no network"),
+        ("!python -m pip -q install pandas lightgbm", "There is no network"),
+        ("%conda install lightgbm", "There is no network"),
     ],
 )
 def test_a_failed_command_fails_the_cell(listed, code, told):
@@ -145,7 +145,7 @@ def test_a_failed_command_fails_the_cell(listed, code, told):
 
 
 def test_the_model_reads_that_pip_has_no_network(listed):
-    for code in ("!pip install plotly", "subprocess.run([sys.executable, '-m', 'pip', 'install', 'plotly'])"):
+    for code in ("!pip install lightgbm", "subprocess.run([sys.executable, '-m', 'pip', 'install', 'lightgbm'])"):
         assert "There is no network" in run(listed, code).for_model()
     present = ok(listed, "%pip install -q pandas\nprint('went on')")
     assert present.stdout.startswith("Already installed: pandas ") and present.stdout.endswith("went on\n")

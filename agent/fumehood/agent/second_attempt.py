@@ -61,6 +61,10 @@ _UNEXPLAINED = (
     "The model could not say which assumption differs. Compare the code of the two attempts.",
     "模型未能指出哪个假设不同，请比较两次计算的代码。",
 )
+_UNSUPPORTED = (
+    "The second attempt's own outputs do not support {}.",
+    "第二次计算自己的输出并不支持 {}。",
+)
 _SAME_CODE = (
     "Both attempts ran the same code, so their agreement says little.",
     "两次计算运行了相同的代码，因此结果一致说明不了太多。",
@@ -122,6 +126,8 @@ def check(
         sentences = _explain(request, model, budget)
         if agrees is False:
             differences = sentences or [_UNEXPLAINED[language]]
+    if doubtful := [each.second for each in figures if each.second in answer.unsupported]:
+        differences.append(_UNSUPPORTED[language].format(", ".join(doubtful)))
     if budget.cancelled:
         return replace(result, differences=[_CUT_SHORT[language]], limit="cancelled", usage=budget.usage)
     return replace(result, agrees=agrees, figures=figures, differences=differences, usage=budget.usage)

@@ -229,7 +229,11 @@ class _Writer:
             yield self._say("count by", groups[-1])
 
     def _say(self, key: str, *names: str) -> str:
-        return re.sub(r"(?i)\b(total|average) (?=\1\b)", "", _TEXTS[key][self._language].format(*names))
+        english, chinese = _TEXTS[key]
+        if not self._language:
+            return re.sub(r"(?i)\b(total|average) (?=\1\b)", "", english.format(*names))
+        spaced = chinese.format(*(f" {name} " if name.isascii() else name for name in names))
+        return re.sub(r" *([，。？“”]) *", r"\1", spaced).strip()
 
 
 def _has(pattern: re.Pattern[str], column: Column) -> bool:

@@ -275,6 +275,8 @@ def test_a_flood_of_output_and_a_long_conversation_are_shown_in_part(visit):
     expect(page.locator("[data-status=running] .printed").last).to_have_text("end")
     assert len(page.locator(".thread").text_content()) < 100_000
     assert page.locator("[data-status=running] .printed").count() < 40
+    person.button("Stop").click()  # Closing the page would leave it running.
+    expect(person.button("Send")).to_be_visible()
 
 
 def test_the_key_leaves_the_address_and_can_be_revoked_replaced_and_forgotten(visit):

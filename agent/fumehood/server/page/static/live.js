@@ -36,7 +36,7 @@ export class LiveTurn {
     this.#chat = chat;
     this.#number = isCheck ? 0 : [...chat.steps.keys()].reduce((most, number) => Math.max(most, number), 0);
     this.element = isCheck
-      ? h("section.check", {}, h("h3", {}, icon("verify"), say("checking")))
+      ? h("section.check", {}, h("h3", {}, icon("search"), say("checking")))
       : h("article.turn", {}, turnHead(chat, { question, inputs }));
     this.element.append(this.#reply, this.#status);
     this.#say(work === "cell" ? "running" : "thinking");

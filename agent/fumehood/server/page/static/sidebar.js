@@ -19,7 +19,7 @@ export class Sidebar {
   #app;
   #conversations = [];
   #refreshes = 0;
-  #timer = null;
+  #timers = new Map();
   #search = h("input.field", {
     type: "search",
     maxlength: 200,
@@ -87,8 +87,8 @@ export class Sidebar {
   }
 
   #refreshAfter(delay) {
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => document.hidden || this.refresh(), delay);
+    clearTimeout(this.#timers.get(delay));
+    this.#timers.set(delay, setTimeout(() => document.hidden || this.refresh(), delay));
   }
 
   async #page(offset, limit = PAGE) {
@@ -100,7 +100,8 @@ export class Sidebar {
   #show(earlier, page) {
     // Work that another tab began sends this one no events.
     if (page.some(({ activity }) => activity)) this.#refreshAfter(POLL_EVERY);
-    const focused = this.#list.contains(document.activeElement) && document.activeElement.closest("li")?.firstChild.dataset.id;
+    const row = this.#list.contains(document.activeElement) && document.activeElement.closest("li");
+    const [focused, place] = row ? [row.firstChild.dataset.id, [...row.children].indexOf(document.activeElement)] : [];
     this.#conversations = [...new Map([...earlier, ...page].map((each) => [each.id, each])).values()];
     const groups = [...Map.groupBy(this.#conversations, ({ updated }) => ageOf(updated))];
     const more = async () => {
@@ -121,7 +122,7 @@ export class Sidebar {
       !groups.length && h("p.soft", {}, say(this.#search.value.trim() ? "noneFound" : "noConversations")),
       page.length >= PAGE && button("quiet", say("more"), () => attempt(more)),
     );
-    if (focused) this.#list.querySelector(`[data-id="${CSS.escape(focused)}"]`)?.focus();
+    if (focused) this.#list.querySelector(`[data-id="${CSS.escape(focused)}"]`)?.parentNode.children[place].focus();
     this.#app.changed();
   }
 
