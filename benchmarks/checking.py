@@ -16,6 +16,7 @@ from pathlib import Path
 import filelock
 
 from fumehood import Agent, FumehoodError, Policy
+from fumehood.agent.second_attempt import _SAME_CODE
 from fumehood.evaluation import questions, scoring
 from fumehood.models.probing import check_endpoint
 from fumehood.models.settings import resolve_endpoint
@@ -146,6 +147,12 @@ def report(results):
         print(
             f"\nAn answer took {mean['tokens']:,.0f} tokens and {mean['seconds']:.0f} s on average, "
             f"and its check {mean['check_tokens']:,.0f} tokens and {mean['check_seconds']:.0f} s."
+        )
+        repeated = Counter(
+            each["first_is"] for each in checked if _SAME_CODE[0] in each["check"]["differences"]
+        )
+        print(
+            f"Of those that agree, {repeated['wrong']} wrong and {repeated['right']} right ran the same code."
         )
         for grading in ("first_is", "second_is"):
             right = sum(each[grading] == "right" for each in checked)

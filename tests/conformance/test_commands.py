@@ -145,7 +145,10 @@ def test_a_failed_command_fails_the_cell(listed, code, told):
 
 
 def test_the_model_reads_that_pip_has_no_network(listed):
-    for code in ("!pip install lightgbm", "subprocess.run([sys.executable, '-m', 'pip', 'install', 'lightgbm'])"):
+    for code in (
+        "!pip install lightgbm",
+        "subprocess.run([sys.executable, '-m', 'pip', 'install', 'lightgbm'])",
+    ):
         assert "There is no network" in run(listed, code).for_model()
     present = ok(listed, "%pip install -q pandas\nprint('went on')")
     assert present.stdout.startswith("Already installed: pandas ") and present.stdout.endswith("went on\n")
