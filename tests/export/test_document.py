@@ -21,7 +21,7 @@ from fumehood.evidence import Flag
 from fumehood.export import export
 from fumehood.export.document import export_document
 from fumehood.export.document.compose import compose
-from fumehood.export.document.draft import choices_of, first_draft
+from fumehood.export.document.draft import draft_of
 from fumehood.export.document.nodes import text_of
 from fumehood.export.formats import paper
 from fumehood.session.figures import plotly_file
@@ -51,7 +51,7 @@ def table_cell(columns, rows, total=None):
 
 
 def draft(made):
-    return first_draft(made, choices_of(made))
+    return draft_of(made).report
 
 
 def words_of(content, format):
@@ -101,7 +101,7 @@ def test_the_draft_leaves_out_a_figure_that_was_corrected(tmp_path, question, sa
         (2, TOTAL.question),
         (1, CUSTOMERS.question),
     ]
-    assert [each.doubts for each in choices_of(made)] == [["corrected"], ["before_correction"], []]
+    assert [each.doubts for each in draft_of(made).choices] == [["corrected"], ["before_correction"], []]
     text = words_of(export(made, document=True).content, "html")
     assert "8,400.25" in text and "9,120" not in text and "9120" not in text
     assert "9,120.50" in words_of(export(made).content, "html")
@@ -118,7 +118,7 @@ def test_another_value_for_a_figure_comes_first_whatever_the_wording(tmp_path, c
     later = asked("Refunds are no revenue.", table.format(column, 12723), said, "12,723", "12,000")
     made = conversation(tmp_path, first, CUSTOMERS, later)
     assert [block.turn for block in draft(made).blocks] == [2, 1, 0]
-    assert [each.doubts for each in choices_of(made)] == [["restated"], ["before_correction"], []]
+    assert [each.doubts for each in draft_of(made).choices] == [["restated"], ["before_correction"], []]
 
 
 def test_the_draft_keeps_the_order_of_answers_that_stand_and_skips_talk(tmp_path):
@@ -224,7 +224,7 @@ def test_text_stays_text(tmp_path, listener, format):
     made = hostile(tmp_path, listener.url)
     shown = table_cell([text, "n"], [[text, 1]])
     made = conversation(tmp_path, *made.turns, Turn(question="", steps=(shown,)), inputs=made.inputs)
-    blocks = [each.block for each in choices_of(made)]
+    blocks = [each.block for each in draft_of(made).choices]
     nested = "".join(f"{'  ' * depth}- deep\n" for depth in range(8))
     blocks.append(
         TextBlock(heading=text[:300], text=f"{text}\n\n{nested}\n```\n{text}\n```\n\n{'long' * 200}")

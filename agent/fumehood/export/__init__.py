@@ -35,10 +35,8 @@ def export(
     PDF and Word, and HTML with `document`, hold the saved report or else its first draft. The others hold the
     whole transcript.
     """
-    from fumehood.store.report import read_report
-
     from .document import export_document
-    from .document.draft import choices_of, first_draft
+    from .document.draft import report_of
     from .formats import html, markdown, notebook, script
     from .report import build_report
 
@@ -49,8 +47,7 @@ def export(
             f"The conversation {conversation.id} has no question. `fumehood history` lists others."
         )
     if format in ("pdf", "word") or (document and format == "html"):
-        picked = read_report(conversation) or first_draft(conversation, choices_of(conversation))
-        return Export(export_document(conversation, picked, format))
+        return Export(export_document(conversation, report_of(conversation), format))
     if document:
         raise UsageError(f"The document comes as html, pdf or word, not as {format}. Choose one of those.")
     report = build_report(conversation)

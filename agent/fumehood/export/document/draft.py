@@ -1,12 +1,22 @@
 """Lists what a report can take from a conversation, and makes the first draft from that."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from fumehood.store.conversation import Conversation, StoredFile, Turn
-from fumehood.store.report import MAX_BLOCKS, AnswerBlock, Block, ChartBlock, Report, TableBlock, key_of
+from fumehood.store.report import (
+    MAX_BLOCKS,
+    AnswerBlock,
+    Block,
+    ChartBlock,
+    Report,
+    TableBlock,
+    key_of,
+    read_report,
+)
 
 from ..attachments import PICTURES, suffix_of
 from ..labels import labels_for
@@ -38,9 +48,27 @@ class Choice:
     figure, `before_correction` if it only precedes such a turn, and `disputed` if a check disagreed."""
 
 
-def choices_of(conversation: Conversation) -> list[Choice]:
-    """Return all that a report can take from a conversation, in its order."""
-    revisions, found = revisions_of(conversation.turns), {}
+class Draft(NamedTuple):
+    """A first draft, and all that a report can take from the conversation, in its order."""
+
+    report: Report
+    choices: list[Choice]
+
+
+def draft_of(conversation: Conversation) -> Draft:
+    """Return the first draft with its choices. Both need the turns compared, which is slow."""
+    revisions = revisions_of(conversation.turns)
+    choices = _choices_with_doubts(conversation, revisions)
+    return Draft(_first_draft(conversation, choices, revisions), choices)
+
+
+def report_of(conversation: Conversation) -> Report:
+    """Return the saved report, or else the first draft."""
+    return read_report(conversation) or draft_of(conversation).report
+
+
+def _choices_with_doubts(conversation: Conversation, revisions: Mapping[int, Revision]) -> list[Choice]:
+    found = {}
     doubted = dict.fromkeys(range(max(revisions, default=0)), "before_correction")
     doubted |= {at: "restated" for each in revisions.values() for at in each.restates}
     doubted |= {at: "corrected" for each in revisions.values() for at in each.corrects}
@@ -91,13 +119,15 @@ def _choices(turn: Turn, at: int) -> Iterator[Choice]:
                 yield Choice(key_of(table), table, at, code, rows=kept[position])
 
 
-def first_draft(conversation: Conversation, choices: Sequence[Choice]) -> Report:
+def _first_draft(
+    conversation: Conversation, choices: Sequence[Choice], revisions: Mapping[int, Revision]
+) -> Report:
     """Return a report of the results that still stand, with their charts.
 
     What a later turn corrected is left out. What it may have corrected goes last, and so does all else that
     came before, which may rest on the same mistake.
     """
-    turns, revisions = conversation.turns, revisions_of(conversation.turns)
+    turns = conversation.turns
     standing: dict[int, list[Choice]] = {}
     for choice in sorted(
         choices, key=lambda each: ("restated" in each.doubts, "before_correction" in each.doubts)

@@ -13,7 +13,7 @@ from pydantic import Base64Bytes, Field
 from fumehood.export import FORMATS
 from fumehood.export.document import export_document
 from fumehood.export.document.compose import compose
-from fumehood.export.document.draft import Choice, choices_of, first_draft, keys_of
+from fumehood.export.document.draft import Choice, draft_of, keys_of, report_of
 from fumehood.export.document.nodes import Span
 from fumehood.store.conversation import Conversation
 from fumehood.store.report import (
@@ -83,8 +83,8 @@ async def get_report(id: str, caller: CallerDep, manager: ConversationsDep) -> R
 
     def detail(conversation: Conversation) -> ReportDetail:
         with _store_errors():
-            saved, choices = read_report(conversation), choices_of(conversation)
-        draft = first_draft(conversation, choices)
+            saved = read_report(conversation)
+        draft, choices = draft_of(conversation)
         flagged = [each for numbers in compose(conversation, saved or draft).unverified for each in numbers]
         return ReportDetail(
             saved or draft,
@@ -130,11 +130,7 @@ async def export_report(
         if body.report:
             _check_choices(conversation, body.report)
         with _store_errors():
-            report = (
-                body.report
-                or read_report(conversation)
-                or first_draft(conversation, choices_of(conversation))
-            )
+            report = body.report or report_of(conversation)
         if not report.blocks:
             raise ApiError(409, "empty", "The report has nothing to export yet. Add an answer to it first.")
         manager.audit(caller).record("download", name=name, conversation=id)
