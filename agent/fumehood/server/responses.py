@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import hashlib
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterator
@@ -37,6 +38,21 @@ class Json(JSONResponse):
 
     def render(self, content: Any) -> bytes:
         return to_json(content).encode()
+
+
+class StaticFile:
+    """A file of the page, which a browser fetches again only once it has changed."""
+
+    def __init__(self, content: bytes, media_type: str, headers: dict[str, str] | None = None) -> None:
+        self._content, self._media_type = content, media_type
+        tag = f'"{hashlib.sha256(content).hexdigest()[:20]}"'
+        self._headers = {**(headers or {}), "Cache-Control": "no-cache", "ETag": tag}
+
+    def response(self, request: Request) -> Response:
+        """Return the file, or a 304 if the browser has it."""
+        if self._headers["ETag"] in request.headers.get("if-none-match", ""):
+            return Response(status_code=304, headers=self._headers)
+        return Response(self._content, media_type=self._media_type, headers=self._headers)
 
 
 def download(file: BinaryIO, name: str) -> Response:

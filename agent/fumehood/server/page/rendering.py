@@ -74,12 +74,12 @@ def render_turns(conversation: Conversation, start: int, stop: int) -> Iterator[
             "inputs": render_inputs(conversation, index),
             "steps": steps,
             "answer": answer,
-            "is_finished": _is_finished(turn),
+            "is_finished": turn.has_ended,
             "stopped_by": turn.stopped_by,
             "check": turn.check and _render_check(turn.check),
             "origin": origins.get(index),
             "notes": [{"topic": note.topic, "text": one_line(translate(note.text))} for note in turn.notes],
-            "charts": [*map(files.describe, charts), *([] if _is_finished(turn) else _unsaved_charts(turn))],
+            "charts": [*map(files.describe, charts), *([] if turn.has_ended else _unsaved_charts(turn))],
             "files": [files.describe(each) for each in made if each not in charts and not each.is_placed],
         }
 
@@ -144,12 +144,6 @@ def _render_check(check: Check) -> Shape:
         "answer": list(render_prose(prose.parse(check.answer))),
         "code": list(map(render_code, check.code)),
     }
-
-
-def _is_finished(turn: Turn) -> bool:
-    if turn.author == "user":
-        return any(cell.status != "unfinished" for cell in turn.cells)
-    return turn.answer is not None
 
 
 def _unsaved_charts(turn: Turn) -> list[Shape]:

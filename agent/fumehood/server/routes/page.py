@@ -4,7 +4,6 @@ They are no part of the API, and may change with any release.
 """
 
 import asyncio
-import hashlib
 import posixpath
 from collections.abc import Callable
 from dataclasses import asdict
@@ -23,7 +22,7 @@ from fumehood_sandbox.errors import ModelError
 from ..errors import ApiError
 from ..page import outputs, rendering
 from ..page.evidence import locate
-from ..responses import Json, cancel_on_disconnect
+from ..responses import Json, StaticFile, cancel_on_disconnect
 from ..translation import translation_of
 from .common import CallerDep, ConversationsDep, ServicesDep
 
@@ -51,11 +50,10 @@ _CONTENT_POLICY = (
 )
 _HEADERS = {
     "Content-Security-Policy": "; ".join(_CONTENT_POLICY),
-    "Cache-Control": "no-cache",
     "X-DNS-Prefetch-Control": "off",
 }
 _ASSETS = {
-    file.name: (file.read_bytes(), media_type)
+    file.name: StaticFile(file.read_bytes(), media_type, _HEADERS)
     for file in (resources.files("fumehood.server.page") / "static").iterdir()
     if (media_type := _TYPES.get(posixpath.splitext(file.name)[1]))
 }
@@ -81,11 +79,7 @@ async def asset(request: Request, name: str) -> Response:
     """Get one of the page's scripts or style sheets."""
     if name not in _ASSETS:
         raise ApiError(404, "not_found", "The page has no such file. Reload it.")
-    content, media_type = _ASSETS[name]
-    headers = {**_HEADERS, "ETag": f'"{hashlib.sha256(content).hexdigest()[:20]}"'}
-    if headers["ETag"] in request.headers.get("if-none-match", ""):
-        return Response(status_code=304, headers=headers)
-    return Response(content, media_type=media_type, headers=headers)
+    return _ASSETS[name].response(request)
 
 
 @router.get("/page/model")

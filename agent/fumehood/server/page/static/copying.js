@@ -5,13 +5,17 @@ import { announce, fill, iconButton } from "./dom.js";
 import { icon } from "./icons.js";
 import { say } from "./words.js";
 
+export function showCopied(button) {
+  announce(say("copied"));
+  fill(button, icon("check"));
+  setTimeout(() => fill(button, icon("copy")), 1500);
+}
+
 export function copyButton(label, getText) {
   if (!navigator.clipboard) return null;
   const copy = async () => {
     await navigator.clipboard.writeText(getText());
-    announce(say("copied"));
-    fill(button, icon("check"));
-    setTimeout(() => fill(button, icon("copy")), 1500);
+    showCopied(button);
   };
   const button = iconButton("copy", label, () => attempt(copy));
   return button;

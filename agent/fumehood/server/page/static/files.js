@@ -41,6 +41,12 @@ export function save(content, name) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
+export const dataUrl = (blob) =>
+  new Promise((resolve, reject) => {
+    const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: reject });
+    reader.readAsDataURL(blob);
+  });
+
 export class Files {
   #chat;
   #addresses = [];
@@ -151,12 +157,6 @@ export class Files {
     if (picture.type !== "image/svg+xml")
       return this.#addresses[this.#addresses.push(URL.createObjectURL(picture)) - 1];
     // "Open image in new tab" makes a document of an SVG. As a blob it would share our origin, and the key.
-    return new Promise((resolve, reject) => {
-      const reader = Object.assign(new FileReader(), {
-        onload: () => resolve(reader.result),
-        onerror: reject,
-      });
-      reader.readAsDataURL(picture);
-    });
+    return dataUrl(picture);
   }
 }

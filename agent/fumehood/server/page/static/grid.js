@@ -1,6 +1,7 @@
 // The grid: a table of any size that sorts, filters, copies and downloads. The server does that work.
 
 import { json, request } from "./api.js";
+import { showCopied } from "./copying.js";
 import { attempt, openDialog } from "./dialogs.js";
 import { announce, button, fill, h, iconButton, notice } from "./dom.js";
 import { failureNotice } from "./failures.js";
@@ -308,8 +309,6 @@ class Grid {
     );
     // Safari allows a copy only during the click, so the clipboard is given the promise.
     await Promise.all([text, navigator.clipboard.write([new ClipboardItem({ "text/plain": text })])]);
-    announce(say("copied"));
-    fill(control, icon("check"));
-    setTimeout(() => fill(control, icon("copy")), 1500);
+    showCopied(control);
   }
 }

@@ -6,7 +6,7 @@ import { chartPicture, PLOTLY } from "./charts.js";
 import { attempt, confirmed, openDialog } from "./dialogs.js";
 import { announce, button, fill, h, iconButton, notice } from "./dom.js";
 import { downloadExport } from "./downloads.js";
-import { save } from "./files.js";
+import { dataUrl, save } from "./files.js";
 import { icon } from "./icons.js";
 import { ReportView } from "./proof.js";
 import { count } from "./text.js";
@@ -311,9 +311,4 @@ class Editor {
   }
 }
 
-const base64 = (blob) =>
-  new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    Object.assign(reader, { onload: () => resolve(reader.result.split(",")[1]), onerror: reject });
-    reader.readAsDataURL(blob);
-  });
+const base64 = async (blob) => (await dataUrl(blob)).split(",")[1];
