@@ -185,7 +185,7 @@ const WORDS = {
   files: ["Files", "文件"],
   report: ["Report", "报告"],
   exports: ["This conversation as", "导出此对话"],
-  export_html: ["Report (HTML)", "报告（HTML）"],
+  export_html: ["Transcript (HTML)", "完整记录（HTML）"],
   export_notebook: ["Jupyter notebook", "Jupyter 笔记本"],
   export_script: ["Python script", "Python 脚本"],
   outputs: ["Made by the code", "代码生成的文件"],
