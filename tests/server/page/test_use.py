@@ -192,6 +192,20 @@ def test_files_are_dropped_pasted_and_removed_and_a_refusal_loses_nothing(visit)
     expect(person.box).to_have_value("")
 
 
+def test_a_file_that_is_removed_while_its_upload_ends_does_not_go_with_the_question(visit):
+    person, held = visit().enter(), []
+    # The server stores the file, but the page has yet to hear of that.
+    person.page.route("**/unwanted.csv", lambda route: held.append((route, route.fetch())), times=1)
+    person.attach("unwanted.csv", b"a")
+    eventually(lambda: person.page.title() and held)
+    person.button("Remove unwanted.csv").click()
+    person.send("What is here?", DONE)
+    [(route, response)] = held
+    route.fulfill(response=response)
+    expect(person.page.locator(".answer")).to_have_text("Done.")
+    expect(person.page.locator(".chip")).to_have_count(0)
+
+
 def test_a_dropped_folder_keeps_its_structure_and_a_long_answer_is_shown_from_its_start(visit, tmp_path):
     person = visit().enter()
     page = person.page

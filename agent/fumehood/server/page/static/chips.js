@@ -6,6 +6,9 @@ import { icon } from "./icons.js";
 import { size, visible } from "./text.js";
 import { say } from "./words.js";
 
+// With less than this left to send, the server may store the file although its upload is cancelled.
+const NEARLY_SENT = 2 ** 20;
+
 export class Chip {
   isUploaded = false;
   /** Whether the server has this file, or an earlier one that it will replace. */
@@ -42,6 +45,12 @@ export class Chip {
     signal.throwIfAborted();
     signal.addEventListener("abort", () => this.cancel());
     return (this.#sending ??= this.#send(id).finally(() => (this.#sending = null)));
+  }
+
+  /** Ends any upload, so that `isOnServer` tells whether there is a file to take back. */
+  async settle() {
+    if (this.size * (1 - this.#progress.value) > NEARLY_SENT) this.cancel();
+    await this.#sending?.catch(() => {});
   }
 
   cancel() {

@@ -14,6 +14,8 @@ const touch = matchMedia("(pointer: coarse)");
 export class Composer {
   /** The attached files, by name. */
   chips = new Map();
+  /** Resolves once the server has given up the files that were removed. */
+  removals = Promise.resolve();
   #app;
   #onFiles;
   #onTakeBack;
@@ -160,13 +162,13 @@ export class Composer {
     const earlier = this.chips.get(name);
     if (earlier) this.drop(earlier);
     const remove = async () => {
-      chip.cancel();
+      await chip.settle();
       if (chip.isOnServer) await this.#onTakeBack(name);
       this.drop(chip);
       this.offerFocus();
       this.#onFiles();
     };
-    const chip = new Chip(name, file, () => attempt(remove));
+    const chip = new Chip(name, file, () => (this.removals = Promise.all([this.removals, attempt(remove)])));
     chip.isOnServer = Boolean(earlier?.isOnServer);
     this.chips.set(name, chip);
     this.#list.append(chip.element);

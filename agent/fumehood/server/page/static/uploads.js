@@ -18,6 +18,7 @@ export class Uploads {
   /** Uploads the files that the server lacks, but for those named in `except`. */
   async sendAll(signal, except = []) {
     const id = await this.#chat.create();
+    await this.#chat.composer.removals;
     for (const chip of this.#chat.composer.chips.values())
       if (!chip.isUploaded && !except.includes(chip.name)) await chip.upload(id, signal);
   }
