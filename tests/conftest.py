@@ -11,6 +11,8 @@ from fumehood import Policy, SandboxError
 from fumehood_sandbox import backends
 from fumehood_sandbox.runtime.runner import Runner
 
+pytest_plugins = ["databases"]
+
 BACKENDS = ("docker", "bubblewrap")
 HAS_CLUSTER = bool(os.environ.get("FUMEHOOD_TEST_CLUSTER"))
 

@@ -11,7 +11,7 @@ from fumehood import Policy, Sandbox, SandboxPool
 from fumehood.policy.caller import Caller
 from fumehood.server.errors import ApiError
 from fumehood.server.leases import Leases
-from fumehood.server.services import THREADS_PER_CALLER, ConcurrencyLimiter
+from fumehood.server.quotas import THREADS_PER_CALLER, ConcurrencyLimiter
 
 ANN, BOB = Caller("key:ann"), Caller("key:bob")
 

@@ -18,13 +18,19 @@ from fumehood.server.translation import read_catalog, to_chinese
 SOURCE = Path(fumehood.__file__).parent
 # The page calls nothing in these parts of the server.
 NOT_FOR_THE_PAGE = {"sandboxes", "sandboxes.py", "mcp.py", "status.py", "metrics.py", "keys.py", "app.py"}
+# These hold text for a model, a sandbox or the operator.
+NOT_FOR_PEOPLE = {"prompt.py", "database.py"}
 MODULES = [
     *(path for path in SOURCE.glob("server/**/*.py") if not NOT_FOR_THE_PAGE & {*path.parts[-2:]}),
     *(SOURCE / "agent" / f"{name}.py" for name in ("branch", "loop", "resume", "snapshots")),
     SOURCE / "agent/replay/snapshot.py",
+    *(path for path in SOURCE.glob("projects/**/*.py") if path.name not in NOT_FOR_PEOPLE),
+    *(path for path in SOURCE.glob("analyses/**/*.py") if path.name not in NOT_FOR_PEOPLE),
 ]
 # The calls and names whose texts are for the log, OpenAPI, the browser or a model.
-UNSEEN_CALLS = re.compile(r"notice\w*|logger\.\w+|re\.\w+|HTTPBearer|StoredJson|ToolMessage|Field|Query")
+UNSEEN_CALLS = re.compile(
+    r"notice\w*|logger\.\w+|re\.\w+|HTTPBearer|StoredJson|ToolMessage|Field|Query|StorageError"
+)
 UNSEEN_NAMES = re.compile(r"\w*(for_model|_POLICY|RESPONSES|REPLIES|HEADERS)|_HIDDEN|remedy|heading|unquoted")
 UNSEEN_TEXTS = (
     *("Nothing runs", "sandbox allow-scripts", "<!doctype", "Attach it again"),
@@ -61,7 +67,7 @@ def untranslated(code):
 
 def test_every_message_has_a_translation():
     missing = {path.name: found for path in MODULES if (found := untranslated(path.read_text("utf-8")))}
-    assert missing == {}, "Add these to server/translation/zh.txt."
+    assert missing == {}, "Add these to a file in server/translation/zh."
     control = 'raise ApiError(400, "invalid", f"The moon {name} is full. Try again.")'
     assert untranslated(control) == ["The moon", "is full"]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from fumehood.events import Answered, Event
 from fumehood.models.client import Model
@@ -25,6 +26,9 @@ from .output_type import OutputType
 from .profiles import TableProfiles
 from .recorder import Recorder
 
+if TYPE_CHECKING:
+    from fumehood.projects.project import Project
+
 # A cell's own clock ends it first, unless that stood still for a tool or an approval.
 _OVERTIME_SECONDS = 1.0
 
@@ -43,6 +47,8 @@ class Questions:
     tool_choice: str
     explain: Callable[[FumehoodError], str]
     """Puts an error into words for the user."""
+    project: "Callable[[], Project | None] | None" = None
+    """In a project, this opens it anew. It returns None once the caller has left, or the project is gone."""
     unannounced: list[File] = field(default_factory=list)
     """The inputs that the model has yet to hear of."""
 

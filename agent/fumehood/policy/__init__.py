@@ -32,6 +32,7 @@ from .sections.http import HttpSection
 from .sections.knowledge import KnowledgeSection
 from .sections.mcp import McpServers, may_allow
 from .sections.server import ServerSection, quota_problems
+from .sections.storage import StorageSection
 from .sections.tools import ToolsSection, decide_tool
 
 
@@ -116,6 +117,7 @@ class Policy(SandboxPolicy):
     privacy: PrivacySection = PrivacySection()
     audit: AuditSection = AuditSection()
     server: ServerSection = ServerSection()
+    storage: StorageSection = StorageSection()
     roles: dict[str, Role] = Field(default_factory=dict)
     """Roles, by name. Each narrows the policy for one kind of caller."""
 

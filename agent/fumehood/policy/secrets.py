@@ -60,9 +60,10 @@ def _split(value: str, key: Key, variables: list[str]) -> tuple[set[str], str]:
     if key[0] == "mcp":
         return _split_mcp(value, key[2], variables)
     is_free = key[:2] in _FREE_TABLES
-    is_address = name in _ADDRESSES or name.endswith("_url")
+    is_database = key == ("storage", "database") or (key[0] == "databases" and name == "url")
+    is_address = is_database or name in _ADDRESSES or name.endswith("_url")
     secrets, rest = _split_address(value) if is_free or is_address else (set(), value)
-    if key[0] == "databases" and name == "url":
+    if is_database:
         with contextlib.suppress(ValueError):
             secrets.add(read_address(value, Path()).password or "")
     if variables and key[:2] in (("tools", "settings"), ("privacy", "redact")):

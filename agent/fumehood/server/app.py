@@ -96,6 +96,8 @@ async def _open_app(services: Services, host: str) -> AsyncIterator[FastAPI]:
     app.add_middleware(LanguageMiddleware)
     app.add_middleware(MetricsMiddleware, metrics=services.metrics)
     async with contextlib.AsyncExitStack() as stack:
+        stack.callback(services.projects.all.close)
+        await services.projects.measure()
         await stack.enter_async_context(services.sandboxes.running())
         stack.callback(asyncio.create_task(_expire_leases(services)).cancel)
         app.state.services = services

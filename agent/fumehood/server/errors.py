@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from fumehood.agent.output_type import SchemaMismatchError
 from fumehood.audit import AuditError
 from fumehood.models.api.failures import EndpointError
+from fumehood.projects.errors import ConflictError, ForbiddenError, NotFoundError, QuotaError
 from fumehood.store.conversation import InUseError, NotStoredError, RecordError
 from fumehood.tools.result import to_json
 from fumehood_sandbox.errors import FileDeniedError, FumehoodError, ModelError, PolicyError, UsageError
@@ -22,6 +23,13 @@ from fumehood_sandbox.runtime.pool import PoolTimeoutError
 from .translation import translation_of
 
 _MAX_PROBLEMS = 10
+_REFUSALS: dict[type[FumehoodError], tuple[int, str]] = {
+    FileDeniedError: (403, "denied"),
+    ForbiddenError: (403, "forbidden"),
+    NotFoundError: (404, "not_found"),
+    ConflictError: (409, "conflict"),
+    QuotaError: (413, "storage"),
+}
 
 
 class ApiError(FumehoodError):
@@ -64,8 +72,8 @@ def to_api_error(error: FumehoodError) -> ApiError:
             return error
         case PoolTimeoutError():
             return ApiError(429, "busy", "No sandbox became free in time. Try again.", retry_after=5)
-        case FileDeniedError():
-            return ApiError(403, "denied", str(error))
+        case _ if type(error) in _REFUSALS:
+            return ApiError(*_REFUSALS[type(error)], str(error))
         case ModelError():
             return to_conversation_error(error)
         case UsageError() if not isinstance(error, AuditError | PolicyError):
@@ -84,7 +92,7 @@ def to_reported_error(error: BaseException) -> ApiError:
 
 def to_conversation_error(error: FumehoodError) -> ApiError:
     """Do as `to_api_error` for an error of the agent or the store, which may name paths and commands."""
-    if isinstance(error, ApiError | FileDeniedError) or not isinstance(error, UsageError | ModelError):
+    if isinstance(error, (ApiError, *_REFUSALS)) or not isinstance(error, UsageError | ModelError):
         return to_api_error(error)
     if isinstance(error, SchemaMismatchError):
         # The caller can fix this, and the message may quote their data, so it stays out of the log.

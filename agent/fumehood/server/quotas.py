@@ -1,4 +1,4 @@
-"""Enforces each caller's quotas of requests, tokens and storage. `leases` enforces that of sandboxes."""
+"""Enforces each caller's quotas of requests, threads, tokens and storage. `leases` limits sandboxes."""
 
 import asyncio
 import collections
@@ -6,8 +6,10 @@ import contextlib
 import math
 import threading
 import time
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from limits import RateLimitItem, RateLimitItemPerSecond
 from limits.storage import MemoryStorage
@@ -19,6 +21,7 @@ from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
 from fumehood.policy.sections.gate import parse_rate
 from fumehood.policy.sections.server import Quotas, narrowed_quotas
+from fumehood.utils import aio
 from fumehood.utils.stored_json import StoredJson, StoreError
 from fumehood_sandbox import paths
 from fumehood_sandbox.files import cleanup
@@ -28,6 +31,8 @@ from fumehood_sandbox.units import format_size
 
 from .errors import ApiError, server_failure
 
+_T = TypeVar("_T")
+THREADS_PER_CALLER = 2
 _DAY_SECONDS = 86_400
 _BATCH_BYTES = 2**20
 
@@ -68,6 +73,19 @@ def _rate_limit(rate: str) -> RateLimitItem:
     calls, seconds = parse_rate(rate)
     window = math.ceil(seconds)  # The library counts in whole seconds.
     return RateLimitItemPerSecond(round(calls * window / seconds), window)
+
+
+class ConcurrencyLimiter:
+    """Limits each caller's threads for reading and rendering records, so that none holds up the others."""
+
+    def __init__(self) -> None:
+        self._slots = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
+
+    async def call(self, caller: Caller, function: Callable[[], _T]) -> _T:
+        """Run `function` on a thread once the caller has a free slot, and return its result."""
+        slots = self._slots.setdefault(caller.name, asyncio.Semaphore(THREADS_PER_CALLER))
+        async with slots:
+            return await aio.call(function)
 
 
 class _DayCounts(BaseModel):

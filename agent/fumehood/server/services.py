@@ -1,29 +1,22 @@
 """The objects that all routes share."""
 
-import asyncio
 import functools
 import secrets
-import weakref
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from fumehood.policy.caller import Caller
 from fumehood.session.sources import PoolSource
 from fumehood.tools.context import ApprovalRequest, Approver
-from fumehood.utils import aio
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from .auth.credentials import Credentials
 from .errors import ApiError
 from .leases import Leases
 from .metrics import ServerMetrics
-from .quotas import DailyTokens, StorageQuota
+from .projects import ServedProjects
+from .quotas import ConcurrencyLimiter, DailyTokens, StorageQuota
 from .responses import Emit
 from .sandboxes.manager import Sandboxes
-
-_T = TypeVar("_T")
-THREADS_PER_CALLER = 2
 
 
 class Services:
@@ -37,21 +30,9 @@ class Services:
         self.sandboxes = Sandboxes(source, self.leases, self.storage, self.metrics)
         self.approvals = Approvals(self.policy.server.approval_timeout)
         self.limiter = ConcurrencyLimiter()
+        self.projects = ServedProjects(self.policy, self.storage, self.limiter)
         self.tokens = DailyTokens(self.policy)
         self.credentials = Credentials(self.policy)
-
-
-class ConcurrencyLimiter:
-    """Limits each caller's threads for reading and rendering records, so that none holds up the others."""
-
-    def __init__(self) -> None:
-        self._slots = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
-
-    async def call(self, caller: Caller, function: Callable[[], _T]) -> _T:
-        """Run `function` on a thread once the caller has a free slot, and return its result."""
-        slots = self._slots.setdefault(caller.name, asyncio.Semaphore(THREADS_PER_CALLER))
-        async with slots:
-            return await aio.call(function)
 
 
 @dataclass

@@ -61,6 +61,8 @@ class StoredInput:
     """The path on the host, or None for an upload, whose content is stored."""
     turn: int = 0
     """The index of the first turn that had it."""
+    version: int | None = None
+    """Its version in the project's library, if it came from there."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -275,6 +277,8 @@ class Turn:
     """The latest check of the answer, if any."""
     stopped_by: str | None = None
     """Who or what stopped the work, as in `Answer.stopped_by`."""
+    provenance: tuple[Mapping[str, Any], ...] = ()
+    """The sources of each of the project's notes that the model was given, as a `Provenance` in JSON."""
 
     @property
     def cells(self) -> list[Cell]:
@@ -314,6 +318,15 @@ class Origin:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ProjectLink:
+    """The project in which a conversation began, and the sources that it had chosen then."""
+
+    id: str
+    datasets: tuple[str, ...] = ()
+    databases: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Conversation:
     """A whole stored conversation, as read from its folder."""
 
@@ -334,6 +347,7 @@ class Conversation:
     """The name that it was given, if any."""
     origins: tuple[Origin, ...] = ()
     """Each branching that led to it, the earliest first."""
+    project: ProjectLink | None = None
 
     @property
     def origin(self) -> Origin | None:

@@ -185,6 +185,7 @@ class _Reader:
         self._cells: dict[int, Cell] = {}
         self._calls: dict[int, list[stored.CodeCall]] = {}
         self._origins: list[stored.Origin] = []
+        self._project: stored.ProjectLink | None = None
 
     def add(self, entry: _Entry) -> None:
         self._updated = _read(str, entry.get("time", self._updated))
@@ -192,6 +193,7 @@ class _Reader:
             case "conversation":
                 self._head = {name: _read(str, entry[name]) for name in ("id", "time", "caller")}
                 self._setup = _read(stored.Setup, {"role": entry.get("role")})
+                self._project = entry.get("project") and _read(stored.ProjectLink, entry["project"])
             case "session":
                 self._setup = _read(stored.Setup, entry)
             case "input":
@@ -251,6 +253,7 @@ class _Reader:
             turns=tuple(map(self._completed, self._turns)),
             title=read_title(self._folder),
             origins=tuple(self._origins),
+            project=self._project,
         )
 
     def _add_input(self, new: StoredInput) -> None:

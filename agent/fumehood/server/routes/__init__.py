@@ -4,7 +4,25 @@ A new route goes in its resource's module, and a new module's router in `ROUTERS
 unless `auth.middleware` lists its path as open. `app` adds /mcp, whose route has a lifetime of its own.
 """
 
-from . import charts, conversation_files, conversations, page, reports, sandboxes, status, tables, tools, work
+from . import (
+    analyses,
+    charts,
+    conversation_files,
+    conversations,
+    library,
+    notes,
+    page,
+    projects,
+    reports,
+    runs,
+    sandboxes,
+    schedules,
+    shares,
+    status,
+    tables,
+    tools,
+    work,
+)
 
 ROUTERS = (
     sandboxes.router,
@@ -16,6 +34,13 @@ ROUTERS = (
     conversation_files.router,
     tables.router,
     reports.router,
+    projects.router,
+    library.router,
+    notes.router,
+    analyses.router,
+    runs.router,
+    schedules.router,
+    shares.router,
     charts.router,
     page.router,
 )

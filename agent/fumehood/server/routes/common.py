@@ -12,6 +12,7 @@ from fumehood_sandbox.result import File
 
 from ..auth.middleware import CALLER_KEY
 from ..conversations.manager import Conversations
+from ..projects import ServedProjects
 from ..responses import BINARY
 from ..services import Services
 
@@ -36,9 +37,14 @@ async def _conversations(request: Request) -> object:
     return request.app.state.conversations
 
 
+async def _projects(request: Request) -> object:
+    return request.app.state.services.projects
+
+
 CallerDep = Annotated[Caller, Depends(_caller)]
 ServicesDep = Annotated[Services, Depends(_services)]
 ConversationsDep = Annotated[Conversations, Depends(_conversations)]
+ProjectsDep = Annotated[ServedProjects, Depends(_projects)]
 
 
 class Body(BaseModel):

@@ -1,7 +1,7 @@
 """Translates the server's messages for a request that has the header `Fumehood-Language: zh`.
 
-Messages are written, logged and stored in English. `zh.txt` has a template for each sentence, which is
-matched against the finished text, so the code that words a message knows nothing of languages.
+Messages are written, logged and stored in English. The files in `zh` have a template for each sentence, which
+is matched against the finished text, so the code that words a message knows nothing of languages.
 """
 
 import contextvars
@@ -67,7 +67,8 @@ def to_chinese(text: str) -> str:
 
 def read_catalog() -> dict[str, str]:
     """Return the Chinese for each English template."""
-    lines = resources.files(__name__).joinpath("zh.txt").read_text("utf-8").splitlines()
+    files = resources.files(__name__).joinpath("zh").iterdir()
+    lines = (line for file in files for line in file.read_text("utf-8").splitlines())
     pairs = (line.partition(" => ") for line in lines if line and not line.startswith("#"))
     return {english: chinese for english, _, chinese in pairs}
 

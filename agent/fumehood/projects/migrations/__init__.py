@@ -1,0 +1,1 @@
+"""Alembic's revisions of the database. Each release must open the database of every earlier one."""

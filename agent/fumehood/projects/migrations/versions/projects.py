@@ -1,0 +1,13 @@
+"""Creates the tables of projects."""
+
+from alembic import op
+
+from fumehood.projects.tables import Row
+
+revision = "1"
+down_revision = None
+
+
+def upgrade() -> None:
+    """Create the tables."""
+    Row.metadata.create_all(op.get_bind())

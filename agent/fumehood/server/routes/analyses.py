@@ -1,0 +1,5 @@
+"""The routes of analyses."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["analyses"])

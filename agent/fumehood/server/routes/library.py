@@ -1,0 +1,5 @@
+"""The routes of library."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["library"])

@@ -1,0 +1,5 @@
+"""The routes of notes."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["notes"])

@@ -1,0 +1,5 @@
+"""The routes of runs."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["runs"])

@@ -1,0 +1,5 @@
+"""The routes of schedules."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["schedules"])

@@ -1,0 +1,5 @@
+"""The routes of shares."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["shares"])
