@@ -5,16 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fumehood.policy import Policy, base_policy
 from fumehood.policy.roles import Role
 from fumehood.policy.secrets import find_secrets
 from fumehood.policy.sections.gate import PrivacySection
-from fumehood.policy.sections.mcp import server_of
 from fumehood.privacy.redaction import Redactor
 from fumehood.tools.gate import Gate
 from fumehood_sandbox.runtime.hooks import ToolStub
 
+from .scopes import SERVER_KEYS, Scope, keys_read_by, scopes_of
+
 _DATABASE_KEYS = {"url", "user", "tables", "allow_functions"}
-_SERVER_KEYS = {"command", "args", "env", "cwd", "url", "headers"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,8 @@ class Permissions:
     """Digests of the sections that built-in tools obey, and of the datasets."""
     offered: tuple[ToolStub, ...] = ()
     """The program's own tools, which a replay from the command line lacks."""
+    scopes: tuple[Scope, ...] = ()
+    """The rules behind the digests, by which a wider role is recognised. Earlier releases recorded none."""
 
 
 class PermissionCheck:
@@ -51,10 +54,8 @@ class PermissionCheck:
         if self._redacts_more(recorded):
             return "privacy.redact has a new pattern"
         sections = self._gate.definitions[tool].traits.sections if tool in self._gate.definitions else ()
-        for key, digest in recorded.rules.items():
-            section, _, name = key.partition(".")
-            applies = section in sections or (section == "mcp" and server_of(tool, [name]))
-            if applies and self._now.rules.get(key) != digest:
+        for key in keys_read_by(tool, sections, recorded.rules):
+            if self._now.rules.get(key) != recorded.rules[key] and not self._has_widened(recorded, key):
                 return f"the policy's [{key}] is not as it was"
         return None
 
@@ -62,9 +63,15 @@ class PermissionCheck:
         """Return why what code may have read from its datasets must now stay out, or None."""
         for key in filter(lambda key: key.startswith("datasets."), recorded.rules):
             for section in (key, "files"):
-                if self._now.rules.get(section) != recorded.rules.get(section):
+                is_same = self._now.rules.get(section) == recorded.rules.get(section)
+                if not is_same and not self._has_widened(recorded, key):
                     return f"it could read [{key}], and the policy's [{section}] is not as it was"
         return None
+
+    def _has_widened(self, recorded: Permissions, key: str) -> bool:
+        """Return whether all that could be read of a source can provably still be read."""
+        now = next((scope for scope in self._now.scopes if scope.key == key), None)
+        return bool(now and now.covers(recorded_scope(recorded, key, self._gate.policy)))
 
     def _redacts_more(self, recorded: Permissions) -> bool:
         return not set(self._now.redact) <= set(recorded.redact)
@@ -78,6 +85,39 @@ def secret_hider(gate: Gate) -> Callable[[str], str]:
 def permissions_of(gate: Gate) -> Permissions:
     """Return the settings to record, with which a later policy is compared."""
     policy, hide = gate.policy, secret_hider(gate)
+    return Permissions(
+        policy=policy.fingerprint,
+        role=policy.role,
+        share=policy.privacy.share,
+        redact=tuple(hashlib.sha256(hide(each).encode()).hexdigest()[:16] for each in policy.privacy.redact),
+        rules=_digests(policy),
+        offered=tuple(_signature_only(tool.stub()) for tool in gate.for_code if tool.offered),
+        scopes=tuple(scopes_of(policy).values()),
+    )
+
+
+def recorded_scope(recorded: Permissions, key: str, policy: Policy) -> Scope:
+    """Return how much of a source could be read under these permissions, or more where that is not known.
+
+    Where only a digest was recorded, the rules are those of a role that has the same digest in `policy`.
+    """
+    if scope := next((scope for scope in recorded.scopes if scope.key == key), None):
+        return scope
+    base = base_policy(policy)
+    needed = [key, "files"] if key == "knowledge" or key.startswith("datasets.") else [key]
+    names = sorted([None, *base.roles], key=lambda name: name != recorded.role)
+    widest = Scope(key=key, source="unknown")
+    for role in map(base.for_role, names):
+        digests = _digests(role)
+        if key in digests and digests[key] == recorded.rules.get(key):
+            scope = scopes_of(role)[key]
+            if all(digests[each] == recorded.rules.get(each) for each in needed):
+                return scope if role.role == recorded.role else replace(scope, withheld=(), max_size=None)
+            widest = Scope(key=key, source=scope.source, grants=("urls",) * (key == "knowledge"))
+    return widest
+
+
+def _digests(policy: Policy) -> dict[str, str]:
     role = policy.roles[policy.role] if policy.role else Role()
 
     def digest(section: str, settings: Any) -> str:
@@ -104,15 +144,8 @@ def permissions_of(gate: Gate) -> Permissions:
     for name, dataset in policy.datasets.items():
         rules[f"datasets.{name}"] = digest("datasets", {name: str(policy.folders([dataset.path])[0])})
     for name, server in policy.mcp.items():
-        rules[f"mcp.{name}"] = digest("mcp", {name: given(server, _SERVER_KEYS)})
-    return Permissions(
-        policy=policy.fingerprint,
-        role=policy.role,
-        share=policy.privacy.share,
-        redact=tuple(hashlib.sha256(hide(each).encode()).hexdigest()[:16] for each in policy.privacy.redact),
-        rules=rules,
-        offered=tuple(_signature_only(tool.stub()) for tool in gate.for_code if tool.offered),
-    )
+        rules[f"mcp.{name}"] = digest("mcp", {name: given(server, SERVER_KEYS)})
+    return rules
 
 
 def _signature_only(stub: ToolStub) -> ToolStub:
