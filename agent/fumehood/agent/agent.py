@@ -53,6 +53,8 @@ class Agent:
         store: False keeps the conversation off the disk, but for the temporary copy that a branch or a
             check works from.
         resume: A stored conversation to continue: its id, the start of that, or `last`.
+        project: The name or id of a project. The conversation has its files, sources and notes, and one of
+            `files` replaces the project's file of that name. A resumed conversation keeps its own project.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class Agent:
         caller: str | None = None,
         store: bool = True,
         resume: str | None = None,
+        project: str | None = None,
     ) -> None:
         policy = _policy_of(policy, pool).for_role(role)
         if not isinstance(store, bool):
@@ -83,6 +86,7 @@ class Agent:
             policy,
             record=store and policy.agent.store,
             resume=resume,
+            project=project,
             caller=caller,
             model=model,
             base_url=base_url,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fumehood.audit import AuditTrail
 from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
 from fumehood.store.conversation import Conversation, NotStoredError
 from fumehood.store.memory import MemoryWriter
 from fumehood.store.store import ConversationStore, temporary_store
@@ -53,14 +54,15 @@ def branch(
     before: int | None = None,
     room: int | None = None,
     running: bool = False,
+    owner: Caller | None = None,
 ) -> str:
-    """Store a branch of a conversation that the caller owns, and return its id.
+    """Store a branch of a conversation, and return its id. With `owner`, it is that caller's copy.
 
     `room` is what is left of the caller's storage quota. `running` says that the conversation is at work.
     """
     policy_for(conversation, policy)
     point = branch_point(conversation, turn, before, running=running)
-    with branching(store, conversation, point, audit, room=room) as id:
+    with branching(store, conversation, point, audit, room=room, owner=owner) as id:
         return id
 
 
@@ -72,10 +74,13 @@ def branching(
     audit: AuditTrail,
     *,
     room: int | None = None,
+    owner: Caller | None = None,
     is_temporary: bool = False,
 ) -> Iterator[str]:
     """Store and audit a branch, and provide its id. If the block fails, the branch is deleted."""
-    with store.branching(conversation, point.turns, with_waiting=point.with_waiting, room=room) as id:
+    with store.branching(
+        conversation, point.turns, with_waiting=point.with_waiting, room=room, owner=owner
+    ) as id:
         audit.record(
             "branch", conversation=id, source=conversation.id, turns=point.turns, stored=not is_temporary
         )

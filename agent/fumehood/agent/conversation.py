@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import Any, BinaryIO, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from fumehood.events import Answered, Checked, Event
 from fumehood.models.client import Model
 from fumehood.models.settings import Endpoint, resolve_endpoint
 from fumehood.policy import Policy
-from fumehood.policy.caller import local_user
+from fumehood.policy.caller import Caller, local_user
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.permissions import secret_hider
 from fumehood.session.session import Session
@@ -31,12 +31,16 @@ from .dispatcher import tools_for_model
 from .history import History
 from .output_type import OutputType
 from .profiles import TableProfiles
+from .projects import ConversationProject, find_project, open_projects
 from .questions import Questions
 from .recorder import Recorder
 from .replay.policy import policy_for
 from .resume import ResumedConversation
 from .snapshots import SnapshotSaver
 from .user_cells import UserCells, check_cell
+
+if TYPE_CHECKING:
+    from fumehood.projects.projects import Projects
 
 _WIND_DOWN_SECONDS = 15.0
 
@@ -53,6 +57,9 @@ class ActiveConversation:
         store: ConversationStore | None = None,
         files: Iterable[PathLike] = (),
         copies: Iterable[Input] = (),
+        project: str | None = None,
+        projects: "Projects | None" = None,
+        databases: Iterable[str] = (),
         caller: str | None = None,
         model: str | None = None,
         base_url: str | None = None,
@@ -75,6 +82,8 @@ class ActiveConversation:
             policy: The policy, narrowed to the caller's role.
             record: Whether to write the conversation to `store`. Otherwise its record is only in memory.
             copies: Another sandbox's inputs, to use in place of the resumed conversation's own.
+            projects: Where to find the project. By default the conversation opens the home's by itself.
+            databases: The policy's databases that stay usable in a project which has not chosen them.
             needs_model: False puts off loading the model, or failing for lack of one, until a question.
             explain: Puts an error into words, where the user reads of it in an answer or an event.
             room: Returns how many more bytes the owner may store. A snapshot stays within that.
@@ -84,7 +93,8 @@ class ActiveConversation:
         session_options |= {"caller": caller, "tools": list(tools) if isinstance(tools, Iterator) else tools}
         address = {"model": model, "base_url": base_url, "api_key": api_key, "api": api}
         asking = {"model_options": model_options, "instructions": instructions, "tool_choice": tool_choice}
-        self._options: dict[str, Any] = session_options | address | asking | {"explain": explain}
+        others = {"explain": explain, "projects": projects, "databases": (databases := list(databases))}
+        self._options: dict[str, Any] = session_options | address | asking | others
         """The arguments that a branch inherits."""
         self._is_recorded, self._needs_model = record, needs_model
         self._busy = threading.Lock()
@@ -93,6 +103,7 @@ class ActiveConversation:
         self._output: OutputType | None = None
         """The type of the last answer, which a check asks for again."""
         self.resumed: ResumedConversation | None = None
+        self.project: ConversationProject | None = None
         with ExitStack() as parts:
             if resume is not None:
                 resume = store.find(resume, caller=caller or local_user())
@@ -100,6 +111,13 @@ class ActiveConversation:
                     parts.enter_context(store.locked(resume))
                 self.resumed = ResumedConversation(store.load(resume), copies)
                 policy = policy_for(self.resumed.conversation, policy)
+            stored = self.resumed.conversation if self.resumed else None
+            if project is not None or (stored and stored.project):
+                projects = projects or parts.enter_context(open_projects(policy))
+                member = Caller(caller or local_user(), policy.role)
+                self.project = find_project(projects, member, project, stored, databases)
+                policy = self.project.narrow(policy, databases)
+                session_options["copies"] = self.project.inputs
             endpoint = _endpoint_or_error(policy, address, needs_model)
             # The record closes after the sandbox, so that a question which is stopped by closing is stored.
             after_sandbox = parts.enter_context(ExitStack())
@@ -112,11 +130,20 @@ class ActiveConversation:
                 self._model = parts.enter_context(closing(Model(endpoint, policy.model, model_options)))
                 model = endpoint.model
             else:
-                self._model, model = endpoint, self.resumed.conversation.model if self.resumed else ""
+                self._model, model = endpoint, stored.model if stored else ""
             self.artifacts = parts.enter_context(closing(Artifacts(session)))
             writer = (store.writer if record else store.memory_writer)(resume, secret_hider(session.gate))
             after_sandbox.callback(writer.close)
-            self._recorder = recorder = Recorder(writer, session, self.artifacts, model, self.resumed, room)
+            self._recorder = recorder = Recorder(
+                writer,
+                session,
+                self.artifacts,
+                model,
+                self.resumed,
+                room,
+                project=self.project.link if self.project else None,
+                library=self.project.recorded_files(session) if self.project else (),
+            )
             if record:
                 parts.callback(recorder.wait)
             # Without agent.store, the server's record is temporary, and is not meant to last a sleep.
@@ -124,9 +151,8 @@ class ActiveConversation:
             self._saver = SnapshotSaver(session, recorder, self.resumed, room, explain, is_on=is_lasting)
             self._history = History([recorder.on_message])
             # The cache holds values from the data, so only conversations that are stored for good use it.
-            profiles = TableProfiles(
-                session, store.catalog_cache(session.caller.name) if is_lasting else None
-            )
+            cache = store.catalog_cache(session.caller.name) if is_lasting else None
+            profiles = TableProfiles(session, cache, self.project.catalog() if self.project else None)
             self._questions = Questions(
                 session,
                 self.artifacts,
@@ -137,6 +163,7 @@ class ActiveConversation:
                 instructions,
                 tool_choice or "auto",
                 explain,
+                project=self.project.open if self.project else None,
             )
             self._cells = UserCells(session, self.artifacts, self._history, recorder)
             self._parts = parts.pop_all()

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -187,7 +187,9 @@ class Policy(SandboxPolicy):
         """Decide whether the database that is declared as `[databases.NAME]` may be used."""
         if name not in base_policy(self).databases:
             return Decision(False, f"there is no [databases.{name}] section")
-        return decide(name, self._role_layer("databases"), f"it is declared as [databases.{name}]")
+        decision = decide(name, self._role_layer("databases"), f"it is declared as [databases.{name}]")
+        is_dropped = decision.allowed and name not in self.databases
+        return Decision(False, "it is not among the project's sources") if is_dropped else decision
 
     def path_layers(self) -> Sequence[tuple[str, PathLists]]:
         return [*super().path_layers(), *self._role_layer("files")]
@@ -199,7 +201,9 @@ class Policy(SandboxPolicy):
         return own | dict(role.databases.withheld_files(base_policy(self).databases, self.folder))
 
     def withheld_datasets(self) -> dict[str, DatasetSection]:
-        return {name: each for name, each in base_policy(self).datasets.items() if name not in self.datasets}
+        # One that a project has merely not chosen is no secret, so its files may still be attached.
+        declared, layer = base_policy(self).datasets, self._role_layer("datasets")
+        return {name: each for name, each in declared.items() if not decide(name, layer, "").allowed}
 
     def key_of(self, section: str, name: str) -> str:
         for key, narrowing in self._role_layer(section):
@@ -262,7 +266,7 @@ class Policy(SandboxPolicy):
         databases = role.databases.narrow(self.databases)
         update = narrowed_sections(self, role) | {"databases": databases, "roles": {name: role}}
         narrowed: Self = self.model_copy(update=update)
-        narrowed._role, narrowed._base = name, self
+        narrowed._role, narrowed._base = name, base_policy(self)
         return narrowed
 
     def _role_layer(self, section: str) -> list[tuple[str, Any]]:
@@ -276,8 +280,20 @@ def read_leniently(path: str | os.PathLike[str]) -> tuple[Policy, dict[str, str]
 
 
 def base_policy(policy: Policy) -> Policy:
-    """Return the policy as it was before it was narrowed to a role."""
+    """Return the policy as it was before it was narrowed to a role or to a project's sources."""
     return policy._base or policy  # noqa: SLF001 - A public property would become part of the public API.
+
+
+def policy_within(policy: Policy, datasets: Iterable[str], databases: Iterable[str]) -> Policy:
+    """Return the policy with only these of its datasets and databases. It keeps its role and fingerprint."""
+    chosen = {"datasets": set(datasets), "databases": set(databases)}
+    update = {
+        section: {name: each for name, each in getattr(policy, section).items() if name in names}
+        for section, names in chosen.items()
+    }
+    narrowed = policy.model_copy(update=update)
+    narrowed._base = base_policy(policy)  # noqa: SLF001 - A public method would become part of the public API.
+    return narrowed
 
 
 def usable_mcp_servers(policy: Policy) -> list[str]:

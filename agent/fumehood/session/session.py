@@ -91,7 +91,7 @@ class Session:
             extra_stubs: Tools that code sees although the gate lacks them, for middleware to answer.
             metrics: Counts the cells and calls.
             owner: The public object that wraps this session, which tools get as `context.sandbox`.
-            copies: Another sandbox's inputs, to attach in place of `files`.
+            copies: Another sandbox's inputs, or a library's. One of `files` replaces that of its name.
             holds_tables: Have the sandbox hold on to the tables that each cell displays, for `TableKeeper`.
         """
         if caller is not None and not (isinstance(caller, str) and caller.strip()):
@@ -105,7 +105,9 @@ class Session:
         self.input_rules = Inputs(policy, self.gate.audit.observer)
         self._snapshots = Snapshots(self.gate, self.input_rules)
         self._initial_snapshot = None if snapshot is None else self._snapshots.check(snapshot)
-        self.initial_inputs = self.input_rules.select_copies(list(copies)) or self.input_rules.select(files)
+        own = {each.name: each for each in self.input_rules.select(files)}
+        kept = self.input_rules.select_copies([each for each in copies if each.name not in own])
+        self.initial_inputs = self.input_rules.admit([*kept, *own.values()], ())
         self._options = {
             "caller": self.caller.name,
             "tools": tools,

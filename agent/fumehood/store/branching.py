@@ -10,12 +10,11 @@ from fumehood_sandbox.errors import FileError
 
 from . import reader
 from .conversation import CONTENTS, TITLE, Conversation
-from .earlier import EarlierSnapshots
 from .writer import ConversationWriter, link
 
 
 def copy_turns(source: Conversation, writer: ConversationWriter, turns: int, with_waiting: bool) -> None:
-    """Fill a new record with the first `turns` turns, and their files and snapshots.
+    """Fill a new record with the first `turns` turns, and their files.
 
     `with_waiting` also takes the inputs that were attached for the next turn.
     """
@@ -28,7 +27,6 @@ def copy_turns(source: Conversation, writer: ConversationWriter, turns: int, wit
             link(Path(content.name), writer.folder / CONTENTS / sha256)
     if source.title:
         link(source.folder / TITLE, writer.folder / TITLE)
-    EarlierSnapshots(source.folder).copy_to(writer.folder, turns)
 
 
 def _entries_of(folder: Path, turns: int, with_waiting: bool) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,7 @@
-"""Caches the descriptions of one owner's input files, so that their next conversation need not wait.
+"""Caches the descriptions of one owner's or one project's files, so that a new conversation need not wait.
 
-An entry holds values from the data, so it lasts only as long as the conversation that made it.
+An entry holds values from the data, so it lasts only as long as the conversation that made it. In a project's
+cache, the hash of the library's content takes the place of the conversation's id.
 """
 
 import contextlib
@@ -8,6 +9,8 @@ import hashlib
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+
+from fumehood_sandbox import paths
 
 VERSION = 1
 MAX_BYTES = 32 * 2**20
@@ -74,7 +77,12 @@ class CatalogCache:
             database.commit()
             if database.execute("SELECT 1 FROM entries").fetchone():
                 return
-        self._remove()
+        self.clear()
+
+    def clear(self) -> None:
+        """Delete every entry. Raises OSError if it cannot."""
+        for path in (self._path, self._path.with_suffix(".db-journal")):
+            path.unlink(missing_ok=True)
 
     def _drop_orphans(self, database: sqlite3.Connection) -> None:
         """Delete the entries of conversations whose folders were removed by hand."""
@@ -85,7 +93,8 @@ class CatalogCache:
     @contextlib.contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         """Provide a transaction. A file that is damaged, or of another version, is removed."""
-        self._path.parent.mkdir(mode=0o700, exist_ok=True)
+        for folder in (self._path.parent.parent, self._path.parent):
+            folder.mkdir(mode=0o700, exist_ok=True)
         self._path.touch(mode=0o600)
         try:
             with contextlib.closing(sqlite3.connect(self._path, _LOCK_WAIT_SECONDS)) as database, database:
@@ -97,12 +106,16 @@ class CatalogCache:
                 yield database
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY:
-                self._remove()
+                self.clear()
             raise
 
-    def _remove(self) -> None:
-        for path in (self._path, self._path.with_suffix(".db-journal")):
-            path.unlink(missing_ok=True)
+
+def project_cache(project_id: str) -> CatalogCache:
+    """Return the cache that a project's members share, of the files in its library."""
+    home = paths.home().absolute()
+    return CatalogCache(
+        home / "catalogs" / "projects", project_id, lambda sha256: (home / "contents" / sha256).exists()
+    )
 
 
 def _digest(text: str) -> str:

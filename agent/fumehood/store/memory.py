@@ -4,9 +4,10 @@ import contextlib
 import hashlib
 import io
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
-from .conversation import CONTENTS, RECORD
+from .conversation import CONTENTS, RECORD, ProjectLink, StoredInput
 from .earlier import EarlierSnapshots
 from .writer import Content, ConversationWriter, link, repair_end, replacing
 
@@ -27,14 +28,17 @@ class MemoryWriter(ConversationWriter):
         self._contents: dict[str, bytes] = {}
         self._room = _MAX_CONTENTS
 
-    def create(self, caller: str, role: str | None = None) -> None:
-        self._lines.write(self._header(caller, role))
+    def create(self, caller: str, role: str | None = None, project: ProjectLink | None = None) -> None:
+        self._lines.write(self._header(caller, role, project))
 
     def open(self) -> None:
         pass
 
     def content(self) -> contextlib.AbstractContextManager[Content]:
         return contextlib.closing(_HeldContent(self._hold))
+
+    def add_library_file(self, file: StoredInput, content: Path) -> None:
+        self.add("input", **asdict(file))  # A branch takes the content from the sandbox.
 
     def write_to(self, folder: Path, turns: int) -> None:
         """Write the conversation so far into a folder, with what the one that it continues had stored."""

@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import shutil
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -53,7 +54,11 @@ class ConversationInfo:
     """When the record was last written, in seconds since the epoch."""
     record_size: int
     size: int
-    """The bytes of the record, its files and its snapshot together."""
+    """The bytes of the record, its files and its snapshot together, apart from what a library stores."""
+    project: str | None = None
+    """The id of the project in which it began."""
+    library_changed: int = 0
+    """In a project, when the libraries had last gained or lost a content as `size` was measured."""
 
     @property
     def title(self) -> str:
@@ -148,14 +153,16 @@ class ConversationStore:
         except OSError:
             return None
         title, changed = reader.read_title(folder), status.st_mtime
-        if known and (known.name, known.changed, known.record_size) == (title, changed, status.st_size):
+        is_same = known and (known.name, known.changed, known.record_size) == (title, changed, status.st_size)
+        if known and is_same and not (known.project and known.library_changed != _library_changed()):
             return known
         match header := reader.read_header(folder):
             case {"caller": str(name), "time": created} if isinstance(header.get("role"), str | None):
-                owner = Caller(name, header.get("role"))
+                owner, project = Caller(name, header.get("role")), _project_in(header)
+                stamp = _library_changed() if project else 0
                 opening, size = _title(reader.read_opening(folder)), status.st_size + _files_size(folder)
                 return ConversationInfo(
-                    id, owner, title, opening, str(created), changed, status.st_size, size
+                    id, owner, title, opening, str(created), changed, status.st_size, size, project, stamp
                 )
         return None
 
@@ -187,7 +194,13 @@ class ConversationStore:
 
     @contextlib.contextmanager
     def branching(
-        self, source: Conversation, turns: int, *, with_waiting: bool, room: int | None = None
+        self,
+        source: Conversation,
+        turns: int,
+        *,
+        with_waiting: bool,
+        room: int | None = None,
+        owner: Caller | None = None,
     ) -> Iterator[str]:
         """Store a new conversation with the first `turns` turns of another, and provide its id.
 
@@ -198,14 +211,18 @@ class ConversationStore:
             turns: How many of its turns to take over.
             with_waiting: Whether to take the inputs that were attached for the next turn too.
             room: The bytes that the new one may take. Its snapshots give way first.
+            owner: Whose it is, if not the other's owner's. Only its maker loads a snapshot, so it gets none.
         """
         folder = (writer := self.writer()).folder
         try:
             with contextlib.closing(writer):
-                writer.create(source.caller, reader.read_header(source.folder).get("role"))
+                owner = owner or Caller(source.caller, reader.read_header(source.folder).get("role"))
+                writer.create(owner.name, owner.role, source.project)
                 copy_turns(source, writer, turns, with_waiting)
                 if writer.is_broken:
                     raise NotStoredError("The branch could not be stored. Check the free space.")
+                if owner.name == source.caller:
+                    EarlierSnapshots(source.folder).copy_to(folder, turns)
                 if room is not None:
                     _fit(folder, room - (folder / RECORD).stat().st_size)
             yield writer.id
@@ -258,6 +275,7 @@ class ConversationStore:
             announce()
             self.catalog_cache(str(reader.read_header(folder).get("caller"))).forget(id)
             self._search.forget(folder)
+            _allow_deleting(folder)
             # The record goes last, so that a deletion which is cut short can be seen, and repeated.
             for subfolder in filter(Path.exists, _subfolders(folder)):
                 shutil.rmtree(subfolder)
@@ -286,8 +304,22 @@ def temporary_store() -> Iterator[ConversationStore]:
 
 def _discard_unused(before: Conversation, after: Conversation) -> None:
     """Delete the content of each upload that was replaced or removed before any question used it."""
+    _allow_deleting(after.folder)
     for sha256 in filter(None, {each.sha256 for each in before.inputs} - after.contents):
         (after.folder / CONTENTS / sha256).unlink(missing_ok=True)
+
+
+def _allow_deleting(folder: Path) -> None:
+    if os.name == "nt":  # Windows does not delete a read-only file, which a library's is.
+        for content in (folder / CONTENTS).glob("*"):
+            content.chmod(0o600)
+
+
+def _project_in(header: dict[str, object]) -> str | None:
+    match header:
+        case {"project": {"id": str(id)}}:
+            return id
+    return None
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -316,8 +348,28 @@ def _size_of(contents: Path) -> int:
     with contextlib.suppress(OSError), os.scandir(contents) as files:
         for file in files:
             with contextlib.suppress(FileNotFoundError):
-                total += file.stat().st_size
+                status = file.stat()
+                total += status.st_size if status.st_mode & stat.S_IWUSR else _share_of(Path(file))
     return total
+
+
+def _share_of(content: Path) -> int:
+    """Return what a library's content counts: nothing while it is there, then an equal part for each link."""
+    with contextlib.suppress(OSError):
+        if content.samefile(_library_folder() / content.name):
+            return 0
+    status = content.stat()
+    return status.st_size // max(status.st_nlink, 1)
+
+
+def _library_changed() -> int:
+    with contextlib.suppress(OSError):
+        return _library_folder().stat().st_mtime_ns
+    return 0
+
+
+def _library_folder() -> Path:
+    return paths.home() / "contents"
 
 
 def _one_line(text: str) -> str:

@@ -30,7 +30,9 @@ from .conversation import (
     VERSION,
     InUseError,
     NotStoredError,
+    ProjectLink,
     RecordError,
+    StoredInput,
 )
 
 CHUNK_BYTES = 2**20
@@ -38,7 +40,7 @@ CHUNK_BYTES = 2**20
 _STRUCTURAL_FIELDS = frozenset(
     {"kind", "from", "time", "id", "call_id", "source", "name", "path", "tool", "status", "state", "format"}
     | {"sha256", "reply", "key", "caller", "role", "policy", "backend", "image", "share", "rules", "redact"}
-    | {"topic", "author", "conversation", "stopped_by"}
+    | {"topic", "author", "conversation", "stopped_by", "project"}
 )
 
 
@@ -75,14 +77,14 @@ class ConversationWriter:
         """Whether the record has been created."""
         return os.path.exists(self.folder / RECORD)
 
-    def create(self, caller: str, role: str | None = None) -> None:
+    def create(self, caller: str, role: str | None = None, project: ProjectLink | None = None) -> None:
         """Create and lock a new record, and open it. `role` holds until a `session` line names one."""
         with self._guard():
             for folder in (self.folder.parent.parent, self.folder.parent, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._cleanup.enter_context(locked(self.folder))
             with open(begun := self.folder / "record.part", "wb", opener=_open_private) as file:
-                file.write(self._header(caller, role))
+                file.write(self._header(caller, role, project))
             begun.replace(self.folder / RECORD)
             self.open()
 
@@ -132,6 +134,12 @@ class ConversationWriter:
             raise NotStoredError(f"{file.name} could not be stored.")
         return sha256
 
+    def add_library_file(self, file: StoredInput, content: Path) -> None:
+        """Store an input from a project's library, as a hard link that outlasts its deletion there."""
+        with self._guard():
+            link(content, self.folder / CONTENTS / str(file.sha256))
+        self.add("input", **asdict(file))
+
     def close(self) -> None:
         """Close the record, and release any lock that `create` took."""
         with self._writing, self._guard():
@@ -148,9 +156,10 @@ class ConversationWriter:
                 why = str(getattr(error, "strerror", None) or error).rstrip(".")
                 notice(f"From here on the conversation is not stored in {self.folder.parent}: {why}.")
 
-    def _header(self, caller: str, role: str | None) -> bytes:
+    def _header(self, caller: str, role: str | None, project: ProjectLink | None) -> bytes:
         head = {"kind": "conversation", "version": VERSION, "id": self.id, "caller": caller}
-        return self._line(head | ({"role": role} if role else {}))
+        optional = {"role": role, "project": project and asdict(project)}
+        return self._line(head | {name: value for name, value in optional.items() if value})
 
     def _line(self, entry: dict[str, Any]) -> bytes:
         return _encoded(self._without_secrets(entry | {"time": now()}))

@@ -67,9 +67,10 @@ def remove_scratch(folder: Path) -> None:
     """Remove a scratch folder with all that it holds, and release its lock."""
 
     def retry_writable(function: Callable[[str], object], path: str, _error: object) -> None:
-        # Windows does not delete a read-only file.
+        # Windows does not delete a read-only file. Elsewhere a file may share its mode with stored content.
         with contextlib.suppress(OSError, TypeError):
-            os.chmod(path, stat.S_IRWXU)
+            if os.name == "nt" or stat.S_ISDIR(os.lstat(path).st_mode):
+                os.chmod(path, stat.S_IRWXU)
             function(path)
 
     if sys.platform == "linux":

@@ -32,6 +32,8 @@ class Input:
     is_received: bool = False
     origin: str | None = None
     """For a copy of another sandbox's input, the host's path from which that came."""
+    sha256: str | None = None
+    """The hash of a file that never changes. Such a file is linked, if it is read-only, and never hashed."""
 
     @property
     def path(self) -> str | None:

@@ -1,11 +1,13 @@
 """Copies checked inputs to a folder on disk that the sandbox can read.
 
 Inputs are copied and not linked, so that the sandbox's user can read them whatever the original's mode, and
-so that later changes to the original do not reach the sandbox unchecked.
+so that later changes to the original do not reach the sandbox unchecked. The exception is stored content,
+which is readable and never changes. No backend lets a sandbox write to the folder or change a mode in it.
 """
 
 import os
 import shutil
+import stat
 import sys
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +15,8 @@ from typing import BinaryIO
 from fumehood_sandbox.errors import FileError
 
 from .inputs import Input
+
+_READ_ONLY = 0o444
 
 
 def make_readable_folder(folder: Path) -> None:
@@ -27,7 +31,9 @@ def stage(inputs: list[Input], folder: Path) -> None:
     """Copy all the inputs into a folder, or none of them if one fails."""
     for count, item in enumerate(inputs):
         try:
-            _copy(item, folder / item.name)
+            make_readable_folder((target := folder / item.name).parent)
+            if not _link(item, target):
+                _copy(item, target)
         except BaseException as error:
             # On a file system that ignores case, the file in the way belongs to another input.
             unstage(inputs[: count + (not isinstance(error, FileExistsError))], folder)
@@ -40,12 +46,27 @@ def unstage(inputs: list[Input], folder: Path) -> None:
     """Delete the copies of these inputs from a folder."""
     for item in inputs:
         if (folder / item.name).is_file():
-            (folder / item.name).chmod(0o600)  # Windows does not delete a read-only file.
+            if os.name == "nt":  # Windows does not delete a read-only file. Elsewhere it may be a link.
+                (folder / item.name).chmod(0o600)
             (folder / item.name).unlink()
 
 
+def _link(item: Input, target: Path) -> bool:
+    """Stage a file that never changes as a hard link. Return False if it must be copied."""
+    if os.name == "nt" or not (item.sha256 and item.checked and isinstance(item.source, Path)):
+        return False
+    try:
+        os.link(item.source, target)
+    except OSError:  # It is on another file system, or on one without hard links.
+        return False
+    status = target.lstat()
+    if os.path.samestat(status, item.checked) and stat.S_IMODE(status.st_mode) == _READ_ONLY:
+        return True
+    target.unlink()
+    return False
+
+
 def _copy(item: Input, target: Path) -> None:
-    make_readable_folder(target.parent)
     with open(target, "xb") as copy:
         if isinstance(item.source, bytes):
             copy.write(item.source)
@@ -54,7 +75,7 @@ def _copy(item: Input, target: Path) -> None:
         else:
             with open_checked(item.source, item.checked) as original:
                 _transfer(original, copy, item.size)
-    target.chmod(0o444)
+    target.chmod(_READ_ONLY)
 
 
 def open_checked(path: Path, checked: os.stat_result | None) -> BinaryIO:

@@ -52,6 +52,8 @@ class Runner:
         self.policy = policy
         self.input_paths: dict[str, str | None] = {}
         """The host's path of each input, or None if it came as bytes."""
+        self.input_hashes: dict[str, str] = {}
+        """The SHA-256 of each input that came with one."""
         self.is_pristine = True
         """Whether nothing has run yet that could have changed the sandbox's Python or its libraries."""
         self.revision = 0
@@ -111,7 +113,13 @@ class Runner:
         files = ((file, self.staged / file.name) for file in self.inputs)
         return [
             Input(
-                file.name, file.size, path, path.stat(), is_received=True, origin=self.input_paths[file.name]
+                file.name,
+                file.size,
+                path,
+                path.stat(),
+                is_received=True,
+                origin=self.input_paths[file.name],
+                sha256=self.input_hashes.get(file.name),
             )
             for file, path in files
         ]
@@ -169,6 +177,7 @@ class Runner:
             _show_inputs(connection, [file.name for file in files])
             undo.pop_all()
             self._inputs.attached.update({file.name: file for file in files})
+            self.input_hashes.update({item.name: item.sha256 for item in selected if item.sha256})
             self.revision += 1
         return files
 
@@ -196,6 +205,7 @@ class Runner:
             staging.unstage(selected, self.staged)
             for item in selected:
                 del self._inputs.attached[item.name], self.input_paths[item.name]
+                self.input_hashes.pop(item.name, None)
 
     def add_note(self, text: str, state: str = "kept") -> None:
         """Have the next cell's result report this note, and this state if its own is no worse."""

@@ -18,6 +18,7 @@ from .catalog import Catalog
 from .entry import Entry, Profile
 from .items import Item, find_items, ranked
 from .layout import SEARCH_ADVICE, Layout, has_detail
+from .library import LibraryCatalog
 
 _MAX_TOKENS = 3000
 _MAX_NAMED_FILES = 50  # The list of files ahead of the profile names this many.
@@ -30,9 +31,11 @@ Columns = dict[str, dict[str, str]]
 class TableProfiles:
     """Tells the model of each input once, and later of those that a question needs in more detail."""
 
-    def __init__(self, session: Session, cache: CatalogCache | None = None) -> None:
+    def __init__(
+        self, session: Session, cache: CatalogCache | None = None, library: LibraryCatalog | None = None
+    ) -> None:
         self._session = session
-        self.catalog = Catalog(session, cache)
+        self.catalog = Catalog(session, cache, library)
         self._announced: set[str] = set()
         self._surveyed: set[str] = set()
         self._mentioned: set[str] = set()

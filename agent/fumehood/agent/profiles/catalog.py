@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import ValidationError
 
@@ -16,6 +16,7 @@ from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.hooks import ToolFailure
 
 from .entry import Entry
+from .library import LibraryCatalog
 
 MAX_WORK = 256 * 2**20
 """The work of one reading, in bytes. A cached entry counts too, so that the cache never changes a profile."""
@@ -29,8 +30,10 @@ _MAX_PROBLEM_CHARS = 200
 class Catalog:
     """The entries that have been read so far, reduced to what the policy lets a model see."""
 
-    def __init__(self, session: Session, cache: CatalogCache | None = None) -> None:
-        self._session, self._cache = session, cache
+    def __init__(
+        self, session: Session, cache: CatalogCache | None = None, library: LibraryCatalog | None = None
+    ) -> None:
+        self._session, self._cache, self._library = session, cache, library
         self.entries: dict[str, Entry] = {}
         self._digests: dict[str, str] = {}
         self._unsaved: dict[str, str] = {}
@@ -59,8 +62,9 @@ class Catalog:
         names = [name for name in names if name not in known or is_full > known[name].is_full]
         names = self.affordable(dict.fromkeys(names), is_full=is_full)
         keys = self._keys(names, is_full, cancel)
-        stored = self._cache.get(keys.values()) if self._cache and keys else {}
-        unread = [name for name in names if not self._add_stored(name, stored.get(keys.get(name, "")))]
+        unread = self._add_cached(names, keys, self._library.cache if self._library else None)
+        shared, fresh = set(names) - set(unread), {}
+        unread = self._add_cached(unread, keys, self._cache)
         while unread and not cancel.is_set():
             entries = self._ask(unread, is_full, cancel)
             for name, entry in zip(unread, entries, strict=False):
@@ -68,8 +72,15 @@ class Catalog:
                 known[name] = entry = self._protected(entry)
                 # A cell may have changed the readers, and must not decide what other conversations are told.
                 if name in keys and not entry.is_passing and self._session.runner.is_pristine:
-                    self._unsaved[keys[name]] = entry.model_dump_json(exclude_defaults=True)
+                    fresh[name] = {keys[name]: entry.model_dump_json(exclude_defaults=True)}
             unread = unread[len(entries) :]
+        hashes = self._session.runner.input_hashes
+        # Nor must a member's own file, which could be made to subvert a reader, decide what others are told.
+        if self._library and hashes.keys() == self.sizes.keys():
+            self._library.add({hashes[name]: cached for name, cached in fresh.items()})
+            self._library.set_columns({hashes[name]: known[name] for name in (*shared, *fresh)})
+        else:
+            self._unsaved.update(pair for cached in fresh.values() for pair in cached.items())
 
     def sample(self, paths: Sequence[str], cancel: CancellationToken) -> list[Entry]:
         """Return the entries of the first of some other files, given by their paths from the inputs."""
@@ -92,6 +103,12 @@ class Catalog:
             answer = [None] * len(names)
         return [] if cancel.is_set() else list(map(_validated, answer))
 
+    def _add_cached(self, names: list[str], keys: Mapping[str, str], cache: CatalogCache | None) -> list[str]:
+        """Add the entries that a cache has, and return the names of the other files."""
+        wanted = [keys[name] for name in names if name in keys]
+        stored = cache.get(wanted) if cache and wanted else {}
+        return [name for name in names if not self._add_stored(name, stored.get(keys.get(name, "")))]
+
     def _add_stored(self, name: str, stored: str | None) -> bool:
         try:
             entry = Entry.model_validate_json(stored or "")
@@ -111,16 +128,18 @@ class Catalog:
 
     def _keys(self, names: Sequence[str], is_full: bool, cancel: CancellationToken) -> dict[str, str]:
         """Return each file's key in the cache: a digest of its content and of all that shapes its entry."""
-        if not (self._cache and names):
+        if not ((self._cache or self._library) and names):
             return {}
         runner, policy = self._session.runner, self._session.policy
         readers = _guest_version(), runner.hello.python, sorted(runner.hello.libraries.items())
         setting = ascii((readers, policy.role, policy.privacy.model_dump(), policy.limits.memory, is_full))
         setting = hashlib.sha256(setting.encode()).hexdigest()
         sizes, room, keys = self.sizes, _MAX_HASHED, {}
+        self._digests |= runner.input_hashes
         for name in names:
             if (
-                name not in self._digests
+                self._cache
+                and name not in self._digests
                 and sizes[name] <= min(room, _MAX_HASHED_FILE)
                 and not cancel.is_set()
             ):

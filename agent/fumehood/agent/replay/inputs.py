@@ -67,8 +67,8 @@ class InputRestorer:
         due, blocked = self._due.pop(turn, []), []
         names += [each.name for each in due if each.name in self._ahead]
         due = [each for each in due if each.name not in self._ahead]
-        names += self._attach([each for each in due if not each.is_received])
-        for each in filter(lambda each: each.is_received, due):
+        names += self._attach([each for each in due if each.sha256 or not each.is_received])
+        for each in filter(lambda each: each.is_received and not each.sha256, due):
             try:
                 names += self._attach([each])
             except FileDeniedError:
@@ -91,6 +91,8 @@ class InputRestorer:
 
     def hash_of(self, name: str) -> str:
         """Return the SHA-256 of an attached input."""
+        if known := self._session.runner.input_hashes.get(name):
+            return known
         if name not in self._hashes:
             with self._session.runner.open_output(name) as content:
                 self._hashes[name] = sha256_of(content)
@@ -115,6 +117,10 @@ class InputRestorer:
             is_stored = each.sha256 and (self._conversation.folder / CONTENTS / each.sha256).exists()
             if (copy := self._copies.get(each.name)) and not is_stored:
                 self._due[self.first_turn[each.name]] += self._rules.select_copies([copy])
+                return
+            if each.version is not None:
+                found = stored_input(self._conversation, each)
+                self._due[self.first_turn[each.name]] += self._rules.select_copies([found])
                 return
             source: str | inputs.UploadedFile
             if each.path is not None:
@@ -150,6 +156,22 @@ class InputRestorer:
             message = f"{name} changed during the conversation, between two resumes."
             return RestoredInput(name, "changed", message, is_latest=True)
         return RestoredInput(name, "same", is_latest=True)
+
+
+def stored_input(conversation: Conversation, file: StoredInput) -> inputs.Input:
+    """Return an input whose content the conversation stores. A library's is linked, and not hashed again."""
+    with conversation.open_content(file.sha256 or "", file.name) as content:
+        status = os.fstat(content.fileno())
+    known = file.sha256 if file.version is not None and status.st_size == file.size else None
+    return inputs.Input(
+        file.name,
+        status.st_size,
+        Path(content.name),
+        status,
+        is_received=True,
+        origin=file.path,
+        sha256=known,
+    )
 
 
 def under(old: str, names: Mapping[str, object]) -> list[str]:

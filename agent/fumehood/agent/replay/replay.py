@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from fumehood.events import Event
-from fumehood.policy import Policy
+from fumehood.policy import Policy, policy_within
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.session import Session
 from fumehood.store.conversation import Cell, Conversation, DirectCall
@@ -61,7 +61,10 @@ class Replay:
         # The program's own tools are not here, but its cells must see them, for the record to answer.
         offered = {stub.name: stub for turn in conversation.turns for stub in turn.setup.offered}
         with ExitStack() as parts:
-            session = Session(policy_for(conversation, policy), extra_stubs=offered.values())
+            policy = policy_for(conversation, policy)
+            if link := conversation.project:
+                policy = policy_within(policy, link.datasets, link.databases)
+            session = Session(policy, extra_stubs=offered.values())
             self._session = parts.enter_context(session)
             self._inputs = InputRestorer(conversation, session, self.swaps)
             _check_none_missing(self._inputs.missing)

@@ -26,6 +26,8 @@ class ConversationSummary:
     updated: str
     activity: Literal["working", "waiting"] | None
     """Whether it is working, or waiting for your approval, or null if it is idle."""
+    project: str | None
+    """The id of the project in which it began, or null."""
 
 
 @dataclass
@@ -127,7 +129,7 @@ class ConversationDetail(ConversationSummary):
 def summary(entry: ConversationInfo, work: Work | None = None) -> ConversationSummary:
     """Describe a conversation, given its running work."""
     activity = work.activity if work else None
-    return ConversationSummary(entry.id, entry.title, entry.created, entry.updated, activity)
+    return ConversationSummary(entry.id, entry.title, entry.created, entry.updated, activity, entry.project)
 
 
 def detail(

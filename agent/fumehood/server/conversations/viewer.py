@@ -10,13 +10,13 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from fumehood.policy.caller import Caller
 from fumehood.session.session import Session
-from fumehood.store.writer import CHUNK_BYTES
 from fumehood.utils import aio
 from fumehood_sandbox.files.inputs import Input
 from fumehood_sandbox.runtime.cancellation import CancellationToken
@@ -52,13 +52,14 @@ class Viewer:
             yield
 
     def attach(self, name: str, content: BinaryIO) -> str:
-        """Copy a file of the conversation's contents in, unless it is there. Return its name in there."""
+        """Attach a file of the conversation's contents, unless it is there. Return its name in there."""
         # A content is named by its hash, which tells the versions of a file apart.
-        name = f"{os.path.basename(content.name)}/{name.rpartition('/')[2]}"
+        path = Path(content.name)
+        name = f"{path.name}/{name.rpartition('/')[2]}"
         if name not in self._runner.input_paths:
-            size = content.seek(0, os.SEEK_END)
-            content.seek(0)
-            self._runner.attach([Input(name, size, lambda: iter(lambda: content.read(CHUNK_BYTES), b""))])
+            status = os.fstat(content.fileno())
+            stored = Input(name, status.st_size, path, status, is_received=True, sha256=path.name)
+            self._runner.attach([stored])
         return name
 
     def call(self, answer: type[_T], function: str, **arguments: Any) -> _T:

@@ -172,6 +172,7 @@ class Work:
             record=True,
             resume=stored.id,
             store=self._store,
+            projects=self._services.projects.all,
             model=self._services.model,
             base_url=self._services.base_url,
             explain=lambda error: str(to_conversation_error(error)),

@@ -5,12 +5,21 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from fumehood.projects.errors import NotFoundError
+
 from ..conversations.manager import MAX_CONVERSATIONS
 from ..conversations.schemas import ConversationDetail, ConversationList, ConversationSummary, detail, summary
 from ..responses import Json
-from .common import Body, CallerDep, ConversationsDep
+from .common import Body, CallerDep, ConversationsDep, ProjectsDep
 
 router = APIRouter(prefix="/v1/conversations", tags=["conversations"])
+
+
+class NewConversation(Body):
+    """Where a conversation begins."""
+
+    project: str | None = None
+    """The id or name of a project, whose files, sources and notes it gets."""
 
 
 class Rename(Body):
@@ -30,24 +39,40 @@ class BranchRequest(Body):
 
 
 @router.post("", status_code=201)
-async def create_conversation(caller: CallerDep, manager: ConversationsDep) -> ConversationSummary:
+async def create_conversation(
+    caller: CallerDep, manager: ConversationsDep, projects: ProjectsDep, new: NewConversation | None = None
+) -> ConversationSummary:
     """Begin a conversation. It takes no sandbox before its first question."""
-    return summary(await manager.create(caller))
+    if not new or new.project is None:
+        return summary(await manager.create(caller))
+    project = await projects.open(caller, new.project)
+    await manager.of(caller)  # Files that a library has dropped since now count against the quota.
+    return summary(await manager.create(caller, project))
 
 
 @router.get("")
 async def list_conversations(
     caller: CallerDep,
     manager: ConversationsDep,
+    projects: ProjectsDep,
     limit: Annotated[int, Query(ge=1, le=MAX_CONVERSATIONS)] = 100,
     offset: Annotated[int, Query(ge=0)] = 0,
     search: Annotated[str, Query(max_length=500)] = "",
+    project: Annotated[str | None, Query(max_length=500)] = None,
 ) -> ConversationList:
     """List your conversations, the most recently changed first.
 
     `search` keeps those whose title, questions, answers and file names hold each of its words.
+    `project` keeps those that began in the project of this id or name. The id serves even once it is gone.
     """
     entries = await manager.of(caller, search)
+    if project is not None:
+        try:
+            project = (await projects.open(caller, project)).id
+        except NotFoundError:
+            if not any(entry.project == project for entry in entries):
+                raise
+        entries = [entry for entry in entries if entry.project == project]
     page = entries[offset : offset + limit]
     return ConversationList([summary(entry, manager.running.get(entry.id)) for entry in page])
 

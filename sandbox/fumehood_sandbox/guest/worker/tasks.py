@@ -29,6 +29,10 @@ def perform(request: bytes, shell: Shell, channel: Channel) -> bytes:
             return to_json({"value": _TASKS[name](**arguments)})
         if name == "send_table":
             return to_json({"value": send_table(channel, **arguments)})
+        if name == "analysis":
+            from ..analysis import perform_step
+
+            return to_json({"value": perform_step(shell, **arguments)})
         from .transfer import StateTransfer
 
         return to_json({"value": getattr(StateTransfer(shell, channel), name)(**arguments)})
