@@ -15,6 +15,7 @@ from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session, defer
 
 from fumehood.policy import Policy, base_policy
+from fumehood.store.catalog_cache import project_cache
 from fumehood_sandbox.errors import FileDeniedError, FileError, UsageError
 from fumehood_sandbox.files.inputs import Input, Inputs, PathLike
 from fumehood_sandbox.files.rules import FileRules
@@ -118,16 +119,18 @@ class Library:
     ) -> list[LibraryFile]:
         """Make drafts the latest versions of their names, all or none. The caller has checked the quota.
 
-        Each has a name, a content and a host path or None. `upload` is the id of the upload that this ends.
+        Each has a name, a content and a host path or None. `upload` is the id of the upload that the one
+        draft came from. It ends, and the version takes over its id.
         """
         project = self._project
         with project.contents.keeping(content for _, content, _ in files), project.changing() as session:
+            latest = self._latest(session)
+            rows = self._admit(latest, [(name, content.size, path) for name, content, path in files])
             if upload:
                 if not (ended := session.get(UploadRow, upload)):
                     raise no_such_upload()
                 session.delete(ended)
-            latest = self._latest(session)
-            rows = self._admit(latest, [(name, content.size, path) for name, content, path in files])
+                rows[0].id = upload
             kept = []
             for row, (_, content, _) in zip(rows, files, strict=True):
                 row.sha256, before = content.sha256, latest.get(_key(row.name))
@@ -145,11 +148,15 @@ class Library:
             if rows[0].version == last:
                 self._mark(session, name, last)
             latest = self._latest(session)
-            if (restored := latest.get(_key(name))) and restored.version < rows[0].version:
-                if restored.size > rows[0].size:
-                    self._check_totals(latest, name)
+            restored = latest.get(_key(name))
+            if restored and restored.version < rows[0].version and restored.size > rows[0].size:
+                self._check_totals(latest, name)
             project.record("deletion", "file", name=name, version=version, reason="request")
+            left = set(session.scalars(select(FileRow.sha256).filter_by(project_id=project.id)))
         project.contents.collect()
+        with project.contents.disk_errors():
+            for sha256 in {row.sha256 for row in rows} - left:
+                project_cache(project.id).forget(sha256)
 
     def set_columns(self, sha256: str, columns: Columns) -> None:
         """Store the columns that a sandbox has read from a content. A list that is too long stays unknown."""
@@ -184,14 +191,12 @@ class Library:
     def _admit(
         self, latest: Mapping[str, FileRow], files: Sequence[tuple[str, int, str | None]]
     ) -> list[FileRow]:
-        """Check new files against the rules and the library's `latest`, and return an unsaved row for each."""
+        """Check new files against the rules and the files in `latest`. Return an unsaved row for each."""
         rows: dict[str, FileRow] = {}
         for given, size, path in files:
             key = _key(name := _checked_name(given))
             if key in rows:
-                raise ConflictError(
-                    f"{rows[key].name} and {name} would be one file, since letter case is ignored. Rename one."
-                )
+                raise ConflictError(f"{rows[key].name} and {name} count as the same name. Rename one.")
             if (before := latest.get(key)) and not self._may_read(before):
                 raise ConflictError(f"The name {name} is in use in the library. Choose another name.")
             # A path's bytes that are not UTF-8 fit in no database.

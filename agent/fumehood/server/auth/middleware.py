@@ -25,7 +25,9 @@ MAX_HEADERS = 2**20
 MAX_BODY = 25 * 2**20  # This holds any cell of 4 MiB, since JSON may need six bytes for each of its bytes.
 
 _OPEN_PATHS = frozenset({"/", "/v1/health", "/v1/openapi.json"})
-_UPLOAD = re.compile(r"/v1/(sandboxes|conversations)/[^/]+/files/")
+_UPLOAD = re.compile(
+    r"PUT /v1/(sandboxes|conversations|projects)/[^/]+/files/|PATCH /v1/projects/[^/]+/uploads/"
+)
 _RECHECK_SECONDS = 1.0
 _LINGER_SECONDS = 5.0
 _SILENCE_SECONDS = 1.0
@@ -64,7 +66,7 @@ class AuthMiddleware:
                 scope[CALLER_KEY] = caller = self._credentials.caller(token, headers, scope.get("client"))
                 self._rate.count(caller)
                 _check_path_encoding(scope)
-            if not (scope["method"] == "PUT" and _UPLOAD.match(scope["path"])):  # Uploads have a quota.
+            if not _UPLOAD.match(f"{scope['method']} {scope['path']}"):  # Uploads have a quota.
                 request.cap_body(headers)
         except ApiError as error:
             return await request.refuse(error)
