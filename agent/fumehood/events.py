@@ -28,6 +28,23 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
 
+@dataclass(frozen=True)
+class GivenNote:
+    """One version of a project's note that the model was given."""
+
+    id: str
+    title: str
+    version: int
+
+
+@dataclass(frozen=True)
+class ProposedNote:
+    """A note that the model proposes for the project. It is not saved unless a person saves it."""
+
+    title: str
+    text: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     """The agent's answer to one question, with its files and the evidence for its numbers."""
@@ -52,6 +69,10 @@ class Answer:
     """What is missing or may differ since the conversation was resumed, and any failure to save its state."""
     stopped_by: str | None = None
     """With the limit `cancelled`, who or what stopped it, such as `user`, `disconnect` or `shutdown`."""
+    given_notes: list[GivenNote] = field(default_factory=list)
+    """The project's notes that the model had for this answer."""
+    proposed_notes: list[ProposedNote] = field(default_factory=list)
+    """The notes that the model proposes for the project. They are not part of the text."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the answer as JSON data."""

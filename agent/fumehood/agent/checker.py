@@ -15,6 +15,7 @@ from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.hooks import ToolFailure
 
 from .history import History
+from .proposals import without_proposals
 
 _MAX_DOCUMENTS = 10
 _MAX_CHARTS = 30
@@ -25,8 +26,15 @@ class AnswerChecker:
     """Turns the model's text for one question into an `Answer` with its evidence."""
 
     def __init__(
-        self, session: Session, artifacts: Artifacts, history: History, cancel: CancellationToken
+        self,
+        session: Session,
+        artifacts: Artifacts,
+        history: History,
+        cancel: CancellationToken,
+        notes: Sequence[str] | None = None,
     ) -> None:
+        """`notes` are the project's, whose numbers count as given. They are None outside a project."""
+        self._notes = notes
         self._session, self._artifacts, self._history, self._cancel = session, artifacts, history, cancel
         self._charts: dict[str, str] = {}
 
@@ -40,7 +48,10 @@ class AnswerChecker:
 
     def answer(self, text: str, limit: str | None) -> Answer:
         """Return the text as an `Answer`, with each of its numbers traced to the evidence."""
-        known = self._history.questions, self._history.sources
+        *earlier, asked = self._history.questions
+        if self._notes is not None:
+            text, asked = without_proposals(text), "\n\n".join([*self._notes, asked])
+        known = [*earlier, asked], self._history.sources
         findings = check(text, *known)
         flags = [finding.flag for finding in findings if finding.flag]
         for name, written in [*self._documents().items(), *list(self._charts.items())[-_MAX_CHARTS:]]:

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 
 from fumehood.events import Code, Event, Retrying, ToolUsed
@@ -85,7 +85,9 @@ class Dispatcher:
         question: str,
         window: int,
         middleware: ToolMiddleware | None,
+        with_helpers: Callable[[str], str] = str,
     ) -> None:
+        self._with_helpers = with_helpers
         self._session, self._gate, self._policy = session, session.gate, session.policy
         self._context, self._budget, self._middleware = context, budget, middleware
         self._artifacts, self._history, self._checker, self._question = artifacts, history, checker, question
@@ -148,9 +150,9 @@ class Dispatcher:
         return result.ok, output, replacement
 
     def _run_code(
-        self, call_id: str, code: str, checkpoint: bool, advises: bool
+        self, call_id: str, written: str, checkpoint: bool, advises: bool
     ) -> Generator[Event, None, ToolMessage]:
-        yield Code(code)
+        yield Code(code := self._with_helpers(written))
         if self._budget.cancelled:
             self._history.sources += (Source.from_cell(call_id, code, result := Result(status="cancelled")),)
             yield Finished(result)
@@ -166,7 +168,7 @@ class Dispatcher:
         self._checker.add_charts(result, self._artifacts.collect(code, result))
         self._history.sources += (Source.from_cell(call_id, code, result),)
         yield event
-        self.repeats.add(code, result, used_tools=used_tools)
+        self.repeats.add(written, result, used_tools=used_tools)
         if self._withholds and result.ok:
             self.withheld.append(withholding.shown_to_user(result))
         sees = self._policy.model.vision and withholding.may_send_pictures(self._policy)
@@ -174,6 +176,8 @@ class Dispatcher:
         text = result.for_model(max_chars=self._max_chars)
         if not result.ok:
             text = _LIBRARY_FRAME.sub("", text)  # These frames are long, and do not help to fix the cell.
+            if added := code.count("\n") - written.count("\n"):
+                text += f"\n{prompt.for_helpers(added)}"
         # The advice would tell what a withheld output holds.
         elif advises and not self._withholds:
             text += f"\n\n{prompt.after_cell(self._question, _printed_text(result), result.notes)}"

@@ -5,9 +5,9 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from fumehood.events import Answered, Event
+from fumehood.events import Answered, Event, ProposedNote
 from fumehood.models.client import Model
-from fumehood.models.messages import Request, ToolDefinition
+from fumehood.models.messages import AssistantMessage, Request, ToolDefinition
 from fumehood.privacy import withholding
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.session import Session
@@ -16,12 +16,13 @@ from fumehood_sandbox.errors import FumehoodError, UsageError
 from fumehood_sandbox.result import File
 from fumehood_sandbox.runtime.describe import describe_inputs
 
-from . import prompt, user_cells
+from . import prompt, proposals, user_cells
 from .budget import Budget
 from .checker import AnswerChecker
 from .dispatcher import Dispatcher
 from .history import History
 from .loop import Loop
+from .notes import Briefing, ConversationNotes
 from .output_type import OutputType
 from .profiles import TableProfiles
 from .recorder import Recorder
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 # A cell's own clock ends it first, unless that stood still for a tool or an approval.
 _OVERTIME_SECONDS = 1.0
+_MIN_RULE_CHARS = 5
 
 
 @dataclass
@@ -51,6 +53,9 @@ class Questions:
     """In a project, this opens it anew. It returns None once the caller has left, or the project is gone."""
     unannounced: list[File] = field(default_factory=list)
     """The inputs that the model has yet to hear of."""
+    _notes: ConversationNotes | None = field(default=None, init=False)
+    _briefing: Briefing = field(default=Briefing(), init=False)
+    """The notes for the latest question."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.instructions, str | None):
@@ -71,13 +76,18 @@ class Questions:
 
         The message opens with `news` of a resume, and has `note` just ahead of the user's words.
         """
-        uploads, self.unannounced = self.unannounced, []
+        project = self.project and self.project()
         profile = self.profiles.describe_new(question, window, budget.token) if self._runs_code else ""
-        self.recorder.on_question(question, profile, self.profiles.columns, budget)
+        self._briefing = notes = self._brief(project, question, window)
+        uploads, self.unannounced = self.unannounced, []
+        self.recorder.on_question(question, profile, self.profiles.columns, budget, notes)
         cells = user_cells.describe_untold(
             self.session, self.history, profile, self.recorder.column_names, window
         )
-        text = prompt.question(_joined(note, question), uploads, profile, output.text if output else None)
+        has_remark = window <= prompt.SMALL_WINDOW and not output
+        remark = prompt.on_memory(question, in_project=bool(project)) if has_remark else ""
+        words = _joined(note, remark, notes.message, question)
+        text = prompt.question(words, uploads, profile, output.text if output else None)
         self.history.begin_question(_joined(news, cells, text), asked=question, profile=profile)
         self.artifacts.begin_question()
         return text
@@ -87,8 +97,11 @@ class Questions:
     ) -> Generator[Event, None, None]:
         """Work on the question for which `begin` returned `text`, yielding events up to `Answered`."""
         policy, history = self.session.policy, self.history
+        notes, start = self._briefing, len(history.messages)
         with budget.with_timeout(policy.agent.max_time + _OVERTIME_SECONDS) as cancel:
-            checker = AnswerChecker(self.session, self.artifacts, history, cancel)
+            checker = AnswerChecker(
+                self.session, self.artifacts, history, cancel, notes.texts if notes.is_in_project else None
+            )
             dispatcher = Dispatcher(
                 self.session,
                 CallContext("model", approver, cancel),
@@ -99,9 +112,11 @@ class Questions:
                 question=text,
                 window=model.window,
                 middleware=self.recorder.record_tool_call,
+                with_helpers=notes.with_helpers,
             )
             loop = Loop(policy, model, dispatcher, history, checker, budget, output, self.explain)
-            with closing(loop.run(self._request(model.window))) as events:
+            events = loop.run(self._request(model.window))
+            with closing(proposals.hiding_proposals(events) if notes.is_in_project else events) as events:
                 while not isinstance(event := next(events), Answered):
                     yield event
         answer = replace(
@@ -110,8 +125,27 @@ class Questions:
             files=self.artifacts.recent,
             usage=budget.usage,
             stopped_by=budget.stopped_by if event.answer.limit == "cancelled" else None,
+            given_notes=list(notes.given),
+            proposed_notes=self._proposed(start) if notes.is_in_project and event.answer.text else [],
         )
         yield Answered(answer)
+
+    def _brief(self, project: "Project | None", question: str, window: int) -> Briefing:
+        if not self.project:
+            return Briefing()
+        if not self._notes:
+            self._notes = ConversationNotes(self.session)
+            self._notes.resume(self.recorder.earlier_turns)
+        columns = {name for table in self.profiles.columns.values() for name in table}
+        return self._notes.brief(project, question, columns | self.recorder.column_names, window)
+
+    def _proposed(self, start: int) -> list[ProposedNote]:
+        """Return the notes that the model has proposed since a message, or else what it was to remember."""
+        replies = (each.text for each in self.history.messages[start:] if isinstance(each, AssistantMessage))
+        asked = prompt.to_remember(self.history.questions[-1]) or ""
+        return proposals.proposals_in(replies) or proposals.as_proposals(
+            [asked] * (len(asked) > _MIN_RULE_CHARS)
+        )
 
     @property
     def _runs_code(self) -> bool:
@@ -127,10 +161,12 @@ class Questions:
             self.instructions,
             withholds=withholding.withholds_values(policy),
             brief=is_brief,
+            in_project=self._briefing.is_in_project,
         )
         preface = describe_inputs(inputs) if inputs else ""
         needs_code = bool(inputs or (self._runs_code and policy.datasets))
-        return Request(system, (), self.tools, self.tool_choice, needs_code=needs_code, preface=preface)
+        pinned = (prompt.NOTES_HEADING, *self._briefing.texts)
+        return Request(system, (), self.tools, self.tool_choice, needs_code, preface, pinned=pinned)
 
 
 def check_question(question: object) -> None:

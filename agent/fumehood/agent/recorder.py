@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from fumehood.evidence.comparison import Check
 from fumehood.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.session import Session
-from fumehood.store.conversation import CONTENTS, Note, StoredFile
+from fumehood.store.conversation import CONTENTS, Note, ProjectLink, StoredFile, StoredInput, Turn
 from fumehood.store.order import order_of
 from fumehood.store.reader import SPEAKERS
 from fumehood.store.writer import ConversationWriter, sha256_of
@@ -20,6 +20,7 @@ from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.result import File, Finished, Result, head_and_tail
 
 from .budget import Budget
+from .notes import Briefing
 from .profiles import Columns
 from .replay import tool_calls
 from .replay.policy import setup_of
@@ -45,7 +46,10 @@ class Recorder:
         model: str,
         resumed: ResumedConversation | None,
         room: Callable[[], int] | None,
+        project: ProjectLink | None = None,
+        library: Sequence[StoredInput] = (),
     ) -> None:
+        self._project, self._library = project, library
         self.writer, self._session, self._artifacts = writer, session, artifacts
         self._model, self._resumed = model, resumed
         self.turns = len(resumed.conversation.turns) if resumed else 0
@@ -63,11 +67,20 @@ class Recorder:
         """The names of the inputs' columns."""
         self._kept: set[str] = set()
         self._hashers: list[threading.Thread] = []
-        self._question: dict[str, str] = {}
+        self._question: dict[str, object] = {}
         self._open_calls: list[ToolCall] = []
         self._budget: Budget | None = None
 
-    def on_question(self, question: str, profile: str, columns: Columns, budget: Budget) -> None:
+    @property
+    def earlier_turns(self) -> list[Turn]:
+        """The turns from before a resume that the model still sees."""
+        if not (resumed := self._resumed):
+            return []
+        return [turn for at, turn in enumerate(resumed.conversation.turns) if at not in resumed.hidden]
+
+    def on_question(
+        self, question: str, profile: str, columns: Columns, budget: Budget, notes: Briefing
+    ) -> None:
         """Hear that work on a question begins, ahead of its first message."""
         self._begin()
         self._add_new_inputs()
@@ -76,6 +89,14 @@ class Recorder:
             self._tables.update(tables)
             self.column_names.update(*tables.values())
         self._question, self._budget = {"question": question, "profile": profile}, budget
+        if notes.given or notes.withdrawn:
+            self._question |= {
+                "given_notes": list(map(asdict, notes.given)),
+                "note_texts": notes.texts,
+                "has_note_values": notes.has_values,
+                "withdrawn_notes": notes.withdrawn,
+                "provenance": notes.provenance,
+            }
 
     def on_user_cell(self, id: str, edits: int | None) -> None:
         """Hear that a turn begins which is one cell of the user's, ahead of its events."""
@@ -202,6 +223,7 @@ class Recorder:
                 for claim, start in moved
                 if text.startswith(claim.text, start)
             ]
+        notes = {"given_notes": answer.given_notes, "proposed_notes": answer.proposed_notes}
         self.writer.add(
             "answer",
             text=answer.text,
@@ -212,6 +234,7 @@ class Recorder:
             flags=list(map(asdict, answer.flags)),
             files=list(map(asdict, self._store_files(answer.files))),
             usage=asdict(answer.usage),
+            **{name: list(map(asdict, each)) for name, each in notes.items() if each},
         )
 
     def _begin(self) -> None:
@@ -224,7 +247,10 @@ class Recorder:
             self._continue(resumed)
             setup = replace(setup, hidden=tuple(resumed.hidden), barred=tuple(resumed.barred))
         else:
-            self.writer.create(gate.caller.name)
+            self.writer.create(gate.caller.name, project=self._project)
+            for each in self._library:
+                self.writer.add_library_file(each, runner.staged / each.name)
+                self.input_hashes[each.name] = each.sha256
         self.writer.add("session", **asdict(setup))
         self._has_begun = True
 

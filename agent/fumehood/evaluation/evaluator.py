@@ -42,8 +42,14 @@ class Evaluator:
     """Asks an agent each question, and scores its answer against the label."""
 
     def __init__(
-        self, policy: Policy, role: str | None, endpoint: Endpoint, labels: Mapping[str, scoring.Label]
+        self,
+        policy: Policy,
+        role: str | None,
+        endpoint: Endpoint,
+        labels: Mapping[str, scoring.Label],
+        project: str | None = None,
     ) -> None:
+        self._project = project
         self._policy, self._role, self._endpoint, self._labels = policy, role, endpoint, labels
         self._cancelled = CancellationToken()
 
@@ -86,6 +92,7 @@ class Evaluator:
             source=source_of(pool),
             files=question.files,
             record=False,
+            project=self._project,
         ) as conversation:
             conversation.start()
             budget = Budget(conversation.session.policy.agent)
@@ -121,6 +128,7 @@ class Evaluator:
             given=given,
             parts=scoring.score(given, self._labels[question.id]),
             unsupported=answer.unsupported,
+            notes=[note.title for note in answer.given_notes],
             limit=answer.limit,
             error=error,
             steps=usage.steps,
@@ -174,6 +182,8 @@ def _transcript(question: str, events: Iterable[Event]) -> str:
                 sections.append(("Sent back", event.reason))
             case Answered():
                 sections.append(("Answer", event.answer.text))
+                if notes := event.answer.given_notes:
+                    sections.insert(1, ("Notes given", "\n".join(note.title for note in notes)))
     return format_transcript([*sections, *([("Model", words)] if words.strip() else [])])
 
 

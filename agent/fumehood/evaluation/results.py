@@ -30,6 +30,8 @@ class QuestionOutcome(BaseModel):
     parts: dict[str, bool]
     """Whether each labelled name was right."""
     unsupported: list[str] = []
+    notes: list[str] = []
+    """The titles of the project's notes that the model was given."""
     limit: str | None = None
     error: str | None = None
     """Why the model failed on this question. The next run asks it again."""
@@ -55,10 +57,14 @@ class QuestionOutcome(BaseModel):
 class ResultsFile:
     """A results file that is open for appending, and locked against other runs until it is closed."""
 
-    def __init__(self, path: Path, *, model: str, questions: str, policy: str) -> None:
+    def __init__(
+        self, path: Path, *, model: str, questions: str, policy: str, notes: str | None = None
+    ) -> None:
+        """`notes` is a digest of the project's notes, if the questions are asked in one."""
         self.path = path
         self.outcomes: dict[str, QuestionOutcome] = {}
         self._header = {**_FORMAT, "model": model, "questions": questions, "policy": policy}
+        self._header |= {"notes": notes} if notes else {}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("a+b")
@@ -108,9 +114,10 @@ class ResultsFile:
         problems = {
             "model": f"holds results of the model {header.get('model')}, not {self._header['model']}",
             "questions": "holds results for another set of questions, labels or tables",
+            "notes": "holds results of a run with other notes, or with none",
         }
         for key, problem in problems.items():
-            if header.get(key) != self._header[key]:
+            if header.get(key) != self._header.get(key):
                 raise UsageError(f"{self.path} {problem}. {_USE_ANOTHER_FILE}")
         if header.get("policy") != self._header["policy"]:
             notice(f"{self.path} was begun under another policy or role, so its results may be a mixture.")

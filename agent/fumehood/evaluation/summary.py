@@ -106,7 +106,8 @@ def format_comparison(comparison: Mapping[str, Any]) -> str:
         run = comparison[name]
         lines.append(
             f"{name.title():<7} {format_share(run['right'], count)}, "
-            f"{run['seconds'] / count:.1f} s per question: {run['model']} in {run['results']}"
+            f"{run['seconds'] / count:.1f} s per question: {run['model']}"
+            f"{' with notes' * bool(run.get('notes'))} in {run['results']}"
         )
     lines.append(
         f"The second is better on {comparison['better']} and worse on {comparison['worse']}. Two equally "
@@ -136,6 +137,7 @@ def _run_totals(path: Path, header: Mapping[str, Any], outcomes: list[QuestionOu
     return {
         "results": str(path),
         "model": header.get("model"),
+        **({"notes": header["notes"]} if "notes" in header else {}),
         "right": sum(outcome.verdict == "right" for outcome in outcomes),
         "seconds": round(sum(outcome.seconds for outcome in outcomes), 3),
     }

@@ -90,10 +90,23 @@ class ContextWindow:
 def fit(request: Request, room: int) -> Request:
     """Return the request cut to `room`, with its preface at the start of the first message that stays."""
     excess = measure_request(request) - room
-    first, *rest = _cut(request, excess) if excess > 0 else request.messages
-    if request.preface:
-        first = replace(first, text=f"{request.preface}\n\n{first.text}")
-    return replace(request, messages=[first, *rest], preface="")
+    lost = ""
+    while True:  # The pinned texts that a cut loses take room too, for which more may have to go.
+        needed = excess + estimate_tokens(lost)
+        first, *rest = _cut(request, needed) if needed > 0 else request.messages
+        if len(now := _lost(request.pinned, [first, *rest])) <= len(lost):
+            break
+        lost = now
+    if preface := "\n\n".join(filter(None, [request.preface, now])):
+        first = replace(first, text=f"{preface}\n\n{first.text}")
+    return replace(request, messages=[first, *rest], preface="", pinned=())
+
+
+def _lost(pinned: Sequence[str], messages: Sequence[Message]) -> str:
+    """Return the pinned texts that are in none of the questions, under their heading."""
+    questions = [message.text for message in messages if _is_question(message)]
+    lost = [text for text in pinned[1:] if not any(text in question for question in questions)]
+    return "\n".join([pinned[0], *lost]) if lost else ""
 
 
 def _cut(request: Request, excess: int) -> list[Message]:

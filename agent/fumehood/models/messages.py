@@ -144,6 +144,8 @@ class Request:
     """What a required cell must do first, where the server can enforce that."""
     output_schema: Mapping[str, Any] | None = None
     """The JSON Schema that the reply must fit."""
+    pinned: Sequence[str] = ()
+    """A heading, then texts that the model must have. Any that no message still holds joins the preface."""
 
 
 def with_echoes_of(origin: str | None, messages: Sequence[Message]) -> list[Message]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, BinaryIO
 
 from pydantic import StringConstraints
 
-from fumehood.events import Usage
+from fumehood.events import GivenNote, ProposedNote, Usage
 from fumehood.evidence import PROFILE, Flag, Source
 from fumehood.evidence.comparison import Check
 from fumehood.models.messages import Message
@@ -205,6 +205,8 @@ class StoredAnswer:
     unsupported: tuple[str, ...] = ()
     flags: tuple[Flag, ...] = ()
     stopped_by: str | None = None
+    given_notes: tuple[GivenNote, ...] = ()
+    proposed_notes: tuple[ProposedNote, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -279,6 +281,18 @@ class Turn:
     """Who or what stopped the work, as in `Answer.stopped_by`."""
     provenance: tuple[Mapping[str, Any], ...] = ()
     """The sources of each of the project's notes that the model was given, as a `Provenance` in JSON."""
+    given_notes: tuple[GivenNote, ...] = ()
+    note_texts: tuple[str, ...] = ()
+    """Each of those notes as the model read it."""
+    has_note_values: bool = False
+    """Whether one of them may hold values of the data."""
+    withdrawn_notes: tuple[str, ...] = ()
+    """The ids of the notes that the model was told to forget."""
+
+    @property
+    def asked(self) -> str:
+        """The question with its notes. The numbers in both count as given."""
+        return "\n\n".join([*self.note_texts, self.question])
 
     @property
     def cells(self) -> list[Cell]:

@@ -156,6 +156,7 @@ def _eval(parser: ArgumentParser) -> None:
     meaning = "how many questions to ask at once (default: 4; with the built-in model, always 1)"
     add("--jobs", metavar="N", type=_positive_int, default=4, help=meaning)
     add("--limit", metavar="N", type=_positive_int, help="ask only the first N questions")
+    add("--project", metavar="NAME", help="ask each question in this project, with its notes")
 
 
 def _positive_int(text: str) -> int:

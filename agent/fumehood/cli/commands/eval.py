@@ -1,5 +1,6 @@
 """`fumehood eval` scores a model on a set of questions, or compares two runs."""
 
+import hashlib
 import re
 import sys
 from argparse import Namespace
@@ -11,6 +12,8 @@ from fumehood.evaluation.evaluator import Evaluator, deny_files, pending_questio
 from fumehood.evaluation.questions import Question
 from fumehood.evaluation.results import ResultsFile, transcripts_folder
 from fumehood.models.settings import resolve_endpoint
+from fumehood.policy import Policy
+from fumehood.policy.caller import Caller, local_user
 from fumehood_sandbox.errors import FumehoodError, UsageError
 
 from .. import status
@@ -36,17 +39,22 @@ def run(arguments: Namespace) -> int:
         endpoint = resolve_endpoint(
             policy.for_role(arguments.role), model=arguments.model, base_url=arguments.base_url
         )
-        name = re.sub(r"[^\w.-]", "_", f"eval-{question_set.name[:30]}-{endpoint.model[-50:]}.jsonl")
+        project, notes = (None, None) if arguments.project is None else _project_and_notes(policy, arguments)
+        stem = f"eval-{question_set.name[:30]}-{endpoint.model[-50:]}" + (
+            f"-notes-{notes[:8]}" if notes else ""
+        )
+        name = re.sub(r"[^\w.-]", "_", f"{stem}.jsonl")
         path = Path(arguments.results).expanduser() if arguments.results else Path(DEFAULT_PARENT, name)
         evaluator = Evaluator(
             deny_files(policy, [*question_set.label_files, path, transcripts_folder(path)]),
             arguments.role,
             endpoint,
             question_set.labels,
+            project,
         )
         policy_id = " ".join(filter(None, [policy.fingerprint, arguments.role]))
         with ResultsFile(
-            path, model=endpoint.model, questions=question_set.fingerprint(), policy=policy_id
+            path, model=endpoint.model, questions=question_set.fingerprint(), policy=policy_id, notes=notes
         ) as results:
             # The built-in model writes one reply at a time, so more jobs would only wait.
             _ask_pending(evaluator, chosen, results, 1 if endpoint.is_local else arguments.jobs, screen)
@@ -60,6 +68,17 @@ def run(arguments: Namespace) -> int:
         if figures["errors"]:
             screen.warn("Failed questions count as wrong. The same command asks them again.")
     return status.FAILED if figures["errors"] else status.DONE
+
+
+def _project_and_notes(policy: Policy, arguments: Namespace) -> tuple[str, str]:
+    """Return the project's id and a digest of its notes, so that runs with other notes never mix."""
+    from fumehood.projects.notes import Notes
+    from fumehood.projects.projects import Projects
+
+    with Projects(policy) as projects:
+        project = projects.open(Caller(local_user(), policy.for_role(arguments.role).role), arguments.project)
+        notes = [(note.title, note.text, note.kind) for note in Notes(project).all()]
+    return project.id, hashlib.sha256(ascii(notes).encode()).hexdigest()
 
 
 def _ask_pending(

@@ -97,7 +97,7 @@ class Evidence:
 
     def _findings(self, text: str, turn: int | None) -> list[Finding]:
         stop = None if turn is None else turn + 1
-        questions = [each.question for each in self._conversation.turns[:stop] if each.question]
+        questions = [each.asked for each in self._conversation.turns[:stop] if each.question]
         return check(text, questions, [source for sources in self._sources[:stop] for source in sources])
 
     def _mark(self, finding: Finding) -> Mark:

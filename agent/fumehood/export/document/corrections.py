@@ -92,7 +92,7 @@ class _Answer:
         self.first_words = words(sentence) if is_sentence else None
         self.printed: dict[frozenset[str], set[Decimal]] = {}
         """The values that it quotes from its own outputs, by their labels there."""
-        for finding in check(self.text, [turn.question], self.sources):
+        for finding in check(self.text, [turn.asked], self.sources):
             if (match := finding.match) and finding.claim.text in self.figures:
                 label = " ".join(each.text for each in match.position.labels) or match.position.context
                 self.printed.setdefault(words(label), set()).add(match.printed.size)

@@ -22,7 +22,7 @@ def locate(conversation: Conversation, index: int, start: int) -> Shape | None:
         return None
     # The check runs again, so that the same rules decide.
     sources = [source for turn in turns for source in turn.sources()]
-    findings = check(answer.text, [turn.question for turn in turns], sources)
+    findings = check(answer.text, [turn.question for turn in turns[:-1]] + [turns[-1].asked], sources)
     match = next((each.match for each in findings if each.claim.start == start), None)
     if not match or match.source.id != claim.source:
         return None

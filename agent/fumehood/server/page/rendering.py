@@ -79,6 +79,11 @@ def render_turns(conversation: Conversation, start: int, stop: int) -> Iterator[
             "check": turn.check and _render_check(turn.check),
             "origin": origins.get(index),
             "notes": [{"topic": note.topic, "text": one_line(translate(note.text))} for note in turn.notes],
+            "given_notes": [vars(note) | {"title": one_line(note.title)} for note in turn.given_notes],
+            "proposed_notes": [
+                vars(note) | {"prose": render_markdown(note.text)}
+                for note in (turn.answer.proposed_notes if turn.answer else ())
+            ],
             "charts": [*map(files.describe, charts), *([] if turn.has_ended else _unsaved_charts(turn))],
             "files": [files.describe(each) for each in made if each not in charts and not each.is_placed],
         }
@@ -86,7 +91,9 @@ def render_turns(conversation: Conversation, start: int, stop: int) -> Iterator[
 
 def render_inputs(conversation: Conversation, index: int) -> list[Shape]:
     """Return the files that came with a turn or, past the last turn, wait for the next question."""
-    sizes = {each.name: each.size for each in conversation.inputs if each.turn == index}
+    sizes = {
+        each.name: each.size for each in conversation.inputs if each.turn == index and each.version is None
+    }
     return [{"name": name, "size": size, "turn": index} for name, size in sizes.items()]
 
 
@@ -184,6 +191,11 @@ def render_step(step: Cell | DirectCall) -> Shape:
         "outputs": outputs + [{"type": "note", "text": visible(abridged(note))} for note in step.notes],
         "omitted": max(len(step.calls) - _MAX_CALLS, 0) + max(len(step.outputs) - _MAX_ITEMS, 0),
     }
+
+
+def render_markdown(text: str) -> list[Shape | str]:
+    """Return Markdown that has no evidence and no files, such as a note, as `render_prose` does."""
+    return list(render_prose(prose.parse(text)))
 
 
 def render_prose(
