@@ -108,5 +108,7 @@ def test_a_content_is_stored_and_counted_once_and_goes_with_the_last_project_tha
     assert not path.exists()
     with projects.database.reading() as session:
         assert not any(
-            session.scalar(select(func.count()).select_from(t)) for t in Row.metadata.sorted_tables
+            session.scalar(select(func.count()).select_from(t))
+            for t in Row.metadata.sorted_tables
+            if t.name != "identity"
         )

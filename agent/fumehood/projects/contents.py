@@ -16,9 +16,10 @@ from fumehood_sandbox import paths
 
 from .database import Database
 from .errors import NotFoundError, StorageError
-from .tables import FileRow, RunFileRow
+from .tables import FileRow, IdentityRow, RunFileRow
 
 _CHUNK_BYTES = 2**20
+_ANY_HASH = "?" * 64
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ class Contents:
             added = []
             try:
                 with self.disk_errors():
+                    if not self._claim():
+                        raise StorageError(
+                            f"{self.folder} holds the files of another database. Give the policy whose "
+                            "storage.database they were added under, or set another FUMEHOOD_HOME."
+                        )
                     for draft in drafts:
                         if not (target := self.path(draft.sha256)).exists():
                             draft.path.chmod(0o444)  # A sandbox's user reads it through a hard link.
@@ -89,9 +95,11 @@ class Contents:
         if not self.folder.exists():
             return
         with self._locked(), self.disk_errors():
+            if not self._claim():
+                return
             with self._database.reading() as session:
                 named = set(session.scalars(union(select(FileRow.sha256), select(RunFileRow.sha256))))
-            for path in self.folder.glob("?" * 64):
+            for path in self.folder.glob(_ANY_HASH):
                 if path.name not in named:
                     _remove(path)
 
@@ -107,6 +115,18 @@ class Contents:
             yield
         except OSError as error:
             raise StorageError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+
+    def _claim(self) -> bool:
+        """Mark the folder as this database's, unless it holds another's files, which would all look unused."""
+        with self._database.reading() as session:
+            identity = session.scalars(select(IdentityRow.id)).one().encode()
+        mark = self.folder / "database"
+        if mark.exists() and mark.read_bytes() == identity:
+            return True
+        if mark.exists() and any(self.folder.glob(_ANY_HASH)):
+            return False
+        mark.write_bytes(identity)
+        return True
 
     def _locked(self) -> contextlib.AbstractContextManager[object]:
         with self.disk_errors():

@@ -10,7 +10,8 @@ from fumehood_sandbox.errors import UsageError
 from .errors import ConflictError, NotFoundError
 from .names import checked_person
 from .project import LEVELS, Project
-from .tables import DraftRow, MemberRow, ShareRow
+from .tables import DraftRow, MemberRow, ShareRow, UploadRow
+from .uploads import collect_uploads
 
 MAX_MEMBERS = 1000
 
@@ -47,16 +48,17 @@ def set_member(project: Project, name: str, level: str) -> Member:
 
 
 def remove_member(project: Project, name: str) -> None:
-    """Remove a member, with their drafts and what they shared with the project. Anyone can leave."""
+    """Remove a member, with their drafts, uploads and shares in the project. Anyone can leave."""
     with project.changing("viewer" if name == project.caller.name else "owner") as session:
         name, rows = checked_person(name), _rows(session, project)
         if not (row := rows.pop(name, None)):
             raise NotFoundError(f"{name} is no member of {project.name}.")
         _check_owned(rows)
         session.delete(row)
-        for kind in (DraftRow, ShareRow):
+        for kind in (DraftRow, ShareRow, UploadRow):
             session.execute(delete(kind).filter_by(project_id=project.id, author=name))
         project.record("project", "member", subject=name, level=None)
+    collect_uploads(project)
 
 
 def _rows(session: Session, project: Project) -> dict[str, MemberRow]:

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from fumehood.policy import Policy, base_policy
 from fumehood.policy.caller import Caller
+from fumehood.store.catalog_cache import project_cache
 from fumehood_sandbox.errors import UsageError
 
 from .contents import Contents
@@ -19,6 +20,7 @@ from .errors import ConflictError
 from .names import checked_name, key_of
 from .project import Level, Project, is_operator, level_in, no_such_project
 from .tables import Authored, FileRow, MemberRow, ProjectRow
+from .uploads import collect_uploads
 
 MAX_PROJECTS = 200
 """How many projects one caller may have made."""
@@ -89,6 +91,9 @@ class Projects:
             session.execute(delete(ProjectRow).filter_by(id=project.id))
             project.audit.record("deletion", project=project.id, name=project.name, reason="request")
         self.contents.collect()
+        collect_uploads(project)
+        with self.contents.disk_errors():
+            project_cache(project.id).clear()
 
     def stored_bytes(self) -> collections.Counter[str]:
         """Return how many bytes each caller stores. A content that they have added twice counts once."""

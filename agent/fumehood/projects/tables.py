@@ -62,6 +62,12 @@ class Authored(Row):
     size: Mapped[int] = mapped_column(default=0)
 
 
+class IdentityRow(Row):
+    """The one row whose random id tells this database from any other."""
+
+    __tablename__ = "identity"
+
+
 class ProjectRow(Authored):
     """A project, with the policy's datasets and databases that it has chosen."""
 
@@ -166,6 +172,8 @@ class ScheduleRow(Authored):
     next_due: Mapped[datetime | None] = mapped_column(index=True)
     seen: Mapped[Json] = mapped_column(default=dict)
     """The hash of each input when it last ran."""
+    problem: Mapped[str | None]
+    """Why it was skipped when it was last due."""
 
 
 class RunRow(Authored):
