@@ -1,4 +1,4 @@
-// The editor of a conversation's report: its blocks on one side, and on the other what will be exported.
+// A conversation's report. Its owner edits its blocks beside what will be exported, and others only read that.
 
 import { bytes, conversationPath, filePath, json, request } from "./api.js";
 import { Saver } from "./autosave.js";
@@ -8,6 +8,7 @@ import { announce, button, fill, h, iconButton, notice } from "./dom.js";
 import { downloadExport } from "./downloads.js";
 import { dataUrl, save } from "./files.js";
 import { icon } from "./icons.js";
+import { personName } from "./parts.js";
 import { ReportView } from "./proof.js";
 import { count } from "./text.js";
 import { addWords, say } from "./words.js";
@@ -36,6 +37,7 @@ addWords({
   reportRestart: ["Start again from a draft", "从初稿重新开始"],
   reportRestartHint: ["Your changes to this report will be lost.", "你对这份报告的修改将会丢失。"],
   reportTranscript: ["Full transcript", "完整记录"],
+  reportSharedBy: ["Shared by {}", "由 {} 分享"],
   reportEdit: ["Edit", "编辑"],
   reportPreview: ["Preview", "预览"],
   reportWriting: ["Writing the {} file…", "正在生成 {} 文件…"],
@@ -63,14 +65,23 @@ const keyOf = ({ type, turn, name, cell, item }) =>
 /** The last save of the editor that was closed, which the next one must not overtake. */
 let closing;
 
+const reportPath = (chat) => `${conversationPath(chat.id)}/report`;
+
 export async function openReport(chat) {
+  if (!chat.isMine) return void openDialog("full.report", say("report"), reportPage(chat));
   await closing;
-  const path = `${conversationPath(chat.id)}/report`;
-  new Editor(chat, path, await json(path));
+  new Editor(chat, reportPath(chat), await json(reportPath(chat)));
+}
+
+/** Shows the saved report with its downloads, to someone it is shared with. */
+export function reportPage(chat) {
+  const view = new ReportView(chat, () => {});
+  view.show(null);
+  const owner = h("p.soft.name", {}, say("reportSharedBy", personName(chat.owner)));
+  return h("div.report.reading", {}, view.element, h("footer", {}, owner, downloads(chat, view, () => null)));
 }
 
 class Editor {
-  #chat;
   #path;
   #report;
   #choices;
@@ -84,24 +95,17 @@ class Editor {
   #form = h("div.form");
   #titleWarning = h("div");
   #undo = h("div");
-  #progress = h("span.soft", { role: "status" });
 
   constructor(chat, path, detail) {
-    this.#chat = chat;
     this.#path = path;
     this.#saver = new Saver(path, () => this.#report, () => attempt(async () => this.#load(await json(path))));
     this.#view = new ReportView(chat, (blocks, unverified) => this.#warn(blocks, unverified));
-    const downloads = Object.entries(FORMATS).map(([format, [name]]) => {
-      const control = button(format === "pdf" ? "primary" : "plain", name, () => this.#download(format), "download");
-      control.setAttribute("aria-label", say("download", name));
-      return control;
-    });
     const transcript = button("quiet", say("reportTranscript"), () => attempt(() => downloadExport(chat, "html")));
     const panes = h("div.panes", {}, this.#form, this.#view.element);
     const turn = button("plain.turn-over", say("reportPreview"), () => {
       fill(turn, say(panes.classList.toggle("previewing") ? "reportEdit" : "reportPreview"));
     });
-    const footer = h("footer", {}, turn, transcript, this.#progress, h("div.actions", {}, downloads));
+    const footer = h("footer", {}, turn, transcript, downloads(chat, this.#view, () => this.#report));
     this.#dialog = openDialog("full.report", say("report"), this.#saver.problem, panes, footer);
     this.#dialog.querySelector("h2").after(this.#saver.status);
     this.#dialog.addEventListener("close", () => {
@@ -282,33 +286,43 @@ class Editor {
       if (text) announce(text);
     });
   }
+}
 
-  async #download(format) {
-    if (this.#progress.textContent) return;
+/** Builds the buttons that export what `getReport` gives. Null stands for the saved report. */
+function downloads(chat, view, getReport) {
+  const progress = h("span.soft", { role: "status" });
+  const download = async (format) => {
+    if (progress.textContent) return;
     const [name, suffix] = FORMATS[format];
-    fill(this.#progress, say("reportWriting", name));
+    fill(progress, say("reportWriting", name));
     await attempt(async () => {
-      const report = structuredClone(this.#report);
-      const body = { format, report, pictures: format === "html" ? {} : await this.#pictures(report) };
-      const reply = await request(`${this.#path}/export`, { method: "POST", body });
-      const stem = report.title.replace(/[^\p{L}\p{N}]+/gu, " ").slice(0, 60).trim() || say("report");
+      const report = structuredClone(getReport());
+      const body = { format, report, pictures: format === "html" ? {} : await picturesOf(chat, await view.figures(report)) };
+      const reply = await request(`${reportPath(chat)}/export`, { method: "POST", body });
+      const stem = (report ?? chat).title.replace(/[^\p{L}\p{N}]+/gu, " ").slice(0, 60).trim() || say("report");
       save(await reply.blob(), `${stem}.${suffix}`);
     });
-    fill(this.#progress);
-  }
+    fill(progress);
+  };
+  const controls = Object.entries(FORMATS).map(([format, [name]]) => {
+    const control = button(format === "pdf" ? "primary" : "plain", name, () => download(format), "download");
+    control.setAttribute("aria-label", say("download", name));
+    return control;
+  });
+  return [progress, h("div.actions", {}, controls)];
+}
 
-  /** Draws the interactive charts, which only a browser can. For one that fails, the export gives its data. */
-  async #pictures(report) {
-    const pictures = {};
-    let room = MAX_PICTURES;
-    for (const { key, name, turn, media } of await this.#view.figures(report)) {
-      if (media !== PLOTLY || key in pictures) continue;
-      const load = async () => (await bytes(`${filePath(this.#chat.id, name)}?turn=${turn}`)).text();
-      const picture = await chartPicture(load).then(base64, () => "");
-      if (picture && (room -= picture.length) > 0) pictures[key] = picture;
-    }
-    return pictures;
+/** Draws the interactive charts, which only a browser can. For one that fails, the export gives its data. */
+async function picturesOf(chat, figures) {
+  const pictures = {};
+  let room = MAX_PICTURES;
+  for (const { key, name, turn, media } of figures) {
+    if (media !== PLOTLY || key in pictures) continue;
+    const load = async () => (await bytes(`${filePath(chat.id, name)}?turn=${turn}`)).text();
+    const picture = await chartPicture(load).then(base64, () => "");
+    if (picture && (room -= picture.length) > 0) pictures[key] = picture;
   }
+  return pictures;
 }
 
 const base64 = async (blob) => (await dataUrl(blob)).split(",")[1];
