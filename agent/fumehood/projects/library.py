@@ -1,16 +1,19 @@
 """A project's files, stored once by content and versioned by name."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import json
+import threading
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from cachetools import LRUCache, cached
 from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session, defer
 
@@ -61,7 +64,7 @@ class Library:
     """
 
     def __init__(self, project: Project) -> None:
-        self._project, self._rules = project, FileRules(project.policy)
+        self._project = project
 
     def files(self) -> list[LibraryFile]:
         """Return the latest version of each file, by name."""
@@ -72,12 +75,12 @@ class Library:
     def versions(self, name: str) -> list[LibraryFile]:
         """Return the versions of a file, the newest first."""
         with self._project.database.reading() as session:
-            return list(map(_file, self._find(session, name)))
+            return list(map(_file, self._find(session, name, None, self._may_read)))
 
     def get(self, name: str, version: int | None = None) -> LibraryFile:
         """Return one version of a file, by default the latest."""
         with self._project.database.reading() as session:
-            return _file(self._find(session, name, version)[0])
+            return _file(self._find(session, name, version, self._may_read)[0])
 
     def open(self, name: str, version: int | None = None) -> BinaryIO:
         """Open a version's content for a download, which is audited."""
@@ -138,10 +141,17 @@ class Library:
             return list(map(_file, kept))
 
     def remove(self, name: str, version: int | None = None) -> None:
-        """Delete one version of a file, or all that the role may read. Their numbers are not used again."""
+        """Delete one version of a file, or all that the role may read. Their numbers are not used again.
+
+        An owner can also delete what the policy has come to deny to everyone, or it would stay for ever.
+        """
         project = self._project
+
+        def may_delete(row: FileRow) -> bool:
+            return self._may_read(row) or (project.level == "owner" and not self._anyone_may_read(row))
+
         with project.changing() as session:
-            rows = self._find(session, name, version)
+            rows = self._find(session, name, version, may_delete)
             name, last = rows[0].name, self._last_number(session, rows[0].name)
             for row in rows:
                 session.delete(row)
@@ -175,16 +185,18 @@ class Library:
         rows = session.scalars(query if with_columns else query.options(defer(FileRow.columns)))
         return {_key(row.name): row for row in rows}
 
-    def _find(self, session: Session, name: str, version: int | None = None) -> list[FileRow]:
-        """Return a file's readable versions, the newest first, or only the given one."""
+    def _find(
+        self, session: Session, name: str, version: int | None, may_use: Callable[[FileRow], bool]
+    ) -> list[FileRow]:
+        """Return the versions of a file that the caller may use, the newest first, or only the given one."""
         here = FileRow.project_id == self._project.id
         key = _key(name) if isinstance(name, str) else None
         names = session.scalars(select(FileRow.name).where(here, FileRow.sha256 != "").distinct())
         query = select(FileRow).where(here, FileRow.name.in_([each for each in names if _key(each) == key]))
         rows = session.scalars(query.order_by(FileRow.version.desc())).all()
-        if not rows or not self._may_read(rows[0]):
+        if not rows or not may_use(rows[0]):
             raise NotFoundError(f"The library has no file {name!r:.200}. Check the name, or add the file.")
-        if found := [row for row in rows if version in (None, row.version) and self._may_read(row)]:
+        if found := [row for row in rows if version in (None, row.version) and may_use(row)]:
             return found
         raise NotFoundError(f"{rows[0].name} has no version {version}. Its latest is {rows[0].version}.")
 
@@ -202,8 +214,9 @@ class Library:
             # A path's bytes that are not UTF-8 fit in no database.
             path = path and path.encode(errors="replace").decode()
             rows[key] = row = FileRow(name=before.name if before else name, size=size, path=path)
-            if rule := self._refusal(row):
-                raise self._denied(name, rule)
+            if rule := _refusals(self._project.policy)(row.name, size, path):
+                self._audit_denial("denial", {"subject": name, "rule": rule})
+                raise FileDeniedError(f"{name} is denied: {rule}.")
         together = {**latest, **rows}
         for key, row in together.items():
             for folder in PurePosixPath(key).parents[:-1] if "/" in key else ():
@@ -219,12 +232,11 @@ class Library:
     def _check_totals(self, latest: Mapping[str, FileRow], name: str) -> None:
         """Raise unless a sandbox could take the whole library, and the caller's could take their part."""
         policy, rows = self._project.policy, list(latest.values())
-        limit = _passed_limit(base_policy(policy), rows)
-        if not limit and _passed_limit(policy, rows):
-            limit = _passed_limit(policy, list(filter(self._may_read, rows)))
-        if limit:
-            self._audit_denial("denial", {"subject": name, "rule": f"with it the library passes {limit}"})
-            raise FileDeniedError(f"With {name}, the library would pass {limit}. Delete a file first.")
+        for limits, is_attached in ((base_policy(policy), self._anyone_may_read), (policy, self._may_read)):
+            # The rules are slow, and matter only near a limit.
+            if limit := _passed_limit(limits, rows) and _passed_limit(limits, [*filter(is_attached, rows)]):
+                self._audit_denial("denial", {"subject": name, "rule": f"with it the library passes {limit}"})
+                raise FileDeniedError(f"With {name}, the library would pass {limit}. Delete a file first.")
 
     def _append(self, session: Session, row: FileRow) -> FileRow:
         """Save a row as the next version of its name."""
@@ -256,16 +268,10 @@ class Library:
         session.add(FileRow(project_id=project.id, name=marker, version=version, sha256="", author=author))
 
     def _may_read(self, row: FileRow) -> bool:
-        return not self._refusal(row)
+        return not _refusals(self._project.policy)(row.name, row.size, row.path)
 
-    def _refusal(self, row: FileRow) -> str | None:
-        """Return why the role may not read a file. One from the host counts as if it were still there."""
-        rule = row.path and self._rules.refusal(self._project.policy.folder / row.name, Path(row.path), None)
-        return rule or self._rules.refusal_of_content(row.path or row.name, row.size)
-
-    def _denied(self, name: str, rule: str) -> FileDeniedError:
-        self._audit_denial("denial", {"subject": name, "rule": rule})
-        return FileDeniedError(f"{name} is denied: {rule}.")
+    def _anyone_may_read(self, row: FileRow) -> bool:
+        return not _refusals(base_policy(self._project.policy))(row.name, row.size, row.path)
 
     def _audit_denial(self, kind: str, details: Mapping[str, object]) -> None:
         project = self._project
@@ -277,6 +283,21 @@ class Library:
 def no_such_upload() -> NotFoundError:
     """Return the error for a missing upload. Someone else's gives the same."""
     return NotFoundError("You have no such upload. It may have ended or expired. Begin it again.")
+
+
+# A policy has no hash. Each entry holds its policy, so no other can get that id.
+@cached(LRUCache(64), key=id, lock=threading.Lock())
+def _refusals(policy: Policy) -> Callable[[str, int, str | None], str | None]:
+    """Return a function that says why the policy refuses a file, and remembers, since the rules are slow."""
+    rules = FileRules(policy)
+
+    @functools.lru_cache(maxsize=2**15)
+    def refusal(name: str, size: int, path: str | None) -> str | None:
+        # A file from the host counts as if it were still there.
+        rule = path and rules.refusal(policy.folder / name, Path(path), None)
+        return rule or rules.refusal_of_content(path or name, size)
+
+    return refusal
 
 
 def _checked_name(name: object) -> str:

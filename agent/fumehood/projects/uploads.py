@@ -167,7 +167,7 @@ class Uploads:
         _discard(path)  # It is still there if the same content was stored already.
         return kept
 
-    def _own(self) -> Select[tuple[UploadRow]]:
+    def _own(self) -> "Select[UploadRow]":
         return select(UploadRow).filter_by(project_id=self._project.id, author=self._project.caller.name)
 
     def _upload(self, row: UploadRow) -> Upload:

@@ -106,7 +106,7 @@ def _version(file: LibraryFile) -> FileVersion:
 
 
 def _state(upload: Upload) -> UploadState:
-    file = upload.file and _version(upload.file)
+    file = _version(upload.file) if upload.file else None
     return UploadState(upload.id, upload.name, upload.size, upload.offset, file)
 
 
@@ -208,7 +208,7 @@ async def continue_upload(
     """
     projects = services.projects
     opened = await projects.open(caller, project, "editor")
-    uploads = await projects.call(caller, lambda _: Uploads(opened))
+    uploads = Uploads(opened)
     upload = await projects.call(caller, lambda _: uploads.get(id))
     try:
         if upload_offset != upload.offset:
