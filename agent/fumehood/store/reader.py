@@ -186,6 +186,8 @@ class _Reader:
         self._calls: dict[int, list[stored.CodeCall]] = {}
         self._origins: list[stored.Origin] = []
         self._project: stored.ProjectLink | None = None
+        self._sources: tuple[dict[str, Any], ...] = ()
+        """The provenance of what the conversation was begun from, which its first turn takes on."""
 
     def add(self, entry: _Entry) -> None:
         self._updated = _read(str, entry.get("time", self._updated))
@@ -208,8 +210,12 @@ class _Reader:
                 )
             case "columns":
                 self._columns |= _read(dict[str, dict[str, str]], entry["tables"])
+            case "sources":
+                self._sources += (_read(dict[str, Any], entry["provenance"]),)
             case "question":
                 turn = _read(Turn, entry | {"setup": self._setup})
+                if self._sources and not self._turns:
+                    turn = replace(turn, provenance=(*turn.provenance, *self._sources))
                 self._turns.append(vars(turn) | {"steps": [], "messages": [], "notes": []})
             case "message":
                 self._add_message(_read(SPEAKERS[entry["from"]], entry), entry)
