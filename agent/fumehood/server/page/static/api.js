@@ -20,23 +20,27 @@ export class Failure extends Error {
 
 export const conversationPath = (id) => `/v1/conversations/${encodeURIComponent(id)}`;
 export const viewPath = (id) => `/page/conversations/${encodeURIComponent(id)}`;
+export const projectPath = (id) => `/v1/projects/${encodeURIComponent(id)}`;
+export const filePath = (id, name) => `${conversationPath(id)}/files/${namePath(name)}`;
 
-export function filePath(id, name) {
+/** Encodes a file's name, which may have folders, as the end of a path. */
+export function namePath(name) {
   const parts = name.split("/");
   // The browser would resolve these, and send the key to another route.
   if (parts.some((part) => /^\.{0,2}$/.test(part))) throw new Failure({ code: "invalid", message: name });
-  return `${conversationPath(id)}/files/${parts.map(encodeURIComponent).join("/")}`;
+  return parts.map(encodeURIComponent).join("/");
 }
 
 /** Sends a request. A given `key` replaces the current one, and its refusal signs nobody out. */
 export async function request(path, { method = "GET", body, signal, key } = {}) {
   const headers = headersFor(key === undefined ? currentKey : key);
-  if (body) headers["Content-Type"] = "application/json";
+  const isJson = body && !(body instanceof Blob);
+  if (body) headers["Content-Type"] = isJson ? "application/json" : "application/octet-stream";
   const options = {
     method,
     headers,
     signal,
-    body: body && JSON.stringify(body),
+    body: isJson ? JSON.stringify(body) : body,
     cache: "no-store",
     redirect: "manual",
   };
@@ -55,17 +59,17 @@ export async function request(path, { method = "GET", body, signal, key } = {}) 
 export const json = async (path, options) => reached((await request(path, options)).json());
 export const bytes = async (path) => reached((await request(path)).blob());
 
-/** Uploads a file through XMLHttpRequest, since `fetch` reports no progress. */
-export function upload(path, file, onProgress, signal) {
+/** Uploads a file through XMLHttpRequest, since `fetch` reports no progress. Resolves to the reply's text. */
+export function upload(path, file, onProgress, signal, { method = "PUT", headers: more } = {}) {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
     const sending = new XMLHttpRequest();
-    sending.open("PUT", path);
-    const headers = { ...headersFor(currentKey), "Content-Type": "application/octet-stream" };
+    sending.open(method, path);
+    const headers = { ...headersFor(currentKey), "Content-Type": "application/octet-stream", ...more };
     for (const [name, value] of Object.entries(headers)) sending.setRequestHeader(name, value);
     sending.upload.onprogress = ({ loaded, total }) => onProgress(total ? loaded / total : 1);
     sending.onload = () => {
-      if (sending.status < 300) resolve();
+      if (sending.status < 300) resolve(sending.responseText);
       else
         reject(refusal(sending.status, sending.responseText, sending.getResponseHeader("Retry-After"), true));
     };

@@ -1,4 +1,5 @@
-// The frame around the conversations. The address says which one is shown.
+// The frame around the conversations and the projects. The address says what is shown:
+// `#c=ID` a conversation, `#p=ID/TAB/...` a project, `#p=ID/new` a new conversation in it, and `#shared`.
 
 import { conversationPath, json, request } from "./api.js";
 import { acceptFiles } from "./attaching.js";
@@ -6,22 +7,39 @@ import { Chat } from "./chat.js";
 import { attempt, confirmed, openDialog } from "./dialogs.js";
 import { announce, button, fill, h } from "./dom.js";
 import { showFiles } from "./downloads.js";
+import { icon } from "./icons.js";
 import { outageBanner } from "./outage.js";
+import { may, projectAddress } from "./parts.js";
+import { ProjectView, SharedView } from "./project.js";
 import { openReport } from "./report.js";
+import { openSaveAnalysis } from "./saving.js";
+import { openShare } from "./sharing.js";
 import { Sidebar } from "./sidebar.js";
 import { visible } from "./text.js";
+import { transfers } from "./transfers.js";
 import { say } from "./words.js";
 
 const MAX_TITLE = 200;
 
+/** The key of a chat that is not yet begun. No id has a slash. */
+const unbegun = (projectId) => `new/${projectId ?? ""}`;
+
 export class App {
-  /** The current chat, and any that is working or has a draft, by id. One not yet begun is under null. */
+  /** The projects of which the person is a member. */
+  projects = [];
+  /** The current chat, and any that is working or has a draft, by id. */
   #chats = new Map();
-  #chat = null;
+  /** What is on the stage: a `Chat`, a `ProjectView` or a `SharedView`. */
+  #view = null;
+  #projectLoads = 0;
   #stage = h("div.stage");
   #title = h("h1");
-  #files = button("plain", say("files"), () => attempt(() => showFiles(this.#chat)), "folder");
-  #report = button("plain", say("report"), () => attempt(() => openReport(this.#chat)), "report");
+  #crumb = h("a.crumb");
+  #skip = button("skip", say("skip"), () => this.#view.focus());
+  #files = this.#action("files", "folder", showFiles);
+  #report = this.#action("report", "report", openReport);
+  #save = this.#action("saveAnalysis", "analysis", (chat) => openSaveAnalysis(this, chat));
+  #share = this.#action("share", "share", (chat) => openShare(this, chat));
 
   constructor() {
     this.sidebar = new Sidebar(this);
@@ -29,19 +47,23 @@ export class App {
       for (const chat of this.#chats.values()) chat.composer.showProblem(null);
       this.#refresh();
     });
-    const bar = h("header.bar", {}, this.sidebar.opener, this.#title, this.#files, this.#report);
+    const heading = h("div.heading", {}, this.#crumb, this.#title);
+    const bar = h("header.bar", {}, this.sidebar.opener, heading, this.#files, this.#report, this.#save, this.#share);
     this.main = h("main", {}, bar, banner, this.#stage);
-    const skip = button("skip", say("skip"), () => this.#chat.composer.focus());
-    const drop = acceptFiles((files) => this.element.isConnected && this.#chat.composer.add(files));
-    this.element = h("div.app", {}, skip, this.sidebar.element, this.main, drop);
+    const drop = acceptFiles(() => (this.element.isConnected && this.#view.dropTarget) || null);
+    this.element = h("div.app", {}, this.#skip, this.sidebar.element, this.main, drop);
     document.addEventListener(
       "visibilitychange",
       () => document.hidden || !this.element.isConnected || this.#refresh(),
     );
     addEventListener("beforeunload", (event) => {
       const chips = [...this.#chats.values()].flatMap((chat) => [...chat.composer.chips.values()]);
-      if (chips.some((chip) => chip.isUploading)) event.preventDefault();
+      if ([...chips, ...transfers].some((each) => each.isUploading)) event.preventDefault();
     });
+  }
+
+  get #chat() {
+    return this.#view instanceof Chat ? this.#view : null;
   }
 
   start(root, me) {
@@ -53,38 +75,67 @@ export class App {
   }
 
   route() {
-    const id = /^#c=([\w-]+)$/.exec(location.hash)?.[1] ?? null;
-    if (!this.#chats.has(id)) this.#chats.set(id, new Chat(this, id));
-    this.#chat = this.#chats.get(id);
+    const [projectId, ...rest] = projectParts(location.hash);
+    this.#view = this.#viewAt(projectId, rest[0]);
     for (const [key, chat] of this.#chats) {
       if (chat !== this.#chat && !chat.isBusy && chat.composer.isEmpty) this.#forget(key);
     }
-    fill(this.#stage, this.#chat.element);
+    // Putting it there again would take the focus from the tab that was just chosen.
+    if (this.#stage.firstChild !== this.#view.element) fill(this.#stage, this.#view.element);
     this.sidebar.close();
-    this.#chat.show();
+    this.#view.show(rest);
     this.changed();
   }
 
-  go(id) {
-    const address = id ? `#c=${id}` : "";
+  open(address) {
     if (address !== location.hash) history.pushState(null, "", location.pathname + address);
     this.route();
   }
 
+  /** Opens a conversation, or with null a new one, and puts any `text` in its composer. */
+  go(id, { text } = {}) {
+    this.open(id ? `#c=${id}` : "");
+    if (text) this.#chat.composer.text = text;
+  }
+
+  project(id) {
+    return this.projects.find((project) => project.id === id);
+  }
+
+  async refreshProjects() {
+    const load = ++this.#projectLoads;
+    const { projects } = await json("/v1/projects");
+    if (load !== this.#projectLoads && this.projects.length) return;
+    if (JSON.stringify(projects) === JSON.stringify(this.projects)) return;
+    this.projects = projects;
+    this.sidebar.showProjects(projects);
+    this.changed();
+  }
+
   /** Handles a new conversation getting its id. */
   begun(chat) {
-    this.#chats.delete(null);
+    this.#chats.delete(unbegun(chat.projectId));
     this.#chats.set(chat.id, chat);
     if (chat === this.#chat) history.pushState(null, "", `#c=${chat.id}`);
   }
 
   /** Brings the frame up to date with the conversations. */
   changed() {
-    const { id, title, exists, hasTurns } = this.#chat;
+    const { title } = this.#view;
+    const { id, exists, hasTurns, isMine, project } = this.#chat ?? {};
     this.#title.textContent = visible(title || say(id && !exists ? "conversation" : "newConversation"));
     document.title = title ? `${visible(title).slice(0, 80)} · fumehood` : "fumehood";
+    this.#skip.textContent = say(isMine ? "skip" : "skipToContent");
+    this.#crumb.hidden = !project;
+    if (project) {
+      const name = visible(project.name);
+      Object.assign(this.#crumb, { href: projectAddress(project.id), title: say("projectOpen", name) });
+      fill(this.#crumb, icon("project"), h("span.name", {}, name));
+    }
     this.#files.hidden = !exists;
     this.#report.hidden = !hasTurns;
+    this.#share.hidden = !(hasTurns && isMine);
+    this.#save.hidden = this.#share.hidden || (project !== undefined && !may(project, "editor"));
     this.sidebar.mark(id, (each) => this.#chats.get(each)?.activity);
   }
 
@@ -119,13 +170,31 @@ export class App {
       if (error.status !== 404) throw error;
     });
     this.#forget(id);
-    if (id === this.#chat.id) {
+    if (id === this.#chat?.id) {
       history.replaceState(null, "", location.pathname);
       this.route();
     }
     announce(say("deleted"));
     await this.sidebar.refresh();
     this.sidebar.focus();
+  }
+
+  /** Builds a button of the top bar. A narrow screen shows only its icon. */
+  #action(word, symbol, action) {
+    const control = button("plain", say(word), () => attempt(() => action(this.#chat)), symbol);
+    return Object.assign(control, { title: say(word) });
+  }
+
+  #viewAt(projectId, tab) {
+    if (location.hash === "#shared") return new SharedView(this);
+    if (projectId && tab !== "new") {
+      const isShown = this.#view instanceof ProjectView && this.#view.id === projectId;
+      return isShown ? this.#view : new ProjectView(this, projectId);
+    }
+    const id = /^#c=([\w-]+)$/.exec(location.hash)?.[1] ?? null;
+    const key = id ?? unbegun(projectId);
+    if (!this.#chats.has(key)) this.#chats.set(key, new Chat(this, id, projectId));
+    return this.#chats.get(key);
   }
 
   async #setTitle(id, title) {
@@ -141,8 +210,19 @@ export class App {
 
   async #refresh() {
     this.sidebar.refresh();
-    this.#chat.refresh();
+    this.#chat?.refresh();
+    // A project's own screen reports the failure, and conversations work without the list.
+    this.refreshProjects().catch(() => {});
     this.model = await json("/page/model").catch(() => this.model);
     for (const chat of this.#chats.values()) chat.composer.showModel(this.model);
+  }
+}
+
+/** Returns the parts of a project's address, and none of any other. */
+function projectParts(address) {
+  try {
+    return /^#p=[\w-]+(\/|$)/.test(address) ? address.slice(3).split("/").map(decodeURIComponent) : [];
+  } catch {
+    return [];
   }
 }

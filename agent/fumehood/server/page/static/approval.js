@@ -66,7 +66,8 @@ function shown(value) {
     : h("pre", {}, exactly(JSON.stringify(value, null, 2)));
 }
 
-function exactly(text) {
+/** Shows a text with the code of each character that cannot be seen. */
+export function exactly(text) {
   const code = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
   const pieces = text.split(UNSEEN).map((piece, at) => (at % 2 ? [...piece].map(code).join(" ") : piece));
   const marked = pieces

@@ -3,20 +3,25 @@
 import { attempt } from "./dialogs.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
-import { say } from "./words.js";
 
 export const MAX_FILES = 200;
 
-/** Calls `take` with a list of `{name, file}`. Returns the overlay that is shown during a drag. */
-export function acceptFiles(take) {
-  const veil = h("div.veil", { hidden: true }, h("p", {}, icon("upload"), say("dropNow")));
+/**
+ * Returns the overlay that is shown during a drag. `target()` gives nothing where files are not taken,
+ * and otherwise a `hint` to show, and `take`, which gets a list of `{name, file}`.
+ */
+export function acceptFiles(target) {
+  const hint = h("span");
+  const veil = h("div.veil", { hidden: true }, h("p", {}, icon("upload"), hint));
+  const take = (files) => target()?.take(files);
   let depth = 0;
   const onDrag = (type, step, then) =>
     addEventListener(type, (event) => {
       if (!event.dataTransfer.types.includes("Files")) return;
       event.preventDefault(); // Or the browser would leave the page to open the file.
       depth = Math.max(depth + step, 0);
-      veil.hidden = depth === 0;
+      veil.hidden = depth === 0 || !target();
+      hint.textContent = target()?.hint;
       then?.(event.dataTransfer);
     });
   onDrag("dragenter", 1);

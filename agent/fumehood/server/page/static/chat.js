@@ -6,6 +6,8 @@ import { attempt } from "./dialogs.js";
 import { button, fill, h, notice } from "./dom.js";
 import { failureNotice } from "./failures.js";
 import { Files } from "./files.js";
+import { personName } from "./parts.js";
+import { reportPage } from "./report.js";
 import { Scroller } from "./scroller.js";
 import { stopNotice, storedTurn } from "./turn.js";
 import { Uploads } from "./uploads.js";
@@ -18,6 +20,9 @@ const REJOIN_AFTER = 1000;
 export class Chat {
   title = "";
   exists = false;
+  /** What the person may do with it: `owner`, `continue`, `read` or `report`. */
+  access = "owner";
+  owner = null;
   /** The steps of the turns that are shown, by number. */
   steps = new Map();
   files = new Files(this);
@@ -37,10 +42,11 @@ export class Chat {
   #isOpenEnded = false;
   #state = h("div.state");
   #turns = h("div");
+  #reader = h("div.reader");
   #earlier = button("quiet.earlier", say("earlier"), () => attempt(() => this.#showEarlier()));
 
-  constructor(app, id) {
-    Object.assign(this, { app, id });
+  constructor(app, id, projectId = null) {
+    Object.assign(this, { app, id, projectId });
     this.composer = new Composer(app, {
       onSend: (text, isCode) =>
         isCode ? this.work("cell", { code: text }) : this.work("question", { question: text }),
@@ -51,8 +57,21 @@ export class Chat {
     this.scroller = new Scroller(h("div.thread", {}, this.#state, this.#earlier, this.#turns, this.live));
     this.element = h("div.chat", {}, this.scroller.element, this.composer.element);
     this.#earlier.hidden = true;
-    fill(this.#state, id ? h("p.soft.loading", {}, say("loading")) : welcome(this.composer));
+    fill(this.#state, id ? h("p.soft.loading", {}, say("loading")) : welcome(this));
     this.scroller.isFollowing = Boolean(id);
+  }
+
+  get isMine() {
+    return this.access === "owner";
+  }
+
+  /** The project that it is in, if the person is a member of that. */
+  get project() {
+    return this.app.project(this.projectId);
+  }
+
+  get dropTarget() {
+    return this.isMine && { hint: say("dropNow"), take: (files) => this.composer.add(files) };
   }
 
   get isBusy() {
@@ -77,6 +96,10 @@ export class Chat {
     this.refresh();
   }
 
+  focus() {
+    (this.isMine ? this.composer : this.scroller.port).focus();
+  }
+
   dispose() {
     this.#closing.abort();
     this.#work?.leave();
@@ -87,7 +110,8 @@ export class Chat {
   /** Returns the conversation's id, and first begins it on the server if need be. */
   async create() {
     if (this.id) return this.id;
-    this.#creating ??= json("/v1/conversations", { method: "POST" }).finally(() => (this.#creating = null));
+    const body = this.projectId && { project: this.projectId };
+    this.#creating ??= json("/v1/conversations", { method: "POST", body }).finally(() => (this.#creating = null));
     const { id } = await this.#creating;
     if (!this.id) this.app.begun(Object.assign(this, { id, exists: true }));
     return id;
@@ -125,7 +149,13 @@ export class Chat {
   async catchUp({ start = Infinity, stop } = {}) {
     start = Math.max(Math.min(start, stop ?? start, this.#next - this.#isOpenEnded), this.#first);
     const query = new URLSearchParams(stop === undefined ? { start } : { start, stop });
-    const { turns, title, uploaded, failure } = await json(`${viewPath(this.id)}?${query}`);
+    const { turns, title, uploaded, failure, access, owner, project } = await json(`${viewPath(this.id)}?${query}`);
+    // Which buttons a turn has depends on the person's level in the project.
+    if (project && !this.exists) await this.app.refreshProjects().catch(() => {});
+    this.title = title || this.title;
+    this.projectId = project;
+    this.#setAccess(access, owner);
+    if (access === "report") return this.app.changed();
     const hadFocus = this.live.contains(document.activeElement);
     const reading = this.scroller.isFollowing ? [] : [...this.live.querySelectorAll(".turn .step[open]")];
     if (turns.length && turns[0].index !== start) start = this.#first = turns[0].index;
@@ -135,11 +165,10 @@ export class Chat {
     this.#next = start + turns.length;
     this.#isOpenEnded = turns.at(-1)?.is_finished === false;
     this.exists = true;
-    this.title = title || this.title;
-    this.composer.addUploaded(uploaded);
+    if (this.isMine) this.composer.addUploaded(uploaded);
     for (const step of reading) this.steps.get(Number(step.dataset.number))?.open();
     fill(this.live);
-    fill(this.#state, !this.hasTurns && welcome(this.composer));
+    fill(this.#state, !this.hasTurns && this.isMine && welcome(this));
     this.#earlier.hidden = this.#first === 0;
     if (hadFocus) this.composer.offerFocus();
     // An answer is read from its start, however long it is.
@@ -168,9 +197,40 @@ export class Chat {
       this.composer.showProblem((this.#dropped = failureNotice(error)));
       setTimeout(() => this.#closing.signal.aborted || this.refresh(), REJOIN_AFTER);
     }
+    // It may have been unshared.
+    else if (!this.isMine) this.refresh();
     // The sign-in form reports its own failure.
     else if (error.code !== "unauthorized") this.composer.showProblem(failureNotice(error));
     return !error;
+  }
+
+  /** Puts a notice in place of the composer if the conversation is someone else's, or shows only its report. */
+  #setAccess(access, owner) {
+    if (access === this.access) return;
+    Object.assign(this, { access, owner });
+    this.composer.element.hidden = !this.isMine;
+    if (this.isMine) return;
+    if (access === "report") return fill(this.element, reportPage(this));
+    const copy = button("primary", say("readerCopy"), async () => {
+      copy.disabled = true;
+      await attempt(() => this.app.branch(this, { turn: this.#next - 1 }));
+      copy.disabled = false;
+    });
+    const title = say("readerTitle", personName(owner));
+    fill(this.#reader, notice("info", title, say(`reader_${access}`), access === "continue" && copy));
+    fill(this.element, this.scroller.element, this.#reader);
+  }
+
+  /** Shows that the conversation is gone. What was typed stays, to be copied. */
+  #showMissing() {
+    const start = button("plain", say("newConversation"), () => this.app.go(null));
+    fill(this.#state, notice("info", say("missingTitle"), say("missing"), start));
+    fill(this.#turns);
+    fill(this.element, this.scroller.element, this.composer.element);
+    this.composer.element.hidden = this.composer.isEmpty;
+    this.#earlier.hidden = true;
+    [this.#first, this.#next, this.exists, this.access] = [0, 0, false, null];
+    this.app.changed();
   }
 
   #setBusy(isBusy) {
@@ -195,8 +255,7 @@ export class Chat {
       await this.catchUp();
       if (isFirst) this.uploads.changed();
     } catch (error) {
-      const start = button("plain", say("newConversation"), () => this.app.go(null));
-      if (error.status === 404) fill(this.#state, notice("info", say("missingTitle"), say("missing"), start));
+      if (error.status === 404) this.#showMissing();
       else if (!this.exists)
         fill(
           this.#state,

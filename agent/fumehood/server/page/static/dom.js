@@ -8,7 +8,7 @@ export function h(selector, attributes = {}, ...children) {
   const element = document.createElement(tag);
   if (classes.length) element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value ?? null);
     else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, children);

@@ -15,7 +15,7 @@ export async function downloadExport({ id }, format) {
 export async function showFiles(chat) {
   const files = await json(`${conversationPath(chat.id)}/files`);
   const lists = ["outputs", "inputs"].map((kind) => [
-    h("h3", {}, say(kind)),
+    h("h3", {}, say(kind === "inputs" && (chat.projectId || !chat.isMine) ? "inputsGiven" : kind)),
     files[kind].length
       ? h(
           "ul.listing",

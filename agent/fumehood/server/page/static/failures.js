@@ -12,9 +12,14 @@ export function failureNotice(error, ...actions) {
   return notice("danger", title, text, actions);
 }
 
+/** Returns the words alone, for a place too small for a notice. */
+export const failureText = (error) => failureNotice(error).textContent;
+
 function wordsFor({ code, status, message, retryAfter }) {
   if (code === "offline" || code === "dropped") return [say(`${code}Title`), say(code)];
-  const title = code === "model" ? "modelFailed" : knows(`http_${status}`) ? `http_${status}` : "failed";
+  // These come from a project, and the titles of their statuses speak of the policy or of a conversation.
+  const isTitled = knows(`http_${status}`) && code !== "conflict" && code !== "forbidden";
+  const title = code === "model" ? "modelFailed" : isTitled ? `http_${status}` : "failed";
   return [say(title), visible(message) + (retryAfter ? ` ${say("retryAfter", within(retryAfter))}` : "")];
 }
 

@@ -51,6 +51,7 @@ export class Files {
   #chat;
   #addresses = [];
 
+  /** In place of a chat, `{ pathOf(name) }` serves files that only have an address. They have no previews. */
   constructor(chat) {
     this.#chat = chat;
   }
@@ -77,6 +78,7 @@ export class Files {
 
   /** Opens a dialog that shows what it can of a file, and has a button that downloads it. */
   preview(file) {
+    if (this.#chat.pathOf && !["plotly", "picture"].includes(kindOf(file))) return this.#download(file);
     const { name, turn } = file;
     const [title, kind, closing] = [visible(name), kindOf(file), new AbortController()];
     const download = button("plain", say("downloadFile"), () => this.#download(file), "download");
@@ -149,6 +151,7 @@ export class Files {
 
   async #content({ name, turn, base64 }) {
     if (base64) return Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0));
+    if (this.#chat.pathOf) return bytes(this.#chat.pathOf(name));
     return bytes(filePath(this.#chat.id, name) + (turn === undefined ? "" : `?turn=${turn}`));
   }
 

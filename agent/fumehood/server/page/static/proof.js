@@ -37,9 +37,10 @@ export class ReportView {
     this.#timer = setTimeout(() => this.show(report), DELAY);
   }
 
+  /** Shows a report, or with null the saved one. */
   async show(report) {
     this.dispose();
-    const [blocks, { signal }] = [[...report.blocks], (this.#request = new AbortController())];
+    const [blocks, { signal }] = [[...(report?.blocks ?? [])], (this.#request = new AbortController())];
     try {
       const composed = await this.#compose(report, signal);
       fill(this.#problem);
@@ -65,7 +66,7 @@ export class ReportView {
   }
 
   #compose(report, signal) {
-    return json(`${viewPath(this.#chat.id)}/report`, { method: "POST", body: report, signal });
+    return json(`${viewPath(this.#chat.id)}/report`, { method: report ? "POST" : "GET", body: report, signal });
   }
 
   /** Builds only what has changed, since a chart that is built or moved has to load again. */
@@ -88,7 +89,8 @@ export class ReportView {
           : place(node, () => this.#node(node)),
       );
     place([title, date], () => h("header", {}, h("h3", {}, this.#line(title)), h("p.soft", {}, date)));
-    this.#starts = new Map(blocks.map((block, at) => [block, placeAll(nodes[at])[0]]));
+    const starts = nodes.map((each) => placeAll(each)[0]);
+    this.#starts = new Map(blocks.map((block, at) => [block, starts[at]]));
     if (appendix.length) place(appendix, () => h("section.appendix", {}, appendix.map((node) => this.#node(node))));
     while (next) [next] = [next.nextSibling, next.remove()];
     this.#shown = shown;

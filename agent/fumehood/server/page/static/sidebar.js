@@ -1,9 +1,11 @@
-// The list of conversations with its search, and who is signed in. On a narrow screen it is a drawer.
+// The projects, the list of conversations with its search, and who is signed in. On a narrow screen it is a drawer.
 
 import { json } from "./api.js";
 import { attempt } from "./dialogs.js";
 import { button, fill, h, iconButton } from "./dom.js";
 import { icon } from "./icons.js";
+import { personName, projectAddress } from "./parts.js";
+import { newProject } from "./project.js";
 import { signOut } from "./session.js";
 import { visible } from "./text.js";
 import { toggleTheme } from "./theme.js";
@@ -28,6 +30,7 @@ export class Sidebar {
     oninput: () => this.#refreshAfter(SEARCH_AFTER),
   });
   #list = h("nav", { "aria-label": say("conversations") });
+  #projects = h("div.projects", { role: "navigation", "aria-label": say("projects") });
   #account = h("footer");
   #new = button("new", say("newConversation"), () => this.#app.go(null), "plus");
   opener = iconButton("menu", say("conversations"), () => this.#setOpen(true));
@@ -37,7 +40,9 @@ export class Sidebar {
     const closer = iconButton("close", say("close"), () => this.close());
     const brand = h("div.brand", {}, h("span.logo", {}, icon("logo")), h("b", {}, "fumehood"), closer);
     const onkeydown = ({ key }) => key === "Escape" && this.close();
-    const panel = h("aside", { onkeydown }, brand, this.#new, this.#search, this.#list, this.#account);
+    const lists = h("div.lists", {}, this.#projects, this.#list);
+    const panel = h("aside", { onkeydown }, brand, this.#new, this.#search, lists, this.#account);
+    this.showProjects([]);
     this.element = h(
       "div.sidebar",
       { onclick: ({ target }) => target === this.element && this.close() },
@@ -69,8 +74,21 @@ export class Sidebar {
     }
   }
 
-  /** Marks the current conversation, and those for whose id `activityOf` gives `working` or `waiting`. */
+  showProjects(projects) {
+    const link = (href, symbol, name, id) =>
+      h("a", { href, title: name, "data-project": id, onclick: () => this.close() }, icon(symbol), h("span", {}, name));
+    const items = [
+      ...projects.map(({ id, name }) => link(projectAddress(id), "project", visible(name), id)),
+      button("add", say("projectNew"), () => newProject(this.#app), "plus"),
+      link("#shared", "people", say("sharedWithMe")),
+    ];
+    fill(this.#projects, h("h2", {}, say("projects")), h("ul", {}, items.map((item) => h("li", {}, item))));
+  }
+
+  /** Marks what is shown, and the conversations for whose id `activityOf` gives `working` or `waiting`. */
   mark(current, activityOf) {
+    for (const link of this.#projects.querySelectorAll("a"))
+      link.ariaCurrent = link.hash === location.hash.split("/")[0] ? "page" : null;
     for (const link of this.#list.querySelectorAll("a")) {
       link.ariaCurrent = link.dataset.id === current ? "page" : null;
       const listed = this.#conversations.find(({ id }) => id === link.dataset.id);
@@ -100,6 +118,7 @@ export class Sidebar {
   #show(earlier, page) {
     // Work that another tab began sends this one no events.
     if (page.some(({ activity }) => activity)) this.#refreshAfter(POLL_EVERY);
+    this.#projects.hidden = Boolean(this.#search.value.trim());
     const row = this.#list.contains(document.activeElement) && document.activeElement.closest("li");
     const [focused, place] = row ? [row.firstChild.dataset.id, [...row.children].indexOf(document.activeElement)] : [];
     this.#conversations = [...new Map([...earlier, ...page].map((each) => [each.id, each])).values()];
@@ -146,7 +165,7 @@ export class Sidebar {
   }
 
   showAccount({ name: caller, role, key }) {
-    const name = caller.replace(/^(key|user):/, "");
+    const name = personName(caller);
     const theme = iconButton("moon", say("theme"), toggleTheme);
     theme.append(icon("sun"));
     fill(

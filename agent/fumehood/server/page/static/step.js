@@ -68,7 +68,7 @@ export class Step {
     for (const output of outputs) this.add(outputBlock(output, this.#chat));
     if (omitted) this.add(outputBlock({ type: "note", text: say("omitted", count(omitted)) }));
     const copy = copyButton(say("copyCode"), () => this.#code.textContent);
-    const editor = cell && iconButton("edit", say("editCode"), () => this.#edit(source, cell));
+    const editor = cell && this.#chat.isMine && iconButton("edit", say("editCode"), () => this.#edit(source, cell));
     const source = h("div.source", {}, this.#code, h("div.tools", {}, editor, copy));
     this.element.append(source, this.outputs);
   }

@@ -10,6 +10,7 @@ import { icon } from "./icons.js";
 import { prose } from "./prose.js";
 import { Step } from "./step.js";
 import { answerTable, dataTable } from "./tables.js";
+import { givenNotes, proposedNotes, saveAsNote } from "./teaching.js";
 import { visible } from "./text.js";
 import { knows, named, say } from "./words.js";
 
@@ -50,10 +51,12 @@ export function storedTurn(chat, turn) {
     notesOn(turn, "saving"),
     turn.charts.map((file) => chat.files.chart(file)),
     fileList(chat, turn.files),
+    givenNotes(chat, turn),
+    proposedNotes(chat, turn),
     turn.check && checkBlock(turn.check),
     footer(chat, turn, words),
   );
-  const head = turnHead(chat, turn, question && editButton(chat, turn));
+  const head = turnHead(chat, turn, question && chat.isMine && [saveAsNote(chat, question), editButton(chat, turn)]);
   const attributes = { tabindex: -1, "data-author": question ? "model" : "user" };
   return h("article.turn", attributes, head, reply, turn.origin && branchPoint(chat, turn.origin));
 }
@@ -74,22 +77,25 @@ function editButton(chat, { index, question }) {
 function footer(chat, { index, question, answer, check }, words) {
   const branch = (point, text) => () => attempt(() => chat.app.branch(chat, point, text));
   const checking = () => chat.work("check", {});
-  return h(
-    "footer",
-    {},
-    words && copyButton(say("copyAnswer"), () => answer.text),
+  const steering = chat.isMine && [
     words && iconButton("retry", say("retryAnswer"), branch({ before: index }, question)),
     iconButton("branch", say("branchHere"), branch({ turn: index })),
     words &&
       answer.limit !== "cancelled" &&
       button("quiet.checker", say(check ? "checkAgain" : "check"), checking, "verify"),
+  ];
+  return h(
+    "footer",
+    {},
+    words && copyButton(say("copyAnswer"), () => answer.text),
+    steering,
     words && words.querySelector("button.number") && h("small", {}, say("evidenceHint")),
   );
 }
 
 function branchPoint(chat, id) {
   const back = button("quiet", say("openOriginal"), () => chat.app.go(id));
-  return h("p.branched", {}, icon("branch"), say("branched"), back);
+  return h("p.branched", {}, icon("branch"), say("branched"), chat.isMine && back);
 }
 
 /** Returns the table that the last step ended with, which is shown if the answer has none of its own. */
@@ -115,7 +121,7 @@ export function stopNotice(by, ...actions) {
 
 function notices(chat, { answer, question, stopped_by: by }) {
   if (!question) return by && stopNotice(by);
-  const again = button("plain", say("askAgain"), () => chat.work("question", { question }));
+  const again = chat.isMine && button("plain", say("askAgain"), () => chat.work("question", { question }));
   if (!answer) return notice("info", say("cutOffTitle"), say("cutOff"), again);
   const { limit, unsupported, misnamed } = answer;
   return [
