@@ -25,6 +25,7 @@ READ = "open('a.csv').read()"
 def server(make_server, model):
     roles = {
         "single": {"quotas": {"sandboxes": 1}},
+        "blind": {"files": {"deny": ["a.csv"]}},
         "frugal": {"quotas": {"daily_tokens": 1000}},
         "cramped": {"quotas": {"storage": "100KiB"}, "files": {"max_count": 3}},
         "watched": {"tools": {"require_approval": ["run_code", "calculate", "get_current_time"]}},
@@ -271,7 +272,7 @@ def test_a_conversation_keeps_its_role(begin, server, model):
         fumehood(server, "keys", "revoke", "moved")
         return server.client("moved", role)
 
-    other = with_role("single")
+    other = with_role("blind")
     assert set(map(refusal, requests_about(other, talk.id))) == {(403, "role")}
     assert listed(other) == [talk.id]
 

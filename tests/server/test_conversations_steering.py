@@ -18,6 +18,7 @@ SALES = b"region,amount\n" + b"east,10\nwest,32\nnorth,7\n" * 9
 def server(make_server, model):
     roles = {
         "single": {"quotas": {"sandboxes": 1}},
+        "blind": {"files": {"deny": ["a.csv"]}},
         "frugal": {"quotas": {"daily_tokens": 1000}},
         "cramped": {"quotas": {"storage": "100KiB"}},
         "watched": {"tools": {"require_approval": ["run_code"]}},
@@ -139,9 +140,10 @@ def test_a_branch_counts_as_storage(begin):
     assert listed(talk.client) == [talk.id]
 
 
-def test_titles_and_search_are_for_the_owner_in_the_same_role(begin, server, model):
+def test_titles_and_search_are_for_the_owner_whose_role_may_read_it(begin, server, model):
     talk, stranger = Talk(server.client("mover", "watched"), model), begin()
     other = Talk(talk.client, model)
+    talk.put("a.csv", b"n\n1\n")
     talk.ask(Reply(text="华东最高。"), question="Revenue by region?")
 
     def rename(client, title):
@@ -158,7 +160,7 @@ def test_titles_and_search_are_for_the_owner_in_the_same_role(begin, server, mod
     assert rename(talk.client, "").json()["title"] == "Revenue by region?"
 
     server.revoke("mover")
-    moved = server.client("mover", "single")
+    moved = server.client("mover", "blind")
     assert listed(moved, search="华东") == []
     assert refusal(rename(moved, "Mine")) == refusal(moved.get(f"{talk.path}/events")) == (403, "role")
 

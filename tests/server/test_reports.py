@@ -15,7 +15,8 @@ CELL = "import pandas as pd\nprint('revenue', 4000 + 210.5)\npd.DataFrame({'n': 
 
 @pytest.fixture(scope="module")
 def server(make_server, model):
-    with make_server(model=model.section, roles={"small": {"quotas": {"storage": "50KiB"}}}) as server:
+    roles = {"small": {"quotas": {"storage": "50KiB"}, "files": {"deny": ["pay.csv"]}}}
+    with make_server(model=model.section, roles=roles) as server:
         yield server
 
 
@@ -86,8 +87,9 @@ def test_it_counts_in_the_quota_and_goes_with_its_conversation(server, model):
     assert used(talk.client)["storage"] < 1000 and not (server.home / "conversations" / talk.id).exists()
 
 
-def test_only_its_owner_in_the_same_role_reaches_it(server, model):
+def test_only_an_owner_whose_role_may_read_it_reaches_it(server, model):
     talk = Talk(server.client("owner"), model)
+    talk.put("pay.csv", b"n\n1\n")
     save(talk, "private")
     server.revoke("owner")
     for client, status in ((server.client("stranger"), 404), (server.client("owner", role="small"), 403)):

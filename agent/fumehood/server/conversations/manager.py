@@ -5,20 +5,25 @@ The stored record is the conversation. While idle it sleeps as a snapshot, and t
 
 import asyncio
 import contextlib
-import threading
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from cachetools import TTLCache
 
 from fumehood.agent.branch import branch
+from fumehood.agent.projects import write_new
+from fumehood.analyses.drafts import forget_drafts
 from fumehood.audit import AuditTrail
 from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
 from fumehood.privacy.redaction import Redactor
-from fumehood.store.conversation import Conversation, NoRoomError, RecordError
+from fumehood.projects.errors import StorageError
+from fumehood.projects.project import Project
+from fumehood.projects.shares import forget_shares
+from fumehood.store.conversation import Conversation, NoRoomError, NotStoredError, RecordError
 from fumehood.store.store import ConversationInfo, ConversationStore, temporary_store
 from fumehood.utils import aio
 from fumehood_sandbox.errors import FumehoodError
@@ -28,6 +33,8 @@ from ..errors import ApiError, conversation_errors, disk_failure, to_conversatio
 from ..event_log import EventLog
 from ..retention import sweeping
 from ..services import Services
+from .access import Access, ConversationAccess, Level, ReadersLog
+from .index import ConversationIndex
 from .jobs import Job
 from .served import ServedConversation
 from .suggestions import find_suggester, suggest
@@ -37,40 +44,45 @@ from .work import Requester, Work
 _T = TypeVar("_T")
 MAX_CONVERSATIONS = 2000  # For each caller.
 _MAX_ENDED_LOGS, _ENDED_LOG_SECONDS = 64, 300
-_SERVER_CALLERS = ("key:", "user:")
 
 
 class Conversations:
     """The conversations in one store. Apart from `audit`, use it only on the event loop."""
 
     def __init__(self, services: Services, store: ConversationStore) -> None:
-        self.services, self.store, self._index = services, store, _ConversationIndex(store)
+        self.services, self.store, self._index = services, store, ConversationIndex(store)
+        self.access = ConversationAccess(services, store, self._index)
+        self._viewers: dict[str, set[Caller]] = {}
+        """Who may have a sandbox for the grid of someone else's conversation, by its id."""
         self.running: dict[str, Work] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended_logs = TTLCache[str, EventLog](_MAX_ENDED_LOGS, _ENDED_LOG_SECONDS)
         """Each conversation's last events, for a client whose connection broke just before the end."""
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
-    async def create(self, caller: Caller) -> ConversationInfo:
-        """Store a new, empty conversation."""
-
-        def write() -> str:
-            with contextlib.closing(self.store.writer()) as writer:
-                writer.create(caller.name, caller.role)
-            return writer.id
-
-        return await self._add(caller, write)
+    async def create(self, caller: Caller, project: Project | None = None) -> ConversationInfo:
+        """Store a new conversation, which is empty but for the files of its project's library."""
+        return await self._add(caller, lambda: write_new(self.store, caller, project))
 
     async def branch(self, caller: Caller, id: str, turn: int | None, before: int | None) -> ConversationInfo:
-        """Store a new conversation that goes on after a turn of this one, or just before it."""
-        policy = await self.policy_of(caller, id)
-        was_running, stored = id in self.running, await self.load(caller, id)
+        """Store a conversation of the caller's that goes on after a turn of this one, or just before it."""
+        was_running = id in self.running
+        stored, access = await self.read(caller, id, lambda *both: both, "continue")
         is_running = was_running or id in self.running
+        is_as_begun = access.is_owner and caller.role in (None, access.entry.owner.role)
 
         def write() -> str:
             audit, room = self.audit(caller), self.services.storage.room(caller)
+            if not access.is_owner:
+                audit.record("share", action="copy", conversation=id, subject=access.entry.owner.name)
+            # The record's role has been judged already, and may no longer exist.
+            source, owner = (
+                replace(stored, setup=replace(stored.setup, role=None)),
+                None if is_as_begun else caller,
+            )
+            point = {"turn": turn, "before": before, "room": room}
             return branch(
-                self.store, stored, policy, audit, turn=turn, before=before, room=room, running=is_running
+                self.store, source, self.services.policy, audit, **point, running=is_running, owner=owner
             )
 
         async with self._record_errors(caller, id):
@@ -96,50 +108,74 @@ class Conversations:
         )
         if not search.strip():
             return entries
-        # A match would tell what a conversation holds.
-        readable = {entry.id: entry for entry in entries if _may_read(caller, entry)}
-        found = await self.services.limiter.call(caller, lambda: self.store.search(search, readable))
-        return [readable[id] for id in found]
+
+        def matches() -> list[ConversationInfo]:
+            found = set(self.store.search(search, [entry.id for entry in entries]))
+            # A match would tell what a conversation holds.
+            return [
+                entry for entry in entries if entry.id in found and self.access.role_allows(caller, entry)
+            ]
+
+        return await self.services.limiter.call(caller, matches)
 
     def stored_bytes(self, caller: Caller) -> int:
         """Return the size of the caller's conversations."""
         return sum(entry.size for entry in self._index.of(caller))
 
-    def owned(self, caller: Caller, id: str) -> ConversationInfo:
-        """Return the caller's conversation, or raise a 404. Owning it is enough to stop or delete it."""
-        entry = self._index.entries.get(id)
-        if not entry or entry.owner.name != caller.name:
-            message = f"You have no conversation {id!r:.60}. It may have been deleted, or expired."
-            raise ApiError(404, "not_found", f"{message} Start a new one.")
-        return entry
-
     async def find(self, caller: Caller, id: str) -> ConversationInfo:
-        """Return the caller's conversation if their present role may read it."""
-        await asyncio.to_thread(self._index.refresh_changed, [self.owned(caller, id).id])
-        entry = self.owned(caller, id)
-        if not _may_read(caller, entry):
-            then = f"the role {entry.owner.role}" if entry.owner.role else "no role"
-            message = f"You had {then} when this conversation began, and have the role {caller.role} now."
-            raise ApiError(403, "role", f"{message} You can only delete it. Start a new one.")
-        return entry
+        """Return the caller's own conversation if their present role may read it."""
+        return (await self.access.find(caller, id, "owner")).entry
 
     async def load(self, caller: Caller, id: str) -> Conversation:
-        """Read the record of the caller's conversation."""
+        """Read the record of the caller's own conversation."""
         return await self.view(caller, id, lambda conversation: conversation)
 
     async def view(self, caller: Caller, id: str, render: Callable[[Conversation], _T]) -> _T:
+        """Do as `read`, for the owner alone."""
+        return await self.read(caller, id, lambda conversation, _: render(conversation), "owner")
+
+    async def read(
+        self, caller: Caller, id: str, render: Callable[[Conversation, Access], _T], needs: Level = "read"
+    ) -> _T:
         """Read the record, and return what `render` makes of it. Both run on one of the caller's threads."""
-        await self.find(caller, id)
+        access = await self.access.granted(caller, id)
+
+        def rendered() -> _T:
+            self.access.check(access, needs, conversation := self.store.load(id))
+            self._record_view(access)
+            return render(conversation, access)
+
         async with self._record_errors(caller, id):
-            return await self.services.limiter.call(caller, lambda: render(self.store.load(id)))
+            return await self.services.limiter.call(caller, rendered)
 
     async def policy_of(self, caller: Caller, id: str) -> Policy:
-        """Return the policy of the role under which the caller's conversation began."""
-        role = (await self.find(caller, id)).owner.role
-        if role is not None and role not in self.services.policy.roles:
-            message = f"This conversation has the role {role}, which no longer exists. Start a new one."
-            raise ApiError(403, "role", message)
+        """Return the policy under which the owner changes a conversation. The record learns of a new role."""
+        access = await self.access.find(caller, id, "owner")
+        role, is_new = await asyncio.to_thread(self.access.working_role, access)
+
+        def write() -> None:
+            with self.store.locked(id), contextlib.closing(self.store.writer(id)) as writer:
+                writer.open()
+                writer.add("session", role=role)
+            if writer.is_broken:
+                raise NotStoredError("The new role could not be stored.")
+
+        if is_new:
+            self.check_idle(id, "Try again after it.")
+            async with self.changing(id):
+                await self.find(caller, id)
+                await self.close_sandbox(caller, id)
+                with conversation_errors():
+                    await aio.call(write)
         return self.services.policy.for_role(role)
+
+    async def viewer_policy(self, caller: Caller, id: str) -> Policy:
+        """Return the policy of the sandbox that shows a conversation's tables to its owner or a reader."""
+        access = await self.access.find(caller, id, "read")
+        if access.is_owner:
+            return await self._policy(access)
+        self._viewers.setdefault(id, set()).add(caller)
+        return self.services.policy.for_role(caller.role)
 
     @contextlib.asynccontextmanager
     async def changing(self, id: str) -> AsyncIterator[None]:
@@ -166,7 +202,7 @@ class Conversations:
             refusal = None
             try:
                 async with self.changing(id):
-                    await work.perform(self.owned(caller, id).id, policy)
+                    await work.perform(self.access.owned(caller, id).id, policy)
             except ApiError as error:
                 refusal = error
             finally:
@@ -187,8 +223,17 @@ class Conversations:
 
     async def events(self, caller: Caller, id: str, last_event_id: str) -> tuple[EventLog, int] | None:
         """Return the log that a client has yet to read, and the position to read from, or None."""
-        await self.find(caller, id)
+        access = await self.access.find(caller, id, "report")
         running = work.log if (work := self.running.get(id)) else None
+        if not access.is_owner:
+            # The record never shows what a check's second attempt reads while it runs.
+            if access.level == "report" or not (work and await work.log.wait()):
+                return None
+            if (await work.accepted())["work"] == "check":
+                return None
+            await aio.call(lambda: self._record_view(access))
+            followed = ReadersLog(work.log, lambda: self.access.find(caller, id, "read"))
+            return followed, work.log.position_after(last_event_id) or 0
         for log in filter(None, [running, self._ended_logs.get(id)]):
             position = log.position_after(last_event_id)
             if position and (position < log.size or not log.has_ended):
@@ -197,7 +242,7 @@ class Conversations:
 
     async def suggest(self, caller: Caller, id: str, language: str) -> list[str]:
         """Return questions about the files that wait for one, or none while the conversation is working."""
-        policy = await self.policy_of(caller, id)
+        policy = await self._policy(await self.access.find(caller, id, "owner"))
         async with self._lock(f"{id}/suggestions"):
             stored = await self.load(caller, id)
             if id in self.running:
@@ -206,7 +251,8 @@ class Conversations:
 
     async def interrupt(self, caller: Caller, id: str) -> None:
         """Stop the running work, if any, and wait until the conversation can take more."""
-        if work := self.running.get(self.owned(caller, id).id):
+        await self.access.require_owner(caller, id)
+        if work := self.running.get(id):
             work.budget.stop("user")
             await work.ended.wait()
 
@@ -230,19 +276,34 @@ class Conversations:
     async def close_readers(self, caller: Caller, id: str) -> None:
         """End the other sandboxes that hold copies of the conversation's files."""
         await close_viewer(self.services.leases, caller, id)
+        await self.close_shared_viewers(id)
         if lease := find_suggester(self.services.leases, caller, id):
             await self.services.leases.close(lease)
 
+    async def close_shared_viewers(self, id: str) -> None:
+        """End the sandboxes in which others than its owner look at the conversation's tables."""
+        for reader in self._viewers.pop(id, ()):
+            await close_viewer(self.services.leases, reader, id)
+
     async def delete(self, caller: Caller, id: str, reason: str = "request") -> None:
-        """Stop any work, and delete the conversation with its files and its snapshot."""
+        """Stop any work, and delete the conversation with its files, snapshot, shares and drafts."""
 
         def record() -> None:
             self.audit(caller).record("deletion", conversation=id, reason=reason)
 
-        if work := self.running.get(self.owned(caller, id).id):
+        def forget() -> None:
+            # While the database is away they stay. A share then leads nowhere, and a draft expires.
+            try:
+                forget_shares(self.services.projects.all, id)
+                forget_drafts(self.services.projects.all, id)
+            except StorageError as error:
+                notice(f"The shares and drafts of the conversation {id} cannot be deleted. {error}")
+
+        await self.access.require_owner(caller, id)
+        if work := self.running.get(id):
             work.budget.stop("deletion")
         async with self.changing(id):
-            self.owned(caller, id)
+            self.access.owned(caller, id)
             await self.close_sandbox(caller, id, discard=True)
             await self.close_readers(caller, id)
             self._ended_logs.pop(id, None)
@@ -252,6 +313,8 @@ class Conversations:
             except OSError as error:
                 notice(f"The conversation {id} cannot be deleted: {error}")
                 raise disk_failure() from None
+        await aio.call(forget)
+        await self.services.projects.measure()
 
     def expiring(self, seconds: float) -> contextlib.AbstractAsyncContextManager[None]:
         """Delete the conversations that are unchanged for `seconds`: now, and at times during this block."""
@@ -260,6 +323,19 @@ class Conversations:
     def audit(self, caller: Caller) -> AuditTrail:
         """Return the audit trail for what a caller does outside a sandbox."""
         return AuditTrail(self.services.policy, caller, Redactor(self.services.policy).value)
+
+    async def _policy(self, access: Access) -> Policy:
+        role, _ = await asyncio.to_thread(self.access.working_role, access)
+        return self.services.policy.for_role(role)
+
+    def _record_view(self, access: Access) -> None:
+        if not access.is_owner:
+            details = {
+                "conversation": access.entry.id,
+                "subject": access.entry.owner.name,
+                "part": access.part,
+            }
+            self.audit(access.caller).record("share", action="view", **details)
 
     async def _add(self, caller: Caller, write: Callable[[], str]) -> ConversationInfo:
         """Check the quotas, and call `write` on a thread. It stores a conversation, and returns its id."""
@@ -279,7 +355,7 @@ class Conversations:
         except NoRoomError:
             raise self.services.storage.exceeded(caller) from None
         except RecordError as error:
-            await self.find(caller, id)  # It may just have been deleted.
+            await self.access.find(caller, id, "report")  # It may just have been deleted.
             raise to_conversation_error(error) from None
 
     async def _sweep(self, oldest: float) -> None:
@@ -304,11 +380,6 @@ class Conversations:
         return self._locks.setdefault(name, asyncio.Lock())
 
 
-def _may_read(caller: Caller, entry: ConversationInfo) -> bool:
-    """Return whether the caller has its role, which alone may see all that it holds, or has no role."""
-    return caller.role in (None, entry.owner.role)
-
-
 @contextlib.asynccontextmanager
 async def open_conversations(services: Services) -> AsyncIterator[Conversations]:
     """Provide the server's conversations, and delete those that expire while it runs."""
@@ -325,36 +396,3 @@ async def open_conversations(services: Services) -> AsyncIterator[Conversations]
             await stack.enter_async_context(conversations.expiring(seconds))
         services.storage.meters.append(conversations.stored_bytes)
         yield conversations
-
-
-class _ConversationIndex:
-    """Caches what the store knows of the server's conversations. Only refreshing waits for the disk."""
-
-    def __init__(self, store: ConversationStore) -> None:
-        self._store = store
-        self.entries: dict[str, ConversationInfo] = {}
-        self._by_owner: dict[str, dict[str, ConversationInfo]] = {}
-        self._changing = threading.Lock()
-
-    def of(self, caller: Caller) -> list[ConversationInfo]:
-        """Return the entries of the caller's conversations."""
-        return list(self._by_owner.get(caller.name, {}).values())
-
-    def refresh_changed(self, ids: Iterable[str]) -> None:
-        """Read again those of these conversations whose record has changed."""
-        for id in ids:
-            self.refresh(id, only_if_changed=True)
-
-    def refresh(self, id: str, *, only_if_changed: bool = False) -> ConversationInfo | None:
-        """Read a conversation's entry again, and return it if it belongs to a caller of the server."""
-        with self._changing:
-            old = self.entries.get(id)
-            new = self._store.info(id, old if only_if_changed else None)
-            new = new if new and new.owner.name.startswith(_SERVER_CALLERS) else None
-            if new:
-                self.entries[id] = self._by_owner.setdefault(new.owner.name, {})[id] = new
-            elif old:
-                del self.entries[id]
-            if old and not (new and new.owner.name == old.owner.name):
-                del self._by_owner[old.owner.name][id]
-            return new

@@ -12,10 +12,12 @@ from fumehood.store import conversation as records
 from fumehood_sandbox.result import File
 
 from ..conversations import files
+from ..conversations.access import Access
 from ..conversations.schemas import listed
 from ..errors import ApiError
 from ..responses import cancel_on_disconnect, download
 from .common import DOWNLOADED, UPLOADED, CallerDep, ConversationsDep, Files
+from .reports import check_picture
 
 router = APIRouter(prefix="/v1/conversations", tags=["conversations"])
 
@@ -30,7 +32,7 @@ class Suggestions:
 @router.get("/{id}/files")
 async def list_conversation_files(id: str, caller: CallerDep, manager: ConversationsDep) -> Files:
     """List the conversation's inputs and outputs."""
-    conversation = await manager.load(caller, id)
+    conversation = await manager.read(caller, id, lambda conversation, _: conversation)
     inputs, outputs = files.inputs_of(conversation), files.outputs_of(conversation)
     return Files(listed(inputs.values()), listed(outputs.values()))
 
@@ -53,14 +55,15 @@ async def download_conversation_file(
 ) -> Response:
     """Download an input or an output: the latest, or as it was after the turn of that index."""
 
-    def opened(conversation: records.Conversation) -> Response:
+    def opened(conversation: records.Conversation, access: Access) -> Response:
+        check_picture(conversation, access, name, turn)
         with contextlib.ExitStack() as undo:
             file = undo.enter_context(files.open_file(conversation, name, turn))
             manager.audit(caller).record("download", name=name, conversation=id)
             undo.pop_all()
         return download(file, name)
 
-    return await manager.view(caller, id, opened)
+    return await manager.read(caller, id, opened, "report")
 
 
 @router.delete("/{id}/files/{name:path}", status_code=204)
@@ -91,10 +94,10 @@ async def export_conversation(
     """Export the conversation as one file: a report, a Jupyter notebook or a Python script."""
     name = f"fumehood-{id}{FORMATS[format][0]}"
 
-    def exported(conversation: records.Conversation) -> Response:
+    def exported(conversation: records.Conversation, _: Access) -> Response:
         if not conversation.turns:
             raise ApiError(409, "empty", "This conversation has nothing to export yet. Ask a question first.")
         manager.audit(caller).record("download", name=name, conversation=id)
         return download(io.BytesIO(export(conversation, format).content), name)
 
-    return await manager.view(caller, id, exported)
+    return await manager.read(caller, id, exported)

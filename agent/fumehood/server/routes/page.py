@@ -19,12 +19,14 @@ from fumehood.models.settings import resolve_endpoint
 from fumehood.store.conversation import Conversation
 from fumehood_sandbox.errors import ModelError
 
+from ..conversations.access import Access
 from ..errors import ApiError
 from ..page import outputs, rendering
 from ..page.evidence import locate
 from ..responses import Json, StaticFile, cancel_on_disconnect
 from ..translation import translation_of
 from .common import CallerDep, ConversationsDep, ServicesDep
+from .reports import title_for
 
 router = APIRouter(include_in_schema=False)
 
@@ -116,23 +118,27 @@ async def turns(
     stop: Index | None = None,
 ) -> Response:
     """Render the last few of the turns from `start` to `stop`."""
-    entry = await manager.find(caller, id)
 
-    def render(conversation: Conversation) -> Response:
+    def render(conversation: Conversation, access: Access) -> Response:
+        entry, title = access.entry, one_line(title_for(access, manager.store))
+        about = {"title": title, "access": access.level, "owner": entry.owner.name}
+        if access.level == "report":
+            return Json(about | {"project": None, "uploaded": [], "turns": [], "failure": None})
         total = len(conversation.turns)
         end = total if stop is None else min(stop, total)
         turns = list(rendering.render_turns(conversation, max(start or 0, end - _MAX_TURNS), end))
-        failure = manager.store.failure(id)
+        failure = manager.store.failure(id) if access.is_owner else None
         return Json(
             {
-                "title": one_line(entry.title),
+                **about,
+                "project": entry.project,
                 "uploaded": rendering.render_inputs(conversation, end),
                 "turns": turns,
                 "failure": failure and asdict(failure) | translation_of(failure.message),
             }
         )
 
-    return await manager.view(caller, id, render)
+    return await manager.read(caller, id, render, "report")
 
 
 @router.get("/page/conversations/{id}/evidence")
@@ -140,4 +146,4 @@ async def evidence(
     caller: CallerDep, manager: ConversationsDep, id: str, turn: Index, start: Index
 ) -> Response:
     """Find where the number at `start` in a turn's answer was printed."""
-    return Json(await manager.view(caller, id, lambda conversation: locate(conversation, turn, start)))
+    return Json(await manager.read(caller, id, lambda conversation, _: locate(conversation, turn, start)))

@@ -15,7 +15,9 @@ from fumehood.export.document import export_document
 from fumehood.export.document.compose import compose
 from fumehood.export.document.draft import Choice, draft_of, keys_of, report_of
 from fumehood.export.document.nodes import Span
-from fumehood.store.conversation import Conversation
+from fumehood.export.text import one_line
+from fumehood.policy.caller import Caller
+from fumehood.store.conversation import Conversation, RecordError
 from fumehood.store.report import (
     MAX_BLOCKS,
     Report,
@@ -25,10 +27,13 @@ from fumehood.store.report import (
     revision_of,
     write_report,
 )
+from fumehood.store.store import ConversationStore
 from fumehood.utils.stored_json import StoreError
 from fumehood_sandbox.log import notice
 
-from ..errors import ApiError, server_failure
+from ..conversations.access import Access, refusal_for
+from ..conversations.manager import Conversations
+from ..errors import ApiError, conversation_errors, server_failure
 from ..responses import download
 from .common import DOWNLOADED, Body, CallerDep, ConversationsDep
 
@@ -81,10 +86,15 @@ class SavedReport:
 async def get_report(id: str, caller: CallerDep, manager: ConversationsDep) -> ReportDetail:
     """Get the report, and the answers, charts and tables that can be picked for it."""
 
-    def detail(conversation: Conversation) -> ReportDetail:
-        with _store_errors():
-            saved = read_report(conversation)
-        draft, choices = draft_of(conversation)
+    def detail(conversation: Conversation, access: Access) -> ReportDetail:
+        saved: Report | None
+        if access.level == "report":
+            saved = draft = _report_for(conversation, access)
+            choices: list[Choice] = []
+        else:
+            with _store_errors():
+                saved = read_report(conversation)
+            draft, choices = draft_of(conversation)
         flagged = [each for numbers in compose(conversation, saved or draft).unverified for each in numbers]
         return ReportDetail(
             saved or draft,
@@ -94,25 +104,18 @@ async def get_report(id: str, caller: CallerDep, manager: ConversationsDep) -> R
             choices,
         )
 
-    return await manager.view(caller, id, detail)
+    return await manager.read(caller, id, detail, "report")
 
 
 @router.put(_PATH)
 async def save_report(id: str, body: SaveReport, caller: CallerDep, manager: ConversationsDep) -> SavedReport:
     """Save the report. This works while a question runs."""
-    storage, revision = manager.services.storage, revision_of(body.report)
 
     def save(conversation: Conversation) -> SavedReport:
         _check_choices(conversation, body.report)
-
-        def announce(growth: int) -> None:
-            if growth > storage.room(caller):
-                raise storage.exceeded(caller)
-            manager.audit(caller).record("report", conversation=id, revision=revision)
-
         with _store_errors():
-            write_report(conversation, body.report, body.revision, announce)
-        return SavedReport(revision)
+            _write(manager, caller, conversation, body.report, body.revision)
+        return SavedReport(revision_of(body.report))
 
     saved = await manager.view(caller, id, save)
     await manager.find(caller, id)  # This measures the conversation anew.
@@ -126,29 +129,86 @@ async def export_report(
     """Export the report as one HTML, PDF or Word file."""
     name = f"report-{id}{FORMATS[body.format][0]}"
 
-    def exported(conversation: Conversation) -> Response:
+    def exported(conversation: Conversation, access: Access) -> Response:
         if body.report:
+            if access.level == "report":
+                raise refusal_for(access)
             _check_choices(conversation, body.report)
-        with _store_errors():
-            report = body.report or report_of(conversation)
+        report = body.report or _report_for(conversation, access)
         if not report.blocks:
             raise ApiError(409, "empty", "The report has nothing to export yet. Add an answer to it first.")
         manager.audit(caller).record("download", name=name, conversation=id)
         content = export_document(conversation, report, body.format, body.pictures)
         return download(io.BytesIO(content), name)
 
-    return await manager.view(caller, id, exported)
+    return await manager.read(caller, id, exported, "report")
 
 
 @router.post("/page/conversations/{id}/report", include_in_schema=False)
 async def preview(id: str, report: Report, caller: CallerDep, manager: ConversationsDep) -> Response:
     """Compose a report that is being edited, so that the page can show what an export would hold."""
+    return await manager.read(caller, id, lambda conversation, _: _composed(conversation, report))
 
-    def composed(conversation: Conversation) -> Response:
-        document = compose(conversation, report)
-        return Response(json.dumps(document, default=_fields), media_type="application/json")
 
-    return await manager.view(caller, id, composed)
+@router.get("/page/conversations/{id}/report", include_in_schema=False)
+async def document(id: str, caller: CallerDep, manager: ConversationsDep) -> Response:
+    """Compose the report as it stands, for someone who only reads it."""
+
+    def composed(conversation: Conversation, access: Access) -> Response:
+        return _composed(conversation, _report_for(conversation, access))
+
+    return await manager.read(caller, id, composed, "report")
+
+
+def keep_first_draft(manager: Conversations, caller: Caller, id: str) -> None:
+    """Save the draft of a report that is being shared, or it would gain every later answer. It blocks."""
+    with conversation_errors(), _store_errors():
+        conversation = manager.store.load(id)
+        if read_report(conversation):
+            return
+        if not (draft := draft_of(conversation).report).blocks:
+            raise ApiError(409, "empty", "The report has nothing to share yet. Add an answer to it first.")
+        _write(manager, caller, conversation, draft, None)
+
+
+def title_for(access: Access, store: ConversationStore) -> str:
+    """Return a conversation's title, or its report's for one who may see only that. It blocks."""
+    if access.level != "report":
+        return access.entry.title
+    with contextlib.suppress(RecordError, ApiError):
+        return one_line(_report_for(store.load(access.entry.id), access).title)
+    return ""
+
+
+def check_picture(conversation: Conversation, access: Access, name: str, turn: int | None) -> None:
+    """Refuse one who may see only the report any file but those of its figures."""
+    if access.level == "report":
+        figures = compose(conversation, _report_for(conversation, access)).figures()
+        if (name, turn) not in {(figure.name, figure.turn) for figure in figures}:
+            raise refusal_for(access)
+
+
+def _report_for(conversation: Conversation, access: Access) -> Report:
+    """Return the report. One who may see nothing else gets no appendix, which holds code and output."""
+    with _store_errors():
+        if access.level != "report":
+            return report_of(conversation)
+        return (read_report(conversation) or Report()).model_copy(update={"appendix": False})
+
+
+def _write(
+    manager: Conversations, caller: Caller, conversation: Conversation, report: Report, based_on: str | None
+) -> None:
+    def announce(growth: int) -> None:
+        if growth > manager.services.storage.room(caller):
+            raise manager.services.storage.exceeded(caller)
+        manager.audit(caller).record("report", conversation=conversation.id, revision=revision_of(report))
+
+    write_report(conversation, report, based_on, announce)
+
+
+def _composed(conversation: Conversation, report: Report) -> Response:
+    return Response(json.dumps(compose(conversation, report), default=_fields), media_type="application/json")
 
 
 def _fields(node: object) -> dict[str, Any]:

@@ -181,7 +181,7 @@ async def read_conversation_rows(
         return lambda viewer: _Table(name, {"file": viewer.attach(name, content), "part": query.part})
 
     with contextlib.ExitStack() as stack:
-        table = await manager.view(caller, id, lambda conversation: find(conversation, stack))
+        table = await manager.read(caller, id, lambda conversation, _: find(conversation, stack))
         return await cancel_on_disconnect(request, _answer(manager, caller, id, table, query))
 
 
@@ -213,7 +213,7 @@ async def preview(
         shown = viewer.call(_Preview, "preview", name=viewer.attach(name, content), page=page)
         return Json(asdict(shown) | {"blocks": [_render_block(block, name) for block in shown.blocks]})
 
-    with await manager.view(caller, id, lambda record: files.open_file(record, name, turn)) as content:
+    with await manager.read(caller, id, lambda record, _: files.open_file(record, name, turn)) as content:
         return await cancel_on_disconnect(request, in_viewer(manager, caller, id, render))
 
 
