@@ -84,26 +84,26 @@ class Viewer:
 async def in_viewer(
     conversations: "Conversations", caller: Caller, id: str, work: Callable[[Viewer], _T]
 ) -> _T:
-    """Run `work` on a thread, with the viewer of the caller's conversation, which starts if it must."""
-    services, policy = conversations.services, await conversations.policy_of(caller, id)
+    """Run `work` on a thread, with the caller's own viewer of a conversation, which starts if it must."""
+    services, policy = conversations.services, await conversations.viewer_policy(caller, id)
     options, cancel = services.sandboxes.session_options(caller), CancellationToken()
 
     def serve(viewer: Viewer) -> _T:
         with viewer.serving(cancel):
             return work(viewer)
 
-    async with _opening.setdefault(id, asyncio.Lock()):
-        lease = services.leases.find(caller, _lease_id(id), Viewer) or await services.leases.open(
-            caller, lambda: Viewer(Session(policy, **options)), _lease_id(id), "by_anyone", is_waking=True
+    async with _opening.setdefault(lease_id := _lease_id(caller, id), asyncio.Lock()):
+        lease = services.leases.find(caller, lease_id, Viewer) or await services.leases.open(
+            caller, lambda: Viewer(Session(policy, **options)), lease_id, "by_anyone", is_waking=True
         )
     with lease.used() as viewer:
         return await aio.call(lambda: serve(viewer), cancel.set)
 
 
 async def close_viewer(leases: Leases, caller: Caller, id: str) -> None:
-    """End the sandbox that holds copies of this conversation's files, if there is one."""
-    async with _opening.setdefault(id, asyncio.Lock()):
-        if lease := leases.find(caller, _lease_id(id), Viewer):
+    """End the caller's sandbox that holds copies of this conversation's files, if there is one."""
+    async with _opening.setdefault(lease_id := _lease_id(caller, id), asyncio.Lock()):
+        if lease := leases.find(caller, lease_id, Viewer):
             await leases.close(lease)
 
 
@@ -115,5 +115,5 @@ def _explain(failure: str) -> str:
     return failure[:_MAX_PROBLEM_CHARS]
 
 
-def _lease_id(id: str) -> str:
-    return f"{id}/viewer"
+def _lease_id(caller: Caller, id: str) -> str:
+    return f"{id}/viewer/{caller.name}"

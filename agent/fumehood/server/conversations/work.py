@@ -62,7 +62,7 @@ class Work:
         self._services, self._store, self._requester, self._room = services, store, requester, room
         self._caller, self._job = requester.caller, job
         self.log = EventLog()
-        self.budget = Budget(services.policy.agent, _DailyTokenQuota(services, self._caller))
+        self.budget = Budget(services.policy.agent, DailyTokenQuota(services, self._caller))
         self.ended = asyncio.Event()
         self._turn = 0
         self._approvals: set[object] = set()
@@ -239,7 +239,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class _DailyTokenQuota:
+class DailyTokenQuota:
     """Counts each reply's tokens at once, so that concurrent questions see each other's use."""
 
     services: Services

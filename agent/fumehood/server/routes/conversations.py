@@ -6,7 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from fumehood.projects.errors import NotFoundError
+from fumehood.store.conversation import Conversation
 
+from ..conversations.access import Access
 from ..conversations.manager import MAX_CONVERSATIONS
 from ..conversations.schemas import ConversationDetail, ConversationList, ConversationSummary, detail, summary
 from ..responses import Json
@@ -80,10 +82,13 @@ async def list_conversations(
 @router.get("/{id}", response_model=ConversationDetail)
 async def get_conversation(id: str, caller: CallerDep, manager: ConversationsDep) -> Response:
     """Get all that is stored so far, even while a question runs."""
-    brief = summary(await manager.find(caller, id), manager.running.get(id))
-    return await manager.view(
-        caller, id, lambda stored: Json(asdict(detail(brief, stored, manager.store.failure(id))))
-    )
+    work = manager.running.get(id)
+
+    def render(stored: Conversation, access: Access) -> Response:
+        failure = manager.store.failure(id) if access.is_owner else None
+        return Json(asdict(detail(summary(access.entry, work), stored, failure)))
+
+    return await manager.read(caller, id, render)
 
 
 @router.patch("/{id}")

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 
-from fumehood.policy import Policy
+from fumehood.policy import Policy, base_policy
 from fumehood.policy.database_url import DatabaseAddress, check_file
 from fumehood.tools.context import BuiltinContext, ToolDeniedError, ToolError
 from fumehood_sandbox.runtime.cancellation import LONGEST_WAIT, CancellationToken
@@ -157,7 +157,9 @@ def _choose_database(policy: Policy, name: str | None) -> str:
     names = list(policy.databases)
     if name in names or (name is None and len(names) == 1):
         return name or names[0]
-    if not names:
+    if not names and base_policy(policy).for_role(policy.role).databases:
+        choices = "This project has no database. An owner can choose one among its sources."
+    elif not names:
         choices = "No database is available. Pass --db URL, or declare [databases.NAME] in the policy."
     else:
         choices = f"Pass database= as one of: {', '.join(names)}."
