@@ -117,7 +117,7 @@ class StepRunner:
             yield from [Outcome(step, skipped=why)] if why else self._cell(step, setup)
 
     def _cell(self, cell: Cell, setup: Setup) -> Generator[Event | Outcome, None, None]:
-        why_unusable = functools.partial(self._replay_policy.why_unusable, setup)
+        why_unusable = functools.partial(self._replay_policy.why_unusable, setup, calls=cell.calls)
         replayer = ToolCallReplayer(self._gate, self._conversation, cell, why_unusable, self._hide)
         request = CellRequest(cell.code, None, cell.checkpoint, None if self._live else replayer.invoke)
         yield Code(cell.code)
