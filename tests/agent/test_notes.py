@@ -58,6 +58,16 @@ def test_a_note_is_told_once_and_again_when_it_changes_or_goes_also_across_a_res
     assert list(turn.answer.given_notes) == answer.given_notes and len(turn.provenance) == 2
 
 
+def test_the_model_is_told_of_a_column_that_has_gone(chat, project):
+    Notes(project).save(TAX)
+    for column in ("amount", "total"):
+        (file,) = Library(project).add(f"{column}\n1\n".encode(), "sales.csv")
+        Library(project).set_columns(file.sha256, {"": {column: "int64"}})
+    with chat.open(project="finance"):
+        chat.ask()
+    assert 'no longer has the column "amount"' in chat.model.last_question
+
+
 def test_a_note_comes_back_when_the_message_that_told_it_is_cut():
     note = "- Tax: 13%"
     messages = [UserMessage(f"{note}\n\n{'word ' * 2000}"), AssistantMessage("Yes."), UserMessage("And now?")]
@@ -162,7 +172,10 @@ def test_notes_are_redacted_and_those_with_values_stay_from_a_model_that_sees_no
     assert "Ask [redacted]." in sent(chat) and "Wessex" not in sent(chat)
 
 
-def test_an_evaluation_with_notes_is_kept_apart_from_one_without(project, make_policy, capsys, tmp_path):
+def test_an_evaluation_with_notes_is_kept_apart_from_one_without(
+    project, make_policy, capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     (quiz := tmp_path / "quiz/tables").mkdir(parents=True)
     (quiz / "sales.csv").write_text("amount\n1\n")
     question = {"id": 1, "question": "Name the tax.", "files": ["sales.csv"], "answer": "VAT"}
@@ -178,7 +191,8 @@ def test_an_evaluation_with_notes_is_kept_apart_from_one_without(project, make_p
         return (json.loads(out) if status == 0 else err), json.dumps(server.requests)
 
     (without, unaided), (aided, told) = evaluate("GST"), evaluate("VAT", "--project", "finance")
-    assert "Our tax is VAT." in told and "Our tax" not in unaided and aided["outcomes"][0]["notes"] == ["Tax"]
+    assert "Our tax is VAT." in told and "Our tax" not in unaided, aided
+    assert aided["outcomes"][0]["notes"] == ["Tax"]
     assert "other notes" in evaluate("VAT", "--results", aided["results"])[0]
     assert main(["eval", without["results"], "--compare", aided["results"]]) == 0
     assert "better on 1" in (out := capsys.readouterr().out) and "tiny with notes" in out

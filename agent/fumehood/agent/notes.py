@@ -35,7 +35,6 @@ class Briefing:
     withdrawn: Sequence[str] = ()
     """The ids of the notes that the model is told to forget."""
     provenance: Sequence[dict[str, Any]] = ()
-    has_values: bool = False
     helpers: Sequence[tuple[Sequence[str], str]] = ()
     """For each helper, the names that it defines, and its code."""
 
@@ -98,7 +97,6 @@ class ConversationNotes:
             [texts[note.id] for note in chosen],
             withdrawn,
             [note.provenance.model_dump(mode="json") for note in chosen],
-            any(note.body.has_values for note in chosen),
             [(functions_in(text), code_in(text)) for text in helpers],
         )
 
@@ -124,6 +122,8 @@ class ConversationNotes:
         by_id = {note.id: note for note in notes}
         earlier = [by_id[id] for id in self._known if id in by_id]
         chosen = []
+        if best and tokens[best[0].id] <= window // 3:  # The best note is worth more than the usual share.
+            room = max(room, tokens[best[0].id])
         for note in {note.id: note for note in [*best, *earlier, *(notes if is_few else ())]}.values():
             if tokens[note.id] <= room:
                 room -= tokens[note.id]

@@ -92,7 +92,7 @@ NOTES_HEADING = (
     "the note says:"
 )
 _REMEMBER = re.compile(
-    r"(?:(?:^|(?<=[.!?,;:] ))(?:(?:and|also|please|always|(?:can|could|will) you),? )*"
+    r"(?:(?:^|(?<=[.!?,;:] ))(?:(?:and|also|please|always|(?:can|could|will) you),? ){0,4}"
     r"(?:remember(?! to\b)|memori[sz]e|make a note)\b(?: that\b| this(?=[:.,?!]))?"
     r"|\bfrom now on\b|\bfor (?:future reference|next time)\b|\bin (?:all )?future (?:conversations|chats)\b"
     r"|请?(?:帮我)?(?:记住|記住|记一下|记下来|牢记|从现在起|从今以后|(?:以后|今后)(?=都|请|一律|[，,])))"
@@ -100,7 +100,8 @@ _REMEMBER = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _CORRECTS = re.compile(
-    r"^(?:no|wrong|actually)[,.!:]|\b(?:that|this|it)(?:['’]s| is) (?:wrong|incorrect|not (?:right|correct))\b"
+    r"^(?:no|wrong|actually)[,.!:]"
+    r"|\b(?:that|this|it)(?:['’]s| is) (?:wrong|incorrect|not (?:right|correct))\b"
     r"|\byou (?:forgot|should have)\b|\bwe (?:define|always|never)\b|不对|错了|我们的(?:口径|定义)",
     re.IGNORECASE,
 )

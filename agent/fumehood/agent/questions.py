@@ -142,10 +142,9 @@ class Questions:
     def _proposed(self, start: int) -> list[ProposedNote]:
         """Return the notes that the model has proposed since a message, or else what it was to remember."""
         replies = (each.text for each in self.history.messages[start:] if isinstance(each, AssistantMessage))
-        asked = prompt.to_remember(self.history.questions[-1]) or ""
-        return proposals.proposals_in(replies) or proposals.as_proposals(
-            [asked] * (len(asked) > _MIN_RULE_CHARS)
-        )
+        rule = prompt.to_remember(self.history.questions[-1]) or ""
+        is_rule = len(rule) > _MIN_RULE_CHARS and not rule.rstrip().endswith(("?", "？"))
+        return proposals.proposals_in(replies) or proposals.as_proposals([rule] * is_rule)
 
     @property
     def _runs_code(self) -> bool:

@@ -93,7 +93,6 @@ class Recorder:
             self._question |= {
                 "given_notes": list(map(asdict, notes.given)),
                 "note_texts": notes.texts,
-                "has_note_values": notes.has_values,
                 "withdrawn_notes": notes.withdrawn,
                 "provenance": notes.provenance,
             }
@@ -223,7 +222,7 @@ class Recorder:
                 for claim, start in moved
                 if text.startswith(claim.text, start)
             ]
-        notes = {"given_notes": answer.given_notes, "proposed_notes": answer.proposed_notes}
+        notes = {name: list(map(asdict, getattr(answer, name))) for name in ("given_notes", "proposed_notes")}
         self.writer.add(
             "answer",
             text=answer.text,
@@ -234,7 +233,7 @@ class Recorder:
             flags=list(map(asdict, answer.flags)),
             files=list(map(asdict, self._store_files(answer.files))),
             usage=asdict(answer.usage),
-            **{name: list(map(asdict, each)) for name, each in notes.items() if each},
+            **{name: each for name, each in notes.items() if each},
         )
 
     def _begin(self) -> None:

@@ -74,6 +74,8 @@ _TRANSLATIONS = {
         "The user's key was revoked, which stopped the work.",
         "用户的密钥被吊销，工作因此停止。",
     ),
+    "given_notes_title": ("Notes that the model was given:", "模型参考的笔记："),
+    "given_note": ("{} (version {})", "{}（第 {} 版）"),
     "agrees_title": ("A second attempt agrees.", "第二次独立分析结果一致。"),
     "disagrees_title": ("A second attempt disagrees.", "第二次独立分析结果不一致。"),
     "not_compared_title": ("A second attempt could not be compared.", "第二次独立分析的结果无法比较。"),

@@ -158,6 +158,9 @@ def build_report(conversation: Conversation) -> AnalysisReport:
             _add_answer(part, turn.answer, steps_by_id, attachments, labels)
         elif turn.author != "user":
             part.notices.append((labels["cut_off_title"], labels["cut_off"]))
+        if turn.given_notes:
+            notes = (labels["given_note"].format(note.title, note.version) for note in turn.given_notes)
+            part.remarks.append((labels["given_notes_title"], one_line(labels["comma"].join(notes))))
         if turn.check:
             (part.notices if turn.check.agrees is False else part.remarks).append(_check(turn.check, labels))
         part.charts = [each for each in produced if each.is_picture and not each.is_placed]

@@ -284,8 +284,6 @@ class Turn:
     given_notes: tuple[GivenNote, ...] = ()
     note_texts: tuple[str, ...] = ()
     """Each of those notes as the model read it."""
-    has_note_values: bool = False
-    """Whether one of them may hold values of the data."""
     withdrawn_notes: tuple[str, ...] = ()
     """The ids of the notes that the model was told to forget."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from fumehood.store.conversation import Conversation
+from fumehood.store.conversation import Conversation, Turn
 from fumehood_sandbox.errors import UsageError
 
 from ..errors import ConflictError, NotFoundError
@@ -19,7 +19,7 @@ from ..provenance import Provenance
 from ..tables import NoteRow, new_id
 from . import files
 from .columns import ProjectColumns
-from .note import Note, NoteBody, WrittenNote, checked_note, folded, functions_in
+from .note import Kind, Note, NoteBody, WrittenNote, checked_note, folded, functions_in, titled
 
 __all__ = ["Exported", "Imported", "Note", "Notes"]
 
@@ -55,10 +55,10 @@ class _Change:
 
     @property
     def is_needed(self) -> bool:
-        fields = {"title", "text", "kind", "has_values"}
-        return not self.before or self.before.body.model_dump(include=fields) != self.body.model_dump(
-            include=fields
-        )
+        fields = ("title", "text", "kind", "has_values")
+        if not (before := self.before):
+            return True
+        return any(getattr(before.body, name) != getattr(self.body, name) for name in fields)
 
     @property
     def size(self) -> int:
@@ -75,13 +75,20 @@ class Notes:
         """Return the latest version of each note, by title."""
         with self._project.database.reading() as session:
             rows = self._latest(session)
-        notes = (self._note(row) for row in rows if self._project.may_see(row.provenance))
+        notes, taken = [], set[str]()
+        for row in sorted(rows, key=lambda row: row.key):
+            if self._project.may_see(row.provenance):
+                # Two notes have the same file's name if one was hidden from the other's author.
+                name = files.file_name(row.body["file"].removesuffix(".md"), taken)
+                taken.add(folded(name))
+                row.body = row.body | {"file": name}
+                notes.append(self._note(row))
         return sorted(notes, key=lambda note: (folded(note.title), note.body.file))
 
     def get(self, key: str) -> Note:
         """Return the note with this id or title."""
         notes = self.all()
-        if note := next((note for note in notes if note.id == key), None) or _titled(notes, key):
+        if note := next((note for note in notes if note.id == key), None) or titled(notes, key):
             return note
         raise NotFoundError(f"There is no note {key!r:.100} in this project. It may have been deleted.")
 
@@ -109,7 +116,7 @@ class Notes:
         project = self._project
         project.require("editor")
         written, notes = checked_note(text, title, kind), self.all()
-        twin = _titled(notes, written.title)
+        twin = titled(notes, written.title)
         if key is not None:
             before: Note | None = self.get(key)
         else:
@@ -132,7 +139,7 @@ class Notes:
                 raise UsageError(
                     "Your role may no longer read that conversation's sources. Type the note in."
                 )
-            has_values = any(_read_values(conversation, at) for at in range(len(conversation.turns)))
+            has_values = any(map(_read_values, conversation.turns))
         return self._store([self._change(before, written, provenance, has_values)])[0]
 
     def delete(self, key: str) -> None:
@@ -175,37 +182,15 @@ class Notes:
         return dict(sorted((note.body.file, files.format_note(note)) for note in notes))
 
     def _import(self, contents: Mapping[str, bytes]) -> Imported:
-        notes, found = self.all(), files.parse_notes(contents)
-        by_file = {folded(note.body.file): note for note in notes}
-        names = {folded(file.name) for file in found}
-        # A file that was renamed is known by its title, and one with no title by its text.
-        unclaimed = [note for name, note in by_file.items() if name not in names]
-        changes: list[_Change] = []
-        seen: dict[str, str] = {}
-        for file in found:
-            written = file.written
-            before = by_file.get(folded(file.name)) or _titled(unclaimed, written.title)
-            before = before or next(
-                (n for n in unclaimed if not written.title and n.text == written.text), None
-            )
-            title = written.title and key_of(written.title)
-            is_retitled = title and not (before and key_of(before.title) == title)
-            twin = _titled(unclaimed, written.title) if is_retitled else None
-            for mark in filter(None, [f"/{folded(file.name)}", before and before.id, title]):
-                other = seen.get(mark) if is_retitled or mark != title else None
-                if other := other or (twin and twin.body.file):
-                    raise UsageError(
-                        f"Nothing was imported, because {other} and {file.name} have the same name or title. "
-                        "Change one."
-                    )
-                seen[mark] = file.name
+        changes = []
+        for file, before in files.with_notes(files.parse_notes(contents), self.all()):
             known = files.source_names(before.provenance) if before else []
             sources = self._columns.sources_listed({*file.sources} - {*known})
             if not self._project.may_see(sources):
                 raise UsageError(
                     f"Nothing was imported, because your role may not read the sources of {file.name}."
                 )
-            changes.append(self._change(before, written, sources, file.has_values, file.name))
+            changes.append(self._change(before, file.written, sources, file.has_values, file.name))
         self._store(changes)
         report = Imported()
         for change in changes:
@@ -217,13 +202,14 @@ class Notes:
         self, before: Note | None, written: WrittenNote, sources: Provenance, has_values: bool, file: str = ""
     ) -> _Change:
         """Return the next version. It keeps all the sources of the last, since it may keep its words."""
-        guessed = "helper" if functions_in(written.text) else "definition"
+        guessed: Kind = "helper" if functions_in(written.text) else "definition"
         old = before.body if before else NoteBody(title=written.first_words, text="", kind=guessed, file=file)
         body = old.model_copy(
             update={
                 "title": written.title or old.title,
                 "text": written.text,
                 "kind": written.kind or old.kind,
+                "file": file if file and folded(file) != folded(old.file) else old.file,
                 "has_values": has_values or old.has_values,
             }
         )
@@ -240,22 +226,23 @@ class Notes:
             latest = {row.key: row for row in self._latest(session)}
             if len(latest) + sum(not change.before for change in changes) > MAX_NOTES:
                 raise UsageError(f"A project may have {MAX_NOTES:,} notes. Delete some.")
-            taken = {folded(row.body["file"]) for row in latest.values()}
+            taken = {folded(row.body["file"]) for row in latest.values() if project.may_see(row.provenance)}
             for change in changes:
                 before, body = change.before, change.body
                 if before and (before.id not in latest or latest[before.id].version != before.version):
                     raise _changed_meanwhile(before)
+                if not before or body.file != before.body.file:
+                    name = files.file_name(body.file.removesuffix(".md") or folded(body.title), taken)
+                    body = body.model_copy(update={"file": name})
+                    taken.add(folded(name))
                 if before and not change.is_needed:
-                    rows.append(latest[before.id])
+                    rows.append(row := latest[before.id])
+                    row.body = row.body | {"file": body.file}  # Renaming its file makes no version.
                     continue
                 if before and before.version >= MAX_VERSIONS:
                     raise UsageError(
                         f"A note may have {MAX_VERSIONS:,} versions. Delete it, and add it anew."
                     )
-                if not before:
-                    name = files.file_name(body.file.removesuffix(".md") or folded(body.title), taken)
-                    body = body.model_copy(update={"file": name})
-                    taken.add(folded(name))
                 row = NoteRow(
                     project_id=project.id,
                     key=before.id if before else new_id(),
@@ -295,15 +282,9 @@ class Notes:
         )
 
 
-def _titled(notes: Sequence[Note], title: str | None) -> Note | None:
-    key = key_of(title)
-    return next((note for note in notes if key and key_of(note.title) == key), None)
-
-
-def _read_values(conversation: Conversation, index: int) -> bool:
+def _read_values(turn: Turn) -> bool:
     """Return whether a turn's model could read values of the data."""
-    turn = conversation.turns[index]
-    return turn.setup.share != "schema" and bool(turn.profile or turn.steps or turn.has_note_values)
+    return turn.setup.share != "schema" and bool(turn.profile or turn.steps or turn.given_notes)
 
 
 def _changed_meanwhile(note: Note) -> ConflictError:

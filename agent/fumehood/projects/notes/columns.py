@@ -3,9 +3,17 @@
 import contextlib
 import functools
 import re
-from collections.abc import Collection, Iterable
+import threading
+import time
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any, cast
 
+from cachetools import TTLCache, cached
+
+from fumehood.policy import Policy, base_policy
+from fumehood.tools.context import BuiltinContext, ToolError
 from fumehood_sandbox.guest.catalog.names import kind_of
+from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from ..errors import NotFoundError
 from ..library import Library, LibraryFile
@@ -13,6 +21,8 @@ from ..project import Project
 from ..provenance import Provenance, SourceFile
 from .note import NoteBody, folded, has_phrase
 
+_CACHE_SECONDS = 60
+_DATABASE_SECONDS = 5
 # No ordinary word has an underscore, a digit after a letter, or a capital within it.
 _DISTINCTIVE = re.compile(r"_|[A-Za-z]\d|[a-z][A-Z]|[\u2e80-\ud7ff]{2}")
 _QUOTES = "`\"'“”‘’「」"
@@ -61,7 +71,12 @@ class ProjectColumns:
     def recorded(self, body: NoteBody) -> NoteBody:
         """Return a note with the columns that it names now, and those that it named before and still does."""
         columns = _named(body, {*body.columns, *self._ever})
-        return body.model_copy(update={"columns": columns})
+        in_databases = {
+            name: _named(body, {*body.database_columns.get(name, ()), *(self._columns_of(name) or ())})
+            for name in self._databases
+        }
+        in_databases = {name: each for name, each in (body.database_columns | in_databases).items() if each}
+        return body.model_copy(update={"columns": columns, "database_columns": in_databases})
 
     def missing(self, body: NoteBody) -> tuple[str, ...]:
         """Return the columns that a note names, and that the project had and has no longer."""
@@ -70,7 +85,25 @@ class ProjectColumns:
             file.columns is not None or kind_of(name) != "table" for name, file in self._latest.items()
         )
         had = {*self._gone, *(body.columns if is_known else ())}
-        return _named(body, (name for name in had if _key(name) not in self._present))
+        for name in self._databases:
+            had.update(body.database_columns.get(name, ()))
+        if not (gone := _named(body, (name for name in had if _key(name) not in self._present))):
+            return ()
+        for name in self._databases:
+            # A table that only this role may not read has not gone, nor has one that cannot be reached.
+            present = self._columns_of(name, for_any_role=True)
+            keys = set(map(_key, body.database_columns.get(name, ()) if present is None else present))
+            gone = tuple(column for column in gone if _key(column) not in keys)
+        return gone
+
+    def _columns_of(self, database: str, *, for_any_role: bool = False) -> frozenset[str] | None:
+        """Return the names of a database's columns, or None if they cannot be read."""
+        project = self._project
+        decision = project.policy.ruling_on_tool("sql_schema")
+        if not decision.allowed or decision.needs_approval:
+            return None
+        policy = base_policy(project.policy) if for_any_role else project.policy
+        return _read_columns(project, policy, database)
 
     @property
     def _databases(self) -> list[str]:
@@ -89,6 +122,33 @@ class ProjectColumns:
     @functools.cached_property
     def _gone(self) -> set[str]:
         return {name for name in self._ever if _key(name) not in self._present}
+
+
+def _cache_key(project: Project, policy: Policy, database: str) -> Hashable:
+    return project.id, policy.fingerprint, policy.role, database
+
+
+# Every question asks, and a database may be slow or away.
+@cached(TTLCache(256, _CACHE_SECONDS), key=_cache_key, lock=threading.Lock())
+def _read_columns(project: Project, policy: Policy, database: str) -> frozenset[str] | None:
+    """Read the names in a database's catalogue. They are only compared with notes, and go to nobody."""
+    from fumehood.toolkits.sql.access import DatabaseAccess
+    from fumehood.toolkits.sql.catalog import DatabaseCatalog
+
+    project.record("note", "check_columns", database=database)
+    context = BuiltinContext(
+        caller=project.caller,
+        cancelled=CancellationToken(),
+        policy=policy,
+        origin="program",
+        deadline=time.monotonic() + _DATABASE_SECONDS,
+        session=cast(Any, None),  # Reading a catalogue needs none.
+    )
+    try:
+        with (access := DatabaseAccess(context, database)).connect() as connection:
+            return frozenset(DatabaseCatalog(access, connection).column_names())
+    except ToolError:
+        return None
 
 
 def _source(file: LibraryFile) -> SourceFile:

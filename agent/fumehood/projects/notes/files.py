@@ -6,7 +6,7 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Annotated
@@ -15,12 +15,13 @@ from pydantic import Field, TypeAdapter
 
 from fumehood_sandbox.errors import FileError, UsageError
 
+from ..names import key_of
 from ..provenance import Provenance
 from .note import Note, WrittenNote, checked_note, folded
 
 FORMAT = 1
 MAX_FILES = 1000
-MAX_ZIP_BYTES = 8 * 2**20
+_MAX_ZIP_BYTES = 8 * 2**20
 _MAX_FILE_BYTES = 2**18
 _MAX_BYTES = 32 * 2**20
 _MAX_NAME_CHARS = 60
@@ -39,6 +40,7 @@ class NoteFile:
     written: WrittenNote
     sources: list[str]
     has_values: bool
+    is_exported: bool
 
 
 def file_name(wanted: str, taken: Collection[str] = ()) -> str:
@@ -47,7 +49,7 @@ def file_name(wanted: str, taken: Collection[str] = ()) -> str:
     stem = f"note-{stem}" if _RESERVED.fullmatch(folded(stem).partition(".")[0]) else stem
     name, number = f"{stem}.md", 1
     while folded(name) in taken:
-        name = f"{stem}-{(number := number + 1)}.md"
+        name = f"{stem[: _MAX_NAME_CHARS - 5].rstrip('-')}-{(number := number + 1)}.md"
     return name
 
 
@@ -78,6 +80,30 @@ def parse_notes(contents: Mapping[str, bytes]) -> list[NoteFile]:
         except UsageError as error:
             raise UsageError(f"Nothing was imported, because of {name!r:.100}. {error}") from None
     return notes
+
+
+def with_notes(found: Sequence[NoteFile], notes: Sequence[Note]) -> list[tuple[NoteFile, Note | None]]:
+    """Pair each file with its note, if any: that of its name, or else of its title, or else of its text."""
+    by_name = {folded(note.body.file): note for note in notes}
+    names = {folded(file.name) for file in found}
+    unclaimed = {key_of(note.title): note for name, note in by_name.items() if name not in names}
+    by_text = {note.text: note for note in unclaimed.values()}
+    pairs, seen = [], dict[tuple[str, str], NoteFile]()
+    for file in found:
+        title = key_of(file.written.title)
+        note = by_name.get(folded(file.name)) or (
+            unclaimed.get(title) if title else by_text.get(file.written.text)
+        )
+        marks = [("name", folded(file.name)), *([("note", note.id)] if note else [])]
+        # Two notes may rightly begin with the same words, and an export has then given both that title.
+        for mark in marks + [("title", title)] * bool(title and not file.is_exported):
+            if (other := seen.setdefault(mark, file)) is not file:
+                raise UsageError(
+                    f"Nothing was imported, because {other.name} and {file.name} have the same name or "
+                    "title. Change one."
+                )
+        pairs.append((file, note))
+    return pairs
 
 
 def read_folder(folder: Path) -> dict[str, bytes]:
@@ -112,6 +138,8 @@ def write_folder(folder: Path, contents: Mapping[str, bytes]) -> list[str]:
 
 def read_zip(content: bytes) -> dict[str, bytes]:
     """Return the content of each note's file in a zip."""
+    if len(content) > _MAX_ZIP_BYTES:
+        raise UsageError("A zip of notes may have 8 MiB. Leave out the other files.")
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             members = [each for each in archive.infolist() if is_note(each.filename) and not each.is_dir()]
@@ -181,4 +209,4 @@ def _parse_note(name: str, content: bytes) -> NoteFile:
         raise UsageError("Its line of sources is damaged. Restore it from an export.") from None
     written = checked_note(text, fields.get("title"), fields.get("kind", "").lower() or None)
     stem = PurePosixPath(name.replace("\\", "/")).stem
-    return NoteFile(file_name(stem), written, sources, fields.get("values") == "true")
+    return NoteFile(file_name(stem), written, sources, fields.get("values") == "true", "format" in fields)

@@ -3,6 +3,7 @@
 import re
 import textwrap
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, get_args
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from fumehood_sandbox.errors import UsageError
 
+from ..names import key_of
 from ..provenance import Provenance
 
 Kind = Literal["definition", "column", "trap", "example", "helper"]
@@ -74,7 +76,9 @@ class WrittenNote:
     def first_words(self) -> str:
         """The title of a note that was given none."""
         line = _END_OF_SENTENCE.split(self.text.partition("\n")[0], maxsplit=1)[0]
-        line = " ".join(next(iter(functions_in(self.text)), line if line.strip("`~") else self.text).split())
+        if not line or line.startswith(("```", "~~~")):
+            line = next(iter(functions_in(self.text)), self.text)
+        line = " ".join(line.split())
         if len(line) <= _FIRST_WORDS_CHARS:
             return line
         return line[:_FIRST_WORDS_CHARS].rsplit(" ", 1)[0]
@@ -98,6 +102,12 @@ def checked_note(text: object, title: object = None, kind: object = None) -> Wri
     if len(title) > MAX_TITLE_CHARS:
         raise UsageError(f"A note's title may have {MAX_TITLE_CHARS} characters. Shorten it.")
     return WrittenNote(title or None, text, next((each for each in KINDS if each == kind), None))
+
+
+def titled(notes: Iterable[Note], title: str | None) -> Note | None:
+    """Return the note with this title, whatever its letter case."""
+    key = key_of(title)
+    return next((note for note in notes if key and key_of(note.title) == key), None)
 
 
 def code_in(text: str) -> str:

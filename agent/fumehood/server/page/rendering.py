@@ -69,6 +69,7 @@ def render_turns(conversation: Conversation, start: int, stop: int) -> Iterator[
         charts = [each for each in made if each.is_picture and not each.is_placed][:_MAX_CHARTS]
         yield {
             "index": index,
+            "time": turn.time,
             "question": turn.question,
             "edits": steps_by_cell.get(turn.edits),
             "inputs": render_inputs(conversation, index),
@@ -80,10 +81,7 @@ def render_turns(conversation: Conversation, start: int, stop: int) -> Iterator[
             "origin": origins.get(index),
             "notes": [{"topic": note.topic, "text": one_line(translate(note.text))} for note in turn.notes],
             "given_notes": [vars(note) | {"title": one_line(note.title)} for note in turn.given_notes],
-            "proposed_notes": [
-                vars(note) | {"prose": render_markdown(note.text)}
-                for note in (turn.answer.proposed_notes if turn.answer else ())
-            ],
+            "proposed_notes": list(map(vars, turn.answer.proposed_notes if turn.answer else ())),
             "charts": [*map(files.describe, charts), *([] if turn.has_ended else _unsaved_charts(turn))],
             "files": [files.describe(each) for each in made if each not in charts and not each.is_placed],
         }

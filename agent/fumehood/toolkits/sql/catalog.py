@@ -66,6 +66,11 @@ class DatabaseCatalog:
         sample = self._sample(entry, [each["name"] for each in columns], sample_rows) if sample_rows else {}
         return self._summary(entry) | {"columns": columns} | keys | sample
 
+    def column_names(self) -> set[str]:
+        """Return the names of the columns of all the tables."""
+        visible = {each[:2] for each in self._entries}
+        return {column for schema, table, column, _ in self._all_columns() if (schema, table) in visible}
+
     def _is_visible(self, schema: str, name: str) -> bool:
         dialect, rules = self._access.address.dialect, self._access.rules
         return decide_table(schema, name, dialect, rules, self._default_schema, writes=False).allowed
