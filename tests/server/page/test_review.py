@@ -19,9 +19,8 @@ from pypdf import PdfReader
 
 from fumehood.models.scripted import Reply
 from fumehood_sandbox.guest.guides import GUIDES
-from server.page.visiting import SALES
+from server.page.visiting import DESK, SALES, look
 
-DESK, PHONE = {"width": 1180, "height": 760}, {"width": 360, "height": 740}
 TARGETS = {"East": 12_000, "North": 6_000, "South": 6_500, "West": 7_000}
 
 ORDERS = pd.read_csv(SALES, parse_dates=["date"]).query("date >= '2025-10-01'").reset_index(drop=True)
@@ -75,19 +74,6 @@ def server(make_server, model, tmp_path_factory):
     sections = {"tools": {"allow": ["sql_*"]}, "databases": {"plan": {"url": str(path)}}}
     with make_server(model=model.section, **sections) as server:
         yield server
-
-
-def look(person, name):
-    """Check that the screen fits a phone, and save its pictures if they are wanted."""
-    page, folder = person.page, os.environ.get("PICTURES")
-    for kind, size in [("light", DESK), ("dark", DESK), ("phone", PHONE)]:
-        page.emulate_media(color_scheme="dark" if kind == "dark" else "light")
-        page.set_viewport_size(size)
-        if folder:
-            page.wait_for_timeout(1500)
-            page.screenshot(path=Path(folder) / f"{name}-{kind}.png")
-    assert person.overflows() == []
-    page.set_viewport_size(DESK)
 
 
 def kept(name, content):

@@ -1,5 +1,6 @@
 """A person at the page."""
 
+import itertools
 import os
 from pathlib import Path
 from unittest import mock
@@ -14,6 +15,9 @@ DONE = Reply(text="Done.")
 # Runs until it is stopped, or the test ends.
 WAITING = "import time\nprint('begun', flush=True)\ntime.sleep(50)"
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
+DESK = {"width": 1180, "height": 760}
+HOSTILE = "<img src=x onerror=alert(1)> & #?%41"
+_numbers = itertools.count(1)
 
 expect.set_options(timeout=60_000)
 
@@ -90,3 +94,26 @@ class Visit:
             """() => [...document.querySelectorAll("html, .app, .port, .bar, .composer, dialog")]
                 .filter(each => each.scrollWidth > each.clientWidth).map(each => each.className)"""
         )
+
+
+def look(person, name):
+    """Check that the screen fits a phone. With PICTURES set to a folder, save its pictures there."""
+    page, folder = person.page, os.environ.get("PICTURES")
+    before = page.viewport_size
+    for kind, size in [("light", DESK), ("dark", DESK), ("phone", PHONE["viewport"])]:
+        page.set_viewport_size(size)
+        if folder:
+            page.emulate_media(color_scheme="light" if kind == "light" else "dark")
+            page.wait_for_timeout(1500 if page.frames[1:] else 400)  # A chart's frame draws itself anew.
+            page.screenshot(path=Path(folder) / f"{name}-{kind}.png")
+    assert person.overflows() == []
+    page.set_viewport_size(before)
+
+
+def project_of(person, name=None, **members):
+    """Make a project over HTTP, and return its id and its path."""
+    id = person.client.post("/v1/projects", json={"name": name or f"Team {next(_numbers)}"}).json()["id"]
+    for level, member in members.items():
+        added = person.client.put(f"/v1/projects/{id}/members/key:{member.name}", json={"level": level})
+        assert added.is_success
+    return id, f"/v1/projects/{id}"

@@ -49,6 +49,8 @@ addWords({
     "Yours is not saved yet. Take what you need from theirs, below, and save again.",
     "你的修改尚未保存。请参考下方对方的内容，然后再次保存。",
   ],
+  noteReplaces: ["This replaces the note of the same title, whose history is kept.", "这将替换同名笔记，其历史版本会保留。"],
+  noteAgain: ["Save again to go on, or choose another title.", "再次保存即可继续，或换一个标题。"],
   noteGoneTitle: ["This note is not here.", "找不到这条笔记。"],
   noteGone: ["It was deleted, or your role may not read it.", "它可能已被删除，或你的角色无权阅读。"],
   noteGoneEdit: ["Save again to add your text as a new note.", "再次保存可将你的内容添加为新笔记。"],
@@ -71,7 +73,8 @@ const MAX_EXCERPT = 300;
 
 export const notesPath = (project, id) => `${projectPath(project.id)}/notes${id ? `/${encodeURIComponent(id)}` : ""}`;
 
-export const folded = (text) => text.normalize("NFKC").toLowerCase();
+const folded = (text) => text.normalize("NFKC").toLowerCase().trim();
+export const noteTitled = (notes, title) => notes.find((note) => folded(note.title) === folded(title));
 const namesOf = (columns) => visible(columns.join(say("comma")));
 
 export function notesTab(app, project) {
@@ -187,20 +190,30 @@ export function editNote(project, { id, version, conversation, title = "", text 
   const name = h("input.field", { value: title, maxlength: MAX_TITLE, dir: "auto", placeholder: say("noteTitleExample") });
   const kinds = h("select.field", {}, KINDS.map((value) => h("option", { value, selected: value === kind }, say(`noteKind_${value}`))));
   const clash = h("div.stack");
+  let replaced = null;
+  /** Stops a save, and shows the note that it would overwrite. */
+  const warn = (heading, advice, other) => {
+    const shown = other && h("p.verbatim", { dir: "auto" }, h("b", {}, visible(other.title)), "\n", visible(other.text));
+    fill(clash, notice("warning", heading, advice), shown);
+    announce(`${heading} ${advice}`);
+    return false;
+  };
   /** Shows what someone else did to the note, so that the next save is made in the knowledge of it. */
   const explain = async (error) => {
     const { notes } = await json(notesPath(project));
     const theirs = notes.find((each) => each.id === id);
     if (theirs?.version === version) throw error;
     [id, version] = [theirs?.id, theirs?.version];
-    const warning = theirs
-      ? notice("warning", say("noteStaleTitle", personName(theirs.author)), say("noteStale"))
-      : notice("warning", say("noteGoneTitle"), say("noteGoneEdit"));
-    fill(clash, warning, theirs && h("p.verbatim", { dir: "auto" }, h("b", {}, visible(theirs.title)), "\n", visible(theirs.text)));
-    announce(warning.textContent);
-    return false;
+    if (!theirs) return warn(say("noteGoneTitle"), say("noteGoneEdit"));
+    return warn(say("noteStaleTitle", personName(theirs.author)), say("noteStale"), theirs);
   };
   const submit = async () => {
+    // The server lets a note from a conversation take the place of another.
+    const twin = conversation && noteTitled((await json(notesPath(project))).notes, name.value);
+    if (twin && twin.id !== replaced) {
+      replaced = twin.id;
+      return warn(say("noteReplaces"), say("noteAgain"), twin);
+    }
     const fields = { text: box.value.toWellFormed(), title: name.value.trim().toWellFormed() || undefined, kind: kinds.value };
     const options = id ? { method: "PUT", body: { ...fields, version } } : { method: "POST", body: { ...fields, conversation } };
     try {

@@ -78,11 +78,12 @@ export class Sidebar {
     const link = (href, symbol, name, id) =>
       h("a", { href, title: name, "data-project": id, onclick: () => this.close() }, icon(symbol), h("span", {}, name));
     const items = [
-      ...projects.map(({ id, name }) => link(projectAddress(id), "project", visible(name), id)),
       button("add", say("projectNew"), () => newProject(this.#app), "plus"),
-      link("#shared", "people", say("sharedWithMe")),
+      ...projects.map(({ id, name }) => link(projectAddress(id), "project", visible(name), id)),
     ];
-    fill(this.#projects, h("h2", {}, say("projects")), h("ul", {}, items.map((item) => h("li", {}, item))));
+    const list = (...items) => h("ul", {}, items.map((item) => h("li", {}, item)));
+    const shared = link("#shared", "people", say("sharedWithMe"));
+    fill(this.#projects, list(shared), h("h2", {}, say("projects")), list(...items));
   }
 
   /** Marks what is shown, and the conversations for whose id `activityOf` gives `working` or `waiting`. */

@@ -6,7 +6,7 @@ import { openDialog } from "./dialogs.js";
 import { announce, button, fill, h, iconButton, notice } from "./dom.js";
 import { failureNotice } from "./failures.js";
 import { icon } from "./icons.js";
-import { editNote, folded, notesPath, openNote } from "./notes.js";
+import { editNote, notesPath, noteTitled, openNote } from "./notes.js";
 import { may, row } from "./parts.js";
 import { newProject } from "./project.js";
 import { recall, remember } from "./saved.js";
@@ -24,7 +24,7 @@ addWords({
   noteProposal: ["Remember this in the project?", "要在项目中记住这一点吗？"],
   noteProposalHint: ["The model wrote this. Read it before you save it.", "这是模型写的，请阅读后再保存。"],
   noteProposalViewer: ["Only an editor or an owner of the project can save it.", "只有项目的编辑者或所有者才能保存。"],
-  noteReplaces: ["It replaces the note of this title, whose history is kept.", "它将替换同名笔记，历史版本会保留。"],
+  noteSee: ["See that note", "查看该笔记"],
   noteSave: ["Save note", "保存笔记"],
   noteDismiss: ["Dismiss", "忽略"],
   noteKept: ["Saved as a note:", "已保存为笔记："],
@@ -34,14 +34,17 @@ const MAX_IN_SIGHT = 4;
 const MAX_SETTLED = 500;
 
 /** Builds a chip that opens a note. Someone who is not in the project sees only its title. */
-function noteChip(chat, note, version) {
+function noteChip(project, note, version) {
   const content = [icon("note"), h("span.name", {}, visible(note.title))];
-  const onclick = () => chat.project && openNote(chat.project, note, version);
-  return h("li", {}, chat.project ? h("button.chip", { type: "button", onclick }, content) : h("span.chip", {}, content));
+  const onclick = () => openNote(project, note, version);
+  return h("li", {}, project ? h("button.chip", { type: "button", onclick }, content) : h("span.chip", {}, content));
 }
 
-export function givenNotes(chat, { given_notes: notes = [] }) {
-  const chips = notes.map((note) => noteChip(chat, note, note.version));
+const savedLine = (project, note) =>
+  h("ul.chips.given", { tabindex: -1 }, h("li.soft", {}, say("noteKept")), noteChip(project, note));
+
+export function givenNotes(chat, { given_notes: notes }) {
+  const chips = notes.map((note) => noteChip(chat.project, note, note.version));
   if (notes.length > MAX_IN_SIGHT)
     return h("details.aside.given", {}, h("summary", {}, say("noteGivenMany", count(notes.length))), h("ul.chips", {}, chips));
   return notes.length > 0 && h("ul.chips.given", {}, h("li.soft", {}, say("noteGiven")), chips);
@@ -51,11 +54,7 @@ export function givenNotes(chat, { given_notes: notes = [] }) {
 export function saveAsNote(chat, text) {
   const { app } = chat;
   if (chat.projectId && !may(chat.project, "editor")) return null;
-  const write = (project) =>
-    editNote(project, { text }, (note) => {
-      const kept = h("ul.chips.given", {}, h("li.soft", {}, say("noteKept")), noteChip({ project }, note));
-      tool.closest(".asked").append(kept);
-    });
+  const write = (project) => editNote(project, { text }, (note) => tool.closest(".asked").append(savedLine(project, note)));
   const choose = () => {
     const then = (action) => () => {
       dialog.close();
@@ -73,24 +72,25 @@ export function saveAsNote(chat, text) {
 }
 
 /** Builds a card for each note that the model proposed in a turn, unless a person has saved or dismissed it. */
-export function proposedNotes(chat, { index, proposed_notes: proposals = [] }) {
+export function proposedNotes(chat, { index, time, proposed_notes: proposals }) {
   if (!proposals.length || !chat.isMine || !chat.project) return null;
   const place = h("div.stack");
   const show = ({ notes }) =>
-    fill(place, proposals.map((proposal, at) => proposalCard(chat, `${chat.id}/${index}/${at}`, proposal, notes)));
+    fill(place, proposals.map((proposal, at) => proposalCard(chat, `${chat.id}/${index}/${at}`, { ...proposal, time }, notes)));
   json(notesPath(chat.project)).then(show, () => show({ notes: [] }));
   return place;
 }
 
-function proposalCard(chat, key, { title, text }, notes) {
+function proposalCard(chat, key, { title, text, time }, notes) {
   const { project } = chat;
-  const kept = (note) => h("ul.chips.given", { tabindex: -1 }, h("li.soft", {}, say("noteKept")), noteChip(chat, note));
-  const outcome = settled()[key];
-  const saved = notes.find((note) => note.id === outcome || note.text.trim() === text.trim());
-  if (saved || outcome) return saved && kept(saved);
+  const [outcomes, twin] = [settled(), noteTitled(notes, title)];
+  // In another browser, it may have been saved in other words.
+  const isOvertaken = twin && new Date(twin.created) > new Date(time) && !Object.values(outcomes).includes(twin.id);
+  const saved = notes.find((note) => note.id === outcomes[key] || note.text === text) ?? (isOvertaken && twin);
+  if (saved || outcomes[key]) return saved && savedLine(project, saved);
   const onSaved = (note) => {
     settle(key, note.id);
-    const line = kept(note);
+    const line = savedLine(project, note);
     card.replaceWith(line);
     // A dialog that closes gives the focus back to its button, which is now gone.
     setTimeout(() => line.focus({ preventScroll: true }));
@@ -117,7 +117,7 @@ function proposalCard(chat, key, { title, text }, notes) {
     h("h3", {}, icon("note"), say("noteProposal")),
     // Formatted, the text could hide words that the model would later read.
     h("p.verbatim", { dir: "auto" }, h("b", {}, exactly(title)), "\n", exactly(text)),
-    notes.some((note) => folded(note.title) === folded(title)) && notice("warning", "", say("noteReplaces")),
+    twin && notice("warning", "", say("noteReplaces"), button("plain", say("noteSee"), () => openNote(project, twin))),
     problem,
     h(
       "div.toolbar",

@@ -130,6 +130,9 @@ export class Transfer {
     const cancel = iconButton("close", say("libraryCancel", title), () => this.#cancel());
     this.#progress = h("progress", { value: 0, "aria-label": say("uploading", title) });
     this.element = row({ symbol: "upload", title, details: [this.#detail], tools: [this.#retry, cancel, this.#progress] });
+    // It takes the place of an attempt that has failed.
+    for (const each of transfers)
+      if (!each.isUploading && each.name === name && each.project.id === project.id) transfers.delete(each);
     transfers.add(this);
     this.#enqueue();
   }
