@@ -174,6 +174,43 @@ def test_a_figure_that_was_zero_may_stay_so():
     assert problems(DECEMBER, facts(sales(), "2025-11", {"orders": 0}), figures={"orders": 0}) == []
 
 
+def test_a_script_that_still_holds_the_first_month_is_caught():
+    script = DEFINITION.script + '\nstart = "2025-11-01"'
+    definition = DEFINITION.model_copy(update={"script": script})
+    assert find_problems(definition, NOVEMBER, NOVEMBER, Result(status="ok")) == []
+    [problem] = find_problems(definition, NOVEMBER, facts(DECEMBER), Result(status="ok"))
+    assert "month = 2025-12, but the script also holds the fixed value 2025-11" in problem.message
+    old, new = (facts(DECEMBER, month, {"title": f"For {month}"}) for month in ("2025-11", "2025-12"))
+    assert compare(old, new, None, (1, 1)).notice == "The parameters changed, but no figure did."
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [[1], {"a": 2}],
+        ["2025-12", 1],
+        [b"\xff", None],
+        [1j, 2],
+        [float("inf"), 10**30],
+        [decimal.Decimal(1), None],
+        [pd.Timestamp("2025-12-01", tz="UTC"), pd.Timestamp("2025-11-01", tz="Asia/Shanghai")],
+        pd.to_timedelta([1, 2]),
+        pd.period_range("2025-11", periods=2, freq="M"),
+        pd.array([datetime.date(2025, 12, 1), None], "date32[pyarrow]"),
+        pd.array([1, None], "int64[pyarrow]"),
+        pd.cut([1, 2], 2),
+        [datetime.time(1), None],
+        ["2025年12月", "2025年1月"],
+    ],
+    ids=range(14),
+)
+def test_any_kind_of_column_is_profiled(values):
+    frame = pd.DataFrame(dict.fromkeys(COLUMNS, values))
+    assert list(facts(frame).tables[0].columns) == COLUMNS
+    assert problems(frame, facts(frame)) == []
+    assert len(as_figure(frame)["rows"]) == 2
+
+
 def test_variables_become_figures():
     plain = [np.int64(3), np.float32(0.5), decimal.Decimal("1.5"), np.bool_(True), pd.NaT, np.inf, ["a", 1]]
     assert list(map(as_figure, plain)) == [3, 0.5, 1.5, True, None, None, "a, 1"]

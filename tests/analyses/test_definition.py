@@ -54,7 +54,7 @@ def test_values_are_read_as_people_type_them(kind, spellings, value):
 @pytest.mark.parametrize(
     ("kind", "spellings", "message"),
     [
-        ("date", ["01/02/2025"], "Write 2025-01-02 or 2025-02-01"),
+        ("date", ["01/02/2025"], "Write either 2025-01-02 or 2025-02-01"),
         ("date", ["2025-02-30", "1/2/25", "2025-12", "this-month", "Dec 2025", None], "is not a date"),
         (
             "month",

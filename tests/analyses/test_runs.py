@@ -9,6 +9,7 @@ from sqlalchemy import update
 
 from analysing import DECEMBER, NOVEMBER, REPORT, SCRIPT
 from fumehood import UsageError
+from fumehood.analyses import records
 from fumehood.analyses import runs as runs_module
 from fumehood.analyses.checks import Baseline
 from fumehood.analyses.definition import read_definition
@@ -146,7 +147,7 @@ def test_a_database_is_checked_and_only_read_if_the_project_chose_it(start, tmp_
         "x = tools.sql_query('SELECT amount FROM sales WHERE month = :m', params={'m': month}).amount.sum()"
     )
     definition = define(script, "{x}", columns=())
-    assert "ToolDenied" in execute(project, definition).problems[0].message
+    assert "has no database" in execute(project, definition).problems[0].message
     choose_sources(project, None, ["shop"])
     project = start.projects.open(ANN, "finance")
     proof = execute(project, definition)
@@ -255,7 +256,7 @@ def test_outputs_are_capped_and_count_against_the_quota(start, pretend, monkeypa
     with Projects(project.policy, lambda caller: 5000) as tight:
         run = Runs(tight.open(ANN, "finance")).run("monthly")
     assert (run.status, run.report, run.problems[0].kind) == ("failed", "", "storage")
-    monkeypatch.setattr(runs_module, "MAX_FILES", 0)
+    monkeypatch.setattr(records, "MAX_FILES", 0)
     assert "Have the script write less" in Runs(project).run("monthly").problems[0].message
     assert list(project.contents.drafts.iterdir()) == []
 

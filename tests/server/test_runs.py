@@ -43,7 +43,7 @@ DEFINITIONS = {
 
 @pytest.fixture(scope="module")
 def server(make_server):
-    with make_server(quotas={"sandboxes": 1}, server={"warm_sandboxes": 0}) as server:
+    with make_server(server={"warm_sandboxes": 0, "quotas": {"sandboxes": 1}}) as server:
         server.ann, server.bob = server.client("ann"), server.client("bob")
         server.ann.post("/v1/projects", json={"name": "finance"})
         server.ann.put(f"{PROJECT}/members/bob", json={"level": "viewer"})

@@ -69,7 +69,11 @@ class Changes:
     @property
     def notice(self) -> str | None:
         """A warning if the run only repeats the earlier figures, although it was given something new."""
-        if self.figures:
+        # A title that repeats a parameter changes with it, whatever the script has computed.
+        titles = [each.new for each in self.parameters if isinstance(each.new, str)]
+        if not all(
+            isinstance(each.new, str) and any(map(each.new.__contains__, titles)) for each in self.figures
+        ):
             return None
         if self.inputs:
             return "The inputs changed, but no figure did. Check that the parameters fit the new data."

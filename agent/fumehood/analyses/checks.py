@@ -1,5 +1,6 @@
 """Decides whether a run may give its report, by comparing it with the run that proved the analysis."""
 
+import ast
 import difflib
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +9,7 @@ from pydantic import Field
 
 from fumehood_sandbox.result import Result
 
-from .definition import Definition
+from .definition import Definition, parse_script
 from .figures import Figure, Table, is_number
 from .meaning import Problem, Stored, TableProfile, alarm, changes_of_meaning, fold, quoted
 from .parameters import Value
@@ -55,6 +56,7 @@ def find_problems(definition: Definition, old: Baseline, new: Baseline, result: 
         return missing  # Whatever else went wrong follows from it.
     pairs = _pairs(old, new)
     problems = [each for earlier, table in pairs for each in _missing_rows(earlier, table, new.parameters)]
+    problems += _fixed_values(definition, old, new)
     for earlier, table in pairs:
         problems += changes_of_meaning(earlier, table)
     problems += _empty_results(old, new) if result.ok else [_failure(result)]
@@ -144,6 +146,17 @@ def _missing_rows(old: TableProfile, new: TableProfile, parameters: dict[str, Va
                 message = f"{new.source} has only {rows:,} rows for {name} = {value}, against {before:,}."
                 yield alarm("empty", f"{message} {span}Check the parameter and the file.", *facts, once=True)
                 break
+
+
+def _fixed_values(definition: Definition, old: Baseline, new: Baseline) -> Iterator[Problem]:
+    """Yield a problem for each month or date of the proof that is still written in the script."""
+    nodes = ast.walk(parse_script(definition.script))
+    texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+    for name in (each.name for each in definition.parameters if each.type in ("month", "date")):
+        first, value = str(old.parameters.get(name, "")), new.parameters[name]
+        if first and first != value and any(text.startswith(first) or f"'{first}" in text for text in texts):
+            message = f"This run has {name} = {value}, but the script also holds the fixed value {first}."
+            yield alarm("changed", f"{message} Check that this is meant.", "fixed", name)
 
 
 def _empty_results(old: Baseline, new: Baseline) -> Iterator[Problem]:

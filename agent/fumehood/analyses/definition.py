@@ -24,7 +24,7 @@ from fumehood_sandbox.guest.layout import is_safe_name
 from .figures import names_in
 from .parameters import Kind, Value, read_value, resolve
 
-__all__ = ["Definition", "Input", "Parameter", "Part", "Value", "read_definition"]
+__all__ = ["Definition", "Input", "Parameter", "Part", "Value", "parse_script", "read_definition"]
 
 MAX_SCRIPT_CHARS = 50_000
 MAX_REPORT_CHARS = 20_000
@@ -59,8 +59,8 @@ class Parameter(Part):
     """A month is text such as `2025-12`, and a date text such as `2025-12-31`."""
     default: Value
     """The value that the conversation used."""
-    label: str = Field("", max_length=100)
-    choices: tuple[Value, ...] = Field((), max_length=MAX_CHOICES)
+    label: str = Field(default="", max_length=100)
+    choices: tuple[Value, ...] = Field(default=(), max_length=MAX_CHOICES)
     """The only values allowed, if there are any."""
 
     @field_validator("name")
@@ -105,7 +105,7 @@ class Input(Part):
     """A file that the script reads under this name."""
 
     name: str
-    columns: tuple[str, ...] = Field((), max_length=MAX_COLUMNS)
+    columns: tuple[str, ...] = Field(default=(), max_length=MAX_COLUMNS)
     """The columns that the script depends on."""
 
     @model_validator(mode="after")
@@ -121,8 +121,8 @@ class Definition(Part):
     """A script, with what it needs and the report that it fills in."""
 
     script: str = Field(max_length=MAX_SCRIPT_CHARS)
-    parameters: tuple[Parameter, ...] = Field((), max_length=MAX_PARAMETERS)
-    inputs: tuple[Input, ...] = Field((), max_length=MAX_INPUTS)
+    parameters: tuple[Parameter, ...] = Field(default=(), max_length=MAX_PARAMETERS)
+    inputs: tuple[Input, ...] = Field(default=(), max_length=MAX_INPUTS)
     report: str = Field(max_length=MAX_REPORT_CHARS)
     """Markdown in which `{name}` or `{name:,.2f}` stands for a parameter or a variable of the script."""
 
@@ -133,7 +133,7 @@ class Definition(Part):
                 raise ValueError(f"{twice} is listed twice. Remove one.")
         if not 0 < len(self.figures) <= MAX_FIGURES:
             raise ValueError(f"The report must name 1 to {MAX_FIGURES} variables of the script, in braces.")
-        tree = _parse(self.script)
+        tree = parse_script(self.script)
         for parameter in self.parameters:
             _check_use(tree, parameter.name)
         return self
@@ -169,7 +169,8 @@ def read_definition(data: object) -> Definition:
         raise UsageError(" ".join(sentences)) from None
 
 
-def _parse(script: str) -> ast.Module:
+def parse_script(script: str) -> ast.Module:
+    """Return a script's syntax tree, which runs none of it. Raises ValueError with the cause."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(script)

@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import io
+import os
 from collections.abc import Callable, Collection, Generator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fumehood.agent.projects import library_inputs
 from fumehood.policy import policy_within
-from fumehood.projects.errors import NotFoundError
+from fumehood.projects.errors import NotFoundError, QuotaError
 from fumehood.projects.library import Library, LibraryFile
 from fumehood.projects.project import Project
 from fumehood.projects.provenance import Provenance, SourceFile
@@ -22,6 +22,7 @@ from fumehood.session.permissions import secret_hider
 from fumehood.session.session import CellRequest, Session
 from fumehood.store.conversation import Cell
 from fumehood.store.order import order_of
+from fumehood.store.writer import sha256_of
 from fumehood.tools.context import Approver, CallContext
 from fumehood.tools.gate.call import GateCall, Invoke
 from fumehood_sandbox.errors import UsageError
@@ -117,7 +118,7 @@ def execute(
 ) -> Execution:
     """Run a definition with the caller's present rights. Only bad arguments and a missing sandbox raise.
 
-    `keep` gets the name and the content of each file that a good run made.
+    `keep` gets the name and the content of each file that a good run made. It may raise `QuotaError`.
     """
     launch, values = launch or Launch(), definition.values(parameters)
     chosen = choose_files(project, definition, files or {})
@@ -140,7 +141,10 @@ def execute(
             tools=script.tools,
         )
         if execution.ok and execution.result:
-            execution.files = script.deliver(execution.result, keep or (lambda *_: None))
+            try:
+                execution.files = script.deliver(execution.result, keep or (lambda *_: None))
+            except QuotaError as error:
+                execution.problems, execution.report = [Problem(kind="storage", message=str(error))], ""
         return execution
 
 
@@ -159,7 +163,7 @@ def choose_files(
             with contextlib.suppress(NotFoundError):
                 chosen[name] = library.get(name)
         elif isinstance(source, Path):
-            if source.is_dir():
+            if os.path.isdir(os.path.expanduser(source)):
                 raise UsageError(f"{source} is a folder. Give one file for {name}.")
             [chosen[name]] = Inputs(project.policy, project.audit.observer).select([source])
         else:
@@ -189,7 +193,7 @@ def _identify(session: Session, copy: Input, source: LibraryFile | Input) -> Run
     if not (sha256 := copy.sha256):
         # The sandbox's copy is hashed, since the original may change meanwhile.
         with session.runner.open_output(copy.name) as content:
-            sha256 = hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[arg-type]
+            sha256 = sha256_of(content)
     version = source.version if isinstance(source, LibraryFile) else None
     return RunInput(name=copy.name, file=source.name, version=version, size=copy.size, sha256=sha256)
 

@@ -115,7 +115,7 @@ def _date(text: str) -> str | None:
     first, second, last = numbers
     readings = {_day(first, second, last), _day(last, first, second), _day(last, second, first)}
     if len(days := sorted(filter(None, readings))) > 1:
-        raise ValueError(f"{text} can be read in two ways. Write {days[0]} or {days[1]}.")
+        raise ValueError(f"{text} can be read in two ways. Write either {days[0]} or {days[1]}.")
     return days[0] if days else None
 
 

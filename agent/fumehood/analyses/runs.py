@@ -1,16 +1,14 @@
 """Runs a project's saved analyses, and keeps each run with its inputs' hashes and its files."""
 
 import contextlib
-import io
 import itertools
 import json
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
-from typing import BinaryIO, Literal, cast
+from dataclasses import replace
+from datetime import datetime
+from typing import BinaryIO, Literal
 
-from pydantic import Field
 from sqlalchemy import ColumnElement, Select, delete, exists, select, update
 from sqlalchemy.orm import Session, aliased
 
@@ -23,82 +21,26 @@ from fumehood.projects.names import key_of
 from fumehood.projects.project import Project
 from fumehood.projects.projects import Projects
 from fumehood.projects.provenance import Provenance
-from fumehood.projects.tables import AnalysisRow, Json, RunFileRow, RunRow, utc_now
+from fumehood.projects.tables import AnalysisRow, RunFileRow, RunRow, utc_now
 from fumehood.store.conversation import Cell
 from fumehood_sandbox.errors import FileDeniedError, FumehoodError, UsageError
 from fumehood_sandbox.log import notice
-from fumehood_sandbox.result import File
 
-from .changes import Changes, compare
-from .checks import Baseline, Problem, RunInput
-from .execution import CANCELLED, CELL, Accept, Execution, Launch, Source, Status, choose_files, execute
-from .figures import Figure
-from .meaning import Stored, is_lasting
-from .parameters import Value
+from .changes import compare
+from .checks import Baseline, Problem
+from .execution import CANCELLED, CELL, Accept, Execution, Launch, Source, choose_files, execute
+from .meaning import is_lasting
+from .records import OUTPUT, SILENCE, Run, RunBody, RunOutputs, RunPage, read_run
 from .saved import Analyses, SavedAnalysis
+
+__all__ = ["Run", "RunPage", "Runs", "expire_runs", "is_interrupted"]
 
 Trigger = Literal["person", "schedule", "file"]
 
-MAX_FILES = 100
-MAX_OUTPUT_BYTES = 100 * 2**20
-"""The most that one run keeps of files and displayed output."""
 MAX_PAGE = 100
 _MAX_LASTING = 1000
 _BEAT_SECONDS = 20
-_SILENCE = timedelta(minutes=2)
-"""A running row that was not touched for so long has lost its process."""
-_OUTPUT = ""
-"""The name of the content that holds the cell's output. No file can have it."""
 _NOT_KEPT = "The results of this run were not kept, since the policy sets agent.store = false."
-
-
-class _Body(Stored):
-    """The stored JSON of a run."""
-
-    parameters: dict[str, Value]
-    inputs: tuple[RunInput, ...] = ()
-    figures: dict[str, Figure] = Field(default_factory=dict)
-    report: str = ""
-    files: tuple[File, ...] = ()
-    problems: tuple[Problem, ...] = ()
-    accepted: tuple[Problem, ...] = ()
-    notices: tuple[str, ...] = ()
-    lasting: tuple[str, ...] = ()
-    """The ids of the problems that editors have accepted. Each good run hands them on to the next."""
-
-
-@dataclass(frozen=True)
-class Run:
-    """One run of a saved analysis. Only a good one has figures, a report and files."""
-
-    id: str
-    analysis: str
-    version: int
-    author: str
-    trigger: str
-    """`person`, `schedule` or `file`."""
-    status: Literal["running"] | Status
-    created: datetime
-    ended: datetime | None
-    parameters: dict[str, Value]
-    inputs: list[RunInput]
-    figures: dict[str, Figure]
-    report: str
-    files: list[File]
-    problems: list[Problem]
-    accepted: list[Problem]
-    """The problems in spite of which it ran."""
-    notices: list[str]
-    changes: Changes | None = None
-
-
-@dataclass(frozen=True)
-class RunPage:
-    """Some runs, the latest first, without their reports and changes."""
-
-    runs: list[Run]
-    next: str | None
-    """What to pass as `before` for the next page, if there is one."""
 
 
 class Runs:
@@ -138,12 +80,12 @@ class Runs:
         `last-month` and the like count from `due`, in the time zone that it has.
         """
         try:
-            body = _Body(parameters=analysis.definition.values(parameters, due))
+            body = RunBody(parameters=analysis.definition.values(parameters, due))
         except UsageError as error:
             if trigger == "person":
                 raise
             # A new version may not fit an old schedule, and nobody is there to read an error.
-            body = _Body(parameters={}, problems=(Problem(kind="script", message=str(error)),))
+            body = RunBody(parameters={}, problems=(Problem(kind="script", message=str(error)),))
         if not session.get(AnalysisRow, analysis.id):
             raise _gone()
         row = RunRow(
@@ -181,15 +123,15 @@ class Runs:
                 raise _gone()
             good = _latest_first(row.analysis_id).filter_by(version=row.version, status="ok")
             last, name = session.scalar(good.limit(1)), session.get_one(AnalysisRow, row.analysis_id).name
-        lasting = _Body.model_validate(last.body).lasting if last else ()
-        body = _Body.model_validate(row.body)
+        lasting = RunBody.model_validate(last.body).lasting if last else ()
+        body = RunBody.model_validate(row.body)
         execution = Execution(Baseline(parameters=body.parameters), problems=list(body.problems))
         if not execution.ok:
             self._end(row, execution, body, {})
-            return _run(name, row, body)
+            return read_run(name, row, body)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._beating(id))
-            outputs = _Outputs(self._project, stack)
+            outputs = RunOutputs(self._project, stack)
             try:
                 saved = self._analyses.get(row.analysis_id, row.version)
                 execution = execute(
@@ -202,6 +144,8 @@ class Runs:
                     launch=launch,
                     keep=outputs.add,
                 )
+                if not execution.ok:
+                    outputs.clear()
                 outputs.add_cell(execution)
                 body = self._body(execution, lasting)
                 self._project.check_room(outputs.size + len(body.model_dump_json()))
@@ -212,7 +156,7 @@ class Runs:
                 self._end(row, execution, body := self._body(execution, ()), {})
                 if not isinstance(error, FumehoodError):
                     raise
-                return _run(name, row, body)
+                return read_run(name, row, body)
         return self._with_changes(saved, row, body)
 
     def all(self, analysis: str, *, before: str | None = None, limit: int = 20) -> RunPage:
@@ -224,7 +168,9 @@ class Runs:
             start = self._find(session, saved, before) if before is not None else None
             ids = self._visible(session, _latest_first(saved.id, start), limit + 1)
             rows = list(session.scalars(_latest_first(saved.id).where(RunRow.id.in_(ids[:limit]))))
-        runs = [replace(_run(saved.name, row, _Body.model_validate(row.body)), report="") for row in rows]
+        runs = [
+            replace(read_run(saved.name, row, RunBody.model_validate(row.body)), report="") for row in rows
+        ]
         return RunPage(runs, ids[limit - 1] if len(ids) > limit else None)
 
     def get(self, analysis: str, id: str) -> Run:
@@ -232,18 +178,18 @@ class Runs:
         saved = self._analyses.get(analysis)
         with self._project.database.reading() as session:
             row = self._find(session, saved, id)
-        return self._with_changes(saved, row, _Body.model_validate(row.body))
+        return self._with_changes(saved, row, RunBody.model_validate(row.body))
 
     def open_file(self, analysis: str, id: str, name: str) -> BinaryIO:
         """Open a file that a run made. This counts as a download."""
-        if name == _OUTPUT or not (sha256 := self._contents_of(analysis, id).get(name)):
+        if name == OUTPUT or not (sha256 := self._contents_of(analysis, id).get(name)):
             raise NotFoundError(f"This run made no file {name!r:.100}.")
         self._project.record("download", "run", run=key_of(id), name=name)
         return self._project.contents.open(sha256, name)
 
     def cell(self, analysis: str, id: str) -> Cell | None:
         """Return what a good run printed and showed, or the error of a script that failed."""
-        if not (sha256 := self._contents_of(analysis, id).get(_OUTPUT)):
+        if not (sha256 := self._contents_of(analysis, id).get(OUTPUT)):
             return None
         with self._project.contents.open(sha256, id) as content:
             return CELL.validate_python(json.load(content))
@@ -259,8 +205,8 @@ class Runs:
             project.record("deletion", "run", analysis=saved.id, run=row.id, reason="request")
         project.contents.collect()
 
-    def _body(self, execution: Execution, lasting: tuple[str, ...]) -> _Body:
-        body = _Body(
+    def _body(self, execution: Execution, lasting: tuple[str, ...]) -> RunBody:
+        body = RunBody(
             parameters=execution.parameters,
             inputs=execution.inputs,
             problems=tuple(execution.problems),
@@ -274,11 +220,11 @@ class Runs:
         lasting = tuple(dict.fromkeys(lasting))[-_MAX_LASTING:]
         return body.model_copy(update={**results, "notices": tuple(execution.notices), "lasting": lasting})
 
-    def _end(self, row: RunRow, execution: Execution, body: _Body, contents: dict[str, NewContent]) -> None:
+    def _end(self, row: RunRow, execution: Execution, body: RunBody, contents: dict[str, NewContent]) -> None:
         """Store the outcome. It needs no level, since the row must end even if its author has left."""
         project = self._project
         if not project.policy.agent.store:
-            body = _Body(
+            body = RunBody(
                 parameters=body.parameters, inputs=body.inputs, lasting=body.lasting, notices=(_NOT_KEPT,)
             )
         row.status, row.ended, row.body = execution.status, utc_now(), body.model_dump(mode="json")
@@ -318,23 +264,22 @@ class Runs:
         finally:
             done.set()
 
-    def _with_changes(self, saved: SavedAnalysis, row: RunRow, body: _Body) -> Run:
-        run = _run(saved.name, row, body)
+    def _with_changes(self, saved: SavedAnalysis, row: RunRow, body: RunBody) -> Run:
+        run = read_run(saved.name, row, body)
         if run.status != "ok" or not run.figures:
             return run
         with self._project.database.reading() as session:
             ids = self._visible(session, _latest_first(saved.id, row).filter_by(status="ok"), 1)
             last = session.get(RunRow, ids[0]) if ids else None
+        now = Baseline(parameters=body.parameters, inputs=body.inputs, figures=body.figures)
         if last and last.body["figures"]:
-            changes = compare(
-                _facts(last.body), _facts(body.model_dump()), last.id, (last.version, row.version)
-            )
+            changes = compare(Baseline.model_validate(last.body), now, last.id, (last.version, row.version))
         else:
             own = saved if saved.version == row.version else self._analyses.get(saved.id, row.version)
-            changes = compare(own.baseline, _facts(body.model_dump()), None, (row.version, row.version))
+            changes = compare(own.baseline, now, None, (row.version, row.version))
         return replace(run, changes=changes, notices=[*run.notices, *filter(None, [changes.notice])])
 
-    def _visible(self, session: Session, query: Select[tuple[RunRow]], most: int) -> list[str]:
+    def _visible(self, session: Session, query: Select[RunRow], most: int) -> list[str]:
         """Return the ids of the first runs of a query that the caller may see."""
         with session.execute(query.with_only_columns(RunRow.id, RunRow.provenance)) as rows:
             return list(itertools.islice((id for id, each in rows if self._project.may_see(each)), most))
@@ -352,32 +297,6 @@ class Runs:
             return {each.name: each.sha256 for each in session.scalars(query)}
 
 
-class _Outputs:
-    """The contents that one run will keep, as drafts that last until `stack` is left."""
-
-    def __init__(self, project: Project, stack: contextlib.ExitStack) -> None:
-        self._project, self._stack = project, stack
-        self.contents: dict[str, NewContent] = {}
-        self.size = 0
-
-    def add(self, name: str, content: BinaryIO) -> None:
-        """Take a file, or raise a `QuotaError` past the limits."""
-        if not self._project.policy.agent.store:
-            return
-        self.size += content.seek(0, io.SEEK_END)
-        if self.size > MAX_OUTPUT_BYTES or (name != _OUTPUT and len(self.contents) >= MAX_FILES):
-            raise QuotaError(f"A run may keep {MAX_FILES} files and 100 MiB. Have the script write less.")
-        content.seek(0)
-        self.contents[name] = self._stack.enter_context(self._project.contents.received(content))
-
-    def add_cell(self, execution: Execution) -> None:
-        """Take the cell's output. That of a stopped run would show figures that are likely to be wrong."""
-        if (cell := execution.cell) and (execution.ok or cell.error):
-            if not execution.ok:
-                cell = Cell(id="", number=1, code="", status=cell.status, error=cell.error, notes=cell.notes)
-            self.add(_OUTPUT, io.BytesIO(CELL.dump_json(cell)))
-
-
 def expire_runs(projects: Projects, oldest: datetime) -> int:
     """Delete and count the runs that ended before `oldest`. Each analysis keeps its latest good one."""
     if not projects.database.exists:
@@ -386,7 +305,7 @@ def expire_runs(projects: Projects, oldest: datetime) -> int:
     is_replaced = exists().where(
         later.analysis_id == RunRow.analysis_id, later.status == "ok", later.created > RunRow.created
     )
-    is_abandoned = RunRow.ended < utc_now() - _SILENCE
+    is_abandoned = RunRow.ended < utc_now() - SILENCE
     query = select(RunRow.id, RunRow.author, RunRow.analysis_id, AnalysisRow.project_id).join(AnalysisRow)
     query = query.where(
         RunRow.ended < oldest,
@@ -412,11 +331,11 @@ def expire_runs(projects: Projects, oldest: datetime) -> int:
 
 def is_interrupted() -> ColumnElement[bool]:
     """Return the condition that a run was cancelled, or has lost its process."""
-    is_abandoned = (RunRow.status == "running") & (RunRow.ended < utc_now() - _SILENCE)
+    is_abandoned = (RunRow.status == "running") & (RunRow.ended < utc_now() - SILENCE)
     return (RunRow.status == "interrupted") | is_abandoned
 
 
-def _latest_first(analysis_id: str, before: RunRow | None = None) -> Select[tuple[RunRow]]:
+def _latest_first(analysis_id: str, before: RunRow | None = None) -> Select[RunRow]:
     query = (
         select(RunRow).filter_by(analysis_id=analysis_id).order_by(RunRow.created.desc(), RunRow.id.desc())
     )
@@ -424,34 +343,6 @@ def _latest_first(analysis_id: str, before: RunRow | None = None) -> Select[tupl
         return query
     is_tied = (RunRow.created == before.created) & (RunRow.id < before.id)
     return query.where((RunRow.created < before.created) | is_tied)
-
-
-def _facts(body: Json) -> Baseline:
-    return Baseline.model_validate(body)
-
-
-def _run(analysis: str, row: RunRow, body: _Body) -> Run:
-    status, problems = cast(Literal["running"] | Status, row.status), list(body.problems)
-    if status == "running" and row.ended and row.ended < utc_now() - _SILENCE:
-        status, problems = "interrupted", [CANCELLED]
-    return Run(
-        id=row.id,
-        analysis=analysis,
-        version=row.version,
-        author=row.author,
-        trigger=row.trigger,
-        status=status,
-        created=row.created,
-        ended=None if status == "running" else row.ended,
-        parameters=body.parameters,
-        inputs=list(body.inputs),
-        figures=body.figures,
-        report=body.report,
-        files=list(body.files),
-        problems=problems,
-        accepted=list(body.accepted),
-        notices=list(body.notices),
-    )
 
 
 def _problem_of(error: BaseException) -> Problem:

@@ -43,9 +43,9 @@ class FileVersion(Body):
 class RunRequest(Body):
     """What differs from the analysis's defaults in one run."""
 
-    parameters: dict[str, JsonValue] = Field({}, max_length=MAX_PARAMETERS)
+    parameters: dict[str, JsonValue] = Field(default={}, max_length=MAX_PARAMETERS)
     """Values as people type them, such as `2025-12`, `Dec 2025` or `last-month`."""
-    files: dict[str, str | FileVersion] = Field({}, max_length=MAX_INPUTS)
+    files: dict[str, str | FileVersion] = Field(default={}, max_length=MAX_INPUTS)
     """For an input's name, the file of the library to read in its place."""
     accept: bool | Annotated[list[str], Field(max_length=1000)] = False
     """The ids of a stopped run's problems, to run in spite of them, or true for all that have an id."""

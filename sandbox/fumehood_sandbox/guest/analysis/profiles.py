@@ -109,7 +109,7 @@ def _profile_column(name: str, column: Any, mentions: Mentions) -> dict[str, Any
         return profile | {"months": span, "matches": matches}
     if kind != "text":
         return profile
-    counts = values.astype(str).value_counts()
+    counts = (values.map(str) if values.dtype == object else values.astype(str)).value_counts()
     is_blank = counts.index.str.strip() == ""
     profile["blanks"] += int(counts[is_blank].sum())
     return profile | _profile_texts(counts[~is_blank], mentions)
