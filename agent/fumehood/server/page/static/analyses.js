@@ -82,9 +82,9 @@ async function analysesList(app, project) {
       symbol: "edit",
       title: visible(draft.name),
       details: [say(draft.reproduced ? "analysisToReview" : "analysisNotProved"), when(draft.created)],
-      onclick: () => openDraft(app, project, draft),
+      onclick: () => openDraft(app, project, draft).addEventListener("close", () => list.isConnected && app.route()),
     });
-  return h(
+  const list = h(
     "div.stack.analyses",
     {},
     stopped.length > 0 && notice("danger", say("analysesStopped"), links),
@@ -93,6 +93,7 @@ async function analysesList(app, project) {
       : empty("analysis", say("analysesNone"), say("analysesNoneHint")),
     drafts.length > 0 && section(say("analysesDrafts"), null, h("ul.rows", {}, drafts.map(draftRow))),
   );
+  return list;
 }
 
 async function analysisPage(app, project, id, runId) {
@@ -115,6 +116,7 @@ async function analysisPage(app, project, id, runId) {
     form.ariaBusy = "true";
     // The earlier figures go at once, so that nobody takes them for this run's.
     fill(result, working(say("runWorking"))).focus();
+    announce(say("runWorking"));
     try {
       open((await json(`${path}/runs`, { method: "POST", body })).id);
     } catch (error) {
@@ -135,7 +137,7 @@ async function analysisPage(app, project, id, runId) {
     app.open(projectAddress(project.id, "analyses"));
   };
 
-  const form = runForm(project, analysis.definition, files, run?.parameters, start);
+  const form = runForm(project, analysis.definition, files, run, start);
   if (run instanceof Error) fill(result, failureNotice(run));
   else if (run) {
     const toLatest = latest && h("a", { href: runAddress(project, analysis, latest.id) }, say("analysisLatestRun"));
@@ -148,9 +150,14 @@ async function analysisPage(app, project, id, runId) {
     if (run.id === started && run.status !== "running") {
       started = null;
       announce(say(`runEnded_${run.status}`));
-      setTimeout(() => result.focus());
+      // The frame puts the page in place once this has returned.
+      setTimeout(() => {
+        result.focus({ preventScroll: true });
+        result.scrollIntoView({ block: "nearest" });
+      });
     }
   }
+  const missed = h("div.stack");
   const page = h(
     "div.stack.analyses",
     {},
@@ -158,19 +165,22 @@ async function analysisPage(app, project, id, runId) {
     section(
       visible(analysis.name),
       may(project, "editor") && iconButton("trash", say("analysisDelete"), () => attempt(remove)),
+      missed,
       form,
     ),
     result,
     latest && runsSection(project, analysis, history, shownId),
-    schedulesSection(project, analysis),
+    schedulesSection(project, analysis, missed),
     scriptSection(path, analysis),
   );
   return page;
 }
 
-function runForm(project, definition, files, values, start) {
-  const parameters = parameterFields(definition, { values });
-  const inputs = definition.inputs.map(({ name }) => inputField(project, name, files));
+/** Builds the form, which begins with the parameters and the files of the run that is `shown`. */
+function runForm(project, definition, files, shown, start) {
+  const parameters = parameterFields(definition, { values: shown?.parameters });
+  const fileOf = (name) => shown?.inputs?.find((each) => each.name === name)?.file ?? name;
+  const inputs = definition.inputs.map(({ name }) => inputField(project, name, files, fileOf(name)));
   const onsubmit = (event) => {
     event.preventDefault();
     start({ parameters: parameters.read(), files: Object.fromEntries(inputs.map(({ read }) => read())) });
@@ -182,8 +192,8 @@ function runForm(project, definition, files, values, start) {
 const suffixOf = (name) => name.split(".").at(-1).toLowerCase();
 
 /** Builds the choice of a library file and its version, for the input `name`. */
-function inputField(project, name, files) {
-  const same = files.find((each) => each.name.toLowerCase() === name.toLowerCase());
+function inputField(project, name, files, preferred) {
+  const same = files.find((each) => each.name.toLowerCase() === preferred.toLowerCase());
   const options = files.map((each) => [each.name, visible(each.name)]);
   const file = menu(same ? options : [["", say("analysisChooseFile")], ...options], same?.name, {
     required: true,

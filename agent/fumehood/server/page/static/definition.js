@@ -136,7 +136,7 @@ export function definitionView({ script, parameters, inputs, report }, code) {
     );
   const parameterLine = ({ name, type, default: value, choices }) => {
     const facts = [
-      say(`parameterType_${type}`),
+      say("labelledValue", say("parameterType"), say(`parameterType_${type}`)),
       say("labelledValue", say("parameterDefault"), valueText(value, type)),
       choices.length > 0 && say("parameterOneOf", listed(choices)),
     ];

@@ -23,6 +23,7 @@ addWords({
   runStatus_interrupted: ["Interrupted", "已中断"],
   runTrigger_schedule: ["on a schedule", "定时运行"],
   runTrigger_file: ["for a new version of a file", "因文件更新而运行"],
+  runScriptVersion: ["script version {}", "脚本第 {} 版"],
   runWorking: ["Running in a new sandbox, with no model…", "正在新的沙箱中运行，不使用模型…"],
   runEnded_ok: ["The run has finished.", "运行已完成。"],
   runEnded_stopped: ["This run stopped, and has no figures.", "这次运行已停止，没有产生任何数字。"],
@@ -46,6 +47,8 @@ addWords({
   runBefore: ["Before", "之前"],
   runNow: ["Now", "现在"],
   runChange: ["Change", "变化"],
+  runFileVersion: ["{}, version {}", "{} 第 {} 版"],
+  runFileSaved: ["{} as in the conversation", "对话中的 {}"],
   runInputs: ["What it read", "读取的文件"],
   runInputAs: ["in place of {}", "代替 {}"],
   runCopyLink: ["Copy the link to this run", "复制这次运行的链接"],
@@ -61,7 +64,7 @@ export const analysisPath = (project, id) => `${projectPath(project.id)}/analyse
 export const rendered = (path) => path.replace("/v1/", "/page/");
 export const runAddress = (project, analysis, id) => projectAddress(project.id, "analyses", analysis.id, "runs", id);
 export const endedBadly = (run) => ENDED_BADLY.includes(run?.status);
-export const working = (words) => h("p.status", { role: "status" }, icon("busy"), words);
+export const working = (words) => h("p.status", {}, icon("busy"), words);
 
 export function runBadge(run) {
   const symbol = { ok: "check", running: "busy" }[run.status] ?? "warning";
@@ -97,7 +100,7 @@ export function runView({ app, project, analysis, start }, run) {
   const content = h(
     "div.stack.run",
     {},
-    h("div.toolbar", {}, values, h("small", {}, runOrigin(run), " · ", say("version", run.version))),
+    h("div.toolbar", {}, values, h("small", {}, runOrigin(run), " · ", say("runScriptVersion", run.version))),
     run.status === "running" && working(say("runWorking")),
     endedBadly(run) && alarm(run, may(project, "editor") && repair, start),
     run.status === "ok" && result(run, path),
@@ -108,7 +111,7 @@ export function runView({ app, project, analysis, start }, run) {
 }
 
 function alarm({ status, problems, accepted, parameters, inputs, step }, repair, start) {
-  const isAcceptable = problems.length > 0 && problems.every(({ id }) => id);
+  const isAcceptable = problems.length > 0 && problems.every(({ id, kind }) => id && kind === "changed");
   const anyway = () =>
     start({
       parameters,
@@ -145,13 +148,17 @@ function outputs(title, shapes) {
 
 function result({ notices, accepted, prose: shapes, step, charts, downloads }, path) {
   const files = new Files({ pathOf: (name) => `${path}/files/${name.split("/").map(encodeURIComponent).join("/")}` });
+  const makers = {
+    file: ({ text, file }) => files.link(file, text),
+    picture: ({ text, file }) => files.chart(file, text),
+  };
   const shown = step?.outputs ?? [];
   return h(
     "div.reply",
     {},
     notices.map((text) => notice("warning", null, visible(text))),
     accepted.map(({ message }) => notice("warning", say("runAccepted"), visible(message))),
-    h("div.answer", {}, prose(shapes)),
+    h("div.answer", {}, prose(shapes, makers)),
     shown.filter(({ type }) => type === "table").map((table) => dataTable(table)),
     charts.map((file) => files.chart(file)),
     downloads.length > 0 && h("ul.chips", {}, downloads.map((file) => h("li", {}, files.chip(file)))),
@@ -166,7 +173,10 @@ function figureText(value, options) {
   return value.toLocaleString(language, { ...digits, ...options });
 }
 
-const fileText = (input) => (input ? `${visible(input.file)} (${say("version", input.version ?? "–")})` : "–");
+function fileText(input) {
+  if (!input) return "–";
+  return input.version ? say("runFileVersion", visible(input.file), input.version) : say("runFileSaved", visible(input.file));
+}
 
 function changes({ since, version, parameters, inputs, figures, omitted }, project, analysis) {
   const line = (label, before, now) => h("li", {}, say("labelledValue", label, `${before} → ${now}`));

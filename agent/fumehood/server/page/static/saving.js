@@ -58,6 +58,7 @@ addWords({
 });
 
 const POLL_EVERY = 2000;
+const RIGHT = { "data-align": "right" };
 const MAX_NAME = 80;
 const MAX_INSTRUCTIONS = 2000;
 
@@ -73,9 +74,11 @@ export async function openSaveAnalysis(app, chat) {
   await saving.resume();
 }
 
-/** Opens the review of a draft that is already there. */
+/** Opens the review of a draft that is already there, and returns its dialog. */
 export function openDraft(app, project, draft) {
-  new Saving(app, draft.conversation, project, []).resume(draft.id);
+  const saving = new Saving(app, draft.conversation, project, []);
+  saving.resume(draft.id);
+  return saving.dialog;
 }
 
 class Saving {
@@ -83,9 +86,11 @@ class Saving {
   #conversation;
   #project;
   #choices;
+  /** The draft that was last under review. */
+  #shown = null;
   #instructions = h("textarea.field", { rows: 3, maxlength: MAX_INSTRUCTIONS, placeholder: say("draftExample") });
   #body = h("div.stages", { tabindex: -1 }, working(say("loading")));
-  #dialog = openDialog("drafting", say("saveAnalysis"), this.#body);
+  dialog = openDialog("drafting", say("saveAnalysis"), this.#body);
 
   /** `choices` are the projects to choose among, for a conversation that has none. */
   constructor(app, conversation, project, choices) {
@@ -117,7 +122,7 @@ class Saving {
     const [earlier, wasDrafting] = await look();
     if (!wasDrafting) return earlier;
     this.#showProgress();
-    while (this.#dialog.open) {
+    while (this.dialog.open) {
       await new Promise((resolve) => setTimeout(resolve, POLL_EVERY));
       const [latest, isDrafting] = await look();
       if (!isDrafting) return latest === earlier ? null : latest;
@@ -125,13 +130,14 @@ class Saving {
   }
 
   #show(...content) {
-    fill(this.#body, content).focus();
-    this.#body.scrollTop = 0;
+    fill(this.#body, content).focus({ preventScroll: true });
+    this.dialog.scrollTop = 0;
   }
 
   #showProgress() {
-    const close = button("plain", say("close"), () => this.#dialog.close());
-    this.#show(working(say("draftWorking")), h("progress", { "aria-hidden": "true" }), h("p.soft", {}, say("draftPatience")), h("div.actions", {}, close));
+    const close = button("plain", say("close"), () => this.dialog.close());
+    const bar = h("progress", { "aria-label": say("draftWorking") });
+    this.#show(h("p", {}, say("draftWorking")), bar, h("p.soft", {}, say("draftPatience")), h("div.actions", {}, close));
     announce(say("draftWorking"));
   }
 
@@ -143,7 +149,7 @@ class Saving {
       event.preventDefault();
       this.#draft();
     };
-    const cancel = button("plain", say("cancel"), () => this.#dialog.close());
+    const cancel = button("plain", say("cancel"), () => this.dialog.close());
     this.#show(
       h(
         "form.stack",
@@ -162,13 +168,16 @@ class Saving {
     this.#showProgress();
     const body = { conversation: this.#conversation, instructions: this.#instructions.value.toWellFormed() };
     try {
-      const { id } = await json(`${this.#path}/drafts`, { method: "POST", body });
+      const { id, reproduced } = await json(`${this.#path}/drafts`, { method: "POST", body });
+      // The new draft takes the old one's place, unless only the old one can be saved.
+      if (this.#shown && (reproduced || !this.#shown.reproduced))
+        await request(this.#shown.path, { method: "DELETE" }).catch(() => {});
       announce(say("draftReady"));
       await this.resume(id);
     } catch (error) {
       // A proxy may give up on the request while the server goes on.
       if (error.code === "offline") await this.resume();
-      else if (this.#dialog.open) this.#ask(failureNotice(error));
+      else if (this.dialog.open) this.#ask(failureNotice(error));
       else await attempt(() => Promise.reject(error));
     }
   }
@@ -176,6 +185,7 @@ class Saving {
   async #review(id) {
     const path = `${this.#path}/drafts/${encodeURIComponent(id)}`;
     const [draft, { analyses }] = await Promise.all([json(rendered(path)), json(`${this.#path}/analyses`)]);
+    this.#shown = { path, reproduced: draft.reproduced };
     if (edits.has(id)) return this.#edit(draft, path);
     const listed = (names) => names.map(visible).join(say("comma"));
     const replaces = h("small", { role: "status" });
@@ -187,22 +197,20 @@ class Saving {
     const save = async () => {
       const body = { draft: id, digest: draft.digest, name: name.value };
       const saved = await json(`${this.#path}/analyses`, { method: "POST", body });
-      this.#dialog.close();
+      this.dialog.close();
       announce(say("draftSaved"));
       this.#app.open(projectAddress(this.#project.id, "analyses", saved.id));
     };
     const discard = async () => {
       await request(path, { method: "DELETE" });
-      this.#dialog.close();
-      // The list of drafts may be behind the dialog.
-      this.#app.route();
+      this.dialog.close();
     };
     oninput();
     this.#showForm(
       save,
       [
         proof(draft),
-        draft.adds.length > 0 && notice("info", null, say("draftAdds", listed(draft.adds))),
+        draft.reproduced && draft.adds.length > 0 && notice("info", null, say("draftAdds", listed(draft.adds))),
         draft.differs.length > 0 && notice("warning", null, say("draftDiffers", listed(draft.differs))),
         draft.report && h("section.reads", {}, h("h3", {}, say("draftReads")), prose(draft.prose)),
         definitionView(draft.definition, draft.code),
@@ -228,7 +236,7 @@ class Saving {
       return this.resume(id);
     };
     const prove = async (status) => {
-      fill(status, working(say("draftProving")));
+      announce(fill(status, working(say("draftProving"))).textContent);
       const { reproduced } = await json(path, { method: "PUT", body: { definition: edits.get(id) } });
       announce(say(`draftProved_${reproduced}`));
       await leave();
@@ -254,11 +262,12 @@ class Saving {
 
 /** Shows, figure by figure, whether the script gave what the conversation did. */
 function proof({ reproduced, problems, figures }) {
-  const names = ["figure", "draftInConversation", "draftInScript"].map((name) => h("th", {}, say(name)));
+  const names = [h("th", {}, say("figure")), ["draftInConversation", "draftInScript"].map((name) => h("th", RIGHT, say(name)))];
   const rows = figures.map(({ label, text, found }) => {
     const agrees = found !== null;
-    const cells = [label, text, found ?? "–"].map((each) => h("td", {}, visible(each)));
-    return h("tr", { "data-agrees": String(agrees) }, cells, h("td", {}, say(agrees ? "agrees_true" : "draftNotFound")));
+    const outcome = agrees ? [visible(found), icon("check"), h("span.unseen", {}, say("agrees_true"))] : say("draftNotFound");
+    const cells = [h("td", {}, visible(label)), [visible(text), outcome].map((each) => h("td", RIGHT, each))];
+    return h("tr", { "data-agrees": String(agrees) }, cells);
   });
   return h(
     "section.check",
@@ -266,6 +275,6 @@ function proof({ reproduced, problems, figures }) {
     h("h3", {}, icon(reproduced ? "verify" : "warning"), say(`draftProved_${reproduced}`)),
     reproduced && h("p.soft", {}, say("draftProvedHint")),
     problems.map(({ message }) => h("p.reason", { dir: "auto" }, visible(message))),
-    rows.length > 0 && framed(h("table", {}, h("thead", {}, h("tr", {}, names, h("td"))), h("tbody", {}, rows))),
+    rows.length > 0 && framed(h("table", {}, h("thead", {}, h("tr", {}, names)), h("tbody", {}, rows))),
   );
 }

@@ -38,6 +38,8 @@ addWords({
   scheduleMonthly: ["Every month on {} at {}", "每月 {} {}"],
   scheduleByCron: ["By the cron line {}", "按 cron 表达式 {}"],
   scheduleRights: ["with the rights of {}", "使用 {} 的权限"],
+  scheduleMissed: ["The schedule “{}” did not run.", "定时运行“{}”未能执行。"],
+  scheduleParameters: ["Each run is for", "每次运行的参数"],
   scheduleNext: ["next on {}", "下次运行：{}"],
   scheduleDelete: ["Delete this schedule", "删除这个定时运行"],
   scheduleDeleteHint: ["“{}” will be removed. Its runs stay.", "“{}”将被删除，已有的运行记录会保留。"],
@@ -63,7 +65,8 @@ function inWords({ cron, timezone }) {
   return day ? say("scheduleMonthly", dayName(day), time) : say("scheduleDaily", time);
 }
 
-export function schedulesSection(project, analysis) {
+/** Lists the schedules. Any that did not run when it was due is told of in `missed`. */
+export function schedulesSection(project, analysis, missed) {
   const [path, isEditor] = [`${analysisPath(project, analysis.id)}/schedules`, may(project, "editor")];
   const changed = async (words) => {
     announce(say(words));
@@ -79,7 +82,7 @@ export function schedulesSection(project, analysis) {
     const { next_due: due, parameters, author } = schedule;
     const next = due && new Date(due).toLocaleString(language, { dateStyle: "medium", timeStyle: "short" });
     return row({
-      symbol: schedule.cron === null ? "file" : "clock",
+      symbol: schedule.problem ? "warning" : schedule.cron === null ? "file" : "clock",
       title: inWords(schedule),
       details: [
         ...valueTexts(parameters, analysis.definition),
@@ -91,6 +94,8 @@ export function schedulesSection(project, analysis) {
   };
   const list = loaded(async () => {
     const { schedules } = await json(path);
+    const warn = (each) => notice("warning", say("scheduleMissed", inWords(each)), visible(each.problem));
+    fill(missed, schedules.filter(({ problem }) => problem).map(warn));
     return schedules.length ? h("ul.rows", {}, schedules.map(scheduleRow)) : h("p.soft", {}, say("schedulesNone"));
   });
   const create = async (body) => {
@@ -128,7 +133,7 @@ function openForm(definition, create) {
     () => create({ cron: kinds[kind.value][1](), timezone: ZONE, parameters: parameters.read() }),
     labelled(say("scheduleWhen"), kind),
     timing,
-    parameters.element,
+    parameters.element && [h("h3", {}, say("scheduleParameters")), parameters.element],
     notice("info", null, `${say("scheduleZone", ZONE)} ${say("scheduleYourRights")}`),
   );
   kind.focus();

@@ -49,6 +49,7 @@ addWords({
   sharedAs_report: ["report only", "仅报告"],
 });
 
+const PAGE = 50;
 /** The three things that a share can allow, as the route names them. */
 const GRANTS = {
   read: { part: "conversation", access: "read" },
@@ -136,7 +137,7 @@ function shareForm(app, chat, share) {
 
 /** Lists what is shared with the person: through one project, or else all of it. It is hidden if nothing is. */
 export function sharedList(app, project) {
-  const place = h("div", {}, h("p.soft.loading", {}, say("loading")));
+  const place = h("div.stack", {}, h("p.soft.loading", {}, say("loading")));
   const sharedRow = (each) =>
     row({
       symbol: each.part === "report" ? "report" : "chat",
@@ -144,15 +145,25 @@ export function sharedList(app, project) {
       details: [byline(each.owner, each.updated), say(`sharedAs_${grantOf(each)}`)],
       href: `#c=${each.id}`,
     });
+  const rows = h("ul.rows");
+  const more = button("quiet", say("more"), () => attempt(load));
   const load = async () => {
+    const offset = rows.children.length;
+    const query = new URLSearchParams({ limit: PAGE, offset, ...(project && { project: project.id }) });
+    const { conversations } = await json(`/v1/shared?${query}`);
+    if (offset !== rows.children.length) return;
+    rows.append(...conversations.map(sharedRow));
+    more.hidden = conversations.length < PAGE;
+    if (offset) rows.children[offset]?.querySelector("a").focus();
+  };
+  const show = async () => {
     try {
-      const { conversations } = await json(`/v1/shared${project ? `?project=${encodeURIComponent(project.id)}` : ""}`);
-      const rows = h("ul.rows", {}, conversations.map(sharedRow));
-      fill(place, project ? section(say("sharedHere"), null, rows) : rows).hidden = !conversations.length;
+      await load();
+      fill(place, project ? section(say("sharedHere"), null, rows, more) : [rows, more]).hidden = !rows.children.length;
     } catch (error) {
-      fill(place, failureNotice(error, button("plain", say("retry"), load)));
+      fill(place, failureNotice(error, button("plain", say("retry"), show)));
     }
   };
-  load();
+  show();
   return place;
 }
