@@ -11,6 +11,7 @@ from conversing import Model as Scripted
 from fumehood import Agent, UsageError
 from fumehood.agent.budget import Budget
 from fumehood.analyses import drafts as drafts_module
+from fumehood.analyses.checks import Baseline
 from fumehood.analyses.definition import Definition, Input, Parameter
 from fumehood.analyses.drafts import Drafts, expire_drafts, forget_drafts
 from fumehood.analyses.proof import Expected
@@ -27,8 +28,9 @@ from fumehood.policy.caller import Caller, local_user
 from fumehood.projects.errors import ConflictError, ForbiddenError, NotFoundError
 from fumehood.projects.library import Library
 from fumehood.projects.members import set_member
+from fumehood.projects.notes import Notes
 from fumehood.projects.projects import Projects
-from fumehood.projects.provenance import Provenance
+from fumehood.projects.provenance import Provenance, SourceFile
 from fumehood.projects.tables import utc_now
 from fumehood.store import ConversationStore
 
@@ -43,6 +45,7 @@ CELL = f'month = "2025-11"\n{SCRIPT}print("revenue", revenue)\nprint("orders", o
 ANSWER = "Revenue in November 2025 was 1,250.50, from 3 orders."
 GOOD = draft_reply(SCRIPT)
 WITH_REFUNDS = SCRIPT.replace(' and r["refund"] == "0"', "")
+REGIONS = "North had 400.25 and South 850.25."
 MONTH = Parameter(name="month", type="month", default="2025-11")
 ME = Caller(local_user(), None)
 
@@ -64,12 +67,12 @@ class Bench:
         """Hold a conversation. A turn is a question with the model's replies, or a cell of the user's."""
         (folder / "sales.csv").write_bytes(NOVEMBER)
         files = [] if "resume" in options else [folder / "sales.csv"]
-        with Agent(policy=self.policy, files=files, record=True, **options) as agent:
+        with Agent(policy=self.policy, files=files, **options) as agent:
             for first, *replies in turns:
                 self.scripted.script.extend(replies)
                 agent.ask(first) if replies else agent.run(first)
         self.scripted.requests.clear()
-        return agent.id
+        return agent.conversation_id
 
     def draft(self, conversation, *replies, **options):
         self.scripted.script.extend(replies)
@@ -160,10 +163,12 @@ def test_what_only_looks_right_is_not_proved(make_bench, corrected):
     result = Parameter(name="total", type="number", default=1250.5)
     for definition, expected in [
         (edited(unfiltered), ["ignored"]),
+        (
+            edited(SCRIPT + "title = year", more=[Parameter(name="year", type="integer", default=2025)]),
+            ["ignored"],
+        ),
         (edited(SCRIPT + "assert revenue == 1250.5"), ["typed"]),
         (edited(SCRIPT + "revenue = total", more=[result]), ["typed"]),
-        (edited(SCRIPT + "revenue += 0.01"), ["mismatch"]),
-        (edited(report="{month}: {revenue:.1%} from {orders} orders"), ["mismatch"]),
         (edited(report="{month}: {revenue:,.0f}, and {orders} sales"), []),
     ]:
         changed = bench.drafts.edit(draft.id, definition)
@@ -171,6 +176,32 @@ def test_what_only_looks_right_is_not_proved(make_bench, corrected):
     assert len(bench.scripted.requests) == 1
     with pytest.raises(ConflictError):
         bench.drafts.save(draft.id, draft.digest, "monthly")
+
+
+def test_tables_are_proved_against_several_turns_in_chinese(make_bench, tmp_path):
+    bench = make_bench()
+    script = """\
+df = load_table("sales.csv").query("refund == 0")
+df = df[df.date.astype(str).str[:7] == month]
+地区 = df.groupby("region").amount.sum()
+share = 地区["South"] / 地区.sum()"""
+    answer = (
+        "2025年11月 South 占 68.0%。\n\n| 地区 | 收入 |\n|---|---|\n| North | 400.25 |\n| South | 850.25 |"
+    )
+    cell = f'month = "2025-11"\n{script}\nprint(地区)\nprint("share", share)'
+    id = bench.talk(
+        tmp_path, ("2025年11月各地区的收入？", Reply(code=cell), Reply(text=answer)), ("地区.reset_index()",)
+    )
+    reply = draft_reply(script, "# 2025年11月收入\n\nSouth 占 {share:.0%}。\n\n{地区:,.0f}")
+    draft = bench.draft(id, reply, turns=[0, 1])
+    assert (
+        not draft.problems
+        and draft.report.startswith("# 2025-11收入\n\nSouth 占 68%")
+        and draft.name == "收入"
+    )
+    figures = [(each.turn, each.text) for each in draft.figures]
+    assert figures == [(0, "68.0%"), (0, "400.25"), (0, "850.25"), (1, "400.25"), (1, "850.25")]
+    assert "North" in draft.figures[1].label
 
 
 def test_drafts_are_private_bounded_and_forgotten(make_bench, corrected, storage, monkeypatch):
@@ -233,7 +264,10 @@ def test_with_values_withheld_neither_drafting_nor_repair_shows_one(make_bench, 
 
 def test_a_long_conversation_fits_a_small_window_and_is_redacted(make_bench, tmp_path):
     bench = make_bench(model={"context_window": 4096}, privacy={"redact": [r"ACC-\d+"]})
-    looks = [(f"look_{n} = 'ACC-1234'\n" + "x = [1, 2, 3]\n" * 100,) for n in range(6)]
+    looks = [
+        (f"look_{n} = 'ACC-1234'\n" + "# Another thought about something altogether different\n" * 40,)
+        for n in range(6)
+    ]
     id = bench.talk(tmp_path, *looks, (QUESTION, Reply(code=CELL), Reply(text=ANSWER)))
     assert bench.draft(id, draft_reply(SCRIPT + "raise ValueError('ACC-' + '1234')"), GOOD).reproduced
     for sent in (bench.sent(0), bench.sent(1)):
@@ -273,6 +307,7 @@ def test_a_repair_has_the_runs_inputs_and_sources_and_makes_the_next_version(mak
     run = Runs(bench.project).run(
         "monthly", parameters={"month": "2025-12"}, files={"sales.csv": "december.csv"}
     )
+    Notes(bench.project).save("Revenue leaves out every refund.")
     start = Repair(bench.project, "monthly", run.id).begin()
     assert "month = '2025-12'" in start.question and run.problems[0].message in start.question
 
@@ -283,12 +318,34 @@ def test_a_repair_has_the_runs_inputs_and_sources_and_makes_the_next_version(mak
     inherited = json.dumps(ConversationStore().load(start.conversation).turns[0].provenance)
     assert "december.csv" in inherited
     draft = bench.draft(start.conversation, draft_reply(script, parameters='month = "2025-12"'))
-    assert bench.sent().count(SCRIPT.strip()) == 1
+    assert bench.sent().count(SCRIPT.strip()) == 1 and "leaves out every refund" in bench.sent()
     assert (draft.repairs, draft.name, draft.differs) == ("monthly", "monthly", ("sales.csv",))
     assert bench.drafts.save(draft.id, draft.digest, draft.name).version == 2
     run = Runs(bench.project).run("monthly", files={"sales.csv": "december.csv"})
     with pytest.raises(UsageError, match="stopped or failed"):
         Repair(bench.project, "monthly", run.id)
+
+
+def test_a_version_that_a_role_may_not_see_cannot_be_read_replaced_or_deleted(make_bench):
+    bench = make_bench(roles={"sales": {"files": {"deny": ["**/pay.csv"]}}})
+    set_member(bench.project, "key:bob", "editor")
+    bob = bench.projects.open(Caller("key:bob", "sales"), "finance")
+
+    def add(project, *files):
+        provenance = Provenance(files=tuple(SourceFile(name=name, size=1) for name in files))
+        with project.changing() as session:
+            Analyses(project).add(session, "monthly", edited(), Baseline(), provenance)
+
+    add(bench.project, "pay.csv")
+    assert not Analyses(bob).all()
+    with pytest.raises(ConflictError):
+        add(bob)
+    add(bench.project)
+    assert [each.version for each in Analyses(bob).versions("monthly")] == [2]
+    with pytest.raises(NotFoundError):
+        Analyses(bob).get("monthly", 1)
+    with pytest.raises(ForbiddenError):
+        Analyses(bob).delete("monthly")
 
 
 def test_a_loosely_written_reply_is_read():
@@ -305,6 +362,16 @@ def test_a_loosely_written_reply_is_read():
     ]
     assert read.script == "import pandas as pd\n\nlimit = 3\nrows = df[(df.地区 == region) & (df.m == month)]"
     assert read.report == "# {month}\n\n{month}：{rows}, in sales-2025-11.csv"
+
+
+def test_a_parameters_text_may_not_stand_beside_it():
+    parameters = (Parameter(name="region", default="North"),)
+    for script, report, flaws in [
+        ("total = f(region, 'North')", "{total}", 1),
+        ("total = f(region)", "North had {total}", 1),
+        ("total = f(region, 'Northern')", "{region} had {total} in Northumbria", 0),
+    ]:
+        assert len(flaws_of(Definition(script=script, report=report, parameters=parameters), "")) == flaws
 
 
 def test_inputs_are_the_files_and_columns_that_the_script_names():
@@ -347,13 +414,15 @@ def test_what_would_be_wrong_next_month(line, words, kind):
         ("Revenue was about 1.3 million.", "Revenue: 1250300.5", True),
         ("收入为 125.03 万元。", "收入：1250300.5", True),
         ("The share was 12.5%.", "Share: 0.12504", True),
+        ("The share was 12.5%.", "Share: 1250.0%", False),
+        ("Revenue was 1,250.50.", "Revenue: 1250.51", False),
         ("Revenue was 1,250.50.", "Revenue: -1250.5", False),
-        ("North had 400.25 and South 850.25.", "| r | x |\n| --- | --: |\n| North | 400.25 |\n| South | 850.25 |", True),
-        ("North had 400.25 and South 850.25.", "| r | x |\n| --- | --: |\n| South | 400.25 |\n| North | 850.25 |", False),
-        ("North had 400.25 and South 850.25.", "- North: 850.25\n- South: 400.25", False),
-        ("North had 400.25 and South 850.25.", "North had 850.25 and South 400.25.", False),
+        (REGIONS, "| r | x |\n| --- | --: |\n| North | 400.25 |\n| South | 850.25 |", True),
+        (REGIONS, "| r | x |\n| --- | --: |\n| South | 400.25 |\n| North | 850.25 |", False),
+        (REGIONS, "- North: 850.25\n- South: 400.25", False),
+        (REGIONS, "North had 850.25 and South 400.25.", False),
     ],
-)  # fmt: skip
+)
 def test_figures_match_by_precision_unit_sign_and_label(answer, report, is_found):
     expected = Expected(0, "How much?", answer, list(stated_numbers(answer)), True)
     assert {bool(each.found) for each in expected.compared(report, report)} == {is_found}

@@ -123,7 +123,7 @@ class Drafts:
             origin, model, budget, self._launch, instructions=_storable(instructions), repaired=repaired
         )
         body = _Body(
-            repairs=repaired and repaired.id,
+            repairs=repaired.id if repaired else None,
             turns=origin.turns,
             name=repaired.name if repaired else self._name_for(origin, proof),
             has_values=not withholding.withholds_values(origin.policy),

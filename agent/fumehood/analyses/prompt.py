@@ -1,5 +1,6 @@
 """The text for a model that drafts an analysis, and the question with which a repair begins."""
 
+import functools
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -195,7 +196,7 @@ class Prompts:
         shown = list(filter(None, outputs))[-1:] * is_output
         return "\n".join([turn.answer.text if turn.answer else "", *map(block, shown)]).strip()
 
-    @property
+    @functools.cached_property
     def _known(self) -> set[object]:
         """What the model has typed itself, and the names of the files and columns that it may be told."""
         turns, origin = self._turns.values(), self._origin

@@ -29,7 +29,7 @@ from .script import Flaw, Proposal, flaws_of, inputs_of, listed
 
 _MAX_TEXT_CHARS = 50_000
 _MAX_PROBED = 4
-_PROBE_DAYS = 3700
+_PROBE = timedelta(days=3700)
 """Ten years and over a month, so that both the year and the month differ."""
 _BLOCK = re.compile(r"(?ms)^(`{3,})\w*\n.*?^\1")
 _SENTENCE = re.compile(r".+?(?:[。！？]|[.!?](?=\s)|$)", re.MULTILINE)
@@ -134,11 +134,9 @@ class Prover:
                 message = f"These results are typed into the script: {listed(typed)}. Compute them."
                 flaws.append(Flaw("typed", message, is_private=True))
         if not flaws:
-            times = [each for each in definition.parameters if each.type in ("month", "date")]
-            for each in times[:_MAX_PROBED]:
-                if self._ignores(definition, each, execution.parameters[each.name]):
-                    message = f"The figures stay the same whatever {each.name} is. Choose the rows by it."
-                    flaws.append(Flaw("ignored", message, is_private=True))
+            for name in self._ignored(definition, execution):
+                message = f"The figures stay the same whatever {name} is. Choose the rows by it."
+                flaws.append(Flaw("ignored", message, is_private=True))
         return Proof(proposal, figures, flaws, execution)
 
     def _run(self, definition: Definition, parameters: Mapping[str, Value]) -> Execution:
@@ -185,19 +183,38 @@ class Prover:
                 if value in typed and len(value.normalize().as_tuple().digits) > 2:
                     yield each.text[number.start : number.end]
 
-    def _ignores(self, definition: Definition, parameter: Parameter, value: Value) -> bool:
-        """Tell whether a far later time and a far earlier one both give the conversation's figures."""
-        if parameter.choices:  # No other value could be given.
-            free = [each.model_copy(update={"choices": ()}) for each in definition.parameters]
-            definition = definition.model_copy(update={"parameters": tuple(free)})
-        day = date.fromisoformat(f"{value}-15"[:10])
-        for days in (_PROBE_DAYS, -_PROBE_DAYS):
-            with contextlib.suppress(OverflowError):
-                other = (day + timedelta(days)).isoformat()[: len(str(value))]
-                execution = self._run(definition, {parameter.name: other})
-                if not all(each.found for each in self._compared(definition, execution)):
-                    return False
-        return True
+    def _ignored(self, definition: Definition, proved: Execution) -> Iterator[str]:
+        """Yield each parameter that is a time, and changes none of the conversation's figures."""
+        numbers = [number for each in self.expected for number in each.numbers]
+
+        def states_one(name: str) -> bool:
+            matcher = Matcher([], [Source("run", "", fill(f"{{{name}}}", proved.figures))])
+            with decimal.localcontext(EXACT):
+                return any(map(matcher.find, numbers))
+
+        # The others may be mere labels, which follow the parameter whether or not the rows do.
+        results = list(filter(states_one, proved.figures)) or list(proved.figures)
+        free = tuple(each.model_copy(update={"choices": ()}) for each in definition.parameters)
+        definition = definition.model_copy(update={"parameters": free})
+        others = ((each.name, _other_times(each, proved.parameters)) for each in free)
+        for name, values in [pair for pair in others if pair[1]][:_MAX_PROBED]:
+            runs = (self._run(definition, {name: value}).figures for value in values)
+            if all(run.get(each) == proved.figures[each] for run in runs for each in results):
+                yield name
+
+
+def _other_times(parameter: Parameter, values: Mapping[str, Value]) -> list[Value]:
+    """Return a later and an earlier value of a parameter that is a time. A limit may bind in only one way."""
+    value, name = values[parameter.name], parameter.name.lower()
+    if parameter.type in ("month", "date"):
+        with contextlib.suppress(OverflowError):
+            day = date.fromisoformat(f"{value}-15"[:10])
+            return [(day + sign * _PROBE).isoformat()[: len(str(value))] for sign in (1, -1)]
+    if parameter.type == "integer" and re.search("year$|年份?$", name) and int(value) > 1900:
+        return [int(value) + 10, int(value) - 10]
+    if parameter.type == "integer" and re.search("month$|月份?$", name) and 1 <= int(value) <= 12:
+        return [int(value) % 12 + 1, (int(value) - 2) % 12 + 1]
+    return []
 
 
 def _expected(turns: tuple[Turn, ...]) -> Expected:

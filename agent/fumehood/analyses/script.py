@@ -112,6 +112,12 @@ def flaws_of(definition: Definition, questions: str) -> list[Flaw]:
     if found := list(_fixed_times(tree, definition.inputs, periods)):
         message = f"The script has a fixed time: {listed(found)}. Take it from a parameter."
         flaws.append(Flaw("fixed_time", message))
+    texts = set(map(_text_of, ast.walk(tree))) - {name for each in definition.inputs for name in each.columns}
+    for parameter in definition.parameters:
+        value = str(parameter.default)
+        if parameter.type == "text" and len(value) > 1 and (value in texts or _has_word(words, value)):
+            message = f"{value:.60} is written out, although it is the parameter {parameter.name}."
+            flaws.append(Flaw("fixed_value", f"{message} Use the parameter there."))
     if found := [name for name in _constant_names(tree) if name in definition.figures]:
         message = f"The script gives fixed values to these figures: {listed(found)}. Compute them."
         flaws.append(Flaw("typed", message))
@@ -254,4 +260,4 @@ def _is_method_call(node: ast.AST) -> bool:
 
 
 def _has_word(text: str, word: str) -> bool:
-    return bool(word and re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))
+    return bool(word and re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text, re.ASCII))
