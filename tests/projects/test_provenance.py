@@ -8,10 +8,19 @@ import pytest
 
 from fumehood import Policy
 from fumehood.agent.replay.policy import ReplayPolicy, setup_of
+from fumehood.events import Usage
 from fumehood.policy.name_rules import first_match
 from fumehood.projects.provenance import MAX_FILES, SECTIONS, Provenance, SourceFile
 from fumehood.session.session import Session
-from fumehood.store.conversation import Cell, CodeCall, Conversation, DirectCall, StoredInput, Turn
+from fumehood.store.conversation import (
+    Cell,
+    CodeCall,
+    Conversation,
+    DirectCall,
+    StoredCheck,
+    StoredInput,
+    Turn,
+)
 
 SHOP = "postgresql://app:first@db.example/shop"
 
@@ -204,6 +213,8 @@ def test_a_conversation_has_its_inputs_datasets_calls_and_notes(policy):
     assert refused(cell(tool="a_plugin", arguments="{}", error="Denied.", denied=True)) == set()
     note = Provenance.of(base, databases=["hr"]).model_dump(mode="json")
     assert refused(provenance=(note,)) == {"no_hr"}
+    begun = replace(conversation(base), turns=(), provenance=(note,))
+    assert not Provenance.of_conversation(begun, base).allows(base.for_role("no_hr"))
     assert refused(provenance=({"files": 5},)) == roles.keys() - {"no_lake"}
 
 
@@ -226,6 +237,27 @@ def test_a_record_is_judged_by_what_its_role_could_read_then(policy, has_scopes)
     assert not may_read("other", intern=other, other=other)
     # A record of an earlier release has only digests, which say nothing once no role has them.
     assert may_read("analyst", analyst=analyst) is has_scopes
+
+
+def test_a_check_of_an_earlier_release_may_have_read_anything(policy):
+    base = policy(roles={"no_hr": {"databases": {"deny": ["hr"]}}})
+    for has_scopes in (True, False):
+        record = conversation(base, has_scopes=has_scopes, check=StoredCheck(agrees=None, usage=Usage()))
+        assert Provenance.of_conversation(record, base).allows(base.for_role("no_hr")) is has_scopes
+
+
+def test_a_resume_withholds_only_what_came_from_a_source_that_is_denied(policy):
+    base = policy(roles={"no_hr": {"databases": {"deny": ["hr"]}}})
+
+    def is_withheld(*steps, **turn):
+        with Session(base.for_role("no_hr")) as session:
+            return bool(ReplayPolicy(session.gate).withheld_turns(conversation(base, *steps, **turn), ())[0])
+
+    for database, expected in (("shop", False), ("hr", True)):
+        note = Provenance.of(base, databases=[database]).model_dump(mode="json")
+        assert (
+            is_withheld(called("sql_query", database=database)) is is_withheld(provenance=(note,)) is expected
+        )
 
 
 def test_the_table_of_sections_agrees_with_the_tools(policy):

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
@@ -184,9 +184,13 @@ class ActiveConversation:
         """Whether writing has failed, so that the record lacks some of the conversation."""
         return self._recorder.writer.is_broken
 
+    def recorded(self) -> AbstractContextManager[Conversation]:
+        """Provide the conversation so far, as it is recorded."""
+        return as_stored(self._store, self._recorder)
+
     def turns(self) -> tuple[Turn, ...]:
         """Return the turns so far, as they are recorded."""
-        with as_stored(self._store, self._recorder) as stored:
+        with self.recorded() as stored:
             return stored.turns
 
     def start(self) -> None:
@@ -287,8 +291,9 @@ class ActiveConversation:
                     self.session,
                     budget,
                 )
-            if check.limit != "cancelled":
-                self._recorder.add_check(index, check)
+                if check.limit != "cancelled":
+                    with other.recorded() as second:
+                        self._recorder.add_check(index, check, second)
         yield Checked(check)
 
     def branch(self, turn: int | None, before: int | None, context: CallContext) -> Self:

@@ -11,7 +11,15 @@ from fumehood.evidence.comparison import Check
 from fumehood.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from fumehood.session.artifacts import Artifacts
 from fumehood.session.session import Session
-from fumehood.store.conversation import CONTENTS, Note, ProjectLink, StoredFile, StoredInput, Turn
+from fumehood.store.conversation import (
+    CONTENTS,
+    Conversation,
+    Note,
+    ProjectLink,
+    StoredFile,
+    StoredInput,
+    Turn,
+)
 from fumehood.store.order import order_of
 from fumehood.store.reader import SPEAKERS
 from fumehood.store.writer import ConversationWriter, sha256_of
@@ -111,10 +119,14 @@ class Recorder:
         files = self._store_files(self._artifacts.recent)
         self.writer.add("files", files=list(map(asdict, files)), stopped_by=stopped_by)
 
-    def add_check(self, turn: int, check: Check) -> None:
-        """Store the check of a turn's answer."""
+    def add_check(self, turn: int, check: Check, second: Conversation) -> None:
+        """Store the check of a turn's answer, with the sources that its `second` attempt has read."""
+        from fumehood.projects.provenance import Provenance
+
         self._begin()
-        self.writer.add("check", turn=turn, **asdict(check))
+        inputs = tuple(each for each in second.inputs if each.name not in self.input_hashes)
+        sources = Provenance.of_conversation(replace(second, inputs=inputs), self._session.policy)
+        self.writer.add("check", turn=turn, **asdict(check), provenance=[sources.model_dump(mode="json")])
 
     def add_waiting_inputs(self) -> None:
         """Store the inputs that have been attached since the last turn, if there was one."""

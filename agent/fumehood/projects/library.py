@@ -209,14 +209,16 @@ class Library:
             key = _key(name := _checked_name(given))
             if key in rows:
                 raise ConflictError(f"{rows[key].name} and {name} count as the same name. Rename one.")
-            if (before := latest.get(key)) and not self._may_read(before):
-                raise ConflictError(f"The name {name} is in use in the library. Choose another name.")
+            before = latest.get(key)
             # A path's bytes that are not UTF-8 fit in no database.
             path = path and path.encode(errors="replace").decode()
             rows[key] = row = FileRow(name=before.name if before else name, size=size, path=path)
             if rule := _refusals(self._project.policy)(row.name, size, path):
                 self._audit_denial("denial", {"subject": name, "rule": rule})
                 raise FileDeniedError(f"{name} is denied: {rule}.")
+            # Only now, so that a role which may not use the name does not learn that the library has it.
+            if before and not self._may_read(before):
+                raise ConflictError(f"The name {name} is in use in the library. Choose another name.")
         together = {**latest, **rows}
         for key, row in together.items():
             for folder in PurePosixPath(key).parents[:-1] if "/" in key else ():

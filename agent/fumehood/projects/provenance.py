@@ -3,15 +3,13 @@
 A reader must be able to read now all that the maker could read then. What cannot be shown is refused.
 """
 
-import contextlib
 import functools
 import itertools
-import json
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from cachetools import LRUCache, cached
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -36,6 +34,7 @@ SECTIONS = {
     **dict.fromkeys(("read_file", "list_files", "file_info"), ("files",)),
     **dict.fromkeys(("http_get", "http_post", "web_search", "get_weather", "github_search"), ("http",)),
 }
+_ONE_TOOL_OF_EACH_KIND = ("sql_query", "knowledge_search", "read_file", "http_get")
 _BRING_NO_DATA = frozenset(
     {"calculate", "run_code", "write_file", "run_command", "system_info", "get_current_time"}
     | {"get_working_folder", "set_working_folder"}
@@ -114,19 +113,26 @@ class Provenance(BaseModel):
             if datasets := [key for key in setup.rules if key.startswith("datasets.")]:
                 scopes += map(sources.scope, datasets)
                 tools += ["run_code"] * any(turn.cells for turn in turns)
+            if not setup.scopes and any(turn.check for turn in turns):
+                # An earlier release did not record what a second attempt read, so it may have read anything.
+                calls += [CodeCall(tool=tool, arguments="", error="") for tool in _ONE_TOOL_OF_EACH_KIND]
+                scopes += [sources.scope(key) for key in setup.rules if key.startswith("mcp.")]
             for tool, read in sources.read_by(calls):
                 tools.append(tool)
                 scopes += read
-        for stored in (each for turn in conversation.turns for each in turn.provenance):
-            try:
-                note = cls.model_validate(stored)
-            except ValidationError:
-                note = cls(scopes=(_unknown("notes"),))
-            files += note.files
-            scopes += note.scopes
-            tools += note.tools
-        whole = cls(files=_unique(files), scopes=_unique(scopes), tools=_unique(tools))
-        return whole if every_file else whole._shortened(policy)
+        given = cls.recorded(
+            itertools.chain(conversation.provenance, *(turn.provenance for turn in conversation.turns))
+        )
+        whole = cls.model_construct(files=files, scopes=scopes, tools=tools) | given
+        return whole if every_file else whole._shortened(policy)  # noqa: SLF001
+
+    @classmethod
+    def recorded(cls, stored: Iterable[Mapping[str, Any]]) -> Self:
+        """Return the union of the provenances in a record. If one cannot be read, no role is allowed."""
+        try:
+            return functools.reduce(cls.__or__, _unique(map(cls.model_validate, stored)), cls())
+        except ValidationError:
+            return cls(scopes=(_unknown("record"),))
 
     def __or__(self, other: Self) -> Self:
         return self.model_copy(update={name: _unique((*own, *getattr(other, name))) for name, own in self})
@@ -171,9 +177,7 @@ class _SessionSources:
         for call in calls:
             # An error can quote data. But a tool that is denied, or that a model made up, never ran.
             if call.ok or self._maker.ruling_on_tool(call.tool).allowed:
-                keys = _keys_read_by(call.tool, self._setup.rules)
-                if (named := f"databases.{_database_of(call)}") in keys:
-                    keys = [named]
+                keys = _keys_read_by(call.tool, self._setup.rules, [call.arguments])
                 if _brings_data(call.tool, read := list(map(self.scope, keys))):
                     yield call.tool, read
 
@@ -212,9 +216,9 @@ def _rights(policy: Policy) -> _Rights:
     return _Rights(policy)
 
 
-def _keys_read_by(tool: str, keys: Iterable[str]) -> list[str]:
+def _keys_read_by(tool: str, keys: Iterable[str], calls: Iterable[str] = ()) -> list[str]:
     pattern = first_match(tool, SECTIONS)
-    return keys_read_by(tool, SECTIONS[pattern] if pattern else (), keys)
+    return keys_read_by(tool, SECTIONS[pattern] if pattern else (), keys, calls)
 
 
 def _brings_data(tool: str, read: list[Scope]) -> bool:
@@ -222,13 +226,6 @@ def _brings_data(tool: str, read: list[Scope]) -> bool:
     if SECTIONS.get(tool) == ("files",):
         return any(scope.grants or scope.source for scope in read)
     return tool not in _BRING_NO_DATA
-
-
-def _database_of(call: CodeCall | DirectCall) -> object:
-    """Return the database that a call names, or "", also if its arguments were too long to keep whole."""
-    with contextlib.suppress(ValueError, AttributeError, RecursionError):
-        return json.loads(call.arguments).get("database") or ""
-    return ""
 
 
 def _unknown(key: str) -> Scope:

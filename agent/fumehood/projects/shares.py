@@ -1,5 +1,6 @@
 """Keeps with whom conversations are shared. Whoever shows one must also check the reader's role."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, cast
@@ -58,6 +59,7 @@ class Shares:
         """Share with a project of the owner's, or with a named person. It replaces their earlier share."""
         if (part, access) == ("report", "continue"):
             raise UsageError("A report can only be read. To let someone continue, share the conversation.")
+        transaction: AbstractContextManager[Session]
         if isinstance(target, Project):
             project, person, transaction = target.id, None, target.changing("viewer")
         else:

@@ -1,9 +1,9 @@
 """Records what a policy allowed, so that data which came in under it stays out under a stricter one."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 from fumehood.policy import Policy, base_policy
 from fumehood.policy.roles import Role
@@ -36,14 +36,31 @@ class Permissions:
     """The rules behind the digests, by which a wider role is recognised. Earlier releases recorded none."""
 
 
+class RecordedCall(Protocol):
+    """A tool call as a conversation's record has it."""
+
+    @property
+    def tool(self) -> str:
+        """The tool's name."""
+
+    @property
+    def arguments(self) -> str:
+        """The arguments as JSON, which may have been cut."""
+
+
 class PermissionCheck:
     """Compares recorded permissions with the gate's. `lenient` accepts an allowed tool that is absent."""
 
     def __init__(self, gate: Gate, *, lenient: bool = False) -> None:
         self._gate, self._lenient, self._now = gate, lenient, permissions_of(gate)
 
-    def why_unusable(self, recorded: Permissions, tool: str) -> str | None:
-        """Return why the results that a tool gave under these permissions may not be used, or None."""
+    def why_unusable(
+        self, recorded: Permissions, tool: str, calls: Iterable[RecordedCall] = ()
+    ) -> str | None:
+        """Return why the results that a tool gave under these permissions may not be used, or None.
+
+        `calls` include all those in question. Without them, a SQL tool may have read any database.
+        """
         if tool not in self._gate.definitions:
             was_offered = any(stub.name == tool for stub in recorded.offered)
             decision = self._gate.policy.ruling_on_tool(tool, offered=was_offered)
@@ -54,7 +71,8 @@ class PermissionCheck:
         if self._redacts_more(recorded):
             return "privacy.redact has a new pattern"
         sections = self._gate.definitions[tool].traits.sections if tool in self._gate.definitions else ()
-        for key in keys_read_by(tool, sections, recorded.rules):
+        arguments = [call.arguments for call in calls if call.tool == tool]
+        for key in keys_read_by(tool, sections, recorded.rules, arguments):
             if self._now.rules.get(key) != recorded.rules[key] and not self._has_widened(recorded, key):
                 return f"the policy's [{key}] is not as it was"
         return None

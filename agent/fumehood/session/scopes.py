@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -85,9 +86,13 @@ def scopes_of(policy: Policy) -> dict[str, Scope]:
     # A role with roots or an allow list is not shown the documents that came from a URL.
     has_urls = all(lists.roots is None and lists.allow is None for _, lists in policy.path_layers()[1:])
     http = policy.http
-    services = {"search": http.search, "weather": http.weather, "github": http.github}
+    services = {"search": http.search.url, "weather": http.weather.url, "github": http.github.url}
     hosts = (*http.allow, *(f"POST {host}" for host in http.allow_post or ()), *http.private_addresses)
-    used = [f"{name} {_digest(each.url)}" for name, each in services.items() if each.url]
+    used = [
+        f"{name} {find_secrets({'http': {'url': str(url)}}, {})[1][:16]}"
+        for name, url in services.items()
+        if url
+    ]
     scopes = [
         files,
         replace(files, key="knowledge", source=policy.knowledge.collection, grants=("urls",) * has_urls),
@@ -105,16 +110,31 @@ def scopes_of(policy: Policy) -> dict[str, Scope]:
     return {scope.key: scope for scope in scopes}
 
 
-def keys_read_by(tool: str, sections: Collection[str], keys: Iterable[str]) -> list[str]:
-    """Return those of the keys that decide what a tool returns. `sections` is its trait of that name."""
+def keys_read_by(
+    tool: str, sections: Collection[str], keys: Iterable[str], calls: Iterable[str] = ()
+) -> list[str]:
+    """Return those of the keys that decide what a tool returns. `sections` is its trait of that name.
+
+    `calls` are the recorded arguments of its calls. If each names its database, no other counts.
+    """
     parts = ((key, *key.partition(".")[::2]) for key in keys)
-    return [
+    read = [
         key for key, kind, name in parts if kind in sections or (kind == "mcp" and server_of(tool, [name]))
     ]
+    named = set(map(_database_in, calls)) if "databases" in sections else set()
+    return sorted(named) if named and named <= set(read) else read
+
+
+def _database_in(arguments: str) -> str:
+    """Return the key of the database that a call names, or "", also if its arguments were cut for length."""
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        return "databases." + json.loads(arguments)["database"]  # type: ignore[no-any-return]
+    return ""
 
 
 def _files(policy: Policy) -> Scope:
-    allow, deny, roots, bases = [], [], [], [policy.folder]
+    deny: list[str] = []
+    allow, roots, bases = [], [], [policy.folder]
     for _, lists in policy.path_layers():
         bases += (folders := policy.folders(lists.roots))
         deny += _anchored(lists.deny, bases)

@@ -280,7 +280,7 @@ class Turn:
     stopped_by: str | None = None
     """Who or what stopped the work, as in `Answer.stopped_by`."""
     provenance: tuple[Mapping[str, Any], ...] = ()
-    """The sources of each of the project's notes that the model was given, as a `Provenance` in JSON."""
+    """The sources of each note that the model was given, and of each check, as a `Provenance` in JSON."""
     given_notes: tuple[GivenNote, ...] = ()
     note_texts: tuple[str, ...] = ()
     """Each of those notes as the model read it."""
@@ -360,6 +360,8 @@ class Conversation:
     origins: tuple[Origin, ...] = ()
     """Each branching that led to it, the earliest first."""
     project: ProjectLink | None = None
+    provenance: tuple[Mapping[str, Any], ...] = ()
+    """The sources of what it was begun from, such as a run to repair. They count before any turn does."""
 
     @property
     def origin(self) -> Origin | None:

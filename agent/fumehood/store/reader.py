@@ -243,6 +243,8 @@ class _Reader:
                 self._cells[cell.number] = replace(cell, tables=(*cell.tables, table))
             case "check":
                 self._turns[entry["turn"]]["check"] = _read(stored.StoredCheck, entry)
+                sources = _read(tuple[dict[str, Any], ...], entry.get("provenance", ()))
+                self._turns[entry["turn"]]["provenance"] += sources
             case "branch":
                 self._origins.append(_read(stored.Origin, entry))
 
@@ -260,6 +262,7 @@ class _Reader:
             title=read_title(self._folder),
             origins=tuple(self._origins),
             project=self._project,
+            provenance=self._sources,
         )
 
     def _add_input(self, new: StoredInput) -> None:

@@ -1,10 +1,19 @@
 """Decides what the present policy allows of a conversation that was recorded under another."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from fumehood.policy import Policy
+from fumehood.policy import Policy, base_policy
 from fumehood.session.permissions import PermissionCheck, permissions_of
-from fumehood.store.conversation import Cell, Conversation, DirectCall, RecordError, Setup, Step
+from fumehood.store.conversation import (
+    Cell,
+    CodeCall,
+    Conversation,
+    DirectCall,
+    RecordError,
+    Setup,
+    Step,
+    Turn,
+)
 from fumehood.tools.gate import Gate
 from fumehood_sandbox.errors import UsageError
 
@@ -14,17 +23,26 @@ class ReplayPolicy(PermissionCheck):
 
     def _why_barred(self, recorded: Setup, step: Step) -> str | None:
         """Return why the data that a step brought into the conversation must now stay out, or None."""
-        tools: list[str] = []
+        calls: Sequence[CodeCall | DirectCall] = []
         if isinstance(step, Cell):
             if not self._gate.policy.ruling_on_tool("run_code").allowed:
                 return "run_code is denied now"
-            tools = list(dict.fromkeys(call.tool for call in step.calls if not call.denied))
+            calls = [call for call in step.calls if not call.denied]
         elif isinstance(step, DirectCall) and step.ok and step.tool != "calculate":
-            tools = [step.tool]
-        reasons = (
-            f"it used {tool}, and {why}" for tool in tools if (why := self.why_unusable(recorded, tool))
-        )
-        return next(reasons, None)
+            calls = [step]
+        for tool in dict.fromkeys(call.tool for call in calls):
+            if why := self.why_unusable(recorded, tool, calls):
+                return f"it used {tool}, and {why}"
+        return None
+
+    def _may_see_notes(self, turn: Turn) -> bool:
+        if not turn.provenance:
+            return True
+        from fumehood.projects.provenance import Provenance
+
+        # A note may come from a source that the project has not chosen, so only the role counts.
+        policy = self._gate.policy
+        return Provenance.recorded(turn.provenance).allows(base_policy(policy).for_role(policy.role))
 
     def withheld_turns(
         self, conversation: Conversation, denied_at: Collection[int]
@@ -46,6 +64,8 @@ class ReplayPolicy(PermissionCheck):
                 barred[index] = 0, "it follows a question that is withheld"
             elif why := self.why_datasets_unusable(recorded):
                 barred[index] = 0, why
+            elif not self._may_see_notes(turn):
+                barred[index] = 0, "one of its notes or checks has a source that is denied now"
             elif first := next(reasons, None):
                 barred[index] = first
             if index in barred:

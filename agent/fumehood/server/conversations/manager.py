@@ -23,7 +23,7 @@ from fumehood.privacy.redaction import Redactor
 from fumehood.projects.errors import StorageError
 from fumehood.projects.project import Project
 from fumehood.projects.shares import forget_shares
-from fumehood.store.conversation import Conversation, NoRoomError, NotStoredError, RecordError
+from fumehood.store.conversation import Conversation, NoRoomError, RecordError
 from fumehood.store.store import ConversationInfo, ConversationStore, temporary_store
 from fumehood.utils import aio
 from fumehood_sandbox.errors import FumehoodError
@@ -158,7 +158,7 @@ class Conversations:
                 writer.open()
                 writer.add("session", role=role)
             if writer.is_broken:
-                raise NotStoredError("The new role could not be stored.")
+                raise disk_failure()
 
         if is_new:
             self.check_idle(id, "Try again after it.")

@@ -1,7 +1,7 @@
 """The routes that share a conversation or its report, and list what others have shared."""
 
-import itertools
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -11,10 +11,10 @@ from pydantic import model_validator
 from fumehood.projects.projects import Projects
 from fumehood.projects.shares import Part, Share, Shares, Use
 
+from ..auth.people import caller_named
 from ..conversations.access import Access
 from ..conversations.manager import MAX_CONVERSATIONS
 from ..errors import ApiError
-from ..auth.people import caller_named
 from .common import Body, CallerDep, ConversationsDep
 from .reports import keep_first_draft, title_for
 
