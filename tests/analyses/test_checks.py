@@ -97,6 +97,7 @@ def test_harmless_differences_stop_nothing(frame):
         (DECEMBER.assign(type=[*DECEMBER.type[:-1], "chargeback"]), "does not know 'chargeback'"),
         (DECEMBER.assign(type="sale"), "names 'refund', which no row has now"),
         (DECEMBER.assign(region=["east ", *DECEMBER.region[1:]]), "'east ', where it had only 'East'"),
+        (DECEMBER.assign(region=["East\u200b", *DECEMBER.region[1:]]), "where it had only 'East'"),
         (DECEMBER.assign(customer=[*DECEMBER.customer[:-1], "C1"]), "'C1', where it had only 'c1'"),
         (pd.concat([DECEMBER, DECEMBER[:10]]), "duplicated rows: 10 of 310"),
     ],
@@ -153,11 +154,17 @@ def test_a_file_that_goes_on_past_the_month_is_pointed_out():
     assert find_notices(NOVEMBER, facts(both)) == []
 
 
+def test_one_blank_is_pointed_out():
+    assert find_notices(NOVEMBER, facts(DECEMBER.assign(amount=[None, *DECEMBER.amount[1:]]))) == [
+        "The column 'amount' of sales.csv has blanks, where it had none: 1 of 300."
+    ]
+
+
 @pytest.mark.parametrize(
     ("options", "message", "lasts"),
     [
-        ({"figures": {"revenue": float("nan")}}, "revenue has no value", None),
-        ({"figures": {"revenue": "up nan%"}}, "revenue has no value", None),
+        ({"figures": {"revenue": float("nan")}}, "revenue is missing", None),
+        ({"figures": {"revenue": "up nan%"}}, "revenue is missing", None),
         ({"figures": {"revenue": DECEMBER[:0]}}, "revenue is empty", True),
         ({"figures": {"revenue": {"East": 0}}}, "revenue is zero", True),
         ({"figures": {"revenue": 0.0, "orders": 0}}, "revenue is zero", False),

@@ -1,10 +1,12 @@
 """The routes of runs."""
 
+import contextlib
+import http.client
+import json
 import os
 import time
 from unittest import mock
 
-import httpx2
 import pytest
 
 from analysing import DECEMBER, NOVEMBER, REPORT, SCRIPT
@@ -119,13 +121,16 @@ def test_a_bad_request_makes_no_run(server):
 
 
 def test_a_run_holds_a_sandbox_outlives_its_connection_and_ends_with_the_server(server):
-    with pytest.raises(httpx2.TimeoutException):
-        server.bob.post(SLOW, timeout=1)
+    def start_and_leave(client, seconds):
+        headers = {"Authorization": f"Bearer {client.token}", "Content-Type": "application/json"}
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+            connection.request("POST", SLOW, json.dumps({"parameters": {"seconds": seconds}}), headers)
+            latest(client, SLOW, "running")
+
+    start_and_leave(server.bob, 2)
     assert latest(server.bob, SLOW, "ok", "failed", "interrupted")["figures"] == {"x": 1}
 
-    with pytest.raises(httpx2.TimeoutException):
-        server.ann.post(SLOW, json={"parameters": {"seconds": 600}}, timeout=1)
-    latest(server.ann, SLOW, "running")
+    start_and_leave(server.ann, 600)
     assert refusal(server.ann.post(SLOW)) == (429, "sandboxes")
     server.stop()
     server.start()

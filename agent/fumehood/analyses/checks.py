@@ -76,6 +76,11 @@ def find_notices(old: Baseline, new: Baseline) -> list[str]:
     for earlier, table in _pairs(old, new):
         fresh = (text for key, text in table.warnings.items() if key not in earlier.warnings)
         notices += [f"{table.source} was read with a new warning: {text}" for text in fresh]
+        for name, column in table.columns.items():
+            # A sum skips them without a word.
+            if column.blanks and name in earlier.columns and not earlier.columns[name].blanks:
+                place = f"The column {name!r:.100} of {table.source}"
+                notices.append(f"{place} has blanks, where it had none: {column.blanks:,} of {table.rows:,}.")
         if table.duplicates and not earlier.duplicates:
             notices.append(f"{table.source} has duplicated rows: {table.duplicates:,} of {table.rows:,}.")
     return list(dict.fromkeys(notices))
@@ -164,7 +169,7 @@ def _empty_results(old: Baseline, new: Baseline) -> Iterator[Problem]:
     for name, figure in new.figures.items():
         earlier = old.figures.get(name)
         if figure is None or (_has_nan(figure) and not _has_nan(earlier)):
-            message = f"The figure {name} has no value. A filter may have matched no rows."
+            message = f"The figure {name} is missing or infinite. A filter may have matched no rows."
             yield Problem(kind="empty", message=message)
         elif _is_blank(figure) and (earlier is None or not _is_blank(earlier)):
             empty[name] = f"The figure {name} is empty."

@@ -5,6 +5,7 @@ The thresholds are wide, since an alarm that sounds in ordinary months would soo
 
 import hashlib
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -15,6 +16,7 @@ _SCALE = 8
 """How many times larger or smaller all three quartiles must be."""
 _SCALE_OF_LARGEST, _SCALE_OF_SMALLEST = 20, 50
 """The same for the outer twentieths, which move first in a file that still holds its earlier months."""
+_UNSEEN = re.compile(r"[\s\x00-\x1f\u200b-\u200f\ufeff\ufffd]")
 _FEW_VALUES = 10
 _MAX_NEW_VALUES = 5
 _TYPES = {"number": "numbers", "date": "dates", "boolean": "truth values", "text": "plain text"}
@@ -112,7 +114,7 @@ def quoted(texts: Iterable[str], most: int = 10) -> str:
 
 def fold(text: str) -> str:
     """Return a text without the differences of letter case, width and spacing."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return _UNSEEN.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
 def changes_of_meaning(old: TableProfile, new: TableProfile) -> list[Problem]:

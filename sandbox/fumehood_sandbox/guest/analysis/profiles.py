@@ -25,12 +25,13 @@ _TYPES = {
 }
 _MONTH = re.compile(r"((?:19|20)\d\d)[-/.年](0?[1-9]|1[0-2])(?![0-9])")
 _IDENTIFIER = re.compile(r"(?i:(^|[^a-z])(id|no|code|key))$|[a-z]I[dD]$|号$|编码$|代码$")
+_UNSEEN = re.compile(r"[\s\x00-\x1f\u200b-\u200f\ufeff\ufffd]")
 _WEEKS = 53
 
 
 def fold(text: str) -> str:
     """Return a text without the differences of letter case, width and spacing."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return _UNSEEN.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
 class Mentions:
