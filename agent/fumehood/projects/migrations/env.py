@@ -2,5 +2,9 @@
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+from fumehood.projects.tables import Row
+
+# The metadata only lends its convention for naming constraints.
+connection = context.config.attributes["connection"]
+context.configure(connection=connection, target_metadata=Row.metadata, transactional_ddl=True)
 context.run_migrations()
