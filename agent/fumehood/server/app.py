@@ -27,6 +27,7 @@ from .errors import ERROR_RESPONSES, add_error_handlers
 from .metrics import MetricsMiddleware
 from .responses import Json
 from .routes import ROUTERS, mcp
+from .scheduler import Scheduler
 from .services import Services
 from .translation import LanguageMiddleware
 
@@ -97,11 +98,12 @@ async def _open_app(services: Services, host: str) -> AsyncIterator[FastAPI]:
     app.add_middleware(MetricsMiddleware, metrics=services.metrics)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(services.projects.all.close)
-        await services.projects.measure()
         await stack.enter_async_context(services.sandboxes.running())
         stack.callback(asyncio.create_task(_expire_leases(services)).cancel)
         app.state.services = services
         app.state.conversations = await stack.enter_async_context(open_conversations(services))
+        app.state.scheduler = Scheduler(services)
+        await stack.enter_async_context(app.state.scheduler.running())
         app.router.routes.append(await stack.enter_async_context(mcp.open_route(services)))
         yield app
 
@@ -169,6 +171,7 @@ class _DrainingServer(uvicorn.Server):
         super().__init__(config)
         self._services, self._on_ready = services, on_ready
         self._conversations: Conversations = app.state.conversations
+        self._scheduler: Scheduler = app.state.scheduler
         self._second_signal = asyncio.Event()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -196,7 +199,7 @@ class _DrainingServer(uvicorn.Server):
         if running := max(len(self.server_state.tasks), len(self._conversations.running)):
             notice(f"Waiting up to {seconds:g} s for {running} requests. A second signal stops them now.")
         stopping = asyncio.create_task(self._stop_work_after(seconds))
-        await super().shutdown(sockets)
+        await asyncio.gather(super().shutdown(sockets), self._scheduler.stop())
         await self._conversations.wait_idle()  # Work in the background has no request to wait for.
         stopping.cancel()
 

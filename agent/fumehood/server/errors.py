@@ -16,6 +16,7 @@ from fumehood.models.api.failures import EndpointError
 from fumehood.projects.errors import ConflictError, ForbiddenError, NotFoundError, QuotaError
 from fumehood.store.conversation import InUseError, NotStoredError, RecordError
 from fumehood.tools.result import to_json
+from fumehood.utils.stored_json import StoreError
 from fumehood_sandbox.errors import FileDeniedError, FumehoodError, ModelError, PolicyError, UsageError
 from fumehood_sandbox.log import logger, notice
 from fumehood_sandbox.runtime.pool import PoolTimeoutError
@@ -76,7 +77,7 @@ def to_api_error(error: FumehoodError) -> ApiError:
             return ApiError(*_REFUSALS[type(error)], str(error))
         case ModelError():
             return to_conversation_error(error)
-        case UsageError() if not isinstance(error, AuditError | PolicyError):
+        case UsageError() if not isinstance(error, AuditError | PolicyError | StoreError):
             return ApiError(400, "invalid", str(error))
     notice(str(error))
     return server_failure()

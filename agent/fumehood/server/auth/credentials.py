@@ -9,7 +9,6 @@ from starlette.datastructures import Headers
 from fumehood.policy import Policy
 from fumehood.policy.caller import Caller, fold_name, normalize_name
 from fumehood.policy.hosts import as_address
-from fumehood.projects.names import checked_person
 from fumehood.utils.stored_json import StoreError
 from fumehood_sandbox.log import notice_once
 
@@ -59,30 +58,6 @@ class Credentials:
             message = f"This key has the role {caller.role!r}, which the server's policy lacks. Its operator"
             raise ApiError(403, "role", f"{message} can add [roles.{caller.role}], or replace the key.")
         return caller
-
-    def named(self, text: str) -> str:
-        """Return the caller's name that a person means by `ann`, `key:ann` or `user:ann`. It reads a file."""
-        kind, _, name = text.partition(":") if text.startswith(("key:", "user:")) else ("", "", text)
-        keys = (key for key in self._keys.active() if fold_name(key.name) == fold_name(name.strip()))
-        holder = None if kind == "user" else next(keys, None)
-        signs_on = kind != "key" and self._proxy.user_header
-        if holder and signs_on:
-            message = f"{name:.100} could be a key, or a person who signs on. Write key: or user: before it."
-            raise ApiError(400, "invalid", message)
-        if holder:
-            return holder.caller.name
-        if signs_on:
-            return f"user:{checked_person(name)}"
-        message = f"Nobody is named {text!r:.100} here. Give the name that they see once they are signed in."
-        raise ApiError(400, "invalid", message)
-
-    def present(self, name: str) -> Caller | None:
-        """Return the caller of this name with the role that they have now, or None if they cannot sign in."""
-        if name.startswith("user:"):
-            role = self._proxy.roles.get(name.removeprefix("user:"), self._proxy.role)
-            return Caller(name, role) if self._proxy.user_header else None
-        holders = (key.caller for key in self._keys.active() if key.role in (None, *self._roles))
-        return next((caller for caller in holders if caller.name == name), None)
 
     def _check_peer(self, peer: str) -> None:
         address = as_address(peer)

@@ -9,7 +9,8 @@ from fumehood.projects import members
 from fumehood.projects.members import Member
 from fumehood.projects.project import Level, Project
 
-from .common import Body, CallerDep, ProjectsDep, ServicesDep
+from ..auth.people import caller_named
+from .common import Body, CallerDep, ProjectsDep
 
 router = APIRouter(prefix="/v1/projects", tags=["projects"])
 
@@ -102,17 +103,16 @@ async def list_members(project: str, caller: CallerDep, projects: ProjectsDep) -
 
 @router.put("/{project}/members/{person:path}")
 async def set_member(
-    project: str, person: str, body: Membership, caller: CallerDep, services: ServicesDep
+    project: str, person: str, body: Membership, caller: CallerDep, projects: ProjectsDep
 ) -> Member:
     """Add a person, such as `ann`, `key:ann` or `user:ann`, or change their level. Only an owner can."""
 
     def set_level(opened: Project) -> Member:
         is_member = any(member.name == person for member in members.members_of(opened))
-        return members.set_member(
-            opened, person if is_member else services.credentials.named(person), body.level
-        )
+        name = person if is_member else caller_named(projects.all.policy, person)
+        return members.set_member(opened, name, body.level)
 
-    return await services.projects.change(caller, project, set_level, "owner")
+    return await projects.change(caller, project, set_level, "owner")
 
 
 @router.delete("/{project}/members/{person:path}", status_code=204)
