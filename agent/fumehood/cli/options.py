@@ -23,6 +23,13 @@ def add_files(parser: ArgumentParser) -> None:
     add_repeated(parser, "-f", "--file", dest="files", metavar="FILE", default=[], help=meaning)
 
 
+def add_project(parser: ArgumentParser) -> None:
+    """Add `--project`."""
+    parser.add_argument(
+        "--project", metavar="NAME", help="begin with this project's files, sources and notes"
+    )
+
+
 def add_out(parser: ArgumentParser) -> None:
     """Add `--out`, for a `DownloadFolder`."""
     meaning = "where charts and files go (default: a dated folder in ./fumehood-out)"

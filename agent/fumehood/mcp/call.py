@@ -3,11 +3,11 @@
 import contextlib
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from mcp import types
 
@@ -23,6 +23,11 @@ from fumehood_sandbox.result import File, head_and_tail
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.hooks import ToolFailure
 
+if TYPE_CHECKING:
+    from fumehood.analyses.execution import Launch
+    from fumehood.projects.project import Project
+
+_T = TypeVar("_T")
 Figures = Sequence[tuple[str, bytes]]
 """Charts, each as a file's suffix and its content."""
 MAX_REPLY = 960_000
@@ -89,6 +94,12 @@ class McpHost(Protocol):
 
     async def delete_snapshot(self, id: str) -> None:
         """Delete a snapshot."""
+
+    async def projects(self) -> "list[Project]":
+        """Return the projects that the client may use, as the caller has them now."""
+
+    async def with_sandbox(self, work: "Callable[[Launch], _T]") -> _T:
+        """Run `work` on a thread, with room for a sandbox of its own."""
 
     def reserve_storage(self, size: int) -> AbstractAsyncContextManager[None]:
         """Reserve `size` bytes of the caller's storage, or raise. Zero is for work of unknown size."""

@@ -60,7 +60,12 @@ async def list_tools(host: McpHost) -> list[types.Tool]:
     async with host.bare_session() as session:
         gate = session.gate
         policy_tools = (_describe_policy_tool(tool, gate) for tool in gate.definitions.values())
-        return [*_describe_sandbox_tools(host, gate), *policy_tools]
+        tools = [*_describe_sandbox_tools(host, gate), *policy_tools]
+        if projects := await host.projects():
+            from . import project_tools  # It imports SQLAlchemy, which is slow.
+
+            tools += project_tools.list_tools(projects, gate)
+        return tools
 
 
 async def call_tool(call: McpCall, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
@@ -85,6 +90,12 @@ async def call_tool(call: McpCall, name: str, arguments: dict[str, Any]) -> type
 async def _call_policy_tool(call: McpCall, name: str, arguments: dict[str, Any]) -> None:
     """Call a tool through the gate: in a sandbox if it needs one, and otherwise in a session without."""
     policy, bare = call.policy, await call.cleanup.enter_async_context(call.host.bare_session())
+    if name not in bare.gate.definitions and await call.host.projects():
+        from .project_tools import TOOLS
+
+        if name in TOOLS:
+            await TOOLS[name].read(name, arguments).run(call)
+            return
     if tool := bare.gate.definitions.get(name):
         handle = arguments.pop("sandbox", None) if _takes_handle(tool, policy) else None
         if not isinstance(handle, str | None):

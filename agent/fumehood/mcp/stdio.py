@@ -10,14 +10,16 @@ import secrets
 import signal
 import threading
 import weakref
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol, TextIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, TextIO, TypeVar, cast
 
 import anyio
 from mcp.server.stdio import stdio_server
 
-from fumehood.policy import Policy
+from fumehood.agent.projects import open_projects
+from fumehood.policy import Policy, policy_within
+from fumehood.policy.caller import Caller, local_user
 from fumehood.policy.sections.server import narrowed_quotas
 from fumehood.session.session import Session
 from fumehood.tools.result import now
@@ -31,6 +33,11 @@ from fumehood_sandbox.units import format_size
 from .call import Figures, McpCallError, SessionHandle, SnapshotInfo
 from .protocol import open_server
 
+if TYPE_CHECKING:
+    from fumehood.analyses.execution import Launch
+    from fumehood.projects.project import Project
+
+_T = TypeVar("_T")
 # Clients commonly give a call a minute.
 _START_WAIT_SECONDS = 40.0
 _LAST_WAIT_SECONDS = 15.0
@@ -58,9 +65,22 @@ class LocalHost:
 
     is_local = True
 
-    def __init__(self, policy: Policy, role: str | None, files: Sequence[str], folder: _Destination) -> None:
-        """Check the role, the tools and the files, and raise if one is wrong."""
-        self._new_session, self._files = functools.partial(Session, policy, role=role), files
+    def __init__(
+        self,
+        policy: Policy,
+        role: str | None,
+        files: Sequence[str],
+        folder: _Destination,
+        project: str | None = None,
+    ) -> None:
+        """Check the role, the tools, the files and the project, and raise if one is wrong."""
+        narrowed, self._project = policy.for_role(role), None
+        if project is not None:
+            every = open_projects(policy)
+            found = every.open(Caller(local_user(), role), project)
+            narrowed = policy_within(narrowed, found.datasets, found.databases)
+            self._project = every, found.id
+        self._new_session, self._files = functools.partial(Session, narrowed), files
         self._bare = self._new_session(files=files)
         self.caller, self.policy = self._bare.caller, self._bare.policy
         self.attached: Sequence[File] = [File(each.name, each.size) for each in self._bare.initial_inputs]
@@ -161,6 +181,20 @@ class LocalHost:
             await self.close_sandbox(handle)
         await aio.call(lambda: cleanup.remove_scratch(self._scratch))
         await aio.call(self._bare.close)
+        if self._project:
+            self._project[0].close()
+
+    async def projects(self) -> "list[Project]":
+        if not self._project:
+            return []
+        every, id = self._project
+        return [each for each in await aio.call(lambda: every.of(self.caller)) if each.id == id]
+
+    async def with_sandbox(self, work: "Callable[[Launch], _T]") -> _T:
+        from fumehood.analyses.execution import Launch
+
+        launch = Launch()
+        return await aio.call(lambda: work(launch), launch.cancel.set)
 
     def reserve_storage(self, size: int) -> contextlib.nullcontext[None]:
         return contextlib.nullcontext()

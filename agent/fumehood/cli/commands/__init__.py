@@ -6,10 +6,20 @@ must not, so that `--help` stays quick.
 """
 
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..options import add_db, add_files, add_json, add_model, add_out, add_policy, add_repeated, add_role
+from ..options import (
+    add_db,
+    add_files,
+    add_json,
+    add_model,
+    add_out,
+    add_policy,
+    add_project,
+    add_repeated,
+    add_role,
+)
 
 HISTORY_LISTED = 20
 POLICY_TEMPLATES = ("default", "strict", "team")
@@ -19,10 +29,34 @@ AUDIT_FILTERS = {
     "role": "the caller's role",
     "kind": "cell, result, input, output, download, view, deletion, call, tool, approval, denial, key, "
     "start, close, snapshot, restore, sleep, wake, copy, dataset, task, branch, check, rename, report, "
-    "doctor or torn",
+    "project, file, note, analysis, run, schedule, share, doctor or torn",
     "tool": "the calls, approvals and denials of a tool",
     "outcome": "such as ok, error, timeout or denied",
     "sandbox": "a sandbox's name in the log",
+}
+PROJECT_ACTIONS = {
+    "new": ("NAME", "make a project"),
+    "list": ("", "list the projects"),
+    "show": ("NAME", "list its files, sources, notes, analyses and members"),
+    "add": ("NAME FILE...", "add files or folders; a known name gets a new version"),
+    "remove": ("NAME FILE...", "delete files, with all their versions"),
+    "note": ("NAME TEXT", "save a note in Markdown; - reads standard input"),
+    "forget": ("NAME TITLE", "delete a note, with its history"),
+    "export": ("NAME DIR", "write each note to a file in a folder"),
+    "import": ("NAME DIR", "add or change a note for each Markdown file in a folder"),
+    "sources": ("NAME [SOURCE...]", "list the policy's datasets and databases, or choose some, or `none`"),
+    "member": ("NAME PERSON LEVEL", "make someone a viewer, an editor or an owner; `none` removes them"),
+    "rename": ("NAME NEW", "give it another name"),
+    "delete": ("NAME", "delete it with its files, notes, analyses and runs"),
+}
+ANALYSIS_ACTIONS = {
+    "save": ("ID", "draft one from a conversation, prove it, show it, and ask whether to save it"),
+    "run": ("PROJECT/NAME", "run it with no model; exit with 1 if a check stops it"),
+    "show": ("PROJECT/NAME", "show its script, schedules and latest runs"),
+    "schedule": ("PROJECT/NAME", "have `fumehood serve` run it at set times, or on a file's new version"),
+    "unschedule": ("PROJECT/NAME", "delete your schedules for it"),
+    "repair": ("PROJECT/NAME", "take its last run, which stopped or failed, to a new conversation"),
+    "delete": ("PROJECT/NAME", "delete it with its runs and schedules"),
 }
 
 _AddArguments = Callable[[ArgumentParser], None]
@@ -103,6 +137,38 @@ def _replay(parser: ArgumentParser) -> None:
     meaning = "use the file or folder NEW in place of the input OLD"
     add_repeated(parser, "-f", "--file", dest="swaps", metavar="OLD=NEW", default=[], help=meaning)
     parser.add_argument("--live", action="store_true", help="call the tools again, with their side effects")
+
+
+def _add_actions(parser: ArgumentParser, actions: Mapping[str, tuple[str, str]]) -> None:
+    parser.formatter_class = RawDescriptionHelpFormatter
+    lines = (f"  {f'{name} {operands}':26}{meaning}" for name, (operands, meaning) in actions.items())
+    parser.epilog = "\n".join(["actions:", *lines])
+    parser.add_argument("action", metavar="ACTION", choices=list(actions), help="see the actions below")
+
+
+def _project(parser: ArgumentParser) -> None:
+    _add_actions(parser, PROJECT_ACTIONS)
+    add, kinds = parser.add_argument, ("definition", "column", "trap", "example", "helper")
+    add("operands", metavar="ARG", nargs="*", default=[], help="what the action takes")
+    add("--title", help="note: its title; a note that has it already gets a new version")
+    add("--kind", choices=kinds, help="note: what it is (default: a helper if it defines a function)")
+
+
+def _analysis(parser: ArgumentParser) -> None:
+    _add_actions(parser, ANALYSIS_ACTIONS)
+    add = parser.add_argument
+    add("target", metavar="WHAT", help="PROJECT/NAME, or for save a conversation's id or `last`")
+    add("--project", metavar="NAME", help="save: the project to save it in")
+    add("--name", help="save: its name; that of an existing analysis makes a new version")
+    add("--instructions", metavar="TEXT", help="save: what the model should heed, such as the parameters")
+    add("--draft", metavar="ID", help="save: take up an earlier draft, with no model")
+    add_repeated(parser, "--set", metavar="NAME=VALUE", default=[], help="run, schedule: a parameter")
+    meaning = "run: read the file NEW, from the disk or the project, in place of the input OLD"
+    add_repeated(parser, "-f", "--file", metavar="OLD=NEW", default=[], help=meaning)
+    add("--accept", action="store_true", help="run: go on although the data's meaning seems to have changed")
+    add("--cron", metavar="TIMES", help='schedule: minute, hour, day, month and weekday, as in "0 7 1 * *"')
+    add("--timezone", metavar="ZONE", help="schedule: such as Asia/Shanghai (default: UTC)")
+    add("--on-change", action="store_true", help="schedule: run when an input gets a new version")
 
 
 def _serve(parser: ArgumentParser) -> None:
@@ -217,11 +283,12 @@ _USUAL = (add_json, add_role, add_policy)
 
 COMMANDS = {
     "ask": Command(
-        "answer one question about your files or database", [_ask, add_db, add_model, add_out, *_USUAL]
+        "answer one question about your files or database",
+        [_ask, add_project, add_db, add_model, add_out, *_USUAL],
     ),
     "chat": Command(
         "ask follow-up questions; variables last between them",
-        [_chat, add_db, add_model, add_out, add_role, add_policy],
+        [_chat, add_project, add_db, add_model, add_out, add_role, add_policy],
     ),
     "run": Command("run Python in the sandbox, with no model", [_run, add_files, add_db, add_out, *_USUAL]),
     "profile": Command("show what a model is told about some files", [_profile, *_USUAL]),
@@ -236,13 +303,18 @@ COMMANDS = {
         "run a stored conversation's cells again with no model, on the same or new data",
         [_conversation, _replay, add_db, add_out, *_USUAL],
     ),
+    "project": Command("keep files and notes for every conversation of a team", [_project, *_USUAL]),
+    "analysis": Command(
+        "save a conversation as a script, and run it again with no model",
+        [_analysis, add_model, add_out, *_USUAL],
+    ),
     "serve": Command(
         "serve the web page, the HTTP API and MCP", [_serve, add_model, add_db, add_policy], extra="server"
     ),
     "keys": Command("add, list and revoke the keys of `fumehood serve`", [_keys, add_json, add_policy]),
     "mcp": Command(
         "serve the sandbox and the tools to an MCP client, on stdio",
-        [add_files, add_db, add_out, add_role, add_policy],
+        [add_files, add_project, add_db, add_out, add_role, add_policy],
         extra="mcp",
     ),
     "tools": Command("list the tools, or call one", [_tools, add_db, *_USUAL]),

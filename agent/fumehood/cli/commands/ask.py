@@ -40,6 +40,8 @@ def run(arguments: Namespace) -> int:
     ):
         saver = Saver(screen, folder)
         answer = ask_question(conversation, arguments.question, screen, saver, schema)
+        if answer.proposed_notes:
+            screen.line("To keep it: fumehood project note PROJECT TEXT --title TITLE", style="dim")
         check = None
         try:
             if arguments.check and answer.limit:
@@ -70,6 +72,8 @@ def start_conversation(arguments: Namespace, screen: Screen, resume: str | None 
         model=arguments.model,
         base_url=arguments.base_url,
         files=arguments.files,
+        project=arguments.project,
+        databases=list(policy.databases) if arguments.db else [],
     )
     conversation.start()
     conversation.restore(CallContext("model", terminal_approver(screen)))

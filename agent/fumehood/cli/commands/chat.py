@@ -42,6 +42,7 @@ _HELP = """\
 /retry [QUESTION]   ask the last question again, or this one in its place, in a branch
 /turns              list the questions and your own cells, with their numbers
 /branch [TURN]      go on in a branch, with the variables as they were after that turn
+/note [TEXT]        save a note in the project; with no TEXT, those that were just proposed
 /rename TITLE       give the conversation a title
 /tools              list the tools of the model and of its code
 /open [NAME]        show a saved picture; by default, the latest
@@ -100,6 +101,7 @@ class _Chat:
             "/retry": self._retry,
             "/turns": self._turns,
             "/branch": self._branch,
+            "/note": self._note,
             "/rename": self._rename,
             "/tools": self._tools,
             "/open": self._open,
@@ -193,6 +195,8 @@ class _Chat:
         with self._working() as saver:
             answer = ask_question(self._conversation, question, self._screen, saver)
             self._status = status.of_work(answer.limit)
+        if answer.proposed_notes:
+            self._screen.line("Type /note to save it for the project.", style="dim")
 
     def _run(self, code: str) -> None:
         conversation, budget = self._conversation, Budget(self._conversation.session.policy.agent)
@@ -259,6 +263,26 @@ class _Chat:
             )
         else:
             screen.line("Now in a branch. The policy stores nothing, so the original is gone.", style="dim")
+
+    def _note(self, text: str) -> None:
+        from fumehood.projects.notes import Notes
+
+        conversation = self._conversation
+        if not (project := conversation.project and conversation.project.open()):
+            raise UsageError("Only a project has notes. Begin with: fumehood chat --project NAME")
+        if text:
+            saved = [Notes(project).save(text)]
+        else:
+            with conversation.recorded() as stored:
+                answers = [turn.answer for turn in stored.turns if turn.answer]
+                if not (proposed := answers and answers[-1].proposed_notes):
+                    raise UsageError(
+                        "The last answer proposed no note. Give one, as in /note Amounts are in cents"
+                    )
+                saved = [
+                    Notes(project).save(each.text, title=each.title, conversation=stored) for each in proposed
+                ]
+        self._screen.line(f"Saved the note {'; '.join(note.title for note in saved)}")
 
     def _rename(self, title: str) -> None:
         if not title:

@@ -1,5 +1,6 @@
 """`fumehood history` lists, searches, shows, renames and deletes stored conversations."""
 
+import functools
 import json
 import textwrap
 from argparse import Namespace
@@ -90,7 +91,7 @@ def _delete(arguments: Namespace, store: ConversationStore, screen: Screen) -> i
     # All are found first, so that a mistyped id deletes nothing.
     for id in store.ids() if arguments.all else dict.fromkeys(map(store.find, arguments.ids)):
         try:
-            store.delete(id)
+            store.delete(id, functools.partial(_forget_in_projects, arguments, id))
         except RecordError as error:
             failed.append(id)
             screen.error(str(error))
@@ -99,6 +100,17 @@ def _delete(arguments: Namespace, store: ConversationStore, screen: Screen) -> i
             screen.result(f"Deleted {id}")
     screen.report({"deleted": deleted, "failed": failed})
     return status.USAGE if failed else status.DONE
+
+
+def _forget_in_projects(arguments: Namespace, id: str) -> None:
+    """Delete a conversation's shares, and the drafts that quote it."""
+    from fumehood.analyses.drafts import forget_drafts
+    from fumehood.projects.projects import Projects
+    from fumehood.projects.shares import forget_shares
+
+    with Projects(load_policy(arguments)) as projects:
+        forget_shares(projects, id)
+        forget_drafts(projects, id)
 
 
 def _format_summary(summary: Summary) -> str:
@@ -129,6 +141,7 @@ def _to_dict(conversation: Conversation) -> dict[str, Any]:
         for turn in conversation.turns
     ]
     data = {name: getattr(conversation, name) for name in names}
+    data["project"] = conversation.project and conversation.project.id
     data["origin"] = conversation.origin and asdict(conversation.origin)
     data |= {"inputs": list(map(asdict, conversation.inputs)), "turns": turns}
     # A display may hold NaN, which strict JSON lacks.

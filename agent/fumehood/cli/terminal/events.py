@@ -1,6 +1,7 @@
 """Shows the events of a cell or a question as they arrive."""
 
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import TextIO, TypeVar
@@ -212,6 +213,12 @@ def _show_answer(screen: Screen, answer: Answer) -> None:
     if warnings := describe_flags(answer.unsupported, answer.flags):
         # With the answer, so that a file or a pipe does not get the numbers without the warning.
         screen.result("".join(f"\n{UNSUPPORTED_MARK} {each}" for each in warnings), style="yellow")
+    if answer.given_notes:
+        screen.line(f"\nNotes given: {'; '.join(note.title for note in answer.given_notes)}", style="dim")
+    for note in answer.proposed_notes:
+        screen.line(
+            f"\nProposed note, not saved: {note.title}\n{textwrap.indent(note.text, '  ')}", style="cyan"
+        )
     if answer.limit == "cancelled":
         screen.warn("cancelled")
     elif answer.limit:

@@ -2,19 +2,22 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from sse_starlette.sse import AppStatus
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from fumehood.analyses.execution import Launch
 from fumehood.mcp.call import Figures, McpCallError, SessionHandle, SnapshotInfo
 from fumehood.mcp.protocol import Context, open_server
 from fumehood.mcp.sessions import HttpSessions, error_response
 from fumehood.policy.caller import Caller
+from fumehood.projects.errors import StorageError
+from fumehood.projects.project import Project
 from fumehood.session.session import Session
 from fumehood.tools.context import ToolError
 from fumehood_sandbox.errors import FumehoodError
@@ -22,9 +25,11 @@ from fumehood_sandbox.result import File
 
 from ..auth.middleware import CALLER_KEY
 from ..errors import ApiError, to_api_error
+from ..runs import with_sandbox
 from ..sandboxes.store import Stored
 from ..services import Services
 
+_T = TypeVar("_T")
 _DISCONNECTED_KEY = "fumehood.mcp.disconnected"
 
 
@@ -117,6 +122,15 @@ class _SharedHost:
             self._services.storage.check(self.caller)
         with self._services.storage.reserve(self.caller, size) if size else contextlib.nullcontext():
             yield
+
+    async def projects(self) -> list[Project]:
+        # Without its database, the server still offers every other tool.
+        with contextlib.suppress(StorageError):
+            return await self._services.projects.call(self.caller, lambda every: every.of(self.caller))
+        return []
+
+    async def with_sandbox(self, work: Callable[[Launch], _T]) -> _T:
+        return await with_sandbox(self._services, self.caller, work)
 
     async def deliver(self, held: SessionHandle, figures: Figures) -> list[Path]:
         return []
