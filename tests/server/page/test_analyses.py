@@ -75,7 +75,7 @@ def test_a_draft_is_found_again_mended_saved_and_run(visit, model):
     ann.button("Save as analysis").click()
     expect(dialog).to_contain_text("The model writes the script")
     writing.set()
-    expect(dialog.get_by_role("row", name="1,250.50")).to_contain_text("not reproduced")
+    expect(dialog.get_by_role("row", name="1,250.50")).to_contain_text("not found")
     assert "Add a chart." in str(model.requests[-1])
     expect(ann.button("Save")).to_be_disabled()
     look(ann, "draft-wrong")

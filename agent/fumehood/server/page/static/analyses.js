@@ -66,7 +66,8 @@ async function analysesList(app, project) {
   ]);
   const addressOf = ({ id }) => projectAddress(project.id, "analyses", id);
   const stopped = analyses.filter((each) => endedBadly(each.last_run));
-  const links = stopped.map((each, at) => [at > 0 && say("comma"), h("a", { href: addressOf(each) }, visible(each.name))]);
+  const linkTo = (analysis) => h("a", { href: addressOf(analysis) }, visible(analysis.name));
+  const links = stopped.map((each, at) => [at > 0 && say("comma"), linkTo(each)]);
   const analysisRow = (analysis) => {
     const { name, version, last_run: run } = analysis;
     return row({
@@ -131,7 +132,8 @@ async function analysisPage(app, project, id, runId) {
     else open(run.id);
   };
   const remove = async () => {
-    if (!(await confirmed(say("analysisDelete"), say("analysisDeleteHint", visible(analysis.name)), say("delete")))) return;
+    const hint = say("analysisDeleteHint", visible(analysis.name));
+    if (!(await confirmed(say("analysisDelete"), hint, say("delete")))) return;
     await request(path, { method: "DELETE" });
     announce(say("analysisDeleted"));
     app.open(projectAddress(project.id, "analyses"));
@@ -225,7 +227,8 @@ function inputField(project, name, files, preferred) {
     file.setCustomValidity(say("analysisUploading"));
     fill(progress, bar);
     try {
-      const added = await uploadToLibrary(project, picked, { name: target, onProgress: (share) => (bar.value = share) });
+      const onProgress = (share) => (bar.value = share);
+      const added = await uploadToLibrary(project, picked, { name: target, onProgress });
       if (![...file.options].some(({ value }) => value === added.name))
         file.append(h("option", { value: added.name }, visible(added.name)));
       file.value = added.name;
@@ -290,8 +293,9 @@ function scriptSection(path, analysis) {
   const version = menu(options, null, { "aria-label": say("analysisFileVersion"), onchange });
   const view = loaded(async () => {
     const isLatest = Number(version.value) === analysis.version;
-    const { author, created, definition, code } = isLatest ? analysis : await json(`${rendered(path)}?version=${version.value}`);
-    return [h("small", {}, say("version", version.value), " · ", byline(author, created)), definitionView(definition, code)];
+    const shown = isLatest ? analysis : await json(`${rendered(path)}?version=${version.value}`);
+    const origin = h("small", {}, say("version", shown.version), " · ", byline(shown.author, shown.created));
+    return [origin, definitionView(shown.definition, shown.code)];
   });
   const details = h("details.step.how", {}, h("summary", {}, icon("chevron"), say("analysisShowScript")), view);
   return section(say("analysisHow"), options.length > 1 && version, details);

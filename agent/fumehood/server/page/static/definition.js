@@ -62,9 +62,13 @@ const INPUTS = {
 const MOVING = { month: { "last-month": 1, "this-month": 0 }, date: { yesterday: 1, today: 0 } };
 
 const isMoving = (type, value) => Object.hasOwn(MOVING[type] ?? {}, value);
+const linesOf = (text) => text.split("\n").filter(Boolean);
 
-export const labelOf = ({ name, label }) =>
-  visible(label || name[0].toUpperCase() + name.slice(1).replaceAll("_", " "));
+/** Returns a parameter's label, or else its name as words. The names `month` and `date` are translated. */
+export function labelOf({ name, label }) {
+  const words = Object.hasOwn(MOVING, name) ? say(`parameterType_${name}`) : name.replaceAll("_", " ");
+  return visible(label || words[0].toUpperCase() + words.slice(1));
+}
 
 export function valueText(value, type) {
   const isWord = typeof value === "boolean" || isMoving(type, value);
@@ -110,12 +114,14 @@ function movingField(parameter) {
   return [h("div.stack", {}, labelled(labelOf(parameter), moving), fixed), () => moving.value || fixed.value];
 }
 
-/** Builds a field for each parameter. `read()` returns what they hold, as text, which the server interprets. */
+/** Builds a field for each parameter. `read()` returns what they hold, which the server checks. */
 export function parameterFields({ parameters }, { values = {}, isForSchedule = false } = {}) {
   const fields = parameters.map((parameter) => {
     if (isForSchedule && parameter.type in MOVING && !parameter.choices.length) return movingField(parameter);
-    const field = control(parameter, Object.hasOwn(values, parameter.name) ? values[parameter.name] : parameter.default);
-    return [labelled(labelOf(parameter), field), () => field.value];
+    const value = Object.hasOwn(values, parameter.name) ? values[parameter.name] : parameter.default;
+    const field = control(parameter, value);
+    const read = () => (parameter.type === "boolean" ? field.value === "true" : field.value);
+    return [labelled(labelOf(parameter), field), read];
   });
   return {
     element: fields.length > 0 && h("div.fields", {}, fields.map(([element]) => element)),
@@ -150,7 +156,7 @@ export function definitionView({ script, parameters, inputs, report }, code) {
     "div.definition",
     {},
     part("analysisScript", source("analysisScript", highlighted(code), copyButton(say("copyCode"), () => script))),
-    part("parameters", parameters.length ? h("ul", {}, parameters.map(parameterLine)) : h("p", {}, say("parametersNone"))),
+    part("parameters", parameters.length ? h("ul", {}, parameters.map(parameterLine)) : say("parametersNone")),
     part("analysisChecks", h("ul", {}, inputs.map(inputLine)), h("p.soft", {}, say("analysisChecksHint"))),
     part("analysisTemplate", source("analysisTemplate", visible(report))),
   );
@@ -185,7 +191,7 @@ export function definitionEditor(definition) {
       labelled(say("parameterLabel"), line("label")),
       labelled(say("parameterType"), bound(parameter, "type", types)),
       labelled(say("parameterDefault"), line("default")),
-      labelled(say("parameterChoices"), bound(parameter, "choices", choices, (text) => text.split("\n").filter(Boolean))),
+      labelled(say("parameterChoices"), bound(parameter, "choices", choices, linesOf)),
     ];
     const row = h("li", {}, h("div.fields", {}, fields), iconButton("trash", say("parameterRemove"), remove));
     return row;

@@ -297,7 +297,8 @@ function downloads(chat, view, getReport) {
     fill(progress, say("reportWriting", name));
     await attempt(async () => {
       const report = structuredClone(getReport());
-      const body = { format, report, pictures: format === "html" ? {} : await picturesOf(chat, await view.figures(report)) };
+      const pictures = format === "html" ? {} : await picturesOf(chat, await view.figures(report));
+      const body = { format, report, pictures };
       const reply = await request(`${reportPath(chat)}/export`, { method: "POST", body });
       const stem = (report ?? chat).title.replace(/[^\p{L}\p{N}]+/gu, " ").slice(0, 60).trim() || say("report");
       save(await reply.blob(), `${stem}.${suffix}`);

@@ -175,7 +175,7 @@ function figureText(value, options) {
 
 function fileText(input) {
   if (!input) return "–";
-  return input.version ? say("runFileVersion", visible(input.file), input.version) : say("runFileSaved", visible(input.file));
+  return say(input.version ? "runFileVersion" : "runFileSaved", visible(input.file), input.version);
 }
 
 function changes({ since, version, parameters, inputs, figures, omitted }, project, analysis) {
@@ -210,7 +210,8 @@ function changes({ since, version, parameters, inputs, figures, omitted }, proje
 function inputs(all) {
   const line = ({ name, file, version, size: bytes, sha256 }) => {
     const facts = [version && say("version", version), size(bytes), name !== file && say("runInputAs", visible(name))];
-    return h("li", {}, h("b", {}, visible(file)), " ", facts.filter(Boolean).join(" · "), h("code", {}, `SHA-256 ${sha256}`));
+    const hash = h("code", {}, `SHA-256 ${sha256}`);
+    return h("li", {}, h("b", {}, visible(file)), " ", facts.filter(Boolean).join(" · "), hash);
   };
   return h("section.read", {}, h("h3", {}, say("runInputs")), h("ul", {}, all.map(line)));
 }

@@ -42,7 +42,7 @@ addWords({
   ],
   draftInConversation: ["Conversation", "对话中"],
   draftInScript: ["Script", "脚本得出"],
-  draftNotFound: ["not reproduced", "未复现"],
+  draftNotFound: ["not found", "未复现"],
   draftReads: ["How the report reads", "报告效果"],
   draftAdds: ["Saving adds {} to the project’s library.", "保存时会把 {} 添加到项目的资料库。"],
   draftDiffers: [
@@ -137,7 +137,8 @@ class Saving {
   #showProgress() {
     const close = button("plain", say("close"), () => this.dialog.close());
     const bar = h("progress", { "aria-label": say("draftWorking") });
-    this.#show(h("p", {}, say("draftWorking")), bar, h("p.soft", {}, say("draftPatience")), h("div.actions", {}, close));
+    const patience = h("p.soft", {}, say("draftPatience"));
+    this.#show(h("p", {}, say("draftWorking")), bar, patience, h("div.actions", {}, close));
     announce(say("draftWorking"));
   }
 
@@ -193,7 +194,8 @@ class Saving {
       const old = analyses.find((each) => each.name.toLowerCase() === name.value.trim().toLowerCase());
       fill(replaces, old && say("draftReplaces", old.version + 1, visible(old.name)));
     };
-    const name = h("input.field", { value: draft.name, required: true, maxlength: MAX_NAME, readonly: Boolean(draft.repairs), oninput });
+    const name = h("input.field", { value: draft.name, required: true, maxlength: MAX_NAME, oninput });
+    name.readOnly = Boolean(draft.repairs);
     const save = async () => {
       const body = { draft: id, digest: draft.digest, name: name.value };
       const saved = await json(`${this.#path}/analyses`, { method: "POST", body });
@@ -262,10 +264,12 @@ class Saving {
 
 /** Shows, figure by figure, whether the script gave what the conversation did. */
 function proof({ reproduced, problems, figures }) {
-  const names = [h("th", {}, say("figure")), ["draftInConversation", "draftInScript"].map((name) => h("th", RIGHT, say(name)))];
+  const names = ["figure", "draftInConversation", "draftInScript"].map((name, at) => h("th", at ? RIGHT : {}, say(name)));
   const rows = figures.map(({ label, text, found }) => {
     const agrees = found !== null;
-    const outcome = agrees ? [visible(found), icon("check"), h("span.unseen", {}, say("agrees_true"))] : say("draftNotFound");
+    const outcome = agrees
+      ? [visible(found), icon("check"), h("span.unseen", {}, say("agrees_true"))]
+      : say("draftNotFound");
     const cells = [h("td", {}, visible(label)), [visible(text), outcome].map((each) => h("td", RIGHT, each))];
     return h("tr", { "data-agrees": String(agrees) }, cells);
   });

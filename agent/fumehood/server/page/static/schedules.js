@@ -110,7 +110,7 @@ function openForm(definition, create) {
   const day = menu(DAYS.map((each) => [each, dayName(each)]));
   const weekday = menu([1, 2, 3, 4, 5, 6, 0].map((each) => [each, weekdayName(each)]));
   const time = h("input.field", { type: "time", value: "07:00", required: true });
-  const line = h("input.field", { placeholder: "0 7 * * 1-5", required: true, spellcheck: "false", autocapitalize: "off" });
+  const line = h("input.field", { placeholder: "0 7 * * 1-5", required: true, spellcheck: "false" });
   const at = labelled(say("scheduleTime"), time);
   const clock = () => time.value.split(":").map(Number).reverse().join(" ");
   /** For each kind of schedule, its fields and its cron line. */
