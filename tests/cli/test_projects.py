@@ -46,8 +46,8 @@ def test_teach_once_and_run_again_next_month(done, fumehood, model):
     draft = re.search(r"--draft (\w+)", unseen.stderr)[1]
     assert done(*save, "--draft", draft, stdin="y\n") == "Saved finance/monthly, version 1\n"
 
-    # As a German spreadsheet would save it.
-    Path("Dezember.CSV").write_bytes(b"\xef\xbb\xbf" + DECEMBER.replace(b",", b";").replace(b"\n", b"\r\n"))
+    german = b"Umsatz 2025\n\n" + DECEMBER.replace(b"amount", b"Amount ").replace(b"date", b"DATE")
+    Path("Dezember.CSV").write_bytes(b"\xef\xbb\xbf" + german.replace(b",", b";").replace(b"\n", b"\r\n"))
     run = ("analysis", "run", "Finance/Monthly", "--file", "sales.csv=Dezember.CSV")
     december = fumehood(*run, "--set", "month=Dec 2025")
     assert (december.returncode, len(server.requests)) == (0, 3), december.stderr

@@ -111,7 +111,7 @@ class Scheduler:
                 reason = "Its author may no longer schedule this analysis. An editor can add it anew."
             else:
                 reason = (
-                    "Its author's storage quota is full." if isinstance(error, QuotaError) else str(error)
+                    "Its author has no storage quota left." if isinstance(error, QuotaError) else str(error)
                 )
             await aio.call(lambda: schedules.skip(self._projects, due, reason))
 

@@ -46,9 +46,9 @@ def visit(browser, server, model):
     visits = []
     with contextlib.ExitStack() as contexts:
 
-        def make(**options):
+        def make(name=None, **options):
             context = contexts.enter_context(browser.new_context(**{"locale": "en-US", **options}))
-            visits.append(Visit(context, server, model, f"person{next(_numbers)}"))
+            visits.append(Visit(context, server, model, name or f"person{next(_numbers)}"))
             return visits[-1]
 
         yield make

@@ -17,7 +17,7 @@ from ..layout import DATASETS, INPUTS, WORK
 from ..tables.listing import find_tables
 from ..tables.loading import load
 from ..tables.report import Note
-from .profiles import Mentions, profile_frame
+from .profiles import Mentions, fold, profile_frame
 from .values import as_figure, row_count
 
 _READERS = ("read_csv", "read_table", "read_excel", "read_parquet", "read_json")
@@ -51,6 +51,7 @@ class _Watcher:
             source = tool or self._source(next(iter([*args, *kwargs.values()]), None))
             for frame in found.values() if isinstance(found, dict) else [found]:
                 if source and isinstance(frame, pd.DataFrame):
+                    _respell_columns(frame, self.inputs.get(source, []))
                     self.add(source, frame, vars(reader).get("notes", []), is_query=bool(tool))
             return found
 
@@ -95,6 +96,16 @@ class _Watcher:
         name = whole.removeprefix(f"{WORK}/").removeprefix(f"{INPUTS}/")
         is_own = os.path.isfile(whole) and name not in self.inputs and not whole.startswith(f"{DATASETS}/")
         return None if is_own else name
+
+
+def _respell_columns(frame: Any, wanted: list[str]) -> None:
+    """Give a column the script's name for it, if only letter case or spacing differs, and no other fits."""
+    others = [name for name in frame.columns if isinstance(name, str) and name not in wanted]
+    missing = [name for name in wanted if name not in frame.columns]
+    for name in missing:
+        alike = [each for each in (*others, *missing) if fold(each) == fold(name)]
+        if len(alike) == 2 and alike[0] in others:
+            frame.rename(columns={alike[0]: name}, inplace=True)
 
 
 _watcher: _Watcher | None = None

@@ -111,7 +111,7 @@ export function runView({ app, project, analysis, start }, run) {
 }
 
 function alarm({ status, problems, accepted, parameters, inputs, step }, repair, start) {
-  const isAcceptable = problems.length > 0 && problems.every(({ id, kind }) => id && kind === "changed");
+  const isAcceptable = problems.length > 0 && problems.every(({ id }) => id);
   const anyway = () =>
     start({
       parameters,
