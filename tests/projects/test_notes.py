@@ -271,3 +271,10 @@ def test_the_relevant_notes_are_found_by_words_abbreviations_mentions_and_files(
     assert found("How many deliveries were late?", "orders.csv", strict=False)[1] == "Active customer"
     assert found("十二月的净收入是多少？", "data/staff.csv") == ["净收入", "Twins"]
     assert found("Hello!") == []
+
+
+def test_a_title_that_was_only_the_first_words_follows_an_edit(project):
+    notes = Notes(project)
+    untitled, titled = notes.save("The year starts in April."), notes.save("# Year\nIt starts in April.")
+    assert notes.save("The year starts in July.", key=untitled.id).title == "The year starts in July"
+    assert notes.save("It starts in July.", key=titled.id).title == "Year"

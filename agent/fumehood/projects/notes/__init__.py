@@ -204,9 +204,11 @@ class Notes:
         """Return the next version. It keeps all the sources of the last, since it may keep its words."""
         guessed: Kind = "helper" if functions_in(written.text) else "definition"
         old = before.body if before else NoteBody(title=written.first_words, text="", kind=guessed, file=file)
+        # A title that was only the first words would go on saying what the edit has corrected.
+        is_untitled = old.title == WrittenNote(None, old.text, None).first_words
         body = old.model_copy(
             update={
-                "title": written.title or old.title,
+                "title": written.title or (written.first_words if is_untitled else old.title),
                 "text": written.text,
                 "kind": written.kind or old.kind,
                 "file": file if file and folded(file) != folded(old.file) else old.file,
