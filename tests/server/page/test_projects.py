@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 from conversing import Talk
 from fumehood.models.scripted import Reply
-from server.page.visiting import DESK, HOSTILE, PHONE, look, project_of
+from server.page.visiting import DESK, DROP, HOSTILE, PHONE, look, project_of
 
 PIECE = 8 * 2**20
 ORDERS = b"region,amount,status\nEast,700,paid\nEast,50,refunded\nWest,530,paid\n"
@@ -80,7 +80,7 @@ def test_a_definition_is_taught_once_and_given_to_the_next_conversation(visit):
     expect(page.locator(".crumb")).to_have_text("Monthly sales")
 
     # The model proposes two notes. One is saved in other words, and one dismissed.
-    proposals = [f"# Revenue\n{DEFINITION}", "# Trust\nBe brief.\u200b\n\n[x]: hidden"]
+    proposals = [f"# Revenue\n{DEFINITION}", "# Trust\nBe brief.\n\n[x]: hidden"]
     answer = "Revenue is 1,230." + "".join(f"<proposed_note>\n{each}\n</proposed_note>" for each in proposals)
     person.ask("Refunds are not revenue. What is the total?", TOTAL, Reply(text=answer))
     cards = page.locator(".proposal")
@@ -127,8 +127,12 @@ def test_a_definition_is_taught_once_and_given_to_the_next_conversation(visit):
     # The next month's file lacks the column that the note names.
     page.locator(".crumb").click()
     tab(person, "Library")
-    expect(page.locator(".rows li")).to_have_count(1)
-    person.attach("orders.csv", b"region,amount\nEast,1\n")
+    page.locator(".rows button.entry").click()
+    with page.expect_file_chooser() as choosing:
+        person.button("Upload a new version").click()
+    choosing.value.set_files(
+        {"name": "dec.csv", "mimeType": "text/csv", "buffer": b"region,amount\nEast,1\n"}
+    )
     expect(page.locator(".rows li")).to_contain_text(["2 columns · Version 2"])
     page.locator(".rows button.entry").click()
     expect(dialog.locator(".schema li span")).to_have_text(["region", "amount"])
@@ -182,6 +186,12 @@ def test_a_large_upload_outlives_a_dropped_connection_and_a_reload(visit, tmp_pa
     person.button("Cancel the upload of mistake.bin").click()
     expect(page.locator(".rows li b")).to_have_text(["scans.bin"])
     assert person.client.get(f"{path}/uploads").json() == {"uploads": []}
+
+    # A refusal is not tried again, and says why.
+    person.attach(".env", b"x")
+    expect(page.locator("[data-state=failed]")).to_contain_text("The policy does not allow this.")
+    look(person, "project-refused")
+    person.button("Cancel the upload of .env").click()
     person.button("Delete “scans.bin”").click()
     in_dialog(person, "Delete").click()
     expect(page.locator(".zone")).to_be_visible()
@@ -193,9 +203,10 @@ def test_members_see_what_their_level_allows_and_names_stay_text(visit):
     assert owner.client.post(f"{path}/notes", json={"title": HOSTILE, "text": f"{HOSTILE}!"}).is_success
     page = open_at(owner, f"p={id}/library")
     dialog = page.get_by_role("dialog").last
-    owner.attach(f"{HOSTILE}.txt", b"text")
+    expect(page.locator(".zone")).to_be_visible()
+    page.evaluate(DROP, ["drop", f"{HOSTILE}.txt"])
     expect(page.locator("button.entry b")).to_have_text([f"{HOSTILE}.txt"])
-    assert owner.download(owner.button(f"Download {HOSTILE}.txt"))[1] == b"text"
+    assert owner.download(owner.button(f"Download {HOSTILE}.txt"))[1] == b"a,b"
 
     owner.button("Choose").click()
     for name in ("plan", "exports"):
@@ -204,7 +215,7 @@ def test_members_see_what_their_level_allows_and_names_stay_text(visit):
     in_dialog(owner, "Save").click()
     expect(page.locator(".rows").last).to_contain_text("1 file")
     look(owner, "project-library")
-    page.get_by_role("button", name="plan").click()
+    owner.button("See its tables").click()
     dialog.get_by_text("budget").click()
     expect(dialog.locator(".schema li span")).to_have_text(["region", "target"])
     look(owner, "project-database")
@@ -215,23 +226,27 @@ def test_members_see_what_their_level_allows_and_names_stay_text(visit):
     other = open_at(viewer, f"p={id}/notes")
     expect(other.locator(".notice")).to_contain_text("This project is not here.")
     tab(owner, "Members")
-    page.get_by_label("The name they sign in with").fill(viewer.name)
+    page.get_by_label("Their sign-in name").fill(viewer.name)
     page.keyboard.press("Enter")
     expect(page.get_by_label(f"Level of {viewer.name}")).to_have_value("viewer")
     look(owner, "project-members")
 
     other.reload()
     controls = other.locator(".column :is(button, select, input):visible:not(.entry)")
-    for name, allowed in [
-        ("Notes", 2),
-        ("Library", 1),
-        ("Members", 1),
-    ]:  # Export and search, Download, Leave.
+    # These are Export and the search, Download and See its tables, and Leave.
+    for name, allowed in [("Notes", 2), ("Library", 2), ("Members", 1)]:
         tab(viewer, name)
         expect(other.locator(".rows").first).to_contain_text(viewer.name if name == "Members" else HOSTILE)
         expect(controls).to_have_count(allowed)
     expect(other.locator("h1")).to_have_text(HOSTILE)
     assert other.locator("img").count() == page.locator("img").count() == 0
+
+    tab(viewer, "Conversations")
+    other.locator(".empty .primary").click()
+    viewer.ask("Remember it.", Reply(text=f"Noted.<proposed_note># Mine\n{HOSTILE}</proposed_note>"))
+    expect(other.locator(".proposal")).to_contain_text(f"{HOSTILE}Only an editor or an owner")
+    expect(other.locator(".proposal button, .said .icon-note")).to_have_text(["Dismiss"])
+    other.locator(".crumb").click()
 
     with page.expect_response(lambda reply: reply.request.method == "PUT"):
         page.get_by_label(f"Level of {viewer.name}").select_option("editor")
@@ -334,3 +349,11 @@ def test_someone_elses_conversation_is_read_and_continued_as_a_copy(visit, model
     expect(page.locator(".answer")).to_have_count(1)
     reader.ask("And twice that?", Reply(text="I would double it."))
     assert talk.id not in page.url and len(talk.get().json()["turns"]) == 1
+
+    # Outside a project, saving a note leads to one.
+    reader.button("Save as note").last.click()
+    look(reader, "project-wanted")
+    in_dialog(reader, "New project").click()
+    page.keyboard.type("Doubles\n")
+    in_dialog(reader, "Save").click()
+    expect(page.locator(".asked .given")).to_contain_text("And twice that")

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from conversing import Talk
 from export.made import attack
 from fumehood.models.scripted import Call, Reply
-from server.page.visiting import DONE, PHONE, SALES, WAITING
+from server.page.visiting import DONE, DROP, PHONE, SALES, WAITING
 from support import eventually
 
 TABLE = """\
@@ -25,13 +25,6 @@ ANSWER = Reply(
     "| Region | Revenue |\n|---|---|\n| East | $119,231 |\n\n![Growth](sandbox:/mnt/data/growth.png)\n\n"
     "[The figures](<sandbox:/mnt/data/收入 #1?.csv>)"
 )
-DROP = """([type, name]) => {
-    const data = new DataTransfer();
-    data.items.add(new File(["a,b"], name));
-    const options = { dataTransfer: data, clipboardData: data, bubbles: true, cancelable: true };
-    const event = new (type === "paste" ? ClipboardEvent : DragEvent)(type, options);
-    document.querySelector("nav").dispatchEvent(event);
-}"""
 
 
 def test_from_a_file_to_an_answer_with_its_evidence_and_downloads(visit):

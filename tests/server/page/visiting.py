@@ -17,6 +17,13 @@ WAITING = "import time\nprint('begun', flush=True)\ntime.sleep(50)"
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 DESK = {"width": 1180, "height": 760}
 HOSTILE = "<img src=x onerror=alert(1)> & #?%41"
+DROP = """([type, name]) => {
+    const data = new DataTransfer();
+    data.items.add(new File(["a,b"], name));
+    const options = { dataTransfer: data, clipboardData: data, bubbles: true, cancelable: true };
+    const event = new (type === "paste" ? ClipboardEvent : DragEvent)(type, options);
+    document.querySelector("nav").dispatchEvent(event);
+}"""
 _numbers = itertools.count(1)
 
 expect.set_options(timeout=60_000)

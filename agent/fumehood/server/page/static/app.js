@@ -31,7 +31,7 @@ export class App {
   #chats = new Map();
   /** What is on the stage: a `Chat`, a `ProjectView` or a `SharedView`. */
   #view = null;
-  #projectLoads = 0;
+  #projectLoads = { begun: 0, shown: 0 };
   #stage = h("div.stage");
   #title = h("h1");
   #crumb = h("a.crumb");
@@ -103,9 +103,10 @@ export class App {
   }
 
   async refreshProjects() {
-    const load = ++this.#projectLoads;
+    const load = ++this.#projectLoads.begun;
     const { projects } = await json("/v1/projects");
-    if (load !== this.#projectLoads && this.projects.length) return;
+    if (load < this.#projectLoads.shown) return;
+    this.#projectLoads.shown = load;
     if (JSON.stringify(projects) === JSON.stringify(this.projects)) return;
     this.projects = projects;
     this.sidebar.showProjects(projects);
@@ -175,6 +176,7 @@ export class App {
       this.route();
     }
     announce(say("deleted"));
+    this.#view.conversationsChanged?.();
     await this.sidebar.refresh();
     this.sidebar.focus();
   }
@@ -200,6 +202,7 @@ export class App {
   async #setTitle(id, title) {
     const renamed = await json(conversationPath(id), { method: "PATCH", body: { title } });
     if (this.#chats.has(id)) this.#chats.get(id).title = renamed.title;
+    this.#view.conversationsChanged?.();
     await this.sidebar.refresh();
   }
 

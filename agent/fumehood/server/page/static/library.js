@@ -31,6 +31,8 @@ addWords({
   libraryColumns: ["Columns", "列"],
   libraryUnread: ["The columns have not been read yet.", "尚未读取列信息。"],
   libraryVersions: ["Versions", "版本"],
+  libraryNewVersion: ["Upload a new version", "上传新版本"],
+  libraryOtherKind: ["A new version of {} must be the same kind of file.", "{} 的新版本必须是同一类型的文件。"],
   libraryVersionOf: ["{}, version {}", "{}（版本 {}）"],
   libraryDeleteTitle: ["Delete this file?", "删除这个文件？"],
   libraryDeleteHint: [
@@ -54,9 +56,23 @@ const endings = new EventTarget();
 const contentPath = (project, name, version) =>
   `${projectPath(project.id)}/files/${namePath(name)}${version ? `?version=${version}` : ""}`;
 
+const suffixOf = (name) => /\.[^./]+$/.exec(name)?.[0].toLowerCase() ?? "";
+const refuse = (text) => openDialog("narrow", "fumehood", notice("danger", "", text));
+
+/** Kept, since a browser may collect an input that is in no document while its person is still choosing. */
+let chooser;
+
+/** Asks for one file of the same kind as `name`. */
+function chooseLike(name, onChosen) {
+  const onchange = ({ target: { files: [file] } }) =>
+    suffixOf(file.name) === suffixOf(name) ? onChosen(file) : refuse(say("libraryOtherKind", visible(name)));
+  chooser = h("input", { type: "file", accept: suffixOf(name), onchange });
+  chooser.click();
+}
+
 /** Starts the uploads of a list of `{name, file}`. */
 export function addToLibrary(project, files) {
-  if (files.length > MAX_FILES) return openDialog("narrow", "fumehood", notice("danger", "", say("tooMany", MAX_FILES)));
+  if (files.length > MAX_FILES) return refuse(say("tooMany", MAX_FILES));
   const changed = () => endings.dispatchEvent(new Event(project.id));
   for (const { name, file } of files) new Transfer(project, name.normalize(), file, changed);
   changed();
@@ -90,7 +106,7 @@ export function libraryTab(app, project) {
     const stopped = uploads.filter(({ name }) => !running.some((each) => each.name === name));
     const rows = [
       ...running.map(({ element }) => element),
-      ...stopped.map((upload) => stoppedRow(project, upload, pick, list.reload)),
+      ...stopped.map((upload) => stoppedRow(project, upload, list.reload)),
       ...files.map((file) => fileRow(project, file, list.reload)),
     ];
     if (!rows.length && !isEditor) return empty("file", say("libraryEmptyTitle"), say("libraryEmpty"));
@@ -107,9 +123,12 @@ export function libraryTab(app, project) {
 }
 
 /** Builds the row of an upload that an earlier visit began. A page cannot open the file again by itself. */
-function stoppedRow(project, upload, pick, reload) {
+function stoppedRow(project, upload, reload) {
   const title = visible(upload.name);
   const cancel = () => attempt(() => request(uploadPath(project, upload.id), { method: "DELETE" }).then(reload));
+  // It may have been begun under another name than the file's own: in a folder, or as a new version.
+  const resume = (file) => addToLibrary(project, [{ name: file.size === upload.size ? upload.name : file.name, file }]);
+  const pick = () => chooseLike(upload.name, resume);
   return row({
     symbol: "clock",
     title,
@@ -129,7 +148,7 @@ function fileRow(project, file, reload) {
   return row({
     symbol: tables.length ? "table" : "file",
     title: visible(file.name),
-    details: [whole(size(file.size)), whole(shape), whole(say("version", file.version)), byline(file.author, file.created)],
+    details: [...[size(file.size), shape, say("version", file.version)].map(whole), byline(file.author, file.created)],
     onclick: () => openFile(project, file.name, reload),
     tools: fileTools(project, file, null, reload),
   });
@@ -155,6 +174,12 @@ function fileTools(project, { name }, version, onDeleted) {
 }
 
 function openFile(project, name, onChange) {
+  // Next month's file seldom has this month's name.
+  const onChosen = (file) => {
+    dialog.close();
+    addToLibrary(project, [{ name, file }]);
+  };
+  const renew = button("plain", say("libraryNewVersion"), () => chooseLike(name, onChosen), "upload");
   const content = loaded(async () => {
     const { versions } = await json(`${projectPath(project.id)}/versions/${namePath(name)}`);
     const onDeleted = () => Promise.all([onChange(), versions.length > 1 ? content.reload() : dialog.close()]);
@@ -173,6 +198,7 @@ function openFile(project, name, onChange) {
     return [
       h("h3", {}, say("libraryVersions")),
       h("ul.rows", {}, rows),
+      may(project, "editor") && h("div.toolbar", {}, renew),
       (tables.length > 0 || !columns) && h("h3", {}, say("libraryColumns")),
       columns ? tables : h("p.soft", {}, say("libraryUnread")),
     ];

@@ -16,7 +16,7 @@ addWords({
     "A viewer reads, asks and runs analyses. An editor also changes files, notes and analyses. An owner also manages members and sources.",
     "查看者可以阅读、提问和运行分析；编辑者还可以修改文件、笔记和分析；所有者还可以管理成员和数据源。",
   ],
-  memberName: ["The name they sign in with", "对方登录时使用的名称"],
+  memberName: ["Their sign-in name", "对方的登录名"],
   memberLevel: ["Level", "权限"],
   memberLevelOf: ["Level of {}", "{} 的权限"],
   memberAdd: ["Add", "添加"],
@@ -64,21 +64,22 @@ export function membersTab(app, project) {
     button("plain", say("projectRename"), () => renameProject(app, project), "edit"),
     button("plain.risky", say("projectDelete"), () => attempt(() => deleteProject(app, project)), "trash"),
   ];
+  const form = owning && addForm(project, list.reload);
   return [
-    section(say("tab_members"), null, h("p.soft", {}, say("memberLevels")), owning && addForm(project, list.reload), list),
+    section(say("tab_members"), null, h("p.soft", {}, say("memberLevels")), form, list),
     section(say("projectSettings"), null, h("div.toolbar", {}, owning, leave)),
   ];
 }
 
 function levelChoice(label, current, onchange) {
-  const options = LEVELS.map((level) => h("option", { value: level, selected: level === current }, say(`level_${level}`)));
+  const options = LEVELS.map((value) => h("option", { value, selected: value === current }, say(`level_${value}`)));
   return h("select.field", { "aria-label": label, onchange }, options);
 }
 
 function addForm(project, onAdded) {
   const words = say("memberName");
-  const attributes = { required: true, maxlength: 200, autocapitalize: "off", autocomplete: "off", spellcheck: "false" };
-  const field = h("input.field", { ...attributes, "aria-label": words, placeholder: words });
+  const attributes = { required: true, autocapitalize: "off", autocomplete: "off", spellcheck: "false" };
+  const field = h("input.field", { ...attributes, maxlength: 200, "aria-label": words, placeholder: words });
   const level = levelChoice(say("memberLevel"), "viewer");
   const problem = h("div.problem");
   const onsubmit = async (event) => {
@@ -96,7 +97,8 @@ function addForm(project, onAdded) {
       fill(problem, failureNotice(error));
     }
   };
-  return h("form.stack", { onsubmit }, h("div.toolbar", {}, field, level, h("button.primary", {}, say("memberAdd"))), problem);
+  const add = h("button.primary", {}, say("memberAdd"));
+  return h("form.stack", { onsubmit }, h("div.toolbar", {}, field, level, add), problem);
 }
 
 function memberRow(app, project, member, isFree, reload) {

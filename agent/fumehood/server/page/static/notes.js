@@ -14,7 +14,7 @@ addWords({
   noteEdit: ["Edit the note", "编辑笔记"],
   noteEditNamed: ["Edit “{}”", "编辑“{}”"],
   noteHint: [
-    "The model is given these in the project’s conversations, so nobody has to explain a thing twice.",
+    "The model reads these in the project’s conversations, so nothing needs explaining twice.",
     "在项目的对话中，模型会读到这些笔记，同一件事无需再解释第二遍。",
   ],
   noteEmptyTitle: ["Teach it once", "只需教一次"],
@@ -32,11 +32,11 @@ addWords({
   noteText: ["What should be remembered?", "需要记住什么？"],
   noteExample: ["Revenue excludes refunds. The fiscal year starts in April.", "收入不含退款。财年从四月开始。"],
   noteTextHint: [
-    "A sentence or two is best, in Markdown if you like. Every member can read it.",
-    "一两句话最好，支持 Markdown。所有成员都能看到。",
+    "A sentence or two is best, in Markdown if you like. The other members will see it.",
+    "一两句话最好，支持 Markdown。其他成员也会看到。",
   ],
   noteTooLong: ["This has {} characters, and a note may have {}.", "当前有 {} 个字符，笔记最多 {} 个。"],
-  noteTitleExample: ["Optional", "可不填"],
+  noteOptional: ["Optional", "可不填"],
   noteKind: ["Kind", "类型"],
   noteKind_definition: ["Definition", "定义"],
   noteKind_column: ["About a column", "列说明"],
@@ -80,9 +80,10 @@ const namesOf = (columns) => visible(columns.join(say("comma")));
 export function notesTab(app, project) {
   const isEditor = may(project, "editor");
   const add = () => button("primary", say("noteNew"), () => editNote(project, {}, list.reload), "plus");
-  const [outcome, found, tools] = [h("div.problem"), h("div.stack"), h("div.toolbar")];
+  const [outcome, found] = [h("div.stack"), h("div.stack")];
+  const [hint, adder] = [h("p.soft", {}, say("noteHint")), add()];
   const words = say("noteSearch");
-  const search = h("input.field", { type: "search", "aria-label": words, placeholder: words, hidden: true });
+  const search = h("input.field", { type: "search", "aria-label": words, placeholder: words });
   const picker = h("input", { type: "file", accept: ".zip", hidden: true });
   const download = async () => save(await bytes(`${notesPath(project)}.zip`), `${visible(project.name)}-notes.zip`);
   const exporter = button("plain", say("noteExport"), () => attempt(download), "download");
@@ -90,7 +91,8 @@ export function notesTab(app, project) {
   [exporter.title, importer.title] = [say("noteExportHint"), say("noteImportHint")];
   picker.addEventListener("change", async () => {
     await attempt(async () => {
-      const { added, changed, unchanged } = await json(`${notesPath(project)}/import`, { method: "POST", body: picker.files[0] });
+      const options = { method: "POST", body: picker.files[0] };
+      const { added, changed, unchanged } = await json(`${notesPath(project)}/import`, options);
       const text = say("noteImported", added.length, changed.length, unchanged.length);
       fill(outcome, notice("info", "", text));
       announce(text);
@@ -98,9 +100,11 @@ export function notesTab(app, project) {
     });
     picker.value = "";
   });
+  const showTools = (hasNotes) => (exporter.hidden = search.hidden = hint.hidden = adder.hidden = !hasNotes);
+  showTools(false);
   const list = loaded(async () => {
     const { notes } = await json(notesPath(project));
-    exporter.hidden = search.hidden = hint.hidden = adder.hidden = !notes.length;
+    showTools(notes.length > 0);
     if (!notes.length) return empty("note", say("noteEmptyTitle"), say("noteEmpty"), isEditor && add());
     // Notes that may be out of date come first, so that they get mended.
     notes.sort((one, other) => Math.sign(other.missing.length) - Math.sign(one.missing.length));
@@ -114,16 +118,15 @@ export function notesTab(app, project) {
     search.oninput();
     return found;
   });
-  const [hint, adder] = [h("p.soft", { hidden: true }, say("noteHint")), add()];
-  exporter.hidden = adder.hidden = true;
-  fill(tools, exporter, isEditor && [importer, picker, adder]);
+  const tools = h("div.toolbar", {}, exporter, isEditor && [importer, picker, adder]);
   return section(say("tab_notes"), tools, hint, outcome, search, list);
 }
 
 function noteRow(project, note, onChange) {
   const title = visible(note.title);
+  const mark = note.missing.length > 0 && h("span.badge.warning", {}, say("noteMissing", namesOf(note.missing)));
   const item = row({
-    title: [title, note.missing.length > 0 && [" ", h("span.badge.warning", {}, say("noteMissing", namesOf(note.missing)))]],
+    title: [title, mark && [" ", mark]],
     details: [say(`noteKind_${note.kind}`), byline(note.author, note.created)],
     onclick: () => openNote(project, note, null, onChange),
     tools: may(project, "editor") && [
@@ -132,7 +135,8 @@ function noteRow(project, note, onChange) {
     ],
   });
   const excerpt = visible(note.text.replace(/```\w*|`|\*\*/g, "").trim().slice(0, MAX_EXCERPT).toWellFormed());
-  if (excerpt !== title) item.querySelector("b").after(h("span.excerpt", { dir: "auto" }, excerpt));
+  const isOwnTitle = excerpt.replace(/[.。]$/, "") === title;
+  if (!isOwnTitle) item.querySelector("b").after(h("span.excerpt", { dir: "auto" }, excerpt));
   return item;
 }
 
@@ -145,6 +149,11 @@ async function deleteNote(project, note, onDeleted) {
 
 /** Shows a note as it was in `version`, or with null as it is now, above the list of its versions. */
 export function openNote(project, { id, title }, version, onChange) {
+  const turnTo = (number) => {
+    version = number;
+    return content.reload();
+  };
+  const onSaved = () => Promise.all([turnTo(null), onChange?.()]);
   const content = loaded(async () => {
     const path = `/page/projects/${encodeURIComponent(project.id)}/notes/${encodeURIComponent(id)}/history`;
     const { versions } = await json(path).catch((error) => {
@@ -154,54 +163,58 @@ export function openNote(project, { id, title }, version, onChange) {
     const [latest] = versions;
     const note = version ? versions.find((each) => each.version === version) : latest;
     if (!note) return notice("info", say("noteGoneTitle"), say("noteGone"));
-    const turnTo = (number) => content.reload((version = number));
-    const onSaved = () => Promise.all([turnTo(null), onChange?.()]);
-    const edit = () => editNote(project, { ...note, version: latest.version }, onSaved);
-    const history = versions.map((each) =>
-      h(
-        "li",
-        {},
-        h("button.link", { type: "button", "aria-current": each === note && "true", onclick: () => turnTo(each.version) }, say("version", each.version)),
-        " ",
-        h("small", {}, byline(each.author, each.created)),
-      ),
-    );
+    const isOlder = note !== latest;
+    const edit = () => editNote(project, { ...note, version: latest.version, isOlder }, onSaved);
+    const change = isOlder
+      ? button("plain", say("noteRestore"), edit, "history")
+      : button("plain", say("edit"), edit, "edit");
+    const remark = isOlder
+      ? notice("info", "", say("noteOlder", note.version), button("quiet", say("noteLatest"), () => turnTo(null)))
+      : note.missing.length > 0 &&
+        notice("warning", say("noteMissingTitle"), say("noteMissingHint", namesOf(note.missing)));
+    const history = versions.map((each) => {
+      const link = button("link", say("version", each.version), () => turnTo(each.version));
+      link.ariaCurrent = each === note ? "true" : null;
+      return h("li", {}, link, " ", h("small", {}, byline(each.author, each.created)));
+    });
     dialog.querySelector("h2").textContent = visible(note.title);
     return [
       h("small", {}, say(`noteKind_${note.kind}`), " · ", byline(note.author, note.created)),
-      note !== latest && notice("info", "", say("noteOlder", note.version), button("quiet", say("noteLatest"), () => turnTo(null))),
-      note === latest && note.missing.length > 0 && notice("warning", say("noteMissingTitle"), say("noteMissingHint", namesOf(note.missing))),
+      remark,
       prose(note.prose),
       versions.length > 1 && [h("h3", {}, say("noteHistory")), h("ul.versions", {}, history)],
-      may(project, "editor") && h("div.actions", {}, button("plain", say(note === latest ? "edit" : "noteRestore"), edit, note === latest ? "edit" : "history")),
+      may(project, "editor") && h("div.actions", {}, change),
     ];
   });
   const dialog = openDialog("medium", visible(title), content);
 }
 
 /** Opens the form for a note, which is new unless it has an `id`. Its `conversation` is the one that it came from. */
-export function editNote(project, { id, version, conversation, title = "", text = "", kind = "definition" }, onSaved) {
-  const length = h("small.excess", { role: "status" });
+export function editNote(project, note, onSaved) {
+  const { conversation, isOlder, title = "", text = "", kind = KINDS[0] } = note;
+  let { id, version } = note;
+  let replaced = null;
+  const [excess, clash] = [h("small.excess", { role: "status" }), h("div.stack")];
   const measure = () => {
     const used = [...box.value.trim()].length;
-    length.textContent = used > MAX_TEXT ? say("noteTooLong", count(used), count(MAX_TEXT)) : "";
+    excess.textContent = used > MAX_TEXT ? say("noteTooLong", count(used), count(MAX_TEXT)) : "";
   };
-  const box = h("textarea.field", { rows: 6, required: true, dir: "auto", placeholder: say("noteExample"), oninput: measure }, text);
-  const name = h("input.field", { value: title, maxlength: MAX_TITLE, dir: "auto", placeholder: say("noteTitleExample") });
-  const kinds = h("select.field", {}, KINDS.map((value) => h("option", { value, selected: value === kind }, say(`noteKind_${value}`))));
-  const clash = h("div.stack");
-  let replaced = null;
+  const boxAttributes = { rows: 6, required: true, dir: "auto", placeholder: say("noteExample"), oninput: measure };
+  const box = h("textarea.field", boxAttributes, text);
+  const name = h("input.field", { value: title, maxlength: MAX_TITLE, dir: "auto", placeholder: say("noteOptional") });
+  const options = KINDS.map((value) => h("option", { value, selected: value === kind }, say(`noteKind_${value}`)));
+  const kinds = h("select.field", {}, options);
+
   /** Stops a save, and shows the note that it would overwrite. */
   const warn = (heading, advice, other) => {
-    const shown = other && h("p.verbatim", { dir: "auto" }, h("b", {}, visible(other.title)), "\n", visible(other.text));
-    fill(clash, notice("warning", heading, advice), shown);
+    const shown = other && [h("b", {}, visible(other.title)), "\n", visible(other.text)];
+    fill(clash, notice("warning", heading, advice), shown && h("p.verbatim", { dir: "auto" }, shown));
     announce(`${heading} ${advice}`);
     return false;
   };
   /** Shows what someone else did to the note, so that the next save is made in the knowledge of it. */
   const explain = async (error) => {
-    const { notes } = await json(notesPath(project));
-    const theirs = notes.find((each) => each.id === id);
+    const theirs = (await json(notesPath(project))).notes.find((each) => each.id === id);
     if (theirs?.version === version) throw error;
     [id, version] = [theirs?.id, theirs?.version];
     if (!theirs) return warn(say("noteGoneTitle"), say("noteGoneEdit"));
@@ -214,19 +227,22 @@ export function editNote(project, { id, version, conversation, title = "", text 
       replaced = twin.id;
       return warn(say("noteReplaces"), say("noteAgain"), twin);
     }
-    const fields = { text: box.value.toWellFormed(), title: name.value.trim().toWellFormed() || undefined, kind: kinds.value };
-    const options = id ? { method: "PUT", body: { ...fields, version } } : { method: "POST", body: { ...fields, conversation } };
+    // What is left unsaid, the server works out: a title that was only the first words follows the text.
+    const body = { text: box.value.toWellFormed(), ...(id ? { version } : { conversation }) };
+    if (!id || isOlder || name.value !== title) body.title = name.value.toWellFormed();
+    if (id || kinds.value !== KINDS[0]) body.kind = kinds.value;
     try {
-      const saved = await json(notesPath(project, id), options);
+      await onSaved(await json(notesPath(project, id), { method: id ? "PUT" : "POST", body }));
       announce(say("noteSaved"));
-      await onSaved(saved);
     } catch (error) {
       if (id && [404, 409].includes(error.status)) return explain(error);
       throw error;
     }
   };
+
   const pair = h("div.pair", {}, labelled(say("title"), name), labelled(say("noteKind"), kinds));
+  const fields = [labelled(say("noteText"), box, say("noteTextHint")), excess, pair, clash];
   const heading = id ? say("noteEdit") : `${say("noteNew")} · ${visible(project.name)}`;
-  formDialog("medium", heading, say("save"), submit, labelled(say("noteText"), box, say("noteTextHint")), length, pair, clash);
+  formDialog("medium", heading, say("save"), submit, fields);
   measure();
 }

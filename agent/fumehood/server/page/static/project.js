@@ -41,7 +41,7 @@ addWords({
   tab_notes: ["Notes", "笔记"],
   tab_analyses: ["Analyses", "分析"],
   tab_members: ["Members", "成员"],
-  sharedWithMe: ["Shared with me", "与我分享的"],
+  sharedWithMe: ["Shared with me", "分享给我的"],
   sharedNothingTitle: ["Nothing yet", "暂无内容"],
   sharedNothing: [
     "Conversations and reports that colleagues share with you will be listed here.",
@@ -72,6 +72,7 @@ export function newProject(app, onMade = ({ id }) => app.open(projectAddress(id)
 
 export class ProjectView {
   #app;
+  #tab;
   #tabs;
   #port = h("div.port");
 
@@ -104,8 +105,13 @@ export class ProjectView {
     this.#tabs.querySelector("[aria-current]")?.focus();
   }
 
+  conversationsChanged() {
+    if (this.#tab === "conversations") this.show([]);
+  }
+
   show([asked, ...rest]) {
     const tab = Object.hasOwn(TABS, asked) ? asked : "conversations";
+    this.#tab = tab;
     for (const link of this.#tabs.children) link.ariaCurrent = link.dataset.tab === tab ? "page" : null;
     const content = loaded(async () => {
       // The person's level may have changed since the last look.
@@ -149,16 +155,18 @@ function conversationsTab(app, project) {
     const { conversations } = await json(`/v1/conversations?${query}`);
     if (!conversations.length) {
       const { files } = await json(`${projectPath(project.id)}/files`);
-      const add = !files.length && may(project, "editor") && button("plain", say("projectAddFiles"), open("library"), "upload");
-      return empty("chat", say("projectQuietTitle"), say("projectQuiet"), start(), add);
+      const add = may(project, "editor") && button("plain", say("projectAddFiles"), open("library"), "upload");
+      return empty("chat", say("projectQuietTitle"), say("projectQuiet"), start(), !files.length && add);
     }
     const rows = conversations.map(({ id, title, updated }) => {
       const name = visible(title || say("untitled"));
-      const remove = () => attempt(() => app.remove(id, name).then(list.reload));
-      const tools = iconButton("trash", say("deleteNamed", name), remove);
+      const tools = iconButton("trash", say("deleteNamed", name), () => attempt(() => app.remove(id, name)));
       return row({ symbol: "chat", title: name, details: [when(updated)], href: `#c=${id}`, tools });
     });
-    const more = () => list.reload((limit += PAGE));
+    const more = () => {
+      limit += PAGE;
+      list.reload();
+    };
     return section(
       say("projectYours"),
       start(),

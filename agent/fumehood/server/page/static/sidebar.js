@@ -30,7 +30,14 @@ export class Sidebar {
     oninput: () => this.#refreshAfter(SEARCH_AFTER),
   });
   #list = h("nav", { "aria-label": say("conversations") });
-  #projects = h("div.projects", { role: "navigation", "aria-label": say("projects") });
+  #projectList = h("ul", {}, h("li", {}, button("add", say("projectNew"), () => newProject(this.#app), "plus")));
+  #projects = h(
+    "div.projects",
+    { role: "navigation", "aria-label": say("projects") },
+    h("ul", {}, this.#place("#shared", "people", say("sharedWithMe"))),
+    h("h2", {}, say("projects")),
+    this.#projectList,
+  );
   #account = h("footer");
   #new = button("new", say("newConversation"), () => this.#app.go(null), "plus");
   opener = iconButton("menu", say("conversations"), () => this.#setOpen(true));
@@ -42,7 +49,6 @@ export class Sidebar {
     const onkeydown = ({ key }) => key === "Escape" && this.close();
     const lists = h("div.lists", {}, this.#projects, this.#list);
     const panel = h("aside", { onkeydown }, brand, this.#new, this.#search, lists, this.#account);
-    this.showProjects([]);
     this.element = h(
       "div.sidebar",
       { onclick: ({ target }) => target === this.element && this.close() },
@@ -75,15 +81,10 @@ export class Sidebar {
   }
 
   showProjects(projects) {
-    const link = (href, symbol, name, id) =>
-      h("a", { href, title: name, "data-project": id, onclick: () => this.close() }, icon(symbol), h("span", {}, name));
-    const items = [
-      button("add", say("projectNew"), () => newProject(this.#app), "plus"),
-      ...projects.map(({ id, name }) => link(projectAddress(id), "project", visible(name), id)),
-    ];
-    const list = (...items) => h("ul", {}, items.map((item) => h("li", {}, item)));
-    const shared = link("#shared", "people", say("sharedWithMe"));
-    fill(this.#projects, list(shared), h("h2", {}, say("projects")), list(...items));
+    // The button stays, since a dialog that it opened gives the focus back to it.
+    const [adder, ...old] = this.#projectList.children;
+    for (const each of old) each.remove();
+    adder.after(...projects.map(({ id, name }) => this.#place(projectAddress(id), "project", visible(name), id)));
   }
 
   /** Marks what is shown, and the conversations for whose id `activityOf` gives `working` or `waiting`. */
@@ -144,6 +145,11 @@ export class Sidebar {
     );
     if (focused) this.#list.querySelector(`[data-id="${CSS.escape(focused)}"]`)?.parentNode.children[place].focus();
     this.#app.changed();
+  }
+
+  #place(href, symbol, name, projectId) {
+    const attributes = { href, title: name, "data-project": projectId, onclick: () => this.close() };
+    return h("li", {}, h("a", attributes, icon(symbol), h("span", {}, name)));
   }
 
   #row({ id, title }) {

@@ -22,6 +22,7 @@ addWords({
   ],
   sourceOneFile: ["{} file", "{} 个文件"],
   sourceFiles: ["{} files", "{} 个文件"],
+  sourceTables: ["See its tables", "查看其中的表"],
   sourceNoTables: ["It has no table that you may read.", "其中没有你可以读取的表。"],
 });
 
@@ -46,7 +47,7 @@ function sourceRow(project, { kind, name, description, files, size: bytes }) {
     symbol: SYMBOLS[kind],
     title: visible(name),
     details: [say(`source_${kind}`), ...(extent || []), description && visible(description)],
-    onclick: kind === "databases" && (() => openDatabase(project, name)),
+    tools: kind === "databases" && button("quiet", say("sourceTables"), () => openDatabase(project, name)),
   });
 }
 
@@ -57,8 +58,8 @@ function chooseSources(project, sources, onChosen) {
     return h("label.choice", {}, boxes[at], h("span", {}, visible(name), " ", h("small", {}, about)));
   });
   const submit = async () => {
-    const chosen = (kind) => sources.filter((each, at) => each.kind === kind && boxes[at].checked).map(({ name }) => name);
-    const body = { datasets: chosen("datasets"), databases: chosen("databases") };
+    const body = { datasets: [], databases: [] };
+    sources.forEach(({ kind, name }, at) => boxes[at].checked && body[kind].push(name));
     await request(`${projectPath(project.id)}/sources`, { method: "PUT", body });
     await onChosen();
   };
@@ -77,7 +78,7 @@ function openDatabase(project, name) {
   openDialog("medium", visible(name), content);
 }
 
-/** Builds a table's name, which opens to its columns: a list of `{name, type, description}`, or a function that fetches one. */
+/** Builds a table's name, which opens to its `columns`: a list, or a function that fetches one. */
 export function columnList(title, columns, isOpen) {
   const isKnown = Array.isArray(columns);
   const counted = isKnown && say(columns.length === 1 ? "oneColumn" : "columns", count(columns.length));

@@ -45,8 +45,8 @@ const savedLine = (project, note) =>
 
 export function givenNotes(chat, { given_notes: notes }) {
   const chips = notes.map((note) => noteChip(chat.project, note, note.version));
-  if (notes.length > MAX_IN_SIGHT)
-    return h("details.aside.given", {}, h("summary", {}, say("noteGivenMany", count(notes.length))), h("ul.chips", {}, chips));
+  const summary = h("summary", {}, say("noteGivenMany", count(notes.length)));
+  if (notes.length > MAX_IN_SIGHT) return h("details.aside.given", {}, summary, h("ul.chips", {}, chips));
   return notes.length > 0 && h("ul.chips.given", {}, h("li.soft", {}, say("noteGiven")), chips);
 }
 
@@ -54,7 +54,8 @@ export function givenNotes(chat, { given_notes: notes }) {
 export function saveAsNote(chat, text) {
   const { app } = chat;
   if (chat.projectId && !may(chat.project, "editor")) return null;
-  const write = (project) => editNote(project, { text }, (note) => tool.closest(".asked").append(savedLine(project, note)));
+  const write = (project) =>
+    editNote(project, { text }, (note) => tool.closest(".asked").append(savedLine(project, note)));
   const choose = () => {
     const then = (action) => () => {
       dialog.close();
@@ -75,8 +76,10 @@ export function saveAsNote(chat, text) {
 export function proposedNotes(chat, { index, time, proposed_notes: proposals }) {
   if (!proposals.length || !chat.isMine || !chat.project) return null;
   const place = h("div.stack");
-  const show = ({ notes }) =>
-    fill(place, proposals.map((proposal, at) => proposalCard(chat, `${chat.id}/${index}/${at}`, { ...proposal, time }, notes)));
+  const show = ({ notes }) => {
+    const card = (proposal, at) => proposalCard(chat, `${chat.id}/${index}/${at}`, { ...proposal, time }, notes);
+    fill(place, proposals.map(card));
+  };
   json(notesPath(chat.project)).then(show, () => show({ notes: [] }));
   return place;
 }

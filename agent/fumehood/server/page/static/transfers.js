@@ -129,7 +129,8 @@ export class Transfer {
     const title = visible(name);
     const cancel = iconButton("close", say("libraryCancel", title), () => this.#cancel());
     this.#progress = h("progress", { value: 0, "aria-label": say("uploading", title) });
-    this.element = row({ symbol: "upload", title, details: [this.#detail], tools: [this.#retry, cancel, this.#progress] });
+    const tools = [this.#retry, cancel, this.#progress];
+    this.element = row({ symbol: "upload", title, details: [this.#detail], tools });
     // It takes the place of an attempt that has failed.
     for (const each of transfers)
       if (!each.isUploading && each.name === name && each.project.id === project.id) transfers.delete(each);

@@ -18,7 +18,7 @@ const MAX_FILES = 24;
 
 /** Builds the head of a turn: the files that came with it, and the question or the label of a cell. */
 export function turnHead(chat, { question, edits, inputs }, ...tools) {
-  const label = edits ? say("yourEdit", edits) : say("yourCell");
+  const label = !chat.isMine ? say("code") : edits ? say("yourEdit", edits) : say("yourCell");
   const heading = question ? h("h2", { dir: "auto" }, visible(question)) : h("h2.own", {}, icon("code"), label);
   return h("div.asked", {}, fileList(chat, inputs), h("div.said", {}, tools, heading));
 }
@@ -120,12 +120,13 @@ export function stopNotice(by, ...actions) {
 }
 
 function notices(chat, { answer, question, stopped_by: by }) {
-  if (!question) return by && stopNotice(by);
+  const stopped = (...actions) => stopNotice(chat.isMine ? by : null, actions);
+  if (!question) return by && stopped();
   const again = chat.isMine && button("plain", say("askAgain"), () => chat.work("question", { question }));
   if (!answer) return notice("info", say("cutOffTitle"), say("cutOff"), again);
   const { limit, unsupported, misnamed } = answer;
   return [
-    limit === "cancelled" && stopNotice(by, again),
+    limit === "cancelled" && stopped(again),
     limit &&
       limit !== "cancelled" &&
       notice("warning", say("limitTitle"), say("limit", named("limit", limit))),
