@@ -28,6 +28,7 @@ TOURS = {
     "asking": (["README.md", "docs/guide/asking.md"], {"ask", "profile", "calc"}),
     "data": (["docs/guide/data.md"], {"run", "knowledge"}),
     "reports": (["docs/guide/reports.md"], {"ask", "history", "replay", "export"}),
+    "projects": (["docs/guide/projects.md"], {"project"}),
     "tools": (["docs/guide/tools.md"], {"tools", "chain"}),
     "operating": (["docs/operations/policy.md", "docs/operations/server.md"], {"policy", "keys", "audit"}),
 }
@@ -103,7 +104,7 @@ def test_cells_run(desk, make_policy):
 @each(written_in("toml"))
 def test_toml_is_a_policy_or_a_chain(block, tmp_path, monkeypatch):
     for name in re.findall(r"\$\{(\w+)\}", block.text):
-        scheme = "postgresql" if name == "SHOP_URL" else "https"
+        scheme = "postgresql" if name in ("SHOP_URL", "DATABASE_URL") else "https"
         is_address = name.endswith(("_URL", "_PROXY"))
         monkeypatch.setenv(name, f"{scheme}://example.com/" if is_address else "sample-secret")
     (path := tmp_path / "example.toml").write_text(block.text, "utf-8")
