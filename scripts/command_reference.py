@@ -12,6 +12,7 @@ from fumehood.cli.commands import COMMANDS
 
 # The guide that explains each command.
 GUIDES = {
+    "analysis": "../guide/projects.md#do-it-from-the-command-line",
     "ask": "../guide/asking.md#ask-one-question",
     "audit": "../operations/server.md#read-the-audit-log",
     "calc": "../guide/asking.md#calculate-without-a-model",
@@ -27,6 +28,7 @@ GUIDES = {
     "mcp": "../guide/mcp.md",
     "policy": "../operations/policy.md",
     "profile": "../guide/asking.md#control-what-the-model-sees",
+    "project": "../guide/projects.md#do-it-from-the-command-line",
     "replay": "../guide/reports.md#repeat-the-analysis-on-new-data",
     "run": "../getting-started.md#2-run-code-in-the-sandbox",
     "serve": "../operations/server.md",

@@ -117,7 +117,7 @@ class Contents:
             raise StorageError(f"Cannot write to {self.folder}: {error.strerror}.") from None
 
     def _claim(self) -> bool:
-        """Mark the folder as this database's, unless it holds another's files, which would all look unused."""
+        """Mark the folder as this database's, unless it has another's files, which would all look unused."""
         with self._database.reading() as session:
             identity = session.scalars(select(IdentityRow.id)).one().encode()
         mark = self.folder / "database"

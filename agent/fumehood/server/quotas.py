@@ -180,7 +180,8 @@ class StorageQuota:
         """Return the error for data that does not fit the caller's quota."""
         quota, key = quotas_of(self._policy, caller).storage, quota_key(self._policy, caller, "storage")
         message = f"Your data would pass {format_size(quota)} ({key})."
-        return ApiError(413, "storage", f"{message} Delete a conversation, a sandbox, a snapshot or a file in a project.")
+        advice = "Delete a conversation, a sandbox, a snapshot or a file in a project."
+        return ApiError(413, "storage", f"{message} {advice}")
 
     @contextlib.contextmanager
     def reserve(self, caller: Caller, size: int) -> Iterator[Callable[[int], None]]:
