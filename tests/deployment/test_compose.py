@@ -112,6 +112,17 @@ def test_a_large_file_goes_in_and_comes_out_and_events_are_not_held_back(client)
         assert client.post(f"{path}/run", json={"code": "6 * 7"}, timeout=60).json()["text"] == "42"
 
 
+def test_a_library_s_file_reaches_a_sandbox_with_no_copy_and_cannot_be_changed(stack, client):
+    client.post("/v1/projects", json={"name": "finance"})
+    sha256 = client.put("/v1/projects/finance/files/a.bin", content=b"4711").json()["sha256"]
+    path = f"/v1/conversations/{client.post('/v1/conversations', json={'project': 'finance'}).json()['id']}"
+    stored = stack.container("server").exec_run(["stat", "-c", "%i", f"/var/lib/fumehood/contents/{sha256}"])
+    assert run(client, path, "import os; os.stat('a.bin').st_ino")["text"] == stored.output.decode().strip()
+    refused = client.post(f"{path}/run", json={"code": "open(os.path.realpath('a.bin'), 'a')"}).json()
+    assert refused["error"]["name"] in ("OSError", "PermissionError")
+    assert (client.delete(path).status_code, client.delete("/v1/projects/finance").status_code) == (204, 204)
+
+
 def test_the_proxy_passes_host_and_origin_on(stack, client):
     assert "<html" in client.get("/").text
     assert client.get("/v1/me", headers={"Origin": stack.origin}).status_code == 200

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import posixpath
+import re
 import socket
 import ssl
 import struct
@@ -54,6 +55,7 @@ _ENGINE_FEATURES = {
 _ENGINE_ERRORS = (docker.errors.DockerException, OSError)
 _PACKET_HEADER = struct.Struct("!BxxxI")
 _STDERR = 2
+_OWN_CONTAINER = re.compile(rb"/([0-9a-f]{64})/hostname /etc/hostname ")
 _ABOVE_SCRATCH, _SCRATCH_NAME = posixpath.split(SCRATCH)
 
 
@@ -86,9 +88,10 @@ class Docker:
                 with contextlib.ExitStack() as undo:
                     direct = undo.enter_context(contextlib.closing(DirectSocket(inputs)))
                     container = None
-                    # This fails when the engine has its own file system, as when fumehood is in a container.
+                    # This fails if the engine has no such folder. Its name is random, so no other can match.
                     with contextlib.suppress(docker.errors.APIError):
-                        container = create(Mount(INPUTS, str(inputs), "bind", read_only=True), direct.prelude)
+                        mount = Mount(INPUTS, self._as_engine_has(inputs), "bind", read_only=True)
+                        container = create(mount, direct.prelude)
                     if container:
                         started = run(container, direct=direct)
                         undo.pop_all()
@@ -112,6 +115,19 @@ class Docker:
     @functools.cached_property
     def _engine(self) -> dict[str, Any]:
         return dict(self._api.info())
+
+    @functools.cached_property
+    def _own_mounts(self) -> dict[Path, str]:
+        """The engine's path for each folder that it has mounted into this process's container, if any."""
+        with contextlib.suppress(*_ENGINE_ERRORS):
+            if own := _OWN_CONTAINER.search(Path("/proc/self/mountinfo").read_bytes()):
+                mounts = self._api.inspect_container(own[1].decode())["Mounts"]
+                return {Path(each["Destination"]): each["Source"] for each in mounts if each.get("Source")}
+        return {}
+
+    def _as_engine_has(self, folder: Path) -> str:
+        top = next((each for each in folder.parents if each in self._own_mounts), None)
+        return str(Path(self._own_mounts[top], folder.relative_to(top)) if top else folder)
 
     def _check_runtime(self) -> None:
         runtime = self._policy.sandbox.runtime
