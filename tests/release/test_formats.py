@@ -133,3 +133,41 @@ def test_a_snapshot_opens_whole(make_policy, tmp_path):
             b"205",
             "地区,销量\n华东,205\n",
         )
+
+
+def test_a_project_opens_whole_and_goes_on(make_server):
+    """The times by which its runs, drafts and schedules would expire or come due are in the year 2999."""
+    old, project = json.loads((SAMPLES / "projects/expected.json").read_text("utf-8")), "/v1/projects/财务"
+    roles = {"analyst": {"files": {"deny": ["**/salaries*"]}}}
+    server = make_server(roles=roles, server={"warm_sandboxes": 0})
+    copy("projects/home", server.home)
+    with server:
+        owner, viewer = server.client("王芳", "analyst"), server.client("bob", "analyst")
+        for path, reply in old.items():
+            assert cut_to(reply, owner.get(path).json()) == reply, path
+        runs = f"{project}/analyses/monthly/runs"
+        assert "North,1200.0" in viewer.get(f"{runs}/{old[runs]['runs'][0]['id']}/files/regions.csv").text
+        again = viewer.post(runs, json={"parameters": {"month": "2025-11"}}).json()
+        assert (again["figures"]["revenue"], again["changes"]["since"]) == (
+            1250.5,
+            old[runs]["runs"][0]["id"],
+        )
+        (shared,) = viewer.get("/v1/shared").json()["conversations"]
+        copied = viewer.post(f"/v1/conversations/{shared['id']}/branch").json()["id"]
+        assert viewer.post(f"/v1/conversations/{copied}/run", json={"code": "len(df)"}).json()["text"] == "4"
+
+
+def test_exported_notes_are_imported(capsys):
+    for words in (
+        ["new", "copy"],
+        ["import", "copy", str(SAMPLES / "projects/notes")],
+        ["show", "copy", "--json"],
+    ):
+        assert main(["project", *words]) == 0
+    notes = json.loads(capsys.readouterr().out.splitlines()[-1])["notes"]
+    old = json.loads((SAMPLES / "projects/expected.json").read_text("utf-8"))["/v1/projects/财务/notes"][
+        "notes"
+    ]
+    assert [(each["title"], each["kind"], each["text"]) for each in notes] == [
+        (each["title"], each["kind"], each["text"]) for each in old
+    ]
