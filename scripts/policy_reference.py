@@ -25,6 +25,7 @@ GUIDES = {
     "roles": "../operations/policy.md#give-people-roles",
     "sandbox": "../operations/policy.md#choose-a-backend",
     "server": "../operations/server.md",
+    "storage": "../operations/server.md#keep-projects-in-postgresql",
     "tools": "../operations/policy.md#allow-tools",
 }
 INTRODUCTION = """\

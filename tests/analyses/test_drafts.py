@@ -18,7 +18,7 @@ from fumehood.analyses.proof import Expected
 from fumehood.analyses.repair import Repair
 from fumehood.analyses.runs import Runs
 from fumehood.analyses.saved import Analyses
-from fumehood.analyses.script import flaws_of, inputs_of, read_reply
+from fumehood.analyses.script import flaws_of, inputs_of, read_reply, with_result
 from fumehood.evidence.statements import stated_numbers
 from fumehood.models.client import Model
 from fumehood.models.context import estimate_tokens
@@ -31,6 +31,7 @@ from fumehood.projects.members import set_member
 from fumehood.projects.notes import Notes
 from fumehood.projects.projects import Projects
 from fumehood.projects.provenance import Provenance, SourceFile
+from fumehood.projects.sources import choose_sources
 from fumehood.projects.tables import utc_now
 from fumehood.store import ConversationStore
 
@@ -426,3 +427,58 @@ def test_what_would_be_wrong_next_month(line, words, kind):
 def test_figures_match_by_precision_unit_sign_and_label(answer, report, is_found):
     expected = Expected(0, "How much?", answer, list(stated_numbers(answer)), True)
     assert {bool(each.found) for each in expected.compared(report, report)} == {is_found}
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
+def test_an_analysis_of_a_database_is_drafted_run_and_stopped(make_policy, new_database, kind):
+    (shop := new_database(kind)).run(
+        "CREATE TABLE sales (period VARCHAR(7), amount DOUBLE PRECISION)",
+        "INSERT INTO sales VALUES ('2025-11', 1000), ('2025-11', 250.5), ('2025-12', 2040.25)",
+    )
+    script = (
+        'rows = tools.sql_query("SELECT amount FROM sales WHERE period = :m", params={"m": month})\n'
+        "revenue = rows.amount.sum()"
+    )
+    reply = draft_reply(script, "Revenue in {month} was {revenue:,.2f}.")
+    with contextlib.ExitStack() as stack:
+        bench = Bench(stack, make_policy, tools={"allow": ["sql_*"]}, databases={"shop": {"url": shop.url}})
+        cell = Reply(code=f'month = "2025-11"\n{script}\nprint("revenue", revenue)')
+        bench.scripted.script.extend([cell, Reply(text="Revenue was 1,250.50.")])
+        with Agent(policy=bench.policy) as agent:
+            agent.ask(QUESTION)
+        with pytest.raises(UsageError, match="read shop, which the project has not chosen"):
+            bench.draft(agent.conversation_id)
+        choose_sources(bench.project, databases=["shop"])
+        drafts = Drafts(project := bench.projects.open(ME, "finance"))
+        bench.scripted.script.append(reply)
+        draft = drafts.create(agent.conversation_id, bench.model)
+        drafts.save(draft.id, draft.digest, "monthly")
+        assert Runs(project).run("monthly", parameters={"month": "2025-12"}).figures == {"revenue": 2040.25}
+        for change, problem in [
+            ("RENAME COLUMN amount TO total", "missing_column"),
+            ("RENAME TO sold", "missing_input"),
+        ]:
+            shop.run(f"ALTER TABLE sales {change}")
+            assert [each.kind for each in Runs(project).run("monthly").problems] == [problem]
+
+
+def test_a_weak_model_s_draft_is_mended_but_must_heed_the_year(make_policy, tmp_path):
+    """It has no tool calls, compares the parts of a date with numbers, and types its figure."""
+    rows = 'df = load_table("sales.csv")\nrows = df[(df.date.dt.month == 11) & (df.refund == 0)%s]\n'
+    script, report = f"{rows}revenue = rows.amount.sum()", "Revenue in November 2025 was 1,250.50."
+    with contextlib.ExitStack() as stack:
+        bench = Bench(stack, make_policy, model={"api": "fenced"})
+        id = bench.talk(tmp_path, (QUESTION, Reply(text=f"```python\n{CELL}\n```"), Reply(text=report)))
+        replies = (draft_reply(script % year, report) for year in ("", " & (df.date.dt.year == 2025)"))
+        draft = bench.draft(id, *replies)
+        assert "year included" in json.dumps(bench.scripted.requests[-1])
+        assert (draft.problems, draft.definition.report) == ((), "Revenue in {month} was {revenue:,.2f}.")
+        assert "df.date.dt.year == int(month[:4])" in draft.definition.script
+
+
+def test_typed_lines_give_way_to_the_script_s_last_result():
+    typed = read_reply(
+        draft_reply("a = 1\nby_region = f(a)", "# In {month}\n\n- East: 108\n- West: {units}").text
+    )
+    assert with_result(typed).report == "# In {month}\n\n{by_region}"
+    assert with_result(read_reply(GOOD.text)) == read_reply(GOOD.text)

@@ -14,7 +14,7 @@ from .origin import Origin
 from .prompt import Prompts
 from .proof import Proof, Prover
 from .saved import SavedAnalysis
-from .script import Flaw, Proposal, read_reply
+from .script import Flaw, Proposal, read_reply, with_result
 
 MAX_ATTEMPTS = 4
 
@@ -79,7 +79,7 @@ def _proved(
     if not (proposal.script and proposal.report):
         flaw = Flaw("invalid", "The model's reply lacks the python block or the markdown block.")
         return Proof(proposal, [], [flaw])
-    return prover.prove(proposal)
+    return prover.prove(with_result(proposal))
 
 
 def _as_before(new: Parameter, repaired: SavedAnalysis | None) -> Parameter:

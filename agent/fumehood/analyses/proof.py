@@ -6,7 +6,7 @@ import re
 import string
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date
 from decimal import Decimal
 
 from fumehood.evidence import PROFILE, QUESTION, Source, incidental
@@ -29,8 +29,8 @@ from .script import Flaw, Proposal, flaws_of, inputs_of, listed
 
 _MAX_TEXT_CHARS = 50_000
 _MAX_PROBED = 4
-_PROBE = timedelta(days=3700)
-"""Ten years and over a month, so that both the year and the month differ."""
+_PROBE_YEARS = 12
+"""Only the year of a time is moved, which also finds a filter that takes its month from every year."""
 _BLOCK = re.compile(r"(?ms)^(`{3,})\w*\n.*?^\1")
 _SENTENCE = re.compile(r".+?(?:[。！？]|[.!?](?=\s)|$)", re.MULTILINE)
 _TAKES_BACK = re.compile(
@@ -135,7 +135,9 @@ class Prover:
                 flaws.append(Flaw("typed", message, is_private=True))
         if not flaws:
             for name in self._ignored(definition, execution):
-                message = f"The figures stay the same whatever {name} is. Choose the rows by it."
+                message = (
+                    f"The figures stay the same when {name} is moved. Choose the rows by it, year included."
+                )
                 flaws.append(Flaw("ignored", message, is_private=True))
         return Proof(proposal, figures, flaws, execution)
 
@@ -207,9 +209,10 @@ def _other_times(parameter: Parameter, values: Mapping[str, Value]) -> list[Valu
     """Return a later and an earlier value of a parameter that is a time. A limit may bind in only one way."""
     value, name = values[parameter.name], parameter.name.lower()
     if parameter.type in ("month", "date"):
-        with contextlib.suppress(OverflowError):
+        with contextlib.suppress(ValueError):
             day = date.fromisoformat(f"{value}-15"[:10])
-            return [(day + sign * _PROBE).isoformat()[: len(str(value))] for sign in (1, -1)]
+            days = (day.replace(year=day.year + sign * _PROBE_YEARS) for sign in (1, -1))
+            return [each.isoformat()[: len(str(value))] for each in days]
     if parameter.type == "integer" and re.search("year$|年份?$", name) and int(value) > 1900:
         return [int(value) + 10, int(value) - 10]
     if parameter.type == "integer" and re.search("month$|月份?$", name) and 1 <= int(value) <= 12:

@@ -14,7 +14,7 @@ from fumehood.evidence.terms import terms
 from fumehood.models.messages import parse_python
 from fumehood.models.text import fenced
 
-from .definition import Definition, Input, Parameter, Part, Value
+from .definition import Definition, Input, Parameter, Part
 
 _MAX_REPLY_CHARS = 100_000
 _MAX_NAMED = 5
@@ -69,6 +69,25 @@ def read_reply(text: str) -> Proposal:
             script = _with_name(script, str(each.default), each.name)
             report = re.sub(_spellings(str(each.default)), f"{{{each.name}}}", report)
     return Proposal(script=script, parameters=parameters, report=report.strip())
+
+
+def with_result(proposal: Proposal) -> Proposal:
+    """Put the script's last result into a report that names none of its variables, as a small model's may."""
+    body = _parse(proposal.script).body
+    variables = [
+        node.id for each in body for node in ast.walk(each) if isinstance(node, ast.Name) and _is_stored(node)
+    ]
+    if not variables or set(variables) & set(re.findall(r"\{(\w+)", proposal.report)):
+        return proposal
+    known = "|".join(each.name for each in proposal.parameters)
+    figure = re.compile(rf"\{{(?!(?:{known})\}})[^{{}}]*\}}|(?<![\w{{:.])-?\d[\d,]*(?:\.\d+)?", re.ASCII)
+    if len(found := figure.findall(proposal.report)) == 1:
+        decimals = len(found[0].partition(".")[2]) if found[0][0] != "{" else 2
+        report = figure.sub(f"{{{variables[-1]}:,.{decimals}f}}", proposal.report)
+    else:
+        lines = (line for line in proposal.report.splitlines() if not figure.search(line))
+        report = "\n".join(lines).strip() + f"\n\n{{{variables[-1]}}}"
+    return proposal.model_copy(update={"report": report.strip()})
 
 
 def inputs_of(
@@ -171,17 +190,24 @@ def _parameter(name: str, node: ast.expr, label: str) -> Parameter | None:
         return None
 
 
-def _with_name(script: str, value: Value, name: str) -> str:
-    """Return the script with a name in place of each text that equals its value."""
+def _with_name(script: str, value: str, name: str) -> str:
+    """Return the script with a name in place of its date, also where `.year` or `.month` is compared."""
     tree, lines = _parse(script), [line.encode() for line in script.split("\n")]
     # Putting the name there would turn a later assignment into one that looks computed.
     if any(isinstance(node, ast.Name) and node.id == name and _is_stored(node) for node in ast.walk(tree)):
         return script
-    equal = [node for node in ast.walk(tree) if isinstance(node, ast.Constant) and node.value == value]
-    for node in sorted(equal, key=lambda node: -node.col_offset):
+    parts = {("year", int(value[:4])): f"int({name}[:4])", ("month", int(value[5:7])): f"int({name}[5:7])"}
+    changes: list[tuple[ast.expr, str]] = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Constant(str(text)) if text == value:
+                changes.append((node, name))
+            case ast.Compare(ast.Attribute(_, part), [ast.Eq()], [ast.Constant(int(number)) as constant]):
+                changes += [(constant, parts[part, number])] if (part, number) in parts else []
+    for node, new in sorted(changes, key=lambda change: -change[0].col_offset):
         line, start, end = lines[node.lineno - 1], node.col_offset, node.end_col_offset
-        if line[start:end].decode(errors="replace") in (f'"{value}"', f"'{value}'"):
-            lines[node.lineno - 1] = line[:start] + name.encode() + line[end:]
+        if (old := line[start:end].decode(errors="replace")) in (f'"{value}"', f"'{value}'") or old.isdigit():
+            lines[node.lineno - 1] = line[:start] + new.encode() + line[end:]
     return b"\n".join(lines).decode()
 
 

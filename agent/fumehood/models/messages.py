@@ -146,6 +146,8 @@ class Request:
     """The JSON Schema that the reply must fit."""
     pinned: Sequence[str] = ()
     """A heading, then texts that the model must have. Any that no message still holds joins the preface."""
+    grammar: str | None = None
+    """The form of a reply that calls no tool, in llama.cpp's notation, where the server can enforce that."""
 
 
 def with_echoes_of(origin: str | None, messages: Sequence[Message]) -> list[Message]:

@@ -1,6 +1,5 @@
 """`fumehood history` lists, searches, shows, renames and deletes stored conversations."""
 
-import functools
 import json
 import textwrap
 from argparse import Namespace
@@ -10,6 +9,8 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
+from fumehood.policy import Policy
+from fumehood.projects.errors import StorageError
 from fumehood.store import ConversationStore
 from fumehood.store.conversation import Cell, Conversation, DirectCall, ModelText, RecordError, Step, Turn
 from fumehood.store.reader import Summary
@@ -91,26 +92,31 @@ def _delete(arguments: Namespace, store: ConversationStore, screen: Screen) -> i
     # All are found first, so that a mistyped id deletes nothing.
     for id in store.ids() if arguments.all else dict.fromkeys(map(store.find, arguments.ids)):
         try:
-            store.delete(id, functools.partial(_forget_in_projects, arguments, id))
+            store.delete(id)
         except RecordError as error:
             failed.append(id)
             screen.error(str(error))
         else:
             deleted.append(id)
             screen.result(f"Deleted {id}")
+    _forget_in_projects(load_policy(arguments), deleted, screen)
     screen.report({"deleted": deleted, "failed": failed})
     return status.USAGE if failed else status.DONE
 
 
-def _forget_in_projects(arguments: Namespace, id: str) -> None:
-    """Delete a conversation's shares, and the drafts that quote it."""
+def _forget_in_projects(policy: Policy, ids: list[str], screen: Screen) -> None:
+    """Delete the shares of deleted conversations, and the drafts that quote them."""
     from fumehood.analyses.drafts import forget_drafts
     from fumehood.projects.projects import Projects
     from fumehood.projects.shares import forget_shares
 
-    with Projects(load_policy(arguments)) as projects:
-        forget_shares(projects, id)
-        forget_drafts(projects, id)
+    try:
+        with Projects(policy) as projects:
+            for id in ids:
+                forget_shares(projects, id)
+                forget_drafts(projects, id)
+    except StorageError as error:
+        screen.warn(f"Their shares and drafts could not be deleted. {error}")
 
 
 def _format_summary(summary: Summary) -> str:

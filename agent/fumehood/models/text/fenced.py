@@ -78,7 +78,7 @@ def grammar(request: Request, *, may_think: bool) -> str | None:
     """Return a grammar that enforces the request's `tool_choice`, and ends the reply with its first call."""
     may_draft = may_think and request.tool_choice == "auto"  # The reply must not end at code in its thoughts.
     if not request.tools or request.output_schema is not None or may_draft:
-        return None
+        return request.grammar
     block = rf'"```{_language(request)}\n" {_GRAMMAR_CELLS[request.purpose]}'
     return f"root ::= {_GRAMMAR_ROOTS.get(request.tool_choice, block)}{_GRAMMAR_RULES}"
 
