@@ -482,3 +482,10 @@ def test_typed_lines_give_way_to_the_script_s_last_result():
     )
     assert with_result(typed).report == "# In {month}\n\n{by_region}"
     assert with_result(read_reply(GOOD.text)) == read_reply(GOOD.text)
+
+
+@pytest.mark.parametrize(("report", "found"), [("0.0464285714285714", True), ("0.04642857149", False)])
+def test_a_float_s_last_digits_need_not_be_reproduced(report, found):
+    text = "The mean was 0.04642857142857143."
+    (figure,) = Expected(0, "", text, list(stated_numbers(text)), True).compared(f"Mean: {report}", "")
+    assert bool(figure.found) == found

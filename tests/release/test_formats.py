@@ -141,8 +141,10 @@ def test_a_project_opens_whole_and_goes_on(make_server):
     roles = {"analyst": {"files": {"deny": ["**/salaries*"]}}}
     server = make_server(roles=roles, server={"warm_sandboxes": 0})
     copy("projects/home", server.home)
+    key = server.key("王芳", "analyst")  # Before the start, since her schedules need it.
     with server:
-        owner, viewer = server.client("王芳", "analyst"), server.client("bob", "analyst")
+        owner, viewer = server.client(), server.client("bob", "analyst")
+        owner.headers["Authorization"] = f"Bearer {key}"
         for path, reply in old.items():
             assert cut_to(reply, owner.get(path).json()) == reply, path
         runs = f"{project}/analyses/monthly/runs"

@@ -1,6 +1,5 @@
 """Puts a question to the model: it writes the request and the message, and sets the loop to work."""
 
-import re
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -143,13 +142,9 @@ class Questions:
     def _proposed(self, start: int) -> list[ProposedNote]:
         """Return the notes that the model has proposed since a message, or else what it was to remember."""
         replies = (each.text for each in self.history.messages[start:] if isinstance(each, AssistantMessage))
-        return proposals.proposals_in(replies) or proposals.as_proposals(filter(None, [self._rule]))
-
-    @property
-    def _rule(self) -> str | None:
-        """What the latest message gives the model to remember, unless it goes on to ask something."""
         rule = prompt.to_remember(self.history.questions[-1]) or ""
-        return rule if len(rule) > _MIN_RULE_CHARS and not rule.rstrip().endswith(("?", "？")) else None
+        is_rule = len(rule) > _MIN_RULE_CHARS and not rule.rstrip().endswith(("?", "？"))
+        return proposals.proposals_in(replies) or proposals.as_proposals([rule] * is_rule)
 
     @property
     def _runs_code(self) -> bool:
@@ -168,9 +163,7 @@ class Questions:
             in_project=self._briefing.is_in_project,
         )
         preface = describe_inputs(inputs) if inputs else ""
-        # A weak model is held to code, which a lone rule to remember does not call for.
-        is_lesson = self._rule and not re.search(r"[.!?] |[。！？].", self._rule)
-        needs_code = bool(inputs or (self._runs_code and policy.datasets)) and not is_lesson
+        needs_code = bool(inputs or (self._runs_code and policy.datasets))
         pinned = (prompt.NOTES_HEADING, *self._briefing.texts)
         return Request(system, (), self.tools, self.tool_choice, needs_code, preface, pinned=pinned)
 

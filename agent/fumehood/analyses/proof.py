@@ -15,7 +15,7 @@ from fumehood.evidence.literals import LiteralTracker
 from fumehood.evidence.matching import Match, Matcher
 from fumehood.evidence.numerals import EXACT
 from fumehood.evidence.pairing import compare
-from fumehood.evidence.statements import StatedNumber
+from fumehood.evidence.statements import StatedNumber, stated_numbers
 from fumehood.evidence.tracing import check
 from fumehood.privacy import user_code, withholding
 from fumehood.store.conversation import Turn
@@ -29,6 +29,7 @@ from .script import Flaw, Proposal, flaws_of, inputs_of, listed
 
 _MAX_TEXT_CHARS = 50_000
 _MAX_PROBED = 4
+_RELIABLE_DIGITS = 13
 _PROBE_YEARS = 12
 """Only the year of a time is moved, which also finds a filter that takes its month from every year."""
 _BLOCK = re.compile(r"(?ms)^(`{3,})\w*\n.*?^\1")
@@ -84,14 +85,13 @@ class Expected:
         figures = []
         for number in self.numbers:
             text, finding = self.text[number.start : number.end], findings.get(number.start)
-            match = finding and finding.match
-            if text in swapped or (finding and finding.flag and finding.flag.belongs_to):
-                match = None
-            elif not match:  # A small number needs a like label there, but a report may use other words.
+            label, found = self.labels.get(number.start, ""), None
+            if not (text in swapped or (finding and finding.flag and finding.flag.belongs_to)):
+                # A small number needs a like label there, but a report may use other words.
                 with decimal.localcontext(EXACT):
-                    match = next(iter(by_value.find(number)), None)
-            label = self.labels.get(number.start, "")
-            figures.append(ComparedFigure(text=text, label=label, turn=self.turn, found=_written(match)))
+                    match = (finding and finding.match) or next(iter(by_value.find(number)), None)
+                found = _written(match) or _but_for_noise(number, report)
+            figures.append(ComparedFigure(text=text, label=label, turn=self.turn, found=found))
         return figures
 
 
@@ -258,6 +258,16 @@ def _unrounded(report: str, values: Mapping[str, Figure]) -> str:
         if name:
             parts += [fill(f"{{{name}:{exact}}}", values), "\n\n" * isinstance(values[name], Table)]
     return "".join(parts)
+
+
+def _but_for_noise(number: StatedNumber, report: str) -> str | None:
+    """Find a number that was copied with all of a float's digits, whose last ones another sum may change."""
+    if len((value := number.readings[0].value).as_tuple().digits) <= _RELIABLE_DIGITS:
+        return None
+    stated = (each.readings[0].value for each in stated_numbers(report) if {*each.signs} & {*number.signs})
+    return next(
+        (str(each) for each in stated if abs(each - value) <= abs(value).scaleb(-_RELIABLE_DIGITS)), None
+    )
 
 
 def _written(match: Match | None) -> str | None:

@@ -82,7 +82,7 @@ def with_result(proposal: Proposal) -> Proposal:
     known = "|".join(each.name for each in proposal.parameters)
     figure = re.compile(rf"\{{(?!(?:{known})\}})[^{{}}]*\}}|(?<![\w{{:.])-?\d[\d,]*(?:\.\d+)?", re.ASCII)
     if len(found := figure.findall(proposal.report)) == 1:
-        decimals = len(found[0].partition(".")[2]) if found[0][0] != "{" else 2
+        decimals = min(len(found[0].partition(".")[2]), 4) if found[0][0] != "{" else 2
         report = figure.sub(f"{{{variables[-1]}:,.{decimals}f}}", proposal.report)
     else:
         lines = (line for line in proposal.report.splitlines() if not figure.search(line))
