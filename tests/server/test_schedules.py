@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import time
 from datetime import UTC, datetime, timedelta
 from unittest import mock
 
@@ -15,6 +14,7 @@ from fumehood import Policy
 from fumehood.projects.database import Database
 from fumehood.projects.tables import RunRow, ScheduleRow
 from serving import refusal
+from support import eventually
 
 PROJECT = "/v1/projects/finance"
 ANALYSIS = f"{PROJECT}/analyses/monthly"
@@ -24,7 +24,7 @@ YEARLY = {"cron": "0 7 1 12 *", "timezone": "Asia/Shanghai", "parameters": {"mon
 @contextlib.contextmanager
 def team(make_server, model, **settings):
     """Provide a server on which Ann has saved an analysis, and Bob is an editor."""
-    roles = {"intern": {"files": {"deny": ["**/sales*"]}}}
+    roles = {"intern": {"files": {"deny": ["**/sales*"]}}, "junior": {"files": {"deny": ["pay.csv"]}}}
     with make_server(model=model.section, roles=roles, **settings) as server:
         ann, bob = server.client("ann"), server.client("bob")
         ann.post("/v1/projects", json={"name": "finance"})
@@ -40,20 +40,12 @@ def change_rows(server, kind, storage=(), **values):
         session.execute(update(kind).values(**values))
 
 
-def eventually(look):
-    deadline = time.monotonic() + 120
-    while not (found := look()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
-
-
 def ended_runs(client, count):
     def look():
         runs = client.get(f"{ANALYSIS}/runs").json()["runs"]
         return len(runs) >= count and all(run["status"] != "running" for run in runs) and runs[::-1]
 
-    return eventually(look)
+    return eventually(look, 120)
 
 
 def test_each_due_time_runs_once_across_restarts(make_server, model, storage):
@@ -112,7 +104,7 @@ def test_a_schedule_has_its_author_s_present_rights(make_server, model):
         for version, lose in enumerate(losses, 102):
             lose()
             becomes_due(version)
-            assert "may no longer schedule" in eventually(problem)
+            assert "may no longer schedule" in eventually(problem, 120)
         assert ann.get(f"{ANALYSIS}/runs").json()["runs"] == []
         server.revoke("bob")
         server.key("bob")
@@ -137,6 +129,21 @@ def test_a_schedule_has_its_author_s_present_rights(make_server, model):
         assert ann.delete(f"{ANALYSIS}/schedules/{schedule['id']}").status_code == 204
         assert refusal(ann.delete(f"{ANALYSIS}/schedules/{schedule['id']}")) == (404, "not_found")
         assert len(ended_runs(ann, 1)) == 1
+
+
+def test_another_role_s_new_version_does_not_run_with_the_schedule_s_rights(make_server, model):
+    with team(make_server, model) as (server, ann, bob):
+        junior = server.client("joe", "junior")
+        ann.put(f"{PROJECT}/members/joe", json={"level": "editor"})
+        ann.post(f"{ANALYSIS}/schedules", json={"cron": None})
+        save_analysis(bob, model, "finance")
+        ann.put(f"{PROJECT}/files/sales.csv", content=DECEMBER)
+        assert [run["version"] for run in ended_runs(ann, 1)] == [2]
+
+        save_analysis(junior, model, "finance")
+        ann.put(f"{PROJECT}/files/sales.csv", content=NOVEMBER)
+        problem = eventually(lambda: ann.get(f"{ANALYSIS}/schedules").json()["schedules"][0]["problem"], 120)
+        assert "Read the new version" in problem and len(ended_runs(ann, 1)) == 1
 
 
 @pytest.mark.parametrize(

@@ -63,15 +63,16 @@ class DueSchedule:
 
     id: str
     author: str
+    created: datetime
     project: str
     analysis: str
 
 
 class Schedules:
-    """The schedules of one analysis."""
+    """The schedules of one analysis. They run its latest version."""
 
     def __init__(self, project: Project, analysis: str) -> None:
-        self._project, self._analysis = project, Analyses(project).get(analysis)
+        self._project, self.analysis = project, Analyses(project).get(analysis)
 
     def all(self) -> list[Schedule]:
         """Return the schedules, the oldest first."""
@@ -80,7 +81,7 @@ class Schedules:
 
     def add(self, cron: str | None, timezone: str, parameters: Mapping[str, Value]) -> Schedule:
         """Add a schedule, which runs with the caller's rights."""
-        project, analysis = self._project, self._analysis
+        project, analysis = self._project, self.analysis
         project.require("editor")
         _check_zone(timezone)
         analysis.definition.values(parameters)
@@ -128,7 +129,7 @@ class Schedules:
                 return
             trigger: Trigger = "schedule" if row.cron else "file"
             local = due.astimezone(_zone(row))
-            run = runs.claim(session, self._analysis, row.parameters, trigger, row.id, local)
+            run = runs.claim(session, self.analysis, row.parameters, trigger, row.id, local)
         with contextlib.suppress(NotFoundError):  # Someone has deleted the run meanwhile.
             runs.carry_out(run, launch=launch)
 
@@ -139,19 +140,19 @@ class Schedules:
         run.schedule_id = None  # It stays among the runs, and gives up its due time.
         session.flush()
         alike = select(func.count(RunRow.id)).filter_by(analysis_id=run.analysis_id, due=run.due)
-        is_harmless = run.version == self._analysis.version and _only_reads(self._analysis)
+        is_harmless = run.version == self.analysis.version and _only_reads(self.analysis)
         return run.due if is_harmless and session.scalars(alike).one() < _MAX_ATTEMPTS else None
 
     def _versions(self) -> dict[str, int]:
         """Return the latest version of each of the analysis's inputs."""
         library, versions = Library(self._project), {}
-        for each in self._analysis.definition.inputs:
+        for each in self.analysis.definition.inputs:
             with contextlib.suppress(NotFoundError):
                 versions[each.name] = library.get(each.name).version
         return versions
 
     def _rows(self, session: Session) -> list[ScheduleRow]:
-        query = select(ScheduleRow).filter_by(analysis_id=self._analysis.id).order_by(ScheduleRow.created)
+        query = select(ScheduleRow).filter_by(analysis_id=self.analysis.id).order_by(ScheduleRow.created)
         return list(session.scalars(query))
 
     def _find(self, session: Session, id: str) -> ScheduleRow:
@@ -170,9 +171,8 @@ def due_schedules(projects: Projects, *, with_files: bool) -> list[DueSchedule]:
     """Return the schedules whose time has come or whose run was cut short, and optionally those on files."""
     cut_short = select(RunRow.schedule_id).where(RunRow.schedule_id.is_not(None), is_interrupted())
     wanted = (ScheduleRow.next_due <= utc_now()) | ScheduleRow.id.in_(cut_short)
-    query = select(ScheduleRow.id, ScheduleRow.author, AnalysisRow.project_id, AnalysisRow.id).join(
-        AnalysisRow
-    )
+    own = ScheduleRow.id, ScheduleRow.author, ScheduleRow.created
+    query = select(*own, AnalysisRow.project_id, AnalysisRow.id).join(AnalysisRow)
     query = query.where(wanted | ScheduleRow.cron.is_(None) if with_files else wanted)
     with projects.database.reading() as session:
         return [DueSchedule(*each) for each in session.execute(query.order_by(ScheduleRow.created))]

@@ -116,10 +116,20 @@ class Scheduler:
             await aio.call(lambda: schedules.skip(self._projects, due, reason))
 
     def _open(self, due: DueSchedule) -> tuple[Caller, Schedules]:
-        own = Caller(due.author)
-        if not (caller := own if is_operator(own) else present_caller(self._services.policy, due.author)):
+        if not (caller := self._present(due.author)):
             raise ForbiddenError(due.author)
-        return caller, Schedules(self._projects.open(caller, due.project, "editor"), due.analysis)
+        found = Schedules(self._projects.open(caller, due.project, "editor"), due.analysis)
+        # Otherwise any editor could have their own script run, unseen, with the rights of a wider role.
+        editor = self._present(found.analysis.author)
+        if found.analysis.created > due.created and not (editor and editor.role in (None, caller.role)):
+            raise UsageError(
+                "Someone who may lack its author's rights has changed the analysis. "
+                "Read the new version, and add the schedule anew."
+            )
+        return caller, found
+
+    def _present(self, name: str) -> Caller | None:
+        return Caller(name) if is_operator(Caller(name)) else present_caller(self._services.policy, name)
 
     async def _sweep(self) -> None:
         def expire() -> None:
