@@ -159,7 +159,7 @@ class _Command:
             try:
                 listed = [caller_named(self._projects.policy, person)]
             except NobodyError:
-                self._screen.warn(f"No key is named {person}. This is for a program that gives that caller.")
+                self._screen.warn(f"No key has that name yet. The member is the caller {person}, exactly.")
         person = listed[0] if listed else person
         if level == "none":
             members.remove_member(project, person)
