@@ -179,14 +179,11 @@ def _explain(request: Request, model: Model, budget: Budget) -> list[str]:
     if budget.limit not in (None, "steps"):
         return []
     try:
-        with closing(model.reply(request, budget)) as reply:
-            while True:
-                next(reply)
-    except StopIteration as end:
-        budget.count_step()
-        text = re.sub(r"(?s)```.*?(?:```|\Z)|(?m:^[ \t]*(?:#.*?$|[-*] |\d+\. ))|\*\*", "", end.value.text)
+        reply = model.whole_reply(request, budget)
     except (ModelError, Stopped):
         return []
+    budget.count_step()
+    text = re.sub(r"(?s)```.*?(?:```|\Z)|(?m:^[ \t]*(?:#.*?$|[-*] |\d+\. ))|\*\*", "", reply.text)
     sentences = (
         " ".join(each.split()) for each in re.split(r"(?<=[^\s.]{2}\.)\s+(?=[A-Z])|(?<=。)|\n", text)
     )

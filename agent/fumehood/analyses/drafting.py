@@ -1,10 +1,7 @@
 """Has a model draft an analysis from a conversation, and tells it what is wrong until the draft is proved."""
 
-from contextlib import closing
-
 from fumehood.agent.budget import Budget, Stopped
 from fumehood.models.client import Model
-from fumehood.models.messages import Request
 from fumehood.privacy.redaction import Redactor
 from fumehood_sandbox.errors import ModelError, UsageError
 
@@ -41,13 +38,15 @@ def draft(
     with launch.cancel.on_cancel(lambda: budget.stop("shutdown")):
         while len(proofs) < MAX_ATTEMPTS and not budget.limit:
             try:
-                text = _reply(model, prompts.request(model.window, proofs[-1] if proofs else None), budget)
+                request = prompts.request(model.window, proofs[-1] if proofs else None)
+                text = model.whole_reply(request, budget).text
             except Stopped:
                 break
             except ModelError:
                 if not proofs:
                     raise
                 break  # A person can still mend what there is.
+            budget.count_step()
             proofs.append(proof := _proved(prover, read_reply(text), repaired, proofs))
             if not prompts.feedback(proof, model.window):
                 break
@@ -56,16 +55,6 @@ def draft(
     if not proofs:
         raise UsageError(f"The {budget.limit} limit was reached before the model wrote a draft. Try again.")
     return min(reversed(proofs), key=_distance)
-
-
-def _reply(model: Model, request: Request, budget: Budget) -> str:
-    try:
-        with closing(model.reply(request, budget)) as reply:
-            while True:
-                next(reply)
-    except StopIteration as end:
-        budget.count_step()
-        return str(end.value.text)
 
 
 def _proved(

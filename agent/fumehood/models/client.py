@@ -122,6 +122,18 @@ class Model:
             yield Retrying(reason)  # A server's callers read it, so it has no address.
             _sleep(wait, tracker)
 
+    def whole_reply(self, request: Request, tracker: UsageTracker) -> AssistantMessage:
+        """Wait for a reply that nobody watches, and return it."""
+        events = self.reply(request, tracker)
+        try:
+            while True:
+                next(events)
+        except StopIteration as end:
+            reply: AssistantMessage = end.value
+            return reply
+        finally:
+            events.close()
+
     def close(self) -> None:
         """Cancel any request, and close the connection."""
         self._transport.close()

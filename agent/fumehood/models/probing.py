@@ -1,7 +1,7 @@
 """Tests an endpoint, and asks its server for the size of the model's context window."""
 
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from .api.adapter import as_object, as_objects
 from .client import Model
-from .messages import AssistantMessage, Json, Request, ToolDefinition, ToolMessage, UserMessage
+from .messages import Json, Request, ToolDefinition, ToolMessage, UserMessage
 from .settings import Endpoint, is_hosted, resolve_endpoint
 from .traits import ModelTraits
 
@@ -63,10 +63,10 @@ def probe(endpoint: Endpoint, policy: Policy) -> ProbeResult:
     """Test a tool call and a reply to its result, or raise ModelError. Stored traits are ignored."""
     with closing(Model(endpoint, _settings_for(endpoint, policy, retries=1), traits=ModelTraits())) as model:
         question = UserMessage(_TASK)  # No code runs: its result is made up below.
-        call = _drain(model.reply(Request(_SYSTEM, [question], [_TOOL], needs_code=True), _NoBudget()))
+        call = model.whole_reply(Request(_SYSTEM, [question], [_TOOL], needs_code=True), _NoBudget())
         if call.calls:
             results = [ToolMessage(each.id, "42") for each in call.calls]
-            _drain(model.reply(Request(_SYSTEM, [question, call, *results], [_TOOL]), _NoBudget()))
+            model.whole_reply(Request(_SYSTEM, [question, call, *results], [_TOOL]), _NoBudget())
         reported = () if endpoint.is_local else _reported_windows(endpoint, model.describe)
         window = next((each for each in reported if type(each) is int and each >= 1024), None)
         return ProbeResult(bool(call.calls), model.traits, window)
@@ -77,15 +77,6 @@ def _settings_for(endpoint: Endpoint, policy: Policy, *, retries: int) -> ModelS
         # Raises if the policy binds another endpoint.
         resolve_endpoint(policy, model=endpoint.model, base_url=endpoint.base_url, api_key=endpoint.api_key)
     return policy.model.model_copy(update={"retries": retries})
-
-
-def _drain(events: Generator[object, None, AssistantMessage]) -> AssistantMessage:
-    while True:
-        try:
-            next(events)
-        except StopIteration as end:
-            reply: AssistantMessage = end.value
-            return reply
 
 
 def _reported_windows(endpoint: Endpoint, get: Callable[[str], Json]) -> Iterator[object]:

@@ -17,7 +17,7 @@ from fumehood import Agent, ModelError, Policy, UsageError
 from fumehood.models import local
 from fumehood.models.client import Model
 from fumehood.models.messages import Request, ToolDefinition, UserMessage
-from fumehood.models.probing import _drain, _NoBudget
+from fumehood.models.probing import _NoBudget
 from fumehood.models.settings import Endpoint
 from support import eventually
 
@@ -71,7 +71,7 @@ def test_a_required_cell_begins_as_its_purpose_demands(name, purpose, start):
     tools = [ToolDefinition("run_code", "Run Python.", {})]
     request = Request("Be brief.", [UserMessage("Read sales.csv.")], tools, "required", purpose=purpose)
     with closing(Model(Endpoint(name, "local"), SETTINGS, {"max_tokens": 250})) as model:
-        [call] = _drain(model.reply(request, _NoBudget())).calls
+        [call] = model.whole_reply(request, _NoBudget()).calls
     assert re.search(start, call.parse()["code"])
 
 
