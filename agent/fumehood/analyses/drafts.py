@@ -13,11 +13,9 @@ from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
 from fumehood.agent.budget import Budget
-from fumehood.audit import AuditTrail
 from fumehood.models.client import Model
 from fumehood.policy.caller import Caller
 from fumehood.privacy import withholding
-from fumehood.privacy.redaction import Redactor
 from fumehood.projects.errors import ConflictError, NotFoundError
 from fumehood.projects.library import Library
 from fumehood.projects.names import checked_name, key_of
@@ -325,7 +323,7 @@ def _delete(projects: Projects, which: ColumnElement[bool], reason: str) -> None
     with projects.database.writing() as session:
         deleted = delete(DraftRow).where(which).returning(DraftRow.id, DraftRow.project_id, DraftRow.author)
         for id, project, author in session.execute(deleted).all():
-            audit = AuditTrail(projects.policy, Caller(author, None), Redactor(projects.policy).value)
+            audit = projects.audit(Caller(author))
             audit.record("deletion", action="draft", project=project, draft=id, reason=reason)
 
 

@@ -12,9 +12,7 @@ from typing import BinaryIO, Literal
 from sqlalchemy import ColumnElement, Select, delete, exists, select, update
 from sqlalchemy.orm import Session, aliased
 
-from fumehood.audit import AuditTrail
 from fumehood.policy.caller import Caller
-from fumehood.privacy.redaction import Redactor
 from fumehood.projects.contents import NewContent
 from fumehood.projects.errors import NotFoundError, QuotaError, StorageError
 from fumehood.projects.names import key_of
@@ -312,15 +310,13 @@ def expire_runs(projects: Projects, oldest: datetime) -> int:
         (RunRow.status != "ok") | is_replaced,
         (RunRow.status != "running") | is_abandoned,
     )
-    count, hide = 0, Redactor(projects.policy).value
+    count = 0
     while True:
         with projects.database.writing() as session:
             for id, author, analysis, project in (rows := session.execute(query.limit(MAX_PAGE)).all()):
                 session.execute(delete(RunRow).filter_by(id=id))
                 details = {"project": project, "analysis": analysis, "run": id, "reason": "retention"}
-                AuditTrail(projects.policy, Caller(author, None), hide).record(
-                    "deletion", action="run", **details
-                )
+                projects.audit(Caller(author)).record("deletion", action="run", **details)
         count += len(rows)
         if len(rows) < MAX_PAGE:
             break

@@ -16,9 +16,7 @@ from cronsim import CronSim, CronSimError
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
-from fumehood.audit import AuditTrail
 from fumehood.policy.caller import Caller
-from fumehood.privacy.redaction import Redactor
 from fumehood.projects.errors import NotFoundError
 from fumehood.projects.library import Library
 from fumehood.projects.project import Project
@@ -188,7 +186,7 @@ def skip(projects: Projects, due: DueSchedule, reason: str) -> None:
         row.problem = reason
         if row.cron:
             row.next_due = next(_times(row, utc_now()), None)
-        audit = AuditTrail(projects.policy, Caller(row.author), Redactor(projects.policy).value)
+        audit = projects.audit(Caller(row.author))
         audit.record("schedule", action="skip", project=due.project, schedule=row.id, reason=reason)
 
 

@@ -9,8 +9,10 @@ from sqlalchemy import delete, func, or_, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from fumehood.audit import AuditTrail
 from fumehood.policy import Policy, base_policy
 from fumehood.policy.caller import Caller
+from fumehood.privacy.redaction import Redactor
 from fumehood.store.catalog_cache import project_cache
 from fumehood_sandbox.errors import UsageError
 
@@ -107,6 +109,10 @@ class Projects:
                 sizes = select(table.c.author, func.sum(table.c.size)).group_by(table.c.author)
                 used.update({author: int(size) for author, size in session.execute(sizes)})
         return used
+
+    def audit(self, caller: Caller) -> AuditTrail:
+        """Return a caller's audit trail, for what is done without opening a project."""
+        return AuditTrail(self.policy, caller, Redactor(self.policy).value)
 
     def close(self) -> None:
         """Close the database's connections."""

@@ -8,9 +8,7 @@ from typing import Literal, cast
 from sqlalchemy import delete, or_, select
 from sqlalchemy.orm import Session
 
-from fumehood.audit import AuditTrail
 from fumehood.policy.caller import Caller
-from fumehood.privacy.redaction import Redactor
 from fumehood_sandbox.errors import UsageError
 
 from .errors import NotFoundError
@@ -46,7 +44,7 @@ class Shares:
 
     def __init__(self, projects: Projects, owner: Caller, conversation: str) -> None:
         self._database, self._owner, self._conversation = projects.database, owner, conversation
-        self._audit = AuditTrail(projects.policy, owner, Redactor(projects.policy).value)
+        self._audit = projects.audit(owner)
 
     def all(self) -> list[Share]:
         """Return the shares, the earliest first."""

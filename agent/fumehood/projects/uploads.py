@@ -20,9 +20,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Select, delete, select
 
-from fumehood.audit import AuditTrail
 from fumehood.policy.caller import Caller
-from fumehood.privacy.redaction import Redactor
 from fumehood_sandbox.errors import UsageError
 
 from .contents import Contents, NewContent
@@ -197,7 +195,7 @@ def expire_uploads(projects: "Projects", oldest: datetime) -> None:
                 unresumed = delete(UploadRow).where(UploadRow.id == row.id, UploadRow.updated < oldest)
                 if session.scalar(unresumed.returning(UploadRow.id)):
                     details = {"project": row.project_id, "name": row.name, "reason": "retention"}
-                    _audit(projects, row.author).record("deletion", action="upload", **details)
+                    projects.audit(Caller(row.author)).record("deletion", action="upload", **details)
     collect_uploads(projects)
     for draft in contents.drafts.glob("*.part"):
         # Another process may be adding a folder, whose first drafts wait for its last.
@@ -213,10 +211,6 @@ def collect_uploads(home: "Project | Projects") -> None:
         for path in partials:
             if path.stem not in named:
                 _discard(path)
-
-
-def _audit(projects: "Projects", name: str) -> AuditTrail:
-    return AuditTrail(projects.policy, Caller(name), Redactor(projects.policy).value)
 
 
 def _partial(contents: Contents, id: str) -> Path:
