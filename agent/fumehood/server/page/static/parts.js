@@ -64,21 +64,29 @@ export function labelled(text, control, hint) {
   return h("div.labelled", {}, h("label", {}, h("span", {}, text), control), hint && h("small", {}, hint));
 }
 
-/** Opens a form. A failure of `submit` is shown in it, and loses nothing. It stays open if `submit` gives false. */
-export function formDialog(kind, title, action, submit, ...fields) {
-  const problem = h("div.problem");
-  const onsubmit = async (event) => {
+/** Returns a form's `onsubmit`, which runs one `submit` at a time and shows its failure in `problem`. */
+export function submitHandler(problem, submit) {
+  return async (event) => {
     event.preventDefault();
+    const form = event.currentTarget;
     if (form.ariaBusy) return;
     form.ariaBusy = "true";
     fill(problem);
     try {
-      if ((await submit()) !== false) dialog.close();
+      await submit();
     } catch (error) {
       fill(problem, failureNotice(error));
     }
     form.ariaBusy = null;
   };
+}
+
+/** Opens a form. A failure of `submit` is shown in it, and loses nothing. It stays open if `submit` gives false. */
+export function formDialog(kind, title, action, submit, ...fields) {
+  const problem = h("div.problem");
+  const onsubmit = submitHandler(problem, async () => {
+    if ((await submit()) !== false) dialog.close();
+  });
   const cancel = button("plain", say("cancel"), () => dialog.close());
   const actions = h("div.actions", {}, cancel, h("button.primary", {}, action));
   const form = h("form.stack", { onsubmit }, fields, problem, actions);

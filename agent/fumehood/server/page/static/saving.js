@@ -6,7 +6,7 @@ import { attempt, openDialog } from "./dialogs.js";
 import { announce, button, fill, h, notice } from "./dom.js";
 import { failureNotice } from "./failures.js";
 import { icon } from "./icons.js";
-import { labelled, may, projectAddress, when } from "./parts.js";
+import { labelled, may, projectAddress, submitHandler, when } from "./parts.js";
 import { prose } from "./prose.js";
 import { rendered, working } from "./runs.js";
 import { recall, remember } from "./saved.js";
@@ -250,13 +250,7 @@ class Saving {
   /** Shows `content` above controls that stay in sight. `submit` gets the place where a failure would be shown. */
   #showForm(submit, content, ...controls) {
     const status = h("div.outcome");
-    const onsubmit = async (event) => {
-      event.preventDefault();
-      if (form.ariaBusy) return;
-      form.ariaBusy = "true";
-      await submit(fill(status)).catch((error) => fill(status, failureNotice(error)));
-      form.ariaBusy = null;
-    };
+    const onsubmit = submitHandler(status, () => submit(status));
     const form = h("form.review", { onsubmit }, h("div.contents", {}, content), h("footer", {}, status, controls));
     this.#show(form);
   }

@@ -6,7 +6,7 @@ import { menu } from "./definition.js";
 import { attempt, openDialog } from "./dialogs.js";
 import { announce, button, fill, h, iconButton } from "./dom.js";
 import { failureNotice } from "./failures.js";
-import { byline, labelled, loaded, personName, row, section } from "./parts.js";
+import { byline, labelled, loaded, personName, row, section, submitHandler } from "./parts.js";
 import { visible } from "./text.js";
 import { addWords, say } from "./words.js";
 
@@ -108,20 +108,11 @@ function shareForm(app, chat, share) {
   const projects = app.projects.map(({ id, name }) => [id, say("shareProject", visible(name))]);
   const whom = menu([...projects, ["", say("sharePerson")]], chat.project?.id ?? "", { onchange });
   const grant = menu(Object.keys(GRANTS).map((each) => [each, say(`shareGrant_${each}`)]), null, { onchange });
-  const onsubmit = async (event) => {
-    event.preventDefault();
-    if (form.ariaBusy) return;
-    form.ariaBusy = "true";
-    fill(problem);
-    try {
-      const holder = whom.value ? { project: whom.value } : { person: name.value.trim().toWellFormed() };
-      await share({ ...holder, ...GRANTS[grant.value] });
-      name.value = "";
-    } catch (error) {
-      fill(problem, failureNotice(error));
-    }
-    form.ariaBusy = null;
-  };
+  const onsubmit = submitHandler(problem, async () => {
+    const holder = whom.value ? { project: whom.value } : { person: name.value.trim().toWellFormed() };
+    await share({ ...holder, ...GRANTS[grant.value] });
+    name.value = "";
+  });
   const form = h(
     "form.stack",
     { onsubmit },
