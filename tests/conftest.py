@@ -40,6 +40,8 @@ def pytest_configure(config):
     for backend in BACKENDS:
         config.addinivalue_line("markers", f"{backend}: needs the {backend} backend")
     config.addinivalue_line("markers", "kubernetes: needs the cluster of `make test-cluster`")
+    for outcome in ("works", "refused"):
+        config.addinivalue_line("markers", f"{outcome}(*methods, note): a row of the table of SDK methods")
     config.addinivalue_line("markers", "warm_up: its pools import pandas and matplotlib ahead, as users' do")
 
 

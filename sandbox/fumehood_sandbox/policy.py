@@ -89,6 +89,8 @@ class SandboxSection(Section):
     """The image that fumehood builds its own on. Unset: the official slim Python image."""
     packages: tuple[Text, ...] = ()
     """More pip requirements for the sandbox."""
+    system_packages: tuple[Text, ...] = ()
+    """Debian packages to add to the image, such as `r-base-core` or `nodejs`."""
     package_index: Text | None = Field(default=None, repr=False)
     """The address of a package mirror. Unset: pip's own settings on this machine."""
 
@@ -216,6 +218,13 @@ class Commands(Section):
     """Refuse to start where the kernel cannot enforce the list. Otherwise there is only a warning."""
 
 
+class PackagesSection(Section):
+    """Decides which Python packages a cell may install."""
+
+    allow: tuple[Text, ...] = ()
+    """Packages that `%pip install` may add. The host fetches them, and the sandbox stays offline."""
+
+
 class PythonRules(Section):
     """Restricts the Python that a cell may use."""
 
@@ -235,6 +244,7 @@ class SandboxPolicy(Section):
     datasets: dict[DatasetName, DatasetSection] = Field(default_factory=dict)
     """Data that is too large to copy, by name."""
     commands: Commands = Commands()
+    packages: PackagesSection = PackagesSection()
     python: PythonRules = PythonRules()
 
     _source: Path | None = PrivateAttr(default=None)

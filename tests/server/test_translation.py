@@ -18,6 +18,7 @@ from fumehood.server.translation import read_catalog, to_chinese
 SOURCE = Path(fumehood.__file__).parent
 # The page calls nothing in these parts of the server.
 NOT_FOR_THE_PAGE = {"sandboxes", "sandboxes.py", "mcp.py", "status.py", "metrics.py", "keys.py", "app.py"}
+NOT_FOR_THE_PAGE |= {"e2b", "openai"}
 # These hold text for a model, a sandbox or the operator.
 NOT_FOR_PEOPLE = {"prompt.py", "database.py"}
 MODULES = [
@@ -35,6 +36,7 @@ UNSEEN_NAMES = re.compile(r"\w*(for_model|_POLICY|RESPONSES|REPLIES|HEADERS)|_HI
 UNSEEN_TEXTS = (
     *("Nothing runs", "sandbox allow-scripts", "<!doctype", "Attach it again"),
     # Mistakes in a request that the page never makes.
+    *("Send the file as a form", "The form cannot"),
     *("The request's headers", "give either `cell`", "every row needs", "only a request with"),
     # For the model.
     *("nobody answered", "These variables could not be kept, so", "Its variables are", "Some or all of its"),

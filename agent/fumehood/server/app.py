@@ -21,6 +21,7 @@ from fumehood_sandbox import paths
 from fumehood_sandbox.errors import PolicyError, UsageError
 from fumehood_sandbox.log import notice
 
+from . import openai
 from .auth.middleware import AuthMiddleware, BoundedConnection
 from .conversations.manager import Conversations, open_conversations
 from .errors import ERROR_RESPONSES, add_error_handlers
@@ -31,6 +32,7 @@ from .scheduler import Scheduler
 from .services import Services
 from .translation import LanguageMiddleware
 
+_ERROR_FORMS = {"openai": openai.error_response}
 _YEAR = 365 * 86400
 _EXPIRY_SECONDS = 10.0
 # Longer than proxies and clients keep an idle connection, so that none is closed just as it is reused.
@@ -93,7 +95,7 @@ async def _open_app(services: Services, host: str) -> AsyncIterator[FastAPI]:
     add_error_handlers(app)
     for router in ROUTERS:
         app.include_router(router)
-    app.add_middleware(AuthMiddleware, policy=services.policy, host=host)
+    app.add_middleware(AuthMiddleware, policy=services.policy, host=host, error_forms=_ERROR_FORMS)
     app.add_middleware(LanguageMiddleware)
     app.add_middleware(MetricsMiddleware, metrics=services.metrics)
     async with contextlib.AsyncExitStack() as stack:

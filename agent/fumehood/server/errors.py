@@ -2,13 +2,14 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from fumehood.agent.output_type import SchemaMismatchError
 from fumehood.audit import AuditError
@@ -22,6 +23,11 @@ from fumehood_sandbox.log import logger, notice
 from fumehood_sandbox.runtime.pool import PoolTimeoutError
 
 from .translation import translation_of
+
+ERROR_FORM_KEY = "fumehood.error_form"
+"""The key of the ASGI scope that holds an `ErrorForm`, on the routes of another product's protocol."""
+ErrorForm = Callable[["ApiError", Scope], Response]
+"""Returns an error as the reply that another product's SDK understands."""
 
 _MAX_PROBLEMS = 10
 _REFUSALS: dict[type[FumehoodError], tuple[int, str]] = {
@@ -48,12 +54,20 @@ class ApiError(FumehoodError):
         """Return the last event of a stream that has already begun, for clients of any language."""
         return {"type": "error", "error": {"code": self.code, "message": str(self)}}
 
-    def response(self) -> Response:
-        """Return the whole reply, with its status and headers."""
+    @property
+    def headers(self) -> dict[str, str]:
+        """The headers of the reply."""
         headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
         if self.retry_after is not None:
             headers["Retry-After"] = str(max(1, math.ceil(self.retry_after)))
-        return Response(to_json(self.to_dict()), self.status, headers, "application/json")
+        return headers
+
+    def response(self, scope: Scope | None = None) -> Response:
+        """Return the whole reply to a request, in the form of the protocol that it speaks."""
+        if scope and scope.get(ERROR_FORM_KEY):
+            form: ErrorForm = scope[ERROR_FORM_KEY]
+            return form(self, scope)
+        return Response(to_json(self.to_dict()), self.status, self.headers, "application/json")
 
 
 def server_failure(action: str = "do this now", status: int = 503, code: str = "unavailable") -> ApiError:
@@ -127,26 +141,28 @@ def add_error_handlers(app: FastAPI) -> None:
     """Have the app reply to every error in the form of an `ApiError`."""
 
     @app.exception_handler(FumehoodError)
-    async def failed(_: Request, error: FumehoodError) -> Response:
-        return to_api_error(error).response()
+    async def failed(request: Request, error: FumehoodError) -> Response:
+        return to_api_error(error).response(request.scope)
 
     @app.exception_handler(RequestValidationError)
-    async def malformed(_: Request, error: RequestValidationError) -> Response:
+    async def malformed(request: Request, error: RequestValidationError) -> Response:
         problems = map(_format_problem, error.errors()[:_MAX_PROBLEMS])
-        return ApiError(422, "invalid", "; ".join(problems)).response()
+        return ApiError(422, "invalid", "; ".join(problems)).response(request.scope)
 
     @app.exception_handler(HTTPException)
-    async def unrouted(_: Request, error: HTTPException) -> Response:
+    async def unrouted(request: Request, error: HTTPException) -> Response:
         if isinstance(error.__cause__, ApiError):  # FastAPI wraps what is raised while it reads a body.
-            return error.__cause__.response()
+            return error.__cause__.response(request.scope)
         code = {404: "not_found", 405: "method"}.get(error.status_code, "invalid")
-        response = ApiError(error.status_code, code, f"{error.detail}. See /v1/openapi.json.").response()
+        refusal = ApiError(error.status_code, code, f"{error.detail}. See /v1/openapi.json.")
+        response = refusal.response(request.scope)
         response.headers.update(error.headers or {})
         return response
 
     @app.exception_handler(ClientDisconnect)
-    async def disconnected(*_: object) -> Response:
-        return ApiError(400, "invalid", "The connection ended before the request did.").response()
+    async def disconnected(request: Request, _: ClientDisconnect) -> Response:
+        refusal = ApiError(400, "invalid", "The connection ended before the request did.")
+        return refusal.response(request.scope)
 
 
 def _format_problem(problem: dict[str, Any]) -> str:

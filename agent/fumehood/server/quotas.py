@@ -7,7 +7,7 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -15,6 +15,9 @@ from limits import RateLimitItem, RateLimitItemPerSecond
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 from pydantic import BaseModel
+from python_multipart.exceptions import FormParserError
+from starlette.datastructures import FormData
+from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from fumehood.policy import Policy
@@ -35,6 +38,7 @@ _T = TypeVar("_T")
 THREADS_PER_CALLER = 2
 _DAY_SECONDS = 86_400
 _BATCH_BYTES = 2**20
+_MAX_FIELDS = 16  # Those that are not files are held in memory.
 
 
 def quotas_of(policy: Policy, caller: Caller) -> Quotas:
@@ -204,23 +208,44 @@ class StorageQuota:
     @contextlib.asynccontextmanager
     async def receive(self, caller: Caller, request: Request) -> AsyncIterator[UploadedFile]:
         """Write the request's body to a file that lasts for this block."""
-        if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        if is_form(request):
             message = "Send the file itself as the body, as `curl -T FILE` does, not a form."
             raise ApiError(415, "invalid", message)
         announced = int(request.headers.get("content-length", 0))
         with self.reserve(caller, announced) as resize, contextlib.ExitStack() as stack:
             cleanup.make_scratch(folder := cleanup.new_scratch())
             stack.callback(cleanup.remove_scratch, folder)
-            try:
-                with (folder / "upload").open("wb") as file:
-                    async for batch in _batches(request):
-                        resize(max(announced, file.tell() + len(batch)))
-                        await asyncio.to_thread(file.write, batch)
-            except OSError as error:
-                raise ApiError(507, "disk", f"The server cannot store this: {error.strerror}.") from None
+            with _disk_errors(), (folder / "upload").open("wb") as file:
+                async for batch in _batches(request):
+                    resize(max(announced, file.tell() + len(batch)))
+                    await asyncio.to_thread(file.write, batch)
             if not announced:  # No room was set aside, and other uploads may have ended meanwhile.
                 self._check_room(caller, self.used(caller))
             yield UploadedFile(folder / "upload")
+
+    @contextlib.asynccontextmanager
+    async def receive_form(self, caller: Caller, request: Request) -> AsyncIterator[FormData]:
+        """Parse a multipart body, whose files last for this block. The whole body counts as one upload."""
+        if not is_form(request):
+            raise ApiError(415, "invalid", "Send the file as a form, of the type multipart/form-data.")
+        announced = int(request.headers.get("content-length", 0))
+        with self.reserve(caller, announced) as resize:
+
+            async def counted() -> AsyncGenerator[bytes, None]:
+                size = 0
+                async for chunk in request.stream():
+                    resize(max(announced, size := size + len(chunk)))
+                    yield chunk
+
+            try:
+                with _disk_errors():
+                    form = await MultiPartParser(request.headers, counted(), max_fields=_MAX_FIELDS).parse()
+            except (MultiPartException, FormParserError) as error:
+                raise ApiError(400, "invalid", f"The form cannot be read. {error!s:.200}") from None
+            try:
+                yield form
+            finally:
+                await form.close()
 
     def _check_size(self, caller: Caller, size: int) -> None:
         narrowed = self._policy.for_role(caller.role)
@@ -235,6 +260,19 @@ class StorageQuota:
     def _check_room(self, caller: Caller, used: int) -> None:
         if used + self._reserved[caller.name] > quotas_of(self._policy, caller).storage:
             raise self.exceeded(caller)
+
+
+def is_form(request: Request) -> bool:
+    """Return whether the request's body is a multipart form."""
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
+@contextlib.contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ApiError(507, "disk", f"The server cannot store this: {error.strerror}.") from None
 
 
 async def _batches(request: Request) -> AsyncIterator[bytearray]:

@@ -53,6 +53,10 @@ class CellRequest:
     checkpoint: bool = True
     middleware: ToolMiddleware | None = None
     """Wraps the tool calls that the cell makes."""
+    language: str = "python"
+    env: Mapping[str, str] | None = None
+    context: str | None = None
+    """The name of a context, which has variables of its own. None is the language's default one."""
 
 
 class Session:
@@ -71,6 +75,7 @@ class Session:
         tools: Iterable[object] = (),
         files: Iterable[PathLike] = (),
         snapshot: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
         source: SandboxSource = start_sandbox,
         temporary_source: SandboxSource | None = None,
         secrets: Iterable[str] = (),
@@ -82,7 +87,7 @@ class Session:
     ) -> None:
         """Load the tools and check the files, so that a mistake in either costs no sandbox.
 
-        The first six arguments are those of `Sandbox`.
+        The first seven arguments are those of `Sandbox`.
 
         Args:
             source: Where the sandbox comes from.
@@ -118,7 +123,7 @@ class Session:
         }
         self.temporary_source = temporary_source or source
         self.holds_tables = holds_tables
-        self._source = source
+        self._source, self._env = source, dict(env or {})
         self._extra_stubs = [stub for stub in extra_stubs if stub.name not in self.gate.definitions]
         self._sandbox: Callable[[], Sandbox | None] | None = weakref.ref(owner) if owner else None
         self._runner: Runner | None = None
@@ -138,6 +143,7 @@ class Session:
                 runner = cleanup.enter_context(self._source(self.policy, self._closing))
                 stubs = [tool.stub() for tool in self.gate.for_code] + self._extra_stubs
                 runner.bind(self.input_rules, stubs, self.gate.audit.observer)
+                runner.env.update(self._env)
                 runner.attach(self.initial_inputs)
                 if self._initial_snapshot:
                     self._snapshots.restore(runner, self._initial_snapshot, True, self._closing)

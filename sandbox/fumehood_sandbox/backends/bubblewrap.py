@@ -15,7 +15,7 @@ from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.files.datasets import Dataset
 from fumehood_sandbox.guest import trees
 from fumehood_sandbox.guest.frames import CHUNK
-from fumehood_sandbox.guest.layout import DATASETS, HOME, INPUTS, SCRATCH, WORK
+from fumehood_sandbox.guest.layout import DATASETS, HOME, INPUTS, SCRATCH, WORK, WORK_ALIAS
 from fumehood_sandbox.image.environment import Environment, ensure_environment
 from fumehood_sandbox.image.system_packages import require
 from fumehood_sandbox.policy import Limits, SandboxPolicy
@@ -146,7 +146,7 @@ def _system_mounts() -> list[str]:
 def _sandbox_mounts(
     environment: Environment, inputs: Path, etc: Path, group: cgroups.Cgroup, limits: Limits
 ) -> list[str]:
-    flags = []
+    flags = ["--dir", os.path.dirname(WORK_ALIAS), "--symlink", WORK, WORK_ALIAS]
     mounts = [*environment.mounts, (inputs, INPUTS), *((file, f"/etc/{file.name}") for file in etc.iterdir())]
     for source, target in [*mounts, *((folder, target) for target, folder in group.views.items())]:
         flags += ["--dir", os.path.dirname(target), "--ro-bind", str(source), target]

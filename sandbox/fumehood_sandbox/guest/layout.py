@@ -3,6 +3,7 @@
 import re
 
 WORK = "/mnt/data"
+WORK_ALIAS = "/home/user"  # A link to WORK, since code written for E2B spells this folder out.
 INPUTS = "/mnt/inputs"
 DATASETS = "/mnt/datasets"
 SCRATCH = "/mnt/scratch"

@@ -7,6 +7,7 @@ from docker.errors import APIError, DockerException, InvalidRepository
 from urllib3.exceptions import HTTPError
 
 from fumehood_sandbox.errors import SandboxError
+from fumehood_sandbox.guest.layout import WORK, WORK_ALIAS
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.policy import SandboxSection
 
@@ -20,6 +21,7 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _FINISH_PINNED = (
     f"python3 -m venv --without-pip --system-site-packages {ROOT}/venv"
     f" && {ROOT}/venv/bin/python3 -I -B {ROOT}/finish.py pinned {ROOT}"
+    f" && {{ [ -e {WORK_ALIAS} ] || {{ mkdir -p /home && ln -s {WORK} {WORK_ALIAS}; }}; }}"
 )
 _FINISH_EXTRAS = f"python3 -I -B {ROOT}/finish.py extras {ROOT}/extras"
 

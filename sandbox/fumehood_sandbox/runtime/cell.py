@@ -42,6 +42,10 @@ class HostCell:
         """Whether the worker holds on to the tables that the cell displays, for the task `send_table`."""
         self.author: str | None = None
         """Who wrote the code, if the audit log is to say so."""
+        self.options: dict[str, object] = {}
+        """More fields for the worker, such as the language."""
+        self.details: dict[str, object] = {}
+        """More fields for the audit log."""
         self.admit: Admission | None = None
         self.task: str | None = None
         """The task's name, if `code` is a request for `guest.worker.tasks`."""
@@ -75,7 +79,7 @@ class HostCell:
         connection.listen(self)
         how = {"timeout": self.timeout, "checkpoint": self.checkpoint, "is_task": bool(self.task)}
         connection.send_now(
-            frame("run", self.code, number=self.number, holds_tables=self.holds_tables, **how)
+            frame("run", self.code, number=self.number, holds_tables=self.holds_tables, **how, **self.options)
         )
         if self.cancelled.is_set():
             self.interrupt()

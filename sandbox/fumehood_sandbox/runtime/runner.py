@@ -62,12 +62,14 @@ class Runner:
         """How many cells have run, here and before the snapshot that was loaded."""
         self.unreported: tuple[str, list[str]] = "kept", []
         """The state and the notes that the next cell's result has to report."""
+        self.env: dict[str, str] = {}
+        """The environment variables that the caller has given to every cell and program."""
         self.observer: Observer = ignore
         self._tools: Sequence[ToolStub] = ()
         self._inputs = Inputs(policy)
         self._scratch = cleanup.new_scratch()
         self.staged = self._scratch / "inputs"
-        self._outputs = Outputs(self._scratch, policy.limits.writable)
+        self.output_store = Outputs(self._scratch, policy.limits.writable)
         self._cell: HostCell | None = None
         self._admitting: set[HostCell] = set()
         self._tasks = itertools.count(1)
@@ -127,12 +129,12 @@ class Runner:
     @property
     def outputs(self) -> list[File]:
         """The files that the cells have written."""
-        return self._outputs.files
+        return self.output_store.files
 
     @property
     def output_versions(self) -> set[tuple[str, Path]]:
         """The name and stored path of each output. The path changes when it is written again."""
-        return self._outputs.versions
+        return self.output_store.versions
 
     def start(self, backend: Backend, *, warm: bool = False) -> None:
         """Start the sandbox. `warm` also imports and exercises pandas and matplotlib."""
@@ -154,6 +156,11 @@ class Runner:
         observer("start", {"backend": self.backend, "partial": self.partial})
         for dataset in self.datasets:
             observer("dataset", dataset.for_audit())
+
+    def connection(self) -> Connection:
+        """Return the connection to the guest, after replacing a sandbox that was lost."""
+        with self._guest:
+            return self._live_connection()
 
     def upload(self, source: PathLike | bytes, name: str | None = None) -> list[File]:
         """Check a file, a folder or bytes against the file rules, and attach it."""
@@ -186,7 +193,7 @@ class Runner:
         with self._guest:
             connection = self._live_connection()
             for name, content in outputs:
-                self._outputs.add(name, content)
+                self.output_store.add(name, content)
             self._send_outputs(connection)
             self.revision += 1
 
@@ -196,7 +203,7 @@ class Runner:
             self._connection.close("it was reset")
             self._connection.loss_reported, self.unreported = True, ("kept", [])
             for file in self.outputs if not self._closed else ():
-                self._outputs.remove(file.name)
+                self.output_store.remove(file.name)
 
     def detach(self, selected: list[Input]) -> None:
         """Take inputs back from a sandbox in which no cell has run."""
@@ -226,11 +233,11 @@ class Runner:
             return (self.staged / name).open("rb")
         if is_download:
             self.observer("download", {"name": name})
-        return self._outputs.open(name)
+        return self.output_store.open(name)
 
     def open_stored_output(self, name: str) -> BinaryIO:
         """Open an output, even if it has taken the name of an input."""
-        return self._outputs.open(name)
+        return self.output_store.open(name)
 
     def download(self, name: str) -> bytes:
         """Return the content of an output or an input."""
@@ -256,7 +263,7 @@ class Runner:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise UsageError(f"The timeout must be a number of seconds above zero, not {timeout!r}.")
         seconds = min(timeout or math.inf, self.policy.limits.cell_timeout)
-        cell = HostCell(encoded, seconds, self.policy, self._outputs, on_tool_call)
+        cell = HostCell(encoded, seconds, self.policy, self.output_store, on_tool_call)
         cell.admit, cell.requested_timeout = admit, timeout
         cell.checkpoint = bool(checkpoint) and not _NO_CHECKPOINT.match(code)
         return cell
@@ -293,7 +300,7 @@ class Runner:
             answer = during.ask_worker(request)
         else:
             seconds = timeout or self.policy.limits.cell_timeout
-            cell = HostCell(request, seconds, self.policy, self._outputs, on_call)
+            cell = HostCell(request, seconds, self.policy, self.output_store, on_call)
             cell.task = task
             with cancel.on_cancel(cell.interrupt), self._running(cell):
                 if meanwhile:
@@ -376,9 +383,8 @@ class Runner:
                 if cell.task:
                     cell.observer("task", {"number": cell.number, "name": cell.task})
                 else:
-                    cell.observer(
-                        "cell", {"number": cell.number, "code": cell.code.decode(), "author": cell.author}
-                    )
+                    facts = {"number": cell.number, "code": cell.code.decode(), "author": cell.author}
+                    cell.observer("cell", facts | cell.details)
                     (cell.earlier_state, cell.earlier_notes), self.unreported = self.unreported, ("kept", [])
                 cell.start(connection)
 
@@ -441,7 +447,7 @@ class Runner:
 
     def _send_outputs(self, connection: Connection) -> None:
         if self.outputs:
-            connection.send(self._outputs.restore_frames())
+            connection.send(self.output_store.restore_frames())
             _show_inputs(connection, [])  # The answer proves that they arrived ahead of any cell.
 
     def _send_tools(self, connection: Connection) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from urllib.parse import unquote
 
 from starlette.datastructures import Headers
@@ -13,7 +13,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from fumehood.policy import Policy
 from fumehood_sandbox.units import format_size
 
-from ..errors import ApiError
+from ..errors import ERROR_FORM_KEY, ApiError, ErrorForm
 from ..quotas import RequestRate
 from ..responses import encode_event
 from .credentials import Credentials
@@ -27,6 +27,7 @@ MAX_BODY = 25 * 2**20  # This holds any cell of 4 MiB, since JSON may need six b
 _OPEN_PATHS = frozenset({"/", "/v1/health", "/v1/openapi.json"})
 _UPLOAD = re.compile(
     r"PUT /v1/(sandboxes|conversations|projects)/[^/]+/files/|PATCH /v1/projects/[^/]+/uploads/"
+    r"|POST /openai/v1/(containers/[^/]+/)?files$"
 )
 _RECHECK_SECONDS = 1.0
 _LINGER_SECONDS = 5.0
@@ -46,8 +47,11 @@ class AuthMiddleware:
     A refusal stores nothing, so no number of refusals can fill or block anything.
     """
 
-    def __init__(self, app: ASGIApp, *, policy: Policy, host: str) -> None:
-        self._app = app
+    def __init__(
+        self, app: ASGIApp, *, policy: Policy, host: str, error_forms: Mapping[str, ErrorForm] = {}
+    ) -> None:
+        """`error_forms` has the form of errors for each first part of a path that is another's protocol."""
+        self._app, self._error_forms = app, error_forms
         self._origins = OriginChecker(policy.server.hosts, host)
         self._credentials = Credentials(policy)
         self._rate = RequestRate(policy)
@@ -57,6 +61,7 @@ class AuthMiddleware:
             return await self._app(scope, receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
+        scope[ERROR_FORM_KEY] = self._error_forms.get(scope["path"][1:].partition("/")[0])
         request, headers, token = _GuardedRequest(scope, receive, send), Headers(scope=scope), None
         try:
             self._origins.check(headers)
@@ -140,7 +145,7 @@ class _GuardedRequest:
     async def refuse(self, error: ApiError) -> None:
         """Send the error. A download that has begun is left unfinished, which closes its connection."""
         if not self._has_begun:
-            await error.response()(self._scope, self._receive, self._reply)
+            await error.response(self._scope)(self._scope, self._receive, self._reply)
         elif self._is_event_stream and not self._has_ended:
             event = encode_event({"type": "error", **error.to_dict()})
             await self._send({"type": "http.response.body", "body": event})

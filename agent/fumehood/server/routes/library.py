@@ -221,7 +221,7 @@ async def continue_upload(
             upload = await aio.call(lambda: uploads.finish(id))
             await projects.measure()
     except OffsetError as error:
-        refusal = ApiError(409, "offset", str(error)).response()
+        refusal = ApiError(409, "offset", str(error)).response(request.scope)
         refusal.headers["Upload-Offset"] = str(error.offset)
         return refusal
     if upload.file:

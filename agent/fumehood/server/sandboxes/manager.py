@@ -8,7 +8,7 @@ import collections
 import contextlib
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -127,18 +127,22 @@ class Sandboxes:
         *,
         with_variables: bool = True,
         is_disposable: bool = False,
+        env: Mapping[str, str] | None = None,
     ) -> Stored:
         """Open a sandbox: an empty one, or a copy of one of the caller's snapshots."""
+        env = dict(env or {})
         if snapshot is None:
             self._storage.check(caller)
-            record = Record(owner=caller.name, role=caller.role, created=now(), is_disposable=is_disposable)
+            record = Record(
+                owner=caller.name, role=caller.role, created=now(), is_disposable=is_disposable, env=env
+            )
             self._store.add(stored := self._store.new("sandbox", record))
             self._store.recount(stored, is_awake=True)
             return await self._open(caller, stored, lambda _: stored.create())
         async with self._activity_of(self.find(caller, snapshot, "snapshot")).turn:
             source = self.find(caller, snapshot, "snapshot")
             source.touch(time.time())
-            stored = await self._copy(caller, source, "sandbox", is_disposable)
+            stored = await self._copy(caller, source, "sandbox", is_disposable, env)
         return await self._open(
             caller, stored, lambda session: sleep.restore(session, stored, with_variables=with_variables)
         )
@@ -265,7 +269,7 @@ class Sandboxes:
         *,
         is_waking: bool,
     ) -> None:
-        options = self.session_options(caller)
+        options: dict[str, Any] = self.session_options(caller) | {"env": stored.record.env}
 
         def start() -> Session:
             with disk_errors(stored), contextlib.ExitStack() as undo:
@@ -301,12 +305,15 @@ class Sandboxes:
     async def _save_copy(self, caller: Caller, id: str, kind: Kind, is_disposable: bool) -> Stored:
         async with self._holding(caller, id, cancel := CancellationToken()) as awake, awake.lock:
             await awake.save(cancel)
-            return await self._copy(caller, self.owned(caller, id), kind, is_disposable)
+            return await self._copy(caller, self.owned(caller, id), kind, is_disposable, {})
 
-    async def _copy(self, caller: Caller, source: Stored, kind: Kind, is_disposable: bool) -> Stored:
+    async def _copy(
+        self, caller: Caller, source: Stored, kind: Kind, is_disposable: bool, env: dict[str, str]
+    ) -> Stored:
         self._storage.check(caller, max(source.size, MIN_SIZE))
-        fields = {"role": caller.role, "created": now(), "source": source.id, "is_disposable": is_disposable}
-        copy = self._store.new(kind, source.record.model_copy(update=fields | {"problem": None}))
+        fields: dict[str, Any] = {"role": caller.role, "created": now(), "source": source.id, "problem": None}
+        fields |= {"is_disposable": is_disposable, "env": source.record.env | env}
+        copy = self._store.new(kind, source.record.model_copy(update=fields))
         copy.size = source.size
 
         def write() -> None:

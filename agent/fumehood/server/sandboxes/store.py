@@ -42,6 +42,7 @@ class Record(BaseModel, frozen=True):
     """The id of the sandbox or snapshot of which this is a copy."""
     is_disposable: bool = False
     """Whether a model opened it, and may have forgotten it."""
+    env: dict[str, str] = {}
     backend: str = ""
     partial_limits: dict[str, str] = {}
     description: str = ""
