@@ -5,6 +5,7 @@ import re
 WORK = "/mnt/data"
 WORK_ALIAS = "/home/user"  # A link to WORK, since code written for E2B spells this folder out.
 INPUTS = "/mnt/inputs"
+PACKAGES = ".fumehood-packages"  # The folder in INPUTS that holds what `%pip install` has added.
 DATASETS = "/mnt/datasets"
 SCRATCH = "/mnt/scratch"
 SPILL = f"{SCRATCH}/.spill-"  # The start of the name of each folder to which a library spills.

@@ -11,6 +11,7 @@ from subprocess import CalledProcessError
 from typing import Any
 
 from ..layout import DATASETS
+from . import packages
 from .tracebacks import CELL_PREFIX
 
 _MAX_COMPARED = 2000
@@ -61,7 +62,8 @@ _TARGETS = re.compile(r"^[^=\n]+(?==(?!=))", re.MULTILINE)
 _PAIRED = re.compile(r"pearsonr|spearmanr|kendalltau|corrcoef|linregress|ttest_rel|wilcoxon|fit\(")
 _INSTALLS = re.compile(r"\b(?:pip3?|conda|mamba|apt|apt-get|npm)\W{1,6}(?:-[\w-]{1,30}\W{1,6}){0,5}install\b")
 _NEEDS_NETWORK = re.compile(r"\b(?:pip3?|conda|uv|curl|wget|git clone)\b")
-_NO_NETWORK = "There is no network, so nothing can be installed or downloaded. Use what is here."
+# The host answers these lines, and says for itself what went wrong.
+_HOST_INSTALLS = re.compile(r"(?m)^[ \t]*(?:\w+ ?= ?)?[%!](?:\S+ -m )?(?:uv )?pip.*")
 _MAX_ADDED = 5
 _added: dict[str, str] = {}
 
@@ -82,13 +84,21 @@ def guide(topic: str = "") -> None:
 
 def for_cell(code: str, error: BaseException | None, variables: dict[str, Any]) -> str:
     """Return the hints about a cell that has ended, or "". It never raises an Exception."""
-    if ("install" in code and _INSTALLS.search(code)) or (
-        isinstance(error, CalledProcessError) and _NEEDS_NETWORK.search(str(error.cmd))
+    if (
+        isinstance(error, ModuleNotFoundError)
+        or (isinstance(error, CalledProcessError) and _NEEDS_NETWORK.search(str(error.cmd)))
+        or ("install" in code and _INSTALLS.search(_HOST_INSTALLS.sub("", code)))
     ):
-        add(_NO_NETWORK)
+        add(_no_network())
     found = [*_added.values(), _for_outcome(code, error, variables)]
     _added.clear()
     return " ".join(filter(None, found))
+
+
+def _no_network() -> str:
+    if packages.offer:
+        return f"There is no network{packages.offer}."
+    return "There is no network, so nothing can be installed or downloaded. Use the libraries that are here."
 
 
 def _for_outcome(code: str, error: BaseException | None, variables: dict[str, Any]) -> str:
