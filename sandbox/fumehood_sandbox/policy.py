@@ -8,11 +8,13 @@ from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
+from .guest.confinement.presets import PRESETS, SYSTEM_PACKAGES
 from .units import Duration, Size, SizeOrZero, format_size
 
 _MIN_MEMORY = 128 * 2**20
 _MIN_DISK = 2**20
 _MAX_ALTERNATIVES = 200
+_DEFAULT_COMMANDS = ("bash", "cat", "cut", "grep", "head", "ls", "sort", "tail", "tr", "uniq", "wc")
 
 Count = Annotated[int, Field(gt=0, strict=True)]
 Flag = Annotated[bool, Field(strict=True)]
@@ -63,6 +65,23 @@ def _check_dataset_name(text: str) -> str:
     return text
 
 
+def _check_system_package(text: str) -> str:
+    # apt reads a final hyphen as "remove", and other signs as a version, a file or a pattern.
+    if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]", text):
+        raise ValueError(
+            f'{text[:100]!r} is not the name of a Debian package; write one like "r-base-core", '
+            "in small letters and with no version"
+        )
+    return text
+
+
+def _check_command(text: str) -> str:
+    if text.startswith("@") and text not in PRESETS:
+        raise ValueError(f"{text[:100]!r} is not a preset; the presets are {' and '.join(PRESETS)}")
+    return text
+
+
+CommandName = Annotated[Text, AfterValidator(_check_command)]
 PathText = Annotated[Text, AfterValidator(_check_path)]
 PathPattern = Annotated[PathText, AfterValidator(_check_pattern)]
 DatasetName = Annotated[str, AfterValidator(_check_dataset_name)]
@@ -89,8 +108,8 @@ class SandboxSection(Section):
     """The image that fumehood builds its own on. Unset: the official slim Python image."""
     packages: tuple[Text, ...] = ()
     """More pip requirements for the sandbox."""
-    system_packages: tuple[Text, ...] = ()
-    """Debian packages to add to the image, such as `r-base-core` or `nodejs`."""
+    system_packages: tuple[Annotated[str, AfterValidator(_check_system_package)], ...] = ()
+    """Debian packages to add to the image, such as `r-base-core` or `nodejs`. Their programs may start."""
     package_index: Text | None = Field(default=None, repr=False)
     """The address of a package mirror. Unset: pip's own settings on this machine."""
 
@@ -98,6 +117,11 @@ class SandboxSection(Section):
     def _check_image(self) -> Self:
         if self.backend == "kubernetes" and not self.image:
             raise ValueError('the backend "kubernetes" needs sandbox.image, an image that the nodes can pull')
+        if self.image and self.system_packages:
+            raise ValueError(
+                "system_packages cannot be added to sandbox.image, which is used as it is; install them in "
+                "that image and list their programs in commands.allow, or name it as sandbox.base_image"
+            )
         return self
 
 
@@ -212,8 +236,8 @@ class DatasetSection(Section):
 class Commands(Section):
     """Decides which programs a cell may start."""
 
-    allow: tuple[Text, ...] = ("cat", "cut", "grep", "head", "ls", "sort", "tail", "tr", "uniq", "wc")
-    """Programs that code may start besides Python and /bin/sh, by name or absolute path. `"*"` is any."""
+    allow: tuple[CommandName, ...] = _DEFAULT_COMMANDS
+    """Programs besides Python and /bin/sh, by name or path. `"@shell"` is the usual utilities, `"*"` any."""
     required: Flag = False
     """Refuse to start where the kernel cannot enforce the list. Otherwise there is only a warning."""
 
@@ -252,13 +276,19 @@ class SandboxPolicy(Section):
 
     def confinement(self) -> tuple[object, ...]:
         """Return the settings that cannot change once a sandbox has started."""
-        fixed = self.sandbox, self.kubernetes, self.limits, self.commands, self.python
+        commands = self.commands, self.allowed_commands()
+        fixed = self.sandbox, self.kubernetes, self.limits, commands, self.python
         if not self.datasets:
             return fixed
         # The file rules decide what a mounted dataset exposes.
         layers = [(each.roots, each.allow, each.deny) for _, each in self.path_layers()]
         rules = [layer for layer in layers if layer != (None, None, ())]
         return *fixed, self.datasets, self.folder, rules, self.own_files(), self.withheld_datasets()
+
+    def allowed_commands(self) -> tuple[str, ...]:
+        """Return `commands.allow`, and the preset of any system packages. `Policy` lets a role drop that."""
+        listed = tuple(name for name in self.commands.allow if name != SYSTEM_PACKAGES)
+        return (*listed, SYSTEM_PACKAGES) if self.sandbox.system_packages else listed
 
     def path_layers(self) -> Sequence[tuple[str, PathLists]]:
         """Return each layer of rules that a file must pass, with its key. `Policy` adds the role's layer."""

@@ -24,7 +24,7 @@ from fumehood_sandbox.units import Duration
 
 from .file import Key, describe_problems, read_policy_file, without_invalid_keys
 from .name_rules import Decision, decide
-from .roles import Role, narrowed_sections, role_problems
+from .roles import Role, keeps_system_packages, narrowed_sections, role_problems
 from .secrets import find_secrets
 from .sections.databases import DatabaseSection
 from .sections.gate import SCHEMA_TOOLS, PrivacySection
@@ -204,6 +204,12 @@ class Policy(SandboxPolicy):
         # One that a project has merely not chosen is no secret, so its files may still be attached.
         declared, layer = base_policy(self).datasets, self._role_layer("datasets")
         return {name: each for name, each in declared.items() if not decide(name, layer, "").allowed}
+
+    def allowed_commands(self) -> tuple[str, ...]:
+        for _, narrowing in self._role_layer("commands"):
+            if not keeps_system_packages(narrowing):
+                return self.commands.allow
+        return super().allowed_commands()
 
     def key_of(self, section: str, name: str) -> str:
         for key, narrowing in self._role_layer(section):

@@ -5,7 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fumehood_sandbox.guest.confinement.presets import SHELL, SHELL_PROGRAMS, SYSTEM_PACKAGES
 from fumehood_sandbox.policy import (
+    CommandName,
     Count,
     Cpus,
     Flag,
@@ -64,8 +66,8 @@ class RoleDatasets(Section):
 class RoleCommands(Section):
     """Narrows `[commands]` for a role."""
 
-    allow: tuple[Text, ...] | None = None
-    """Of the programs in `commands.allow`, those that the role keeps. Unset: all."""
+    allow: tuple[CommandName, ...] | None = None
+    """What the role keeps of `commands.allow`. `"@system_packages"` keeps their programs. Unset: all."""
 
 
 class RolePython(Section):
@@ -104,6 +106,11 @@ def narrowed_sections(base: SandboxPolicy, role: Role) -> dict[str, Any]:
     }
 
 
+def keeps_system_packages(commands: RoleCommands) -> bool:
+    """Return whether a role may start the programs of `sandbox.system_packages`."""
+    return commands.allow is None or "*" in commands.allow or SYSTEM_PACKAGES in commands.allow
+
+
 def role_problems(base: SandboxPolicy, role: Role) -> dict[str, str]:
     """Return where a role would widen the base or cannot work, by the key within the role."""
     found = dict(_raised_limits(base, role)) | dict(_added_names(base, role))
@@ -127,10 +134,15 @@ def _raised_limits(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]
 
 
 def _added_names(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]:
-    known = {"*", *base.commands.allow}
+    known = {"*", SYSTEM_PACKAGES, *base.commands.allow}
+    if SHELL in known:
+        known.update(SHELL_PROGRAMS)
     added = [name for name in role.commands.allow or () if name not in known]
     if added and "*" not in base.commands.allow:
-        yield "commands.allow", f"commands.allow lacks {', '.join(added)}; a role cannot add a program"
+        problem = f"commands.allow lacks {', '.join(added)}; a role cannot add a program"
+        if base.sandbox.system_packages:
+            problem += f', but "{SYSTEM_PACKAGES}" keeps those of sandbox.system_packages'
+        yield "commands.allow", problem
     if not base.python.restricted:
         return
     if role.python.restricted is False:

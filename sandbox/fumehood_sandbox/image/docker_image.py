@@ -22,6 +22,7 @@ _FINISH_PINNED = (
     f"python3 -m venv --without-pip --system-site-packages {ROOT}/venv"
     f" && {ROOT}/venv/bin/python3 -I -B {ROOT}/finish.py pinned {ROOT}"
     f" && {{ [ -e {WORK_ALIAS} ] || {{ mkdir -p /home && ln -s {WORK} {WORK_ALIAS}; }}; }}"
+    " && rm -f /etc/profile"  # In a login shell it would reset PATH, and start a program that is not allowed.
 )
 _FINISH_EXTRAS = f"python3 -I -B {ROOT}/finish.py extras {ROOT}/extras"
 

@@ -1,31 +1,58 @@
 """Explains what `commands.allow` permits. The kernel enforces the rule, inside the sandbox."""
 
 import posixpath
+from collections.abc import Iterable
 
+from fumehood_sandbox.guest.confinement.presets import SHELL, SHELL_PROGRAMS, SYSTEM_PACKAGES
 from fumehood_sandbox.policy import SandboxPolicy
 
 ALWAYS = ("python", "python3", "sh", "/bin/sh")
 # What they start must be allowed too, but they run code of their own, which the list says nothing about.
 LAUNCHERS = frozenset(
-    ("awk", "bash", "busybox", "env", "find", "gawk", "gcc", "git", "make", "mawk", "node", "perl", "xargs")
+    ("awk", "busybox", "env", "find", "gawk", "gcc", "git", "make", "mawk", "node", "perl", "xargs")
 )
 _FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin")
+_DESCRIPTIONS = {
+    SHELL: "bash and the usual file and text utilities",
+    SYSTEM_PACKAGES: "the programs of the added system packages",
+}
+# Only a built sandbox has a package's list of files, so these and the package's own name are all we know.
+_PROGRAMS_OF = {"r-base": ("R", "Rscript"), "r-base-core": ("R", "Rscript"), "nodejs": ("node", "nodejs")}
 
 
 def decide(policy: SandboxPolicy, name: str) -> tuple[bool, str]:
     """Return whether a program may start if the sandbox has it, and the rule that says so."""
-    allow = policy.commands.allow
-    if _short(name) in ALWAYS:
+    allow, program = policy.allowed_commands(), _short(name)
+    if program in ALWAYS:
         return True, "Python and /bin/sh are always allowed"
     for entry in allow:
-        if entry == "*" or _short(entry) == _short(name):
+        if entry == "*" or program in (SHELL_PROGRAMS if entry == SHELL else [_short(entry)]):
             return True, f'commands.allow lists "{entry}"'
-    return False, f"it is not in commands.allow ({', '.join(allow) or 'empty'})"
+    packages = policy.sandbox.system_packages if SYSTEM_PACKAGES in allow else ()
+    for package in packages:
+        if program in _PROGRAMS_OF.get(package, [package]):
+            return True, f'sandbox.system_packages lists "{package}"'
+    rule = f"it is not in commands.allow ({', '.join(policy.commands.allow) or 'empty'})"
+    if packages:
+        rule += f", so it starts only if it comes with {' or '.join(packages)}"
+    return False, rule + (f'; the preset "{SHELL}" has it' if program in SHELL_PROGRAMS else "")
 
 
-def startable(found: list[str]) -> str:
-    """List these programs as text, after those that are always allowed."""
-    return ", ".join(["python", "sh", *(name for name in found if name not in ALWAYS)])
+def startable(found: Iterable[str]) -> str:
+    """List these programs and presets as text, after those that are always allowed."""
+    names = list(found)
+    implied = {*ALWAYS, *(SHELL_PROGRAMS if SHELL in names else ())}
+    return ", ".join(["python", "sh", *(_DESCRIPTIONS.get(n, n) for n in names if n not in implied)])
+
+
+def explain_refusal(policy: SandboxPolicy, refused: Iterable[str]) -> str:
+    """Say what may start, and name the preset if it has one of the refused programs."""
+    allow = policy.allowed_commands()
+    text = f"Only these programs may start: {startable(allow)}."
+    wanted = [name for name in dict.fromkeys(map(_short, refused)) if name in SHELL_PROGRAMS]
+    if wanted and SHELL not in allow:
+        text += f' "{SHELL}" in {policy.key_of("commands", "allow")} would allow {", ".join(wanted)}.'
+    return text
 
 
 def _short(name: str) -> str:

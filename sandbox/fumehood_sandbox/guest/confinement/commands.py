@@ -14,10 +14,11 @@ import shutil
 import signal
 import stat
 import struct
+from itertools import chain
 
 from .. import processes
 from ..linux import libc
-from . import landlock, seccomp
+from . import landlock, presets, seccomp
 
 _MAX_REFUSALS = 10
 _NOTIF_RECV, _NOTIF_SEND = 0xC0502100, 0xC0182101
@@ -33,15 +34,15 @@ class CommandGuard:
 
     def __init__(self, allow: list[str]) -> None:
         self.found: list[str] | None = None
-        """The allowed programs that are installed, or None if every program is allowed."""
+        """The allowed programs and presets that are installed, or None if every program is allowed."""
         self.gap: str | None = None
         """A description of the weaker protection, if the list cannot be enforced in full."""
         self.listener: int | None = None
         self._refused: dict[str, dict[str, str]] = {}
         if "*" in allow:
             return
-        paths = {name: path for name in allow if (path := shutil.which(name))}
-        programs = list(filter(os.path.isfile, ["/proc/self/exe", "/bin/sh", *paths.values()]))
+        paths = {entry: found for entry in allow if (found := _find(entry))}
+        programs = list(filter(os.path.isfile, chain(["/proc/self/exe", "/bin/sh"], *paths.values())))
         self.found, self._allowed = list(paths), {_file_id(os.stat(path)) for path in programs}
         grants = [(os.path.realpath(path), landlock.EXECUTE) for path in (*programs, *_dynamic_loader())]
         has_landlock = landlock.restrict(landlock.EXECUTE, grants)
@@ -93,6 +94,15 @@ class CommandGuard:
             name = os.readlink(f"/proc/{pid}/exe")
         processes.send_signal([pid], signal.SIGKILL)
         return name
+
+
+def _find(entry: str) -> list[str]:
+    """Return the paths of the installed programs that an entry of the list stands for."""
+    names = presets.SHELL_PROGRAMS if entry == presets.SHELL else [entry]
+    if entry == presets.SYSTEM_PACKAGES:
+        with open(presets.PROGRAM_LIST) as listing:
+            names = listing.read().splitlines()
+    return [path for name in names if (path := shutil.which(name))]
 
 
 def _reports_refusal(pid: int) -> bool:
