@@ -137,6 +137,8 @@ class Finished:
 
     result: Result
     type: Literal["result"] = "result"
+    number: int = field(default=0, kw_only=True, compare=False)
+    """The cell's number in its sandbox, counted from 1 as in tracebacks. It is 0 if the cell was refused."""
 
 
 CellEvent = Output | Display | Finished

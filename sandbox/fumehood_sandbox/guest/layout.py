@@ -22,6 +22,10 @@ MIN_SCRATCH_FILE = 128 * 2**10
 MAX_PLOTLY_BYTES = 10 * 2**20
 TABLE_TYPE = "application/vnd.fumehood.table+json"
 CHART_TEXTS_TYPE = "application/vnd.fumehood.chart+json"
+# Only for a cell that wants its results in full: a DataFrame's values, a chart's, and a mark with no content.
+COLUMNS_TYPE = "application/vnd.fumehood.columns+json"
+PLOT_TYPE = "application/vnd.fumehood.plot+json"
+RESULT_TYPE = "application/vnd.fumehood.result"
 PLOTLY_TYPE = "application/vnd.plotly.v1+json"
 PLOTLY_SUFFIX = ".plotly.json"
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..layout import CHART_TEXTS_TYPE
-from . import hints
+from . import full_results, hints
 from .chart_contents import is_empty, texts_of
 from .shell import Shell
 
@@ -124,6 +124,8 @@ def _save(savefig: Callable[..., None], figure: Any, fname: Any, *args: Any, **k
         _saved_texts[_state(figure)] = texts_of(figure, also=_saved_texts.get(_state(figure), []))
     if not is_due:
         _changed.pop(figure, None)
+    if full_results.is_wanted() and isinstance(fname, str):  # Programs for E2B look for it in the results.
+        _show(figure)
 
 
 def _figure_meant(empty: Any, target: Any) -> Any:
@@ -151,7 +153,7 @@ def _bundle(figure: Any, *, only_if_new: bool = False, **_: Any) -> dict[str, An
     try:
         colours = {"facecolor": figure.get_facecolor(), "edgecolor": figure.get_edgecolor()}
         figure.canvas.print_figure(file, format="png", dpi=figure.dpi, bbox_inches="tight", **colours)
-        texts = texts_of(figure)
+        texts, data = texts_of(figure), full_results.of_figure(figure)
     finally:
         _changed.pop(figure, None)
     picture = file.getvalue()
@@ -162,7 +164,7 @@ def _bundle(figure: Any, *, only_if_new: bool = False, **_: Any) -> dict[str, An
     _shown.add(state)
     if set(texts).issuperset(_saved_texts.get(state, ())):
         _saved_texts.pop(state, None)
-    return {"image/png": picture, CHART_TEXTS_TYPE: {"texts": texts}}
+    return {"image/png": picture, CHART_TEXTS_TYPE: {"texts": texts}, **data}
 
 
 def _show(figure: Any, *, only_if_new: bool = False) -> None:

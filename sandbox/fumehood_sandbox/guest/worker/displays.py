@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from IPython.core.formatters import BaseFormatter
 
 from ..layout import TABLE_TYPE
-from . import whole_tables
+from . import full_results, whole_tables
 
 _MAX_CELLS = 100_000
 MAX_COLUMNS = 2000
@@ -40,6 +40,7 @@ def install(formatter: Any) -> None:
         tables.for_type_by_name(module, name, functools.partial(_encode, describe))
     formatter.formatters["text/plain"].for_type_by_name("pandas.io.formats.style", "Styler", _print_styler)
     whole_tables.install(formatter)
+    full_results.install(formatter)
 
 
 def _encode(describe: Callable[[Any], _Table], value: object) -> str | None:
