@@ -45,14 +45,24 @@ def startable(found: Iterable[str]) -> str:
     return ", ".join(["python", "sh", *(_DESCRIPTIONS.get(n, n) for n in names if n not in implied)])
 
 
+def expand(found: Iterable[str]) -> list[str]:
+    """Return these programs, with those of the shell's preset in its place."""
+    groups = (SHELL_PROGRAMS if name == SHELL else [name] for name in found)
+    return list(dict.fromkeys(name for group in groups for name in group))
+
+
 def explain_refusal(policy: SandboxPolicy, refused: Iterable[str]) -> str:
     """Say what may start, and name the preset if it has one of the refused programs."""
-    allow = policy.allowed_commands()
-    text = f"Only these programs may start: {startable(allow)}."
+    allowed = startable(policy.allowed_commands())
+    return f"Only these programs may start: {allowed}.{preset_hint(policy, refused)}"
+
+
+def preset_hint(policy: SandboxPolicy, refused: Iterable[str]) -> str:
+    """Return a sentence to append to a refusal if the shell's preset would have helped, or else ""."""
     wanted = [name for name in dict.fromkeys(map(_short, refused)) if name in SHELL_PROGRAMS]
-    if wanted and SHELL not in allow:
-        text += f' "{SHELL}" in {policy.key_of("commands", "allow")} would allow {", ".join(wanted)}.'
-    return text
+    if not wanted or SHELL in policy.allowed_commands():
+        return ""
+    return f' "{SHELL}" in {policy.key_of("commands", "allow")} would allow {", ".join(wanted)}.'
 
 
 def _short(name: str) -> str:
