@@ -14,6 +14,7 @@ import shutil
 import signal
 import stat
 import struct
+from collections.abc import Callable
 from itertools import chain
 
 from .. import processes
@@ -49,15 +50,20 @@ class CommandGuard:
         has_filter, self.listener = seccomp.watch_programs()
         self.gap = _describe_gap(has_landlock, has_filter, self.listener is not None, programs)
 
-    def answer(self) -> None:
-        """Answer one seccomp notification: let the waiting process continue, or refuse it."""
+    def answer(self, reporter_for: Callable[[int], Callable[[str], None] | None] = lambda pid: None) -> None:
+        """Answer one seccomp notification: let the waiting process continue, or refuse it.
+
+        `reporter_for` returns what takes a process's refusals, or None if they are the cell's.
+        """
         assert self.listener is not None
         with contextlib.suppress(OSError):  # It may have been killed since it asked.
             notification = fcntl.ioctl(self.listener, _NOTIF_RECV, bytes(_NOTIFICATION.size))
             request_id, pid, _, call, _, _, address, *_ = _NOTIFICATION.unpack(notification)
-            is_exec = seccomp.is_exec(call)
+            is_exec, report = seccomp.is_exec(call), reporter_for(pid)  # The check may kill the process.
             refused = self._check_exec(pid, address) if is_exec else self._check_new_process(pid)
-            if refused:
+            if refused and report:
+                report(refused)
+            elif refused:
                 self._record(refused, "reported" if is_exec and _reports_refusal(pid) else "silent")
             error, flags = (-errno.EACCES, 0) if refused else (0, _FLAG_CONTINUE)
             fcntl.ioctl(self.listener, _NOTIF_SEND, struct.pack("=QqiI", request_id, 0, error, flags))
