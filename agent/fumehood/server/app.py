@@ -21,7 +21,7 @@ from fumehood_sandbox import paths
 from fumehood_sandbox.errors import PolicyError, UsageError
 from fumehood_sandbox.log import notice
 
-from . import openai
+from . import e2b, openai
 from .auth.middleware import AuthMiddleware, BoundedConnection
 from .conversations.manager import Conversations, open_conversations
 from .errors import ERROR_RESPONSES, add_error_handlers
@@ -32,7 +32,7 @@ from .scheduler import Scheduler
 from .services import Services
 from .translation import LanguageMiddleware
 
-_ERROR_FORMS = {"openai": openai.error_response}
+_ERROR_FORMS = {"openai": openai.error_response, "e2b": e2b.error_response}
 _YEAR = 365 * 86400
 _EXPIRY_SECONDS = 10.0
 # Longer than proxies and clients keep an idle connection, so that none is closed just as it is reused.
@@ -95,12 +95,22 @@ async def _open_app(services: Services, host: str) -> AsyncIterator[FastAPI]:
     add_error_handlers(app)
     for router in ROUTERS:
         app.include_router(router)
-    app.add_middleware(AuthMiddleware, policy=services.policy, host=host, error_forms=_ERROR_FORMS)
+    for router in e2b.ROUTERS:
+        app.include_router(router, prefix="/e2b", include_in_schema=False)
+    app.state.e2b = e2b.E2BSandboxes(services)
+    app.add_middleware(
+        AuthMiddleware,
+        policy=services.policy,
+        host=host,
+        error_forms=_ERROR_FORMS,
+        authenticators=e2b.authenticators(services.credentials, app.state.e2b),
+    )
     app.add_middleware(LanguageMiddleware)
     app.add_middleware(MetricsMiddleware, metrics=services.metrics)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(services.projects.all.close)
         await stack.enter_async_context(services.sandboxes.running())
+        await stack.enter_async_context(app.state.e2b.running())
         stack.callback(asyncio.create_task(_expire_leases(services)).cancel)
         app.state.services = services
         app.state.conversations = await stack.enter_async_context(open_conversations(services))

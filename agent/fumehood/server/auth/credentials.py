@@ -13,7 +13,7 @@ from fumehood.utils.stored_json import StoreError
 from fumehood_sandbox.log import notice_once
 
 from ..errors import ApiError, server_failure
-from .keys import TOKEN_PREFIX, Keys
+from .keys import TOKEN_PREFIX, Keys, digest
 
 _NEW_KEY = "The server's operator makes one with `fumehood keys add NAME`."
 
@@ -47,8 +47,12 @@ class Credentials:
 
     def caller_of_key(self, token: str) -> Caller:
         """Return the holder of a key. Raise if it is wrong or revoked, or if its role does not exist."""
+        return self.caller_of_digest(digest(token))
+
+    def caller_of_digest(self, sha256: str) -> Caller:
+        """Do as `caller_of_key`, given only the key's `digest`."""
         try:
-            caller = self._keys.caller_of(token)
+            caller = self._keys.caller_of_digest(sha256)
         except StoreError as error:
             notice_once(str(error))
             raise server_failure("read its keys") from None

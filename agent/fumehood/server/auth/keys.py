@@ -101,7 +101,11 @@ class Keys:
 
     def caller_of(self, token: str) -> Caller | None:
         """Return the holder of a key, or None if the key is wrong or revoked."""
-        return (self._file.read() or _EMPTY).callers.get(_digest(token))
+        return self.caller_of_digest(digest(token))
+
+    def caller_of_digest(self, sha256: str) -> Caller | None:
+        """Do as `caller_of`, given only the key's `digest`."""
+        return (self._file.read() or _EMPTY).callers.get(sha256)
 
     def _add(self, stored: _KeyFile, name: str, role: str | None) -> str:
         if taken := _find(stored, name):
@@ -113,7 +117,7 @@ class Keys:
         name = next((old for old in stored.revoked if fold_name(old) == fold_name(name)), name)
         token = f"{TOKEN_PREFIX}{secrets.token_urlsafe(32)}"
         created = datetime.now(UTC).isoformat(timespec="seconds")
-        key = Key(name=name, role=role, created=created, sha256=_digest(token))
+        key = Key(name=name, role=role, created=created, sha256=digest(token))
         self._record("add", key)
         self._file.write(
             _KeyFile(keys=[*stored.keys, key], revoked=[old for old in stored.revoked if old != name])
@@ -141,6 +145,7 @@ def _find(stored: _KeyFile, name: str) -> Key | None:
     return next((key for key in stored.keys if fold_name(key.name) == fold_name(name)), None)
 
 
-def _digest(token: str) -> str:
+def digest(token: str) -> str:
+    """Return the hash under which a key or a token is stored."""
     # A key is 256 random bits, so a slow or salted hash would add nothing.
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Mapping
 from urllib.parse import unquote
@@ -11,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fumehood.policy import Policy
+from fumehood.policy.caller import Caller
 from fumehood_sandbox.units import format_size
 
 from ..errors import ERROR_FORM_KEY, ApiError, ErrorForm
@@ -21,13 +23,17 @@ from .origins import OriginChecker
 
 CALLER_KEY = "fumehood.caller"
 """The key of the ASGI scope under which the middleware leaves the `Caller`."""
+STREAM_END_KEY = "fumehood.stream_end"
+"""The key of the ASGI scope under which a streamed reply can leave a function that encodes a last error."""
+Authenticator = Callable[[Scope, Headers], Callable[[], Caller]]
+"""Reads a request's credentials, and returns a function that gives their holder for as long as they hold."""
 MAX_HEADERS = 2**20
 MAX_BODY = 25 * 2**20  # This holds any cell of 4 MiB, since JSON may need six bytes for each of its bytes.
 
 _OPEN_PATHS = frozenset({"/", "/v1/health", "/v1/openapi.json"})
 _UPLOAD = re.compile(
     r"PUT /v1/(sandboxes|conversations|projects)/[^/]+/files/|PATCH /v1/projects/[^/]+/uploads/"
-    r"|POST /openai/v1/(containers/[^/]+/)?files$"
+    r"|POST /openai/v1/(containers/[^/]+/)?files$|POST /e2b/files$"
 )
 _RECHECK_SECONDS = 1.0
 _LINGER_SECONDS = 5.0
@@ -48,10 +54,16 @@ class AuthMiddleware:
     """
 
     def __init__(
-        self, app: ASGIApp, *, policy: Policy, host: str, error_forms: Mapping[str, ErrorForm] = {}
+        self,
+        app: ASGIApp,
+        *,
+        policy: Policy,
+        host: str,
+        error_forms: Mapping[str, ErrorForm] = {},
+        authenticators: Mapping[str, Authenticator] = {},
     ) -> None:
-        """`error_forms` has the form of errors for each first part of a path that is another's protocol."""
-        self._app, self._error_forms = app, error_forms
+        """The two mappings serve other products' protocols. Their keys are the first part of a path."""
+        self._app, self._error_forms, self._authenticators = app, error_forms, authenticators
         self._origins = OriginChecker(policy.server.hosts, host)
         self._credentials = Credentials(policy)
         self._rate = RequestRate(policy)
@@ -61,23 +73,26 @@ class AuthMiddleware:
             return await self._app(scope, receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
-        scope[ERROR_FORM_KEY] = self._error_forms.get(scope["path"][1:].partition("/")[0])
-        request, headers, token = _GuardedRequest(scope, receive, send), Headers(scope=scope), None
+        protocol = scope["path"][1:].partition("/")[0]
+        scope[ERROR_FORM_KEY] = self._error_forms.get(protocol)
+        request, headers, identify = _GuardedRequest(scope, receive, send), Headers(scope=scope), None
         try:
             self._origins.check(headers)
             if not _is_open(scope):
                 self._origins.check_initiator(headers)
-                token = self._credentials.token_in(headers)
-                scope[CALLER_KEY] = caller = self._credentials.caller(token, headers, scope.get("client"))
+                identify = self._authenticators.get(protocol, self._authenticate)(scope, headers)
+                scope[CALLER_KEY] = caller = identify()
                 self._rate.count(caller)
                 _check_path_encoding(scope)
             if not _UPLOAD.match(f"{scope['method']} {scope['path']}"):  # Uploads have a quota.
                 request.cap_body(headers)
         except ApiError as error:
             return await request.refuse(error)
-        return await request.run(
-            self._app, (lambda: self._credentials.caller_of_key(token)) if token else None
-        )
+        return await request.run(self._app, identify)
+
+    def _authenticate(self, scope: Scope, headers: Headers) -> Callable[[], Caller]:
+        token = self._credentials.token_in(headers)
+        return functools.partial(self._credentials.caller, token, headers, scope.get("client"))
 
 
 def _check_path_encoding(scope: Scope) -> None:
@@ -149,6 +164,8 @@ class _GuardedRequest:
         elif self._is_event_stream and not self._has_ended:
             event = encode_event({"type": "error", **error.to_dict()})
             await self._send({"type": "http.response.body", "body": event})
+        elif STREAM_END_KEY in self._scope and not self._has_ended:
+            await self._send({"type": "http.response.body", "body": self._scope[STREAM_END_KEY](error)})
 
     async def _receive_next(self) -> Message:
         message = await self._receive()

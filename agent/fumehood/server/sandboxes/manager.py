@@ -6,6 +6,7 @@ The stored folder is the sandbox. It has a lease only while it is awake, and the
 import asyncio
 import collections
 import contextlib
+import functools
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -62,6 +63,8 @@ class Sandboxes:
         self._opening: set[Stored] = set()
         self._discarding: set[asyncio.Task[None]] = set()
         self._bare_sessions = collections.Counter[str]()
+        self.on_delete: list[Callable[[Stored], object]] = []
+        """These are called with each sandbox or snapshot that is being deleted."""
         storage.meters.append(self.stored_bytes)
         metrics.stored.labels("awake").set_function(lambda: len(self._awake))
         metrics.stored.labels("asleep").set_function(self._count_asleep)
@@ -128,8 +131,12 @@ class Sandboxes:
         with_variables: bool = True,
         is_disposable: bool = False,
         env: Mapping[str, str] | None = None,
+        may_displace: bool = False,
     ) -> Stored:
-        """Open a sandbox: an empty one, or a copy of one of the caller's snapshots."""
+        """Open a sandbox: an empty one, or a copy of one of the caller's snapshots.
+
+        With `may_displace`, a caller who is at their quota has an idle sandbox put to sleep, not a refusal.
+        """
         env = dict(env or {})
         if snapshot is None:
             self._storage.check(caller)
@@ -138,19 +145,20 @@ class Sandboxes:
             )
             self._store.add(stored := self._store.new("sandbox", record))
             self._store.recount(stored, is_awake=True)
-            return await self._open(caller, stored, lambda _: stored.create())
+            return await self._open(caller, stored, lambda _: stored.create(), may_displace)
         async with self._activity_of(self.find(caller, snapshot, "snapshot")).turn:
             source = self.find(caller, snapshot, "snapshot")
             source.touch(time.time())
             stored = await self._copy(caller, source, "sandbox", is_disposable, env)
-        return await self._open(
-            caller, stored, lambda session: sleep.restore(session, stored, with_variables=with_variables)
-        )
+        fill = functools.partial(sleep.restore, stored=stored, with_variables=with_variables)
+        return await self._open(caller, stored, fill, may_displace)
 
-    async def fork(self, caller: Caller, id: str, *, is_disposable: bool = False) -> Stored:
+    async def fork(
+        self, caller: Caller, id: str, *, is_disposable: bool = False, may_displace: bool = False
+    ) -> Stored:
         """Open an independent sandbox with the same variables and files."""
         stored = await self._save_copy(caller, id, "sandbox", is_disposable)
-        return await self._open(caller, stored, lambda session: sleep.restore(session, stored))
+        return await self._open(caller, stored, lambda session: sleep.restore(session, stored), may_displace)
 
     async def snapshot(self, caller: Caller, id: str) -> Stored:
         """Store a snapshot of a sandbox, once its running cell has ended."""
@@ -182,6 +190,14 @@ class Sandboxes:
         """Return the caller's sandboxes or snapshots, oldest first."""
         return [each for each in self._store.of(caller.name, kind) if each not in self._opening]
 
+    def everything(self) -> Iterator[Stored]:
+        """Yield the sandboxes and snapshots of all callers."""
+        return self._store.everything()
+
+    def expiry(self, stored: Stored) -> float:
+        """Return when retention ends for a snapshot or a sleeping sandbox, unless it is used again."""
+        return stored.last_used + self._store.retention
+
     def awake(self, stored: Stored) -> AwakeSandbox | None:
         """Return the running sandbox, or None if it is asleep."""
         return self._awake[stored.id][0] if stored.id in self._awake else None
@@ -212,11 +228,38 @@ class Sandboxes:
         if awake := self.awake(stored):
             awake.interrupt()
 
-    async def delete(self, caller: Caller, id: str, kind: Kind = "sandbox") -> None:
-        """Stop any work, and delete a sandbox or a snapshot with its files."""
+    async def pause(self, stored: Stored, *, must_save: bool = True) -> None:
+        """Stop a sandbox's work, save it and free it. Nothing wakes it until `is_paused` is cleared.
+
+        With `must_save`, one that cannot be saved stays awake, and this raises an `ApiError`.
+        """
+        async with self._activity_of(stored).turn:
+            stored.is_paused = True
+            try:
+                if (awake := self.awake(stored)) and not awake.is_ending:
+                    await self._save_and_close(awake, must_save)
+                await self._leases.wait_closed(stored.id)
+            except BaseException:
+                stored.is_paused = False
+                raise
+
+    async def delete(
+        self, caller: Caller, id: str, kind: Kind = "sandbox", *, reason: str = "request"
+    ) -> None:
+        """Stop any work, and delete a sandbox or a snapshot with its files. `reason` is for the audit log."""
         stored = self.owned(caller, id, kind)
         # A request that ends early must not leave it half deleted.
-        await asyncio.shield(asyncio.create_task(self._delete(self._store, stored, caller, "request")))
+        await asyncio.shield(asyncio.create_task(self._delete(self._store, stored, caller, reason)))
+
+    async def _save_and_close(self, awake: AwakeSandbox, must_save: bool) -> None:
+        self.interrupt(awake.stored.owner, awake.stored.id)
+        try:
+            async with awake.lock:
+                await awake.save(CancellationToken())
+        except FumehoodError:
+            if must_save:
+                raise
+        await self._leases.close(awake.lease)
 
     @contextlib.asynccontextmanager
     async def _holding(
@@ -226,7 +269,9 @@ class Sandboxes:
         activity.stops |= tokens
         try:
             async with activity.turn:
-                stored = self.find(caller, id)
+                if (stored := self.find(caller, id)).is_paused:
+                    message = "This sandbox is paused. Resume it with `connect` in E2B's SDK, or delete it."
+                    raise ApiError(409, "paused", message)
                 if not self._leases.find(caller, id, Session):
                     await self._wake(caller, stored, activity)
             awake = self._awake[id][0]
@@ -246,9 +291,11 @@ class Sandboxes:
                 self._metrics.sleep_failures.labels("wake").inc()
 
         await self._leases.wait_closed(stored.id)
-        await self._start(caller, self.find(caller, stored.id), activity, fill, is_waking=True)
+        await self._start(caller, self.find(caller, stored.id), activity, fill, may_displace=True)
 
-    async def _open(self, caller: Caller, stored: Stored, fill: Callable[[Session], None]) -> Stored:
+    async def _open(
+        self, caller: Caller, stored: Stored, fill: Callable[[Session], None], may_displace: bool
+    ) -> Stored:
         """Start the first sandbox of a new entry, or else remove the entry."""
 
         def fill_and_describe(session: Session) -> None:
@@ -257,7 +304,8 @@ class Sandboxes:
             stored.update(backend=session.runner.backend, partial_limits=partial, description=description)
 
         async with self._creating(stored):
-            await self._start(caller, stored, self._activity_of(stored), fill_and_describe, is_waking=False)
+            activity = self._activity_of(stored)
+            await self._start(caller, stored, activity, fill_and_describe, may_displace=may_displace)
         return stored
 
     async def _start(
@@ -267,7 +315,7 @@ class Sandboxes:
         activity: _Activity,
         fill: Callable[[Session], None],
         *,
-        is_waking: bool,
+        may_displace: bool,
     ) -> None:
         options: dict[str, Any] = self.session_options(caller) | {"env": stored.record.env}
 
@@ -283,7 +331,7 @@ class Sandboxes:
         # A model forgets its handles, so its sandboxes make way for its new ones even if unsaved.
         evictable: Evictable = "by_owner" if stored.record.is_disposable else "never"
         lease: Lease[Session] = await self._leases.open(
-            caller, start, stored.id, evictable, is_waking=is_waking
+            caller, start, stored.id, evictable, is_waking=may_displace
         )
         lease.sleeper = awake = AwakeSandbox(self._settings, lease, stored, activity.stops, self._on_asleep)
         self._awake[stored.id] = awake, activity
@@ -342,6 +390,8 @@ class Sandboxes:
     async def _delete(self, store: SandboxStore, stored: Stored, caller: Caller, reason: str) -> None:
         await aio.call(lambda: self._audit(caller).record("deletion", reason=reason, **_named(stored)))
         store.remove(stored)
+        for listener in self.on_delete:
+            listener(stored)
         async with self._activity_of(stored).turn:
             if awake := self.awake(stored):
                 awake.abandon()

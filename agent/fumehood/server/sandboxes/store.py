@@ -63,6 +63,8 @@ class Stored:
         self.size, self.last_used = 0, time.time()
         self.is_current = False
         """Whether the folder holds all that the sandbox has done."""
+        self.is_paused = False
+        """Whether requests are refused rather than wake it. Whoever pauses it stores that fact."""
 
     @property
     def owner(self) -> Caller:
