@@ -14,10 +14,12 @@ from pathlib import Path
 from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.files.datasets import Dataset
 from fumehood_sandbox.guest import trees
+from fumehood_sandbox.guest.confinement.presets import PROGRAM_LIST
 from fumehood_sandbox.guest.frames import CHUNK
 from fumehood_sandbox.guest.layout import DATASETS, HOME, INPUTS, SCRATCH, WORK, WORK_ALIAS
+from fumehood_sandbox.image.builds import FONT_LINK, ROOT, TIME_ZONE
 from fumehood_sandbox.image.environment import Environment, ensure_environment
-from fumehood_sandbox.image.system_packages import require
+from fumehood_sandbox.image.system_packages import HostPackages, find_packages, require
 from fumehood_sandbox.policy import Limits, SandboxPolicy
 
 from . import cgroups
@@ -50,15 +52,19 @@ class Bubblewrap:
         _check_works(self._program)
 
     def prepare(self, *, rebuild: bool = False) -> str:
+        find_packages(self._policy.sandbox.system_packages)
         return str(ensure_environment(self._policy.sandbox, rebuild=rebuild).mounts[-1][0])
 
     def start(self, inputs: Path, limits: Limits, datasets: Sequence[Dataset] = ()) -> "BubblewrapProcess":
         environment = ensure_environment(self._policy.sandbox)
+        packages = find_packages(self._policy.sandbox.system_packages)
         user, isolation, become_user = _choose_user()
         on_disk = [*_dataset_mounts(datasets), *(_scratch_mount(inputs.parent) if limits.scratch else ())]
         group = cgroups.create(limits)
         command = [*group.prefix, self._program, *isolation, *_system_mounts(), "--dir", "/mnt", *on_disk]
-        command += _sandbox_mounts(environment, inputs, _write_etc(inputs.parent, user), group, limits)
+        command += _package_mounts(packages)
+        etc = _write_etc(inputs.parent, user, packages)
+        command += _sandbox_mounts(environment, inputs, etc, group, limits)
         command += ["--", *become_user, environment.python, *PYTHON_ARGUMENTS]
         return BubblewrapProcess(command, group, _confinement(group, limits), inputs.parent / "stderr")
 
@@ -143,6 +149,16 @@ def _system_mounts() -> list[str]:
     return [*flags, "--proc", "/proc", "--dev", "/dev"]
 
 
+def _package_mounts(packages: HostPackages) -> list[str]:
+    if packages == HostPackages():
+        return []
+    # A folder that bubblewrap makes on the way to a mount is closed to the sandbox's user.
+    parents = sorted({str(parent) for path in (*packages.paths, FONT_LINK) for parent in Path(path).parents})
+    flags = [flag for parent in parents for flag in ("--dir", parent)]
+    flags += [flag for path in packages.paths for flag in ("--ro-bind", path, path)]
+    return [*flags, "--symlink", f"{ROOT}/fonts", FONT_LINK, "--setenv", "TZ", TIME_ZONE]
+
+
 def _sandbox_mounts(
     environment: Environment, inputs: Path, etc: Path, group: cgroups.Cgroup, limits: Limits
 ) -> list[str]:
@@ -181,13 +197,14 @@ def _scratch_mount(private: Path) -> list[str]:
     return ["--bind", str(folder), SCRATCH]
 
 
-def _write_etc(scratch: Path, user: int) -> Path:
+def _write_etc(scratch: Path, user: int, packages: HostPackages) -> Path:
     etc = scratch / "etc"
     etc.mkdir(exist_ok=True)
     for name, content in {
         "passwd": f"sandbox:x:{user}:{user}::{HOME}:/bin/sh\n",
         "group": f"sandbox:x:{user}:\n",
         "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+        os.path.basename(PROGRAM_LIST): "\n".join(packages.programs),
     }.items():
         (etc / name).write_text(content)
         (etc / name).chmod(0o644)

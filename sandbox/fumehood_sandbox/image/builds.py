@@ -18,6 +18,10 @@ _LOG_TAIL_LINES = 20
 
 ROOT = "/opt/fumehood"
 """The folder that holds the libraries, as a sandbox sees it."""
+FONT_LINK = "/usr/local/share/fonts/fumehood"
+"""A link to our font for Chinese, Japanese and Korean, where the programs of system packages look."""
+TIME_ZONE = "UTC"
+"""The value of TZ beside system packages. Without one, R starts hundreds of programs to find the zone."""
 
 
 def recipe(name: str) -> Path:

@@ -11,6 +11,7 @@ from fumehood_sandbox.guest.layout import WORK, WORK_ALIAS
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.policy import SandboxSection
 
+from . import debian_layer
 from .builds import ROOT, content_key, exclusive, extras_key, failure, recipe, redact, scratch_folder
 from .engine import add_layer, image_id, pull
 
@@ -48,9 +49,11 @@ def _ensure_own(client: DockerClient, settings: SandboxSection, rebuild: bool) -
     if settings.base_image:
         base = _fetch(client, settings.base_image, "sandbox.base_image", refresh=rebuild)
     key = content_key(base, _FINISH_PINNED, recipe("finish.py"), recipe("requirements.txt"))
-    tag = pinned = f"{_REPOSITORY}:{key}"
+    tag = system = pinned = f"{_REPOSITORY}:{key}"
+    if settings.system_packages:
+        tag = system = f"{pinned}-{debian_layer.layer_key(settings.system_packages)}"
     if settings.packages:
-        tag = f"{pinned}-{extras_key(pinned, settings.packages, settings.package_index)}"
+        tag = f"{system}-{extras_key(pinned, settings.packages, settings.package_index)}"
     if not rebuild and image_id(client, tag):
         return tag
 
@@ -62,8 +65,10 @@ def _ensure_own(client: DockerClient, settings: SandboxSection, rebuild: bool) -
     with exclusive(pinned):
         if rebuild or not image_id(client, pinned):
             _build_pinned(client, settings, pinned, refresh=rebuild)
-        if tag != pinned and (rebuild or not image_id(client, tag)):
-            _build_extras(client, settings, tag, base=pinned)
+        if system != pinned and (rebuild or not image_id(client, system)):
+            debian_layer.build(client, settings.system_packages, system, base=pinned)
+        if tag != system and (rebuild or not image_id(client, tag)):
+            _build_extras(client, settings, tag, base=system)
     notice(f"The image {tag} is ready, after {time.monotonic() - started:.0f} s.")
     return tag
 

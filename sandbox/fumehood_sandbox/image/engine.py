@@ -45,9 +45,18 @@ def pull(client: DockerClient, name: str, on_start: Callable[[], None] = lambda:
 
 @contextlib.contextmanager
 def build_container(
-    client: DockerClient, image: str, command: list[str], *, as_root: bool = False, **variables: str
+    client: DockerClient,
+    image: str,
+    command: list[str],
+    *,
+    as_root: bool = False,
+    online: bool = False,
+    **variables: str,
 ) -> Iterator[Container]:
-    """Create a container with no network, and remove it afterwards. Also remove any left by killed builds."""
+    """Create a container, and remove it afterwards. Also remove any left by killed builds.
+
+    Only one that is `online` has a network and the client's proxies. Never commit such a container.
+    """
     for old in client.api.containers(all=True, filters={"name": _BUILD_SUFFIX}):
         if cleanup.is_abandoned(old["Names"][0].lstrip("/")):
             with contextlib.suppress(APIError):
@@ -60,9 +69,9 @@ def build_container(
         user="0" if as_root else None,
         environment=variables,
         healthcheck={"test": ["NONE"]},
-        network_mode="none",
+        network_mode="host" if online else "none",
         log_config=LogConfig(type="json-file"),
-        use_config_proxy=False,  # Or the client's proxy addresses, passwords included, enter the image.
+        use_config_proxy=online,  # The client's proxy addresses may hold passwords.
     )
     try:
         yield container
@@ -71,7 +80,14 @@ def build_container(
 
 
 def add_layer(
-    client: DockerClient, base: str, tag: str, files: Mapping[str, Path], script: str, **variables: str
+    client: DockerClient,
+    base: str,
+    tag: str,
+    files: Mapping[str, Path],
+    script: str,
+    *,
+    doing: str = "Compiling them.",
+    **variables: str,
 ) -> None:
     """Build the image `tag`: copy `files` into `base`, run a shell script as root, and commit the result.
 
@@ -81,11 +97,12 @@ def add_layer(
     # The engine is silent while it commits, which may outlast the client's timeout.
     api = copy.copy(client.api)
     api.timeout = None  # type: ignore[assignment]
-    with build_container(client, base, ["/bin/sh", "-c", script], as_root=True, **variables) as container:
-        notice("Copying the libraries into the image.")
+    command = ["/bin/sh", "-c", script]
+    with build_container(client, base, command, as_root=True, online=False, **variables) as container:
+        notice("Copying the packages into the image.")
         with _archive(files) as archive:
             api.put_archive(container.short_id, "/", archive)
-        notice("Compiling them.")
+        notice(doing)
         container.start()
         if container.wait()["StatusCode"]:
             raise failure(f"The build of {tag} failed", container.logs().decode(errors="replace"))

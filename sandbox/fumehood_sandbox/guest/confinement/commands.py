@@ -105,7 +105,7 @@ class CommandGuard:
 def _find(entry: str) -> list[str]:
     """Return the paths of the installed programs that an entry of the list stands for."""
     names = presets.SHELL_PROGRAMS if entry == presets.SHELL else [entry]
-    if entry == presets.SYSTEM_PACKAGES:
+    if entry == presets.SYSTEM_PACKAGES and os.path.exists(presets.PROGRAM_LIST):
         with open(presets.PROGRAM_LIST) as listing:
             names = listing.read().splitlines()
     return [path for name in names if (path := shutil.which(name))]

@@ -15,8 +15,6 @@ SHELL_PROGRAMS = (
     *("tar", "gzip", "gunzip", "zcat", "md5sum", "sha1sum", "sha256sum", "sha512sum"),
     *("date", "id", "whoami", "uname", "nproc"),
 )
-# What a launcher that is a shell script, such as R's, calls to find its files and to clean up.
-LAUNCHER_UTILITIES = ("basename", "dirname", "expr", "grep", "readlink", "rm", "sed", "uname", "which")
 
 PROGRAM_LIST = "/etc/fumehood-programs"
 """The file in a sandbox that lists the paths of the programs of `sandbox.system_packages`, one to a line."""
