@@ -25,6 +25,8 @@ class Confinement:
     """The protections that are only partial, each with a description of what holds."""
     rlimits: dict[str, int] = field(default_factory=dict)
     cores: list[int] = field(default_factory=list)
+    cgroup: dict[str, int] = field(default_factory=dict)
+    """The limits that the guest must look for in its cgroup, and report as partial if they are not there."""
     in_pod: bool = False
     """Whether the guest must block the network itself, and find out which other limits hold."""
     fresh_until: float = math.inf
