@@ -1,5 +1,6 @@
 """The sections of the policy that a sandbox enforces."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -81,6 +82,17 @@ def _check_command(text: str) -> str:
     return text
 
 
+def _check_package(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    # Only a name and bounds pass, since the error must not repeat a URL, which may hold a password.
+    with contextlib.suppress(InvalidRequirement):
+        if text == "*" or (re.fullmatch(r"(?!.*===)[\w .,*+!~<>=-]+", text, re.ASCII) and Requirement(text)):
+            return text
+    raise ValueError('is not a package; write a name and any bound on its version, as in "networkx>=3,<4"')
+
+
+PackageEntry = Annotated[Text, AfterValidator(_check_package)]
 CommandName = Annotated[Text, AfterValidator(_check_command)]
 PathText = Annotated[Text, AfterValidator(_check_path)]
 PathPattern = Annotated[PathText, AfterValidator(_check_pattern)]
@@ -240,13 +252,19 @@ class Commands(Section):
     """Programs besides Python and /bin/sh, by name or path. `"@shell"` is the usual utilities, `"*"` any."""
     required: Flag = False
     """Refuse to start where the kernel cannot enforce the list. Otherwise there is only a warning."""
+    timeout: Duration = 3600.0
+    """How long a program that a caller starts outside a cell may run, with all that it leaves running."""
 
 
 class PackagesSection(Section):
     """Decides which Python packages a cell may install."""
 
-    allow: tuple[Text, ...] = ()
-    """Packages that `%pip install` may add. The host fetches them, and the sandbox stays offline."""
+    allow: tuple[PackageEntry, ...] = ()
+    """Packages that `%pip install` may add, with their dependencies: `"name"`, `"name>=2,<3"` or `"*"`."""
+    max_size: Size = 2 * 2**30
+    """How much the packages that one sandbox adds may take on the host's disk, unpacked."""
+    timeout: Duration = 300.0
+    """How long the host may work on one `%pip install`. This does not count against the cell's time."""
 
 
 class PythonRules(Section):
@@ -289,6 +307,10 @@ class SandboxPolicy(Section):
         """Return `commands.allow`, and the preset of any system packages. `Policy` lets a role drop that."""
         listed = tuple(name for name in self.commands.allow if name != SYSTEM_PACKAGES)
         return (*listed, SYSTEM_PACKAGES) if self.sandbox.system_packages else listed
+
+    def package_layers(self) -> Sequence[tuple[str, Sequence[str]]]:
+        """Return each list that a package must pass, with its key. `Policy` adds the role's list."""
+        return [("packages.allow", self.packages.allow)]
 
     def path_layers(self) -> Sequence[tuple[str, PathLists]]:
         """Return each layer of rules that a file must pass, with its key. `Policy` adds the role's layer."""

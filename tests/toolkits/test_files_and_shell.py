@@ -75,7 +75,7 @@ def test_commands_run_inside_with_their_arguments_as_text(call):
 
 
 def test_commands_obey_the_list_and_the_clock(call):
-    assert "commands.allow has only python, sh, cat" in call("run_command", command="seq 3")
+    assert "commands.allow has only python, sh, bash, cat" in call("run_command", command="seq 3")
     refused = call("run_command", command="seq 3", shell=True)
     assert (refused["exit_code"], refused["stdout"]) == (126, "") and "commands.allow" in refused["note"]
     slow = call("run_command", command="echo begun; tail -f /dev/null", shell=True, timeout=0.2)

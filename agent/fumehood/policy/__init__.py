@@ -191,6 +191,10 @@ class Policy(SandboxPolicy):
         is_dropped = decision.allowed and name not in self.databases
         return Decision(False, "it is not among the project's sources") if is_dropped else decision
 
+    def package_layers(self) -> Sequence[tuple[str, Sequence[str]]]:
+        of_role = [(f"{key}.allow", each.allow) for key, each in self._role_layer("packages")]
+        return [*super().package_layers(), *(layer for layer in of_role if layer[1] is not None)]
+
     def path_layers(self) -> Sequence[tuple[str, PathLists]]:
         return [*super().path_layers(), *self._role_layer("files")]
 

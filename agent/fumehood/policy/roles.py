@@ -1,5 +1,6 @@
 """Defines `[roles.NAME]`, and narrows the base policy to a role. A role can never widen it."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from fumehood_sandbox.policy import (
     Cpus,
     Flag,
     Limits,
+    PackageEntry,
     PathPattern,
     PathText,
     Processes,
@@ -70,6 +72,13 @@ class RoleCommands(Section):
     """What the role keeps of `commands.allow`. `"@system_packages"` keeps their programs. Unset: all."""
 
 
+class RolePackages(Section):
+    """Narrows `[packages]` for a role."""
+
+    allow: tuple[PackageEntry, ...] | None = None
+    """What the role keeps of `packages.allow`. The bounds on versions in both lists hold. Unset: all."""
+
+
 class RolePython(Section):
     """Narrows `[python]` for a role."""
 
@@ -88,6 +97,7 @@ class Role(Section):
     datasets: RoleDatasets = RoleDatasets()
     limits: RoleLimits = RoleLimits()
     commands: RoleCommands = RoleCommands()
+    packages: RolePackages = RolePackages()
     python: RolePython = RolePython()
     quotas: RoleQuotas = RoleQuotas()
 
@@ -143,6 +153,10 @@ def _added_names(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]:
         if base.sandbox.system_packages:
             problem += f', but "{SYSTEM_PACKAGES}" keeps those of sandbox.system_packages'
         yield "commands.allow", problem
+    listed = set(map(_package_name, base.packages.allow))
+    added = [each for each in role.packages.allow or () if _package_name(each) not in {"*", *listed}]
+    if added and "*" not in listed:
+        yield "packages.allow", f"packages.allow lacks {', '.join(added)}; a role cannot add a package"
     if not base.python.restricted:
         return
     if role.python.restricted is False:
@@ -152,6 +166,10 @@ def _added_names(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]:
 
         if added := [name for name in role.python.imports if not is_allowed(name, base.python.imports)]:
             yield "python.imports", f"python.imports lacks {', '.join(added)}; a role cannot add a module"
+
+
+def _package_name(entry: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[ !~<>=]", entry.strip())[0]).lower()
 
 
 def _narrow_limits(base: Limits, role: RoleLimits) -> Limits:

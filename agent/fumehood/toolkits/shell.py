@@ -57,12 +57,14 @@ def run_command(
         seconds = min(timeout or ceiling, max(ceiling - _TIME_TO_ANSWER, ceiling / 2))
         task: dict[str, Any] = {"arguments": arguments, "folder": folder, "timeout": seconds, "keep": keep}
         ran = perform(context, _CommandResult, "run_command", runner, **task)
-    allowed = command_rules.startable(list(context.policy.commands.allow))
+    allowed = command_rules.startable(context.policy.allowed_commands())
     if ran.refused:
         is_listed, rule = command_rules.decide(context.policy, arguments[0])
         if is_listed:
             raise ToolError(f"{arguments[0]} cannot be executed.")
-        raise ToolDeniedError(f"{arguments[0]} may not start: commands.allow has only {allowed}.", rule=rule)
+        hint = command_rules.preset_hint(context.policy, arguments[:1])
+        message = f"{arguments[0]} may not start: commands.allow has only {allowed}.{hint}"
+        raise ToolDeniedError(message, rule=rule)
     if ran.dropped and not is_for_model(context):
         raise ToolError(
             f"It ran, but printed more than {format_size(keep)}. Send the output to a file, with shell=True."
@@ -79,13 +81,13 @@ def system_info(context: BuiltinContext) -> dict[str, Any]:
     """The sandbox's system, Python, limits (in bytes and seconds), free disk and allowed programs."""
     with runner_of(context) as runner:
         seen = perform(context, dict[str, str | int], "system_info", runner)
-    limits = context.policy.limits
+    limits, commands = context.policy.limits, runner.hello.commands
     return {
         **seen,
         "python": runner.hello.python,
         "backend": runner.backend,
         "limits": limits.model_dump() | {"disk": limits.writable},
-        "programs": ["*"] if runner.hello.commands is None else ["python", "sh", *runner.hello.commands],
+        "programs": ["*"] if commands is None else ["python", "sh", *command_rules.expand(commands)],
     }
 
 

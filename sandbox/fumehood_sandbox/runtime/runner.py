@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fumehood_sandbox.backends.base import Backend, Process
-from fumehood_sandbox.backends.payload import payload
-from fumehood_sandbox.errors import FileError, SandboxError, UsageError
+from fumehood_sandbox.errors import FileError, UsageError
 from fumehood_sandbox.files import cleanup, datasets, staging
 from fumehood_sandbox.files.inputs import Input, Inputs, PathLike
 from fumehood_sandbox.files.outputs import Outputs
@@ -29,6 +28,7 @@ from .cell import HostCell
 from .connection import Connection
 from .endings import CLOSED, describe_loss, worse_state
 from .hooks import Admission, Denial, GuestCall, ToolFailure, ToolHandler, ToolStub, refuse_all
+from .launch import launching, partial_protections
 from .messages import HelloMessage, PerformedMessage
 
 MAX_CODE = 4 * 2**20
@@ -64,6 +64,8 @@ class Runner:
         """The state and the notes that the next cell's result has to report."""
         self.env: dict[str, str] = {}
         """The environment variables that the caller has given to every cell and program."""
+        self.contexts: dict[str, tuple[str, str]] = {}
+        """The language and the first folder of each context that the caller has created, by its id."""
         self.observer: Observer = ignore
         self._tools: Sequence[ToolStub] = ()
         self._inputs = Inputs(policy)
@@ -386,6 +388,8 @@ class Runner:
                     facts = {"number": cell.number, "code": cell.code.decode(), "author": cell.author}
                     cell.observer("cell", facts | cell.details)
                     (cell.earlier_state, cell.earlier_notes), self.unreported = self.unreported, ("kept", [])
+                if self.env:
+                    cell.options["env"] = self.env
                 cell.start(connection)
 
     def _live_connection(self) -> Connection:
@@ -398,49 +402,15 @@ class Runner:
         return self._connection
 
     def _launch(self, warm: bool = False) -> None:
-        limits = self.policy.limits
         self.datasets = datasets.check_all(self.policy)
-        process = self._backend.start(self.staged, limits, self.datasets)
-        settings = {
-            "warm": warm,
-            "checkpoints": self.policy.sandbox.checkpoints,
-            "commands": self.policy.commands.allow,
-            "python": self.policy.python.model_dump(),
-            "cpus": limits.cpus,
-            "memory": limits.memory,
-            "disk": limits.writable,
-            "scratch": limits.scratch,
-            "datasets": {dataset.name: dataset.for_guest() for dataset in self.datasets},
-            "output": limits.output,
-            "rlimits": process.confinement.rlimits,
-            "cores": process.confinement.cores,
-            "in_pod": process.confinement.in_pod,
-        }
-        connection = Connection(process, payload(settings))
-        try:
-            self.hello = HelloMessage.read(connection.expect("hello").fields)
-            if self.hello.commands_gap and self.policy.commands.required:
-                raise SandboxError(
-                    f"The policy sets commands.required, but here programs are {self.hello.commands_gap}. "
-                    "Use Linux 5.13 or later with Landlock on, or set commands.required = false."
-                )
-            connection.expect("ready")
+        process = self._backend.start(self.staged, self.policy.limits, self.datasets)
+        with launching(process, self.policy, self.datasets, warm=warm) as (connection, self.hello):
             self._send_tools(connection)
             if self._inputs.attached or self._tools:
                 _show_inputs(connection, list(self._inputs.attached))
             self._send_outputs(connection)
-        except BaseException as error:
-            connection.close("it failed to start")
-            if isinstance(error, ProtocolError):
-                raise SandboxError(f"The sandbox failed to start: it sent {error}.") from None
-            raise
         self._connection, self._started = connection, True
-        gaps = {
-            "system calls": None if self.hello.seccomp else "not filtered",
-            "commands": self.hello.commands_gap,
-            **self.hello.gaps,
-        }
-        self.partial = process.confinement.partial | {name: gap for name, gap in gaps.items() if gap}
+        self.partial = partial_protections(process, self.hello)
         if self.partial:
             listed = "; ".join(f"{name}: {instead}" for name, instead in self.partial.items())
             notice_once(f"With {self.backend} here, some limits are only partial. {listed}.")
