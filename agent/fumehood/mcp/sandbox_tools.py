@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fumehood.audit import AuditTrail
 from fumehood.privacy import withholding
+from fumehood.session.contexts import checked_language
 from fumehood.session.figures import charts_of, unsaved_figures
 from fumehood.session.session import CellRequest
 from fumehood.toolkits.files import FileFinder
@@ -90,13 +91,17 @@ class RunCode(SandboxTool):
     """Seconds. It can only lower the limit."""
     checkpoint: bool = True
     """Leave out, unless a result advises false."""
+    language: str = "python"
+    """Or bash. Also r or javascript, if installed."""
 
     async def run(self, call: McpCall) -> None:
         if not self.code.strip():
             raise McpCallError("code is empty. Give the Python to run.")
+        language = checked_language(self.language)
         async with call.host.reserve_storage(0):
             held = await call.sandbox(self.sandbox)
-        request, cancel = CellRequest(self.code, self.timeout, self.checkpoint), call.context.cancel
+        request = CellRequest(self.code, self.timeout, self.checkpoint, language=language)
+        cancel = call.context.cancel
         held.stops.add(cancel)
         try:
             result = await aio.call(lambda: held.session.run(request, call.context), cancel.set)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 from fumehood.policy import Policy
@@ -72,6 +72,7 @@ class SandboxPool:
         approve: Approver | None = None,
         caller: str | None = None,
         snapshot: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
     ) -> Sandbox:
         """Return a sandbox that nobody has used. Closing it destroys it, and frees its place.
 
@@ -80,7 +81,7 @@ class SandboxPool:
         """
         source = functools.partial(self._source.acquire, timeout=_seconds("timeout", timeout))
         options = {"files": files, "tools": tools, "role": role, "caller": caller, "snapshot": snapshot}
-        return PooledSandbox(self.policy, approve, source=source, **options)
+        return PooledSandbox(self.policy, approve, source=source, env=env, **options)
 
     def close(self) -> None:
         """End every sandbox of the pool, those in use too."""

@@ -35,6 +35,8 @@ class Sandbox:
         caller: The name for the audit log and for rate limits. By default, your user name.
         snapshot: A `Snapshot` or its path, with whose variables and files to start. It must be the same
             caller's, and the policy must still allow all that went into it.
+        env: Environment variables for every cell. Snapshots and forks keep them, and these replace a
+            snapshot's of the same name.
     """
 
     def __init__(
@@ -47,9 +49,10 @@ class Sandbox:
         approve: Approver | None = None,
         caller: str | None = None,
         snapshot: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
     ) -> None:
         options = {"files": files, "tools": tools, "role": role, "caller": caller, "snapshot": snapshot}
-        self._open(checked_policy(policy), approve, **options)
+        self._open(checked_policy(policy), approve, env=env, **options)
 
     @property
     def backend(self) -> str:
@@ -75,25 +78,44 @@ class Sandbox:
         """Return the files, libraries, limits and tools, as text for a model's prompt."""
         return self._session.describe()
 
-    def run(self, code: str, *, timeout: float | None = None, checkpoint: bool = True) -> Result:
+    def run(
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        checkpoint: bool = True,
+        language: str = "python",
+        env: Mapping[str, str] | None = None,
+    ) -> Result:
         """Run a cell, and return its result. Ctrl-C stops the cell, then raises.
 
         Args:
-            code: Python, as in a notebook's cell. Its variables last until the sandbox closes.
+            code: The code, as in a notebook's cell. Its variables last until the sandbox closes.
             timeout: Seconds for which it may run. This can only lower the policy's limit.
             checkpoint: False gives the cell the memory that its checkpoint would hold. If the cell then
                 kills Python, the variables are lost.
+            language: `python`, `bash`, `r` or `javascript`. Each has its own variables, and all share the
+                files. R and JavaScript need the policy's `sandbox.system_packages`.
+            env: Environment variables for this cell only.
         """
-        return self._session.run(CellRequest(code, timeout, checkpoint), self._new_context())
+        request = CellRequest(code, timeout, checkpoint, language=language, env=env)
+        return self._session.run(request, self._new_context())
 
     def stream(
-        self, code: str, *, timeout: float | None = None, checkpoint: bool = True
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        checkpoint: bool = True,
+        language: str = "python",
+        env: Mapping[str, str] | None = None,
     ) -> Generator[CellEvent | ToolUsed, None, None]:
         """Run a cell, yielding its output as it comes and its result last. Closing the generator stops it.
 
         The arguments are those of `run`.
         """
-        yield from self._session.stream(CellRequest(code, timeout, checkpoint), self._new_context())
+        request = CellRequest(code, timeout, checkpoint, language=language, env=env)
+        yield from self._session.stream(request, self._new_context())
 
     def interrupt(self) -> None:
         """Stop the running cell, if any. Safe from another thread or a signal handler."""
@@ -137,19 +159,35 @@ class Sandbox:
         """End the sandbox, and delete the host's copies of its inputs and outputs."""
         self._session.close()
 
-    async def arun(self, code: str, *, timeout: float | None = None, checkpoint: bool = True) -> Result:
+    async def arun(
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        checkpoint: bool = True,
+        language: str = "python",
+        env: Mapping[str, str] | None = None,
+    ) -> Result:
         """Run a cell as `run` does, without blocking the event loop. Cancelling the task stops the cell."""
         await self._session.astart()
-        request, context = CellRequest(code, timeout, checkpoint), self._new_context()
+        request = CellRequest(code, timeout, checkpoint, language=language, env=env)
+        context = self._new_context()
         return await aio.call(lambda: self._session.run(request, context), context.cancel.set)
 
     async def astream(
-        self, code: str, *, timeout: float | None = None, checkpoint: bool = True
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        checkpoint: bool = True,
+        language: str = "python",
+        env: Mapping[str, str] | None = None,
     ) -> AsyncGenerator[CellEvent | ToolUsed, None]:
         """Run a cell as `stream` does, without blocking the event loop."""
         await self._session.astart()
         context = self._new_context()
-        events = self._session.stream(CellRequest(code, timeout, checkpoint), context)
+        request = CellRequest(code, timeout, checkpoint, language=language, env=env)
+        events = self._session.stream(request, context)
         async with contextlib.aclosing(aio.iterate(events, context.cancel.set)) as relayed:
             async for event in relayed:
                 yield event

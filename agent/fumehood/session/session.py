@@ -7,7 +7,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -30,11 +30,14 @@ from fumehood_sandbox.files.snapshots import Snapshot
 from fumehood_sandbox.log import notice
 from fumehood_sandbox.result import CellEvent, Finished, Result, head_and_tail
 from fumehood_sandbox.runtime.cancellation import CancellationToken
+from fumehood_sandbox.runtime.cell import HostCell
 from fumehood_sandbox.runtime.describe import describe, describe_inputs
+from fumehood_sandbox.runtime.environment import checked_env
 from fumehood_sandbox.runtime.hooks import Denial, GuestCall, ToolFailure, ToolReply, ToolStub
 from fumehood_sandbox.runtime.runner import Runner
 from fumehood_sandbox.runtime.snapshots import SaveOptions
 
+from .contexts import Contexts
 from .snapshots import Snapshots
 from .sources import SandboxSource, start_sandbox
 
@@ -56,7 +59,9 @@ class CellRequest:
     language: str = "python"
     env: Mapping[str, str] | None = None
     context: str | None = None
-    """The name of a context, which has variables of its own. None is the language's default one."""
+    """The id of a context, which has variables of its own. None is the language's default one."""
+    full_results: bool = False
+    """Whether errors come uncut, and displays with the data of their lists, DataFrames and charts."""
 
 
 class Session:
@@ -102,6 +107,7 @@ class Session:
         if caller is not None and not (isinstance(caller, str) and caller.strip()):
             raise UsageError(f"caller must be a name, not {caller!r:.60}.")
         self.policy = policy = policy.for_role(role)
+        self._env = checked_env(env, policy)
         tools = list(tools) if isinstance(tools, Iterator) else tools  # A fork reads them again.
         self.caller = Caller(caller or local_user(), policy.role)
         self.gate = Gate(
@@ -123,7 +129,9 @@ class Session:
         }
         self.temporary_source = temporary_source or source
         self.holds_tables = holds_tables
-        self._source, self._env = source, dict(env or {})
+        self.active_cells: dict[HostCell, str] = {}
+        """The cells that run or wait, each with the id of its context."""
+        self._source = source
         self._extra_stubs = [stub for stub in extra_stubs if stub.name not in self.gate.definitions]
         self._sandbox: Callable[[], Sandbox | None] | None = weakref.ref(owner) if owner else None
         self._runner: Runner | None = None
@@ -307,6 +315,17 @@ class _GatedCell:
         self._cell.timeout = min(self._cell.timeout, session.gate.cell_timeout)
         self._cell.holds_tables = session.holds_tables
         self._cell.author = "user" if context.origin == "user" else None
+        self._place = place = Contexts(session).for_cell(request.language, request.context)
+        # The audit log and the approver get the details, so those hold no variable's value.
+        options, details = self._cell.options, self._cell.details
+        if request.full_results:
+            options["full_results"] = True
+        if place.id != "python":
+            options["context"], details["language"] = asdict(place), place.language
+        if place.id != place.language:
+            details["context"] = place.id
+        if request.env is not None and (env := checked_env(request.env, session.policy)):
+            options["own_env"], details["env"] = env, sorted(env)
 
     def run(self) -> Result:
         with self._running():
@@ -320,14 +339,16 @@ class _GatedCell:
                     yield self._ended_calls.popleft()
                 if not isinstance(event, Finished):
                     yield event
-        yield Finished(self._protected(self._cell.result()))
+        yield Finished(self._protected(self._cell.result()), number=self._cell.number)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
         try:
+            self._session.active_cells[self._cell] = self._place.id
             with self._context.cancel.on_cancel(self._cell.interrupt):
                 yield
         finally:
+            del self._session.active_cells[self._cell]
             # A cell that was refused has no number, and the gate has counted it.
             if self._cell.number and self._cell.outcome:
                 self._session.gate.count_cell(self._context.origin, self._cell.outcome)
@@ -339,11 +360,16 @@ class _GatedCell:
     def _admit(self, cancel: CancellationToken) -> None:
         if self._session.waiting_call:
             raise Denial("A tool that a cell has called cannot run another cell in the same sandbox.")
+        if "context" in self._cell.options and (why := Contexts(self._session).refusal(self._place.language)):
+            denial = {"kind": "language", "subject": self._place.language, "rule": "python.restricted"}
+            self._session.gate.audit.observer("denial", denial)
+            raise Denial(why)
         # This runs on the caller's thread. Tools get its context variables, and with them its event loop.
         self._variables = contextvars.copy_context()
         if not self._session.gate.restricts_cells:
             return
-        arguments, context = {"code": self._cell.code.decode()}, replace(self._context, cancel=cancel)
+        arguments = {"code": self._cell.code.decode(), **self._cell.details}
+        context = replace(self._context, cancel=cancel)
         try:
             self._session.gate.admit_cell(GateCall("run_code", arguments, context, self._session))
         except Failure as failure:

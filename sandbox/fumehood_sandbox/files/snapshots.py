@@ -81,6 +81,10 @@ class Manifest(_Versioned, frozen=True):
     state: Literal["kept", "rolled_back", "lost"]
     notes: list[str]
     """With `state`, what the next cell's result has yet to report."""
+    env: dict[str, str] = {}
+    """The environment variables that the caller gave to the sandbox."""
+    contexts: dict[str, tuple[str, str]] = {}
+    """The language and the first folder of each context that the caller created, by its id."""
 
 
 class SnapshotWriter:

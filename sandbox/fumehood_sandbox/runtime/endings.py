@@ -7,7 +7,7 @@ from fumehood_sandbox.policy import Limits, SandboxPolicy
 from fumehood_sandbox.result import CellError
 from fumehood_sandbox.units import format_size
 
-from .command_rules import startable
+from .command_rules import explain_refusal
 from .messages import DoneMessage, ReportMessage, WorkerExit
 
 CLOSED = "it was closed"
@@ -144,7 +144,7 @@ def _add_refusals(ending: CellEnding, refusals: list[str], policy: SandboxPolicy
     ending.denials += [{"kind": "command", "subject": path, "rule": "commands.allow"} for path in programs]
     ending.notes.append(
         f"The policy's commands.allow kept {', '.join(map(repr, programs))} from starting. "
-        f"Only these programs may start: {startable(list(policy.commands.allow))}."
+        f"{explain_refusal(policy, programs)}"
     )
     if ending.status == "error" and ending.error and ending.error.name in _FAILED_STARTS:
         ending.status = "denied"
@@ -185,7 +185,6 @@ def _describe_exit(death: WorkerExit, limits: Limits) -> str:
 
 def _advice(cause: str, limits: Limits) -> str | None:
     return {
-        "module": "There is no network, so nothing can be installed. Use the libraries that are here.",
         "input": "Inputs are read-only. Write to another name.",
         "read_only": f"Only {WORK}{f', {SCRATCH}' if limits.scratch else ''} and /tmp can be written to.",
         "disk": f"The disk limit is {format_size(limits.writable)}, three quarters of it in {WORK}.",

@@ -17,6 +17,7 @@ from fumehood_sandbox.units import format_size
 
 from . import transfer
 from .cancellation import CancellationToken
+from .environment import checked_env
 from .hooks import ToolFailure
 from .runner import Runner
 
@@ -84,6 +85,8 @@ def save(runner: Runner, path: Path, options: SaveOptions, **provenance: Any) ->
             skipped=skipped,
             state=cast(Any, runner.unreported[0]),
             notes=runner.unreported[1],
+            env=runner.env,
+            contexts=runner.contexts.copy(),
             **provenance,
         )
         writer.add_manifest(manifest)
@@ -101,6 +104,7 @@ def load(
             f"The snapshot {name} was made with other libraries: {difference}. "
             "Open it with the image that made it, or run the code again."
         )
+    env = checked_env(manifest.env | runner.env, runner.policy)
     try:
         with runner.paused():
             outputs = enumerate(manifest.outputs)
@@ -111,7 +115,8 @@ def load(
         if isinstance(error, ToolFailure | SandboxError | ProtocolError | OSError):
             raise SnapshotError(f"The snapshot {name} could not be loaded. {error}") from None
         raise
-    runner.cells = manifest.cells
+    runner.cells, runner.env = manifest.cells, env
+    runner.contexts.update(manifest.contexts)
     for note in manifest.notes:
         runner.add_note(note, manifest.state)
     if missing:

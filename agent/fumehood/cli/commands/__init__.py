@@ -22,7 +22,7 @@ from ..options import (
 )
 
 HISTORY_LISTED = 20
-POLICY_TEMPLATES = ("default", "strict", "team")
+POLICY_TEMPLATES = ("default", "developer", "strict", "team")
 POLICY_KINDS = ("file", "tool", "command", "database", "dataset", "table", "import")
 AUDIT_FILTERS = {
     "caller": "who acted",
@@ -92,8 +92,16 @@ def _chat(parser: ArgumentParser) -> None:
 
 
 def _run(parser: ArgumentParser) -> None:
-    parser.add_argument("script", metavar="SCRIPT", nargs="?", help="a Python file (default: standard input)")
+    parser.add_argument(
+        "script", metavar="SCRIPT", nargs="?", help="a file of code (default: standard input)"
+    )
     parser.add_argument("-c", "--code", help="the code itself, in place of a script")
+    parser.add_argument(
+        "--language", help="python, bash, r or javascript (default: by the script's ending, or else python)"
+    )
+    parser.add_argument(
+        "--env", metavar="NAME=VALUE", action="append", default=[], help="an environment variable; repeatable"
+    )
 
 
 def _profile(parser: ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""`fumehood run` runs one cell of Python in a sandbox, with no model."""
+"""`fumehood run` runs one cell in a sandbox, with no model."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ from argparse import Namespace
 from contextlib import closing
 from importlib.util import decode_source
 
+from fumehood.session.contexts import checked_language
 from fumehood.session.figures import unsaved_figures
 from fumehood.session.sandbox import Sandbox
 from fumehood_sandbox.errors import FileError, UsageError
@@ -18,6 +19,7 @@ from ..terminal.keyboard import ctrl_c_calls, terminal_approver
 from ..terminal.screen import Screen
 
 _MAX_SCRIPT_BYTES = 4 * 2**20
+_LANGUAGES = {".sh": "bash", ".bash": "bash", ".r": "r", ".js": "javascript"}
 
 
 def run(arguments: Namespace) -> int:
@@ -27,12 +29,17 @@ def run(arguments: Namespace) -> int:
 
     policy, folder = load_policy(arguments), DownloadFolder(arguments.out)
     script = "-" if arguments.script is None else arguments.script
+    ending = os.path.splitext(script)[1].lower()
+    language = checked_language(arguments.language or _LANGUAGES.get(ending, "python"))
+    if bare := next((each for each in arguments.env if "=" not in each), None):
+        raise UsageError(f"Write --env NAME=VALUE, not --env {bare:.60}.")
+    env = dict(each.partition("=")[::2] for each in arguments.env)
     code = _read_script(script) if arguments.code is None else arguments.code
     with (
         Screen(json=arguments.json) as screen,
         Sandbox(policy, files=arguments.files, role=arguments.role, approve=terminal_approver(screen)) as box,
     ):
-        with ctrl_c_calls(box.interrupt), closing(box.stream(code)) as events:
+        with ctrl_c_calls(box.interrupt), closing(box.stream(code, language=language, env=env)) as events:
             result = show_cell(screen, events)
         saver = Saver(screen, folder)
         saver.save_files(result.files, box.open_output)
@@ -58,7 +65,7 @@ def _read_script(path: str) -> str:
     except OSError as error:
         raise FileError(f"Cannot read the script {name}: {error.strerror}. Check the path.") from None
     except (SyntaxError, UnicodeError, LookupError):
-        raise FileError(f"Cannot read {name} as Python source. Save it as UTF-8 text.") from None
+        raise FileError(f"Cannot read {name} as source code. Save it as UTF-8 text.") from None
     if not code.strip():
         raise UsageError(f"There is no code in {name}. Give a script, or -c CODE.")
     return code

@@ -12,6 +12,7 @@ from fumehood.session.session import CellRequest, Session
 from fumehood.tools.context import CallContext
 from fumehood.utils import aio
 from fumehood_sandbox.result import File, Finished, Result
+from fumehood_sandbox.runtime.environment import checked_env
 
 from ..errors import ApiError
 from ..responses import Emit, cancel_on_disconnect, download, event_to_dict, respond
@@ -73,6 +74,8 @@ class OpenRequest(Body):
     """The id of one of your snapshots. Without it, the sandbox is empty."""
     variables: bool = True
     """Set it to false to get only the snapshot's files, which works with any libraries."""
+    env: dict[str, str] | None = None
+    """Environment variables for every cell. They replace the snapshot's of the same name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +95,10 @@ class RunRequest(Body):
     """Set it to false to skip the checkpoint, which gives the cell that memory."""
     stream: bool = False
     """Reply with server-sent events, of which the last is the `result`."""
+    language: str = "python"
+    """`python`, `bash`, `r` or `javascript`. Each has its own variables, and all share the files."""
+    env: dict[str, str] | None = None
+    """Environment variables for this cell only."""
 
 
 @router.post("", status_code=201)
@@ -100,7 +107,8 @@ async def create_sandbox(
 ) -> SandboxSummary:
     """Open a sandbox. It sleeps while it is idle, and lasts until it is deleted or its retention ends."""
     start = start or OpenRequest()
-    opening = services.sandboxes.open(caller, start.snapshot, with_variables=start.variables)
+    env = checked_env(start.env, services.policy.for_role(caller.role))
+    opening = services.sandboxes.open(caller, start.snapshot, with_variables=start.variables, env=env)
     return _summary(services.sandboxes, caller, await cancel_on_disconnect(request, opening))
 
 
@@ -164,7 +172,7 @@ async def run_code(
     id: str, run: RunRequest, request: Request, caller: CallerDep, services: ServicesDep
 ) -> Response:
     """Run a cell. A failure of the code is a result, with status 200. Closing the connection stops it."""
-    cell = CellRequest(run.code, run.timeout, run.checkpoint)
+    cell = CellRequest(run.code, run.timeout, run.checkpoint, language=run.language, env=run.env)
 
     def execute(session: Session, context: CallContext, emit: Emit | None) -> Result:
         if not emit:

@@ -15,6 +15,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from ..layout import INPUTS, PACKAGES
 from ..worker.tracebacks import CELL_PREFIX
 from .records import Call, rebuilder
 
@@ -35,7 +36,8 @@ class Unsupported(Exception):
 
 def is_local(module: object) -> bool:
     """Return whether a module is a file of the user's, and not a library."""
-    return str(getattr(module, "__dict__", {}).get("__file__")).startswith(("/mnt/", "/tmp/"))
+    path = str(getattr(module, "__dict__", {}).get("__file__"))
+    return path.startswith(("/mnt/", "/tmp/")) and not path.startswith(f"{INPUTS}/{PACKAGES}/")
 
 
 def reduce_module(module: types.ModuleType) -> Reduced:

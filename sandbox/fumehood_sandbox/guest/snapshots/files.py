@@ -10,11 +10,13 @@ import stat
 from collections.abc import Iterator
 from typing import Any
 
-from ..layout import HOME, INPUTS, SCRATCH, SPILL, WORK, is_safe_name
+from ..layout import HOME, INPUTS, PACKAGES, SCRATCH, SPILL, WORK, is_safe_name
+from ..worker.contexts import CELL_FILES
 from .records import Reader, Writer
 
 _MAX_NAMED = 10
-_CACHES = frozenset(f"{HOME}/{name}" for name in (".cache", ".duckdb", ".ipython", ".matplotlib"))
+_CACHES = {f"{HOME}/{name}" for name in (".cache", ".duckdb", ".ipython", ".matplotlib")}
+_LEFT_OUT = {*_CACHES, f"{INPUTS}/{PACKAGES}", CELL_FILES}
 
 
 def save(writer: Writer) -> dict[str, str]:
@@ -69,7 +71,7 @@ def _walk(folder: str, skipped: dict[str, str]) -> Iterator[tuple[str, os.stat_r
             continue
         for entry in found:
             with contextlib.suppress(OSError):
-                if entry.path not in _CACHES:
+                if entry.path not in _LEFT_OUT:
                     yield entry.path, entry.stat(follow_symlinks=False)
                     pending += [entry.path] * entry.is_dir(follow_symlinks=False)
 

@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from ..worker import contexts
 from ..worker.shell import Shell
 from . import arrays, definitions, standard
 from .databases import Databases
@@ -43,6 +44,12 @@ def _predefined(shell: Shell) -> dict[str, Any]:
 def predefined(name: str) -> Any:
     """Return this sandbox's own object of that name."""
     return _predefined(Shell.instance())[name]
+
+
+@rebuilder
+def context_namespace(id: str) -> dict[str, Any]:
+    """Return the live variables of a context."""
+    return contexts.existing[id].variables
 
 
 @rebuilder
@@ -88,6 +95,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(output, 5, write_buffer)
         self._output, self._namespace = output, shell.user_ns
         self.memo = {id(shell.user_ns): (0, shell.user_ns)}
+        self._contexts = {id(context.variables): name for name, context in contexts.existing.items()}
         self._is_restricted = "_guards_" in shell.user_ns_hidden
         self._predefined = {id(value): name for name, value in _predefined(shell).items()}
         self._by_name = standard.REDUCERS | arrays.REDUCERS | databases.reducers()
@@ -158,6 +166,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _reduce_function(self, function: Any) -> Any:
         if function.__globals__ is self._namespace:
             return definitions.reduce_function(function, self._namespace)
+        if context := self._contexts.get(id(function.__globals__)):
+            return definitions.reduce_function(function, Call(context_namespace, context))
         if _is_importable(function):
             return NotImplemented
         home = str(function.__globals__.get("__name__"))

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..layout import WORK
+from ..worker import contexts, environment
 from ..worker.tracebacks import CELL_PREFIX
 from . import tracking
 from .definitions import is_local
@@ -53,16 +53,14 @@ def describe_process() -> dict[str, Any]:
     """Return what imports depend on: the working folder, and changes to the environment and to sys.path."""
     before, path = tracking.initial_environment, [entry for entry in sys.path if isinstance(entry, str)]
     first = next((index for index, entry in enumerate(path) if entry in tracking.initial_path), 0)
-    folder = WORK
-    with contextlib.suppress(OSError):  # It may have been deleted.
-        folder = os.getcwd()
     return {
-        "folder": folder,
+        "folder": contexts.current_folder(),
         "environment": {
             name: os.environ.get(name)
             for name in {*before, *os.environ}
             if before.get(name) != os.getenv(name)
         },
+        "given_environment": environment.given,
         "path_before": path[:first],
         "path_after": [entry for entry in path[first:] if entry not in tracking.initial_path],
         "mentions": sorted(mentions()),
@@ -71,8 +69,11 @@ def describe_process() -> dict[str, Any]:
 
 def restore_process(process: dict[str, Any], undo: contextlib.ExitStack) -> dict[str, str]:
     """Apply what `describe_process` returned, and return what could not be."""
-    undo.callback(_set_environment, {name: os.getenv(name) for name in process["environment"]})
-    _set_environment(process["environment"])
+    undo.callback(environment.update, {name: os.getenv(name) for name in process["environment"]})
+    environment.update(process["environment"])
+    # The next cell then sets those that the caller has changed since.
+    environment.given.clear()
+    environment.given.update(process.get("given_environment", {}))
     undo.callback(sys.path.__setitem__, slice(None), sys.path[:])
     sys.path[:] = [*process["path_before"], *sys.path, *process["path_after"]]
     importlib.invalidate_caches()
@@ -83,14 +84,6 @@ def restore_process(process: dict[str, Any], undo: contextlib.ExitStack) -> dict
     except OSError as error:
         return {"the working folder": f"{process['folder']}: {error.strerror}"}
     return {}
-
-
-def _set_environment(values: dict[str, str | None]) -> None:
-    for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
 
 
 def steps(packages: set[str], filters: list[Any], recursion_limit: int) -> Iterator[tuple[str, Any]]:

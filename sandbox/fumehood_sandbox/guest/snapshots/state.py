@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
+from ..worker import contexts
 from ..worker.shell import Shell
 from . import files, settings, tracking
 from .databases import Databases
@@ -28,6 +29,13 @@ class _Entry(NamedTuple):
     """A "variable", the last "result", or a "step", which is a call to make once all has been read."""
     name: str
     value: Any
+    context: str = ""
+    """The id of a variable's context, unless that is Python's default one."""
+
+    @property
+    def label(self) -> str:
+        """What a note calls it."""
+        return contexts.label(self.context, self.name) if self.context else self.name
 
 
 def save(shell: Shell, stream: BinaryIO) -> dict[str, str]:
@@ -43,14 +51,19 @@ def save(shell: Shell, stream: BinaryIO) -> dict[str, str]:
     entries = [_Entry("variable", *each) for each in sorted(variables.items(), key=_definitions_first)]
     if "_" not in variables:
         entries.append(_Entry("result", "_", hidden.get("_", "")))
+    for context_id, context in contexts.existing.items():
+        own = sorted(context.own().items(), key=_definitions_first)
+        entries += [_Entry("variable", *each, context_id) for each in own if each[0] != "__warningregistry__"]
+    places = {name: [context.language, context.folder] for name, context in contexts.existing.items()}
     writer = Writer(stream)
     skipped = files.save(writer)
-    writer.json(settings.describe_process() | {"variables": list(variables)})
+    writer.json(settings.describe_process() | {"variables": list(variables), "contexts": places})
     steps = functools.partial(
         settings.steps, filters=[*warnings.filters], recursion_limit=sys.getrecursionlimit()
     )
     with TemporaryFiles() as temporary, _recursion_limit(), warnings.catch_warnings(action="ignore"):
-        names = {id(value): name for name, value in reversed(variables.items())}
+        named = variables | contexts.all_variables()
+        names = {id(value): name for name, value in reversed(named.items())}
         databases = Databases(temporary, names, settings.mentions())
         databases.add_default_connection()
         trial = _Trial(shell, databases)
@@ -122,7 +135,7 @@ def _dump(pickler: Pickler, entry: _Entry, failed: dict[str, str]) -> bool:
         pickler.dump((entry.value,))
     except (Exception, SystemExit) as error:
         if entry.kind != "result":  # Nobody asked to keep it.
-            failed[entry.name] = _reason(error)
+            failed[entry.label] = _reason(error)
         return False
     return True
 
@@ -140,7 +153,7 @@ def _reason(error: BaseException) -> str:
 def _write(writer: Writer, pickler: Pickler, entries: list[_Entry], failed: dict[str, str]) -> bool:
     """Write the entries. If one fails after all, as when a thread changes it, remove it and return False."""
     for position, entry in enumerate(entries):
-        writer.json([entry.kind, entry.name])
+        writer.json([entry.kind, entry.name, entry.context])
         if not _dump(pickler, entry, failed):
             del entries[position]
             return False
@@ -161,6 +174,9 @@ def load(shell: Shell, stream: BinaryIO) -> dict[str, str]:
                 process = reader.json()
                 skipped = settings.restore_process(process, undo) | restorer.skipped
                 undo.callback(_reset, namespace, before)
+                undo.callback(contexts.existing.clear)
+                for context_id, place in process.get("contexts", {}).items():
+                    contexts.create(shell, context_id, *place)
                 entries, failed = _read(reader, namespace, before)
                 undo.pop_all()
         except DamagedStream as error:
@@ -186,17 +202,21 @@ def _read(
     """Define each variable as it is read. Return the other entries, and the reasons for those that failed."""
     loader, entries, failed = Loader(reader, namespace), list[_Entry](), {}
     while heading := reader.json():
+        entry = _Entry(heading[0], heading[1], None, *heading[2:])  # An earlier release wrote no context.
+        loader.scope = contexts.existing[entry.context].variables if entry.context else namespace
         try:
-            entry = _Entry(heading[0], heading[1], loader.load())
+            entry = entry._replace(value=loader.load())
         except Lost as error:
-            if heading[0] != "result":
-                failed[heading[1]] = str(error)
+            if entry.kind != "result":
+                failed[entry.label] = str(error)
             continue
         if entry.value is Tag.RESTART:
             entries, failed = [], {}
             _reset(namespace, before)
+            for context in contexts.existing.values():
+                _reset(context.variables, context.hidden)
         elif entry.kind == "variable":
-            namespace[entry.name] = entry.value
+            loader.scope[entry.name] = entry.value
         else:
             entries.append(entry)
     return entries, failed

@@ -42,6 +42,8 @@ class Loader:
 
     def __init__(self, reader: Reader, namespace: dict[str, Any]) -> None:
         self._reader, self._namespace = reader, namespace
+        self.scope = namespace
+        """The variables of the context to which the next entry belongs."""
         self._restart()
 
     def _restart(self) -> None:
@@ -73,7 +75,7 @@ class Loader:
 
     def _load(self) -> Any:
         # statsmodels evaluates a model's formula with the variables of whoever loads it.
-        return eval("load()", self._namespace, {"load": self._unpickler.load})
+        return eval("load()", self.scope, {"load": self._unpickler.load})
 
     def _load_again(self, first_buffer: int, failure: str) -> Any:
         if not self._fatal and isinstance(self._unpickler, _Unpickler) and (replay := self._reader.replay()):

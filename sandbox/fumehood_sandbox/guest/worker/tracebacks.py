@@ -10,8 +10,17 @@ CELL_PREFIX = "<cell "
 _INTERNAL_FILES = ("<fumehood/", "<frozen importlib")
 
 
+class CellFailure(Exception):
+    """A cell failed outside Python, so Python's own traceback would only mislead."""
+
+    def __init__(self, name: str, message: str = "", traceback: str = "") -> None:
+        self.details = {"name": name, "message": message, "traceback": traceback, "cause": ""}
+
+
 def describe(error: BaseException) -> dict[str, str]:
     """Return an exception's name, message, traceback and cause."""
+    if isinstance(error, CellFailure):
+        return error.details
     summary = traceback.TracebackException.from_exception(error)
     pending = [summary]
     while pending:

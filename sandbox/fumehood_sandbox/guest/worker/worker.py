@@ -1,15 +1,30 @@
 """The worker's main loop."""
 
+import contextlib
+import functools
 import json
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import catalog, tables
-from ..frames import MAX_BODY, frame, to_json
+from ..frames import MAX_BODY, Frame, frame, to_json
 from ..layout import MAX_DISPLAY_BYTES
-from . import checkpoint, displays, hints, libraries, queries, tracebacks, whole_tables
+from . import (
+    checkpoint,
+    contexts,
+    displays,
+    environment,
+    full_results,
+    hints,
+    libraries,
+    packages,
+    queries,
+    tracebacks,
+    whole_tables,
+)
 from .channel import Channel
 from .interrupts import Interrupts
 from .shell import Shell
@@ -33,6 +48,7 @@ class Worker:
         self._shell.predefine(**tables.PREDEFINED, **catalog.PREDEFINED, guide=hints.guide)
         self._work = CellWork(self._shell)
         displays.install(self._shell.display_formatter)
+        packages.connect(self._channel)
         libraries.install()
         warnings.filterwarnings("ignore", "To exit: use")
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -49,10 +65,7 @@ class Worker:
         while True:
             request = self._channel.receive()
             if request.kind == "run":
-                if not request.fields["is_task"]:
-                    whole_tables.begin_cell(request.fields.get("holds_tables", False))
-                report = self._run(request.body.decode(), request.fields["number"], request.fields["is_task"])
-                self._channel.end_cell(to_json(report))
+                self._channel.end_cell(to_json(self._run_request(request)))
             elif request.kind == "stop":
                 is_quiet, ended = self._work.stop()
                 self._channel.send(frame("stopped", is_quiet=is_quiet, ended=ended))
@@ -83,7 +96,7 @@ class Worker:
 
         self._interrupts.install()
         self._channel.reset()
-        lost_objects = recover(outcome, self._shell.variables())
+        lost_objects = recover(outcome, self._shell.variables() | contexts.all_variables())
         self._shell.abandon_loop()
         self._channel.send(frame("ready", pid=os.getpid(), casualties=lost_objects))
 
@@ -92,7 +105,40 @@ class Worker:
         with self._shell.without_hooks():
             self._channel.end_cell(to_json(self._run("pass\n0 + 0", 0)), kind="rehearsed")
 
-    def _run(self, code: str, number: int, is_task: bool = False) -> dict[str, Any]:
+    def _run_request(self, request: Frame) -> dict[str, Any]:
+        """Run a cell or a task, with its environment variables and in its context."""
+        fields, code = request.fields, request.body.decode()
+        packages.refresh(fields)
+        full_results.begin_cell(fields.get("full_results", False))
+        if "env" in fields:
+            environment.give(fields["env"])
+        if not fields["is_task"]:
+            whole_tables.begin_cell(fields.get("holds_tables", False))
+        if "own_env" not in fields and "context" not in fields:
+            return self._run(code, fields["number"], fields["is_task"])
+        # Out here no interrupt is raised, so all is put back whatever stops the cell.
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(environment.overridden(own_env := fields.get("own_env", {})))
+            try:
+                context = "context" in fields and contexts.find_or_create(self._shell, **fields["context"])
+            except tracebacks.CellFailure as failure:
+                return {"error": failure.details}
+            if context and context.language != "python":
+                from .. import languages
+
+                execute = functools.partial(languages.execute, self._shell, context, own_env=own_env)
+                return self._run(code, fields["number"], other_language=execute)
+            if context:
+                stack.enter_context(contexts.entered(self._shell, context))
+            return self._run(code, fields["number"])
+
+    def _run(
+        self,
+        code: str,
+        number: int,
+        is_task: bool = False,
+        other_language: Callable[[str], tuple[str | None, BaseException | None]] | None = None,
+    ) -> dict[str, Any]:
         hint = ""
 
         def execute() -> tuple[str | None, BaseException | None]:
@@ -103,9 +149,9 @@ class Worker:
                 from .tasks import perform
 
                 return perform(code.encode(), self._shell, self._channel).decode(), None
-            text, error = self._shell.execute(code, number)
+            text, error = other_language(code) if other_language else self._shell.execute(code, number)
             # Here, where it can be interrupted: it looks at the cell's data.
-            hint = hints.for_cell(code, error, self._shell.user_ns)
+            hint = hints.for_cell(code, error, {} if other_language else self._shell.user_ns)
             return text, error
 
         pid = os.getpid()
@@ -122,9 +168,10 @@ class Worker:
             os._exit(exit_code if isinstance(exit_code, int) else int(error is not None))
         queries.interrupter.stop()
         details = {} if error is None else tracebacks.describe(error)
+        shortened = {key: _shorten(value, _MAX_ERROR_CHARS) for key, value in details.items()}
         return {
             "text": text if is_task else text and _shorten(text, self._max_text),
-            "error": {key: _shorten(value, _MAX_ERROR_CHARS) for key, value in details.items()} or None,
+            "error": shortened | full_results.whole_error(details) or None,
             "hint": _shorten(hint, _MAX_ERROR_CHARS),
         }
 
