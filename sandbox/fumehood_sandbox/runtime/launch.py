@@ -33,6 +33,7 @@ def launching(
         "output": limits.output,
         "rlimits": process.confinement.rlimits,
         "cores": process.confinement.cores,
+        "cgroup": process.confinement.cgroup,
         "in_pod": process.confinement.in_pod,
     }
     connection = Connection(process, payload(settings))
