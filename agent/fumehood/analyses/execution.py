@@ -192,7 +192,7 @@ def _attachable(project: Project, name: str, source: LibraryFile | Input) -> Inp
 def _identify(session: Session, copy: Input, source: LibraryFile | Input) -> RunInput:
     if not (sha256 := copy.sha256):
         # The sandbox's copy is hashed, since the original may change meanwhile.
-        with session.runner.open_output(copy.name) as content:
+        with session.runner.open_input(copy.name) as content:
             sha256 = sha256_of(content)
     version = source.version if isinstance(source, LibraryFile) else None
     return RunInput(name=copy.name, file=source.name, version=version, size=copy.size, sha256=sha256)

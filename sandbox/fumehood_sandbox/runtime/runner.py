@@ -232,10 +232,17 @@ class Runner:
         """Open an output or an input. The observer hears of an output only if this `is_download`."""
         self._check_open()
         if name in self._inputs.attached:
-            return (self.staged / name).open("rb")
+            return self.open_input(name)
         if is_download:
             self.observer("download", {"name": name})
         return self.output_store.open(name)
+
+    def open_input(self, name: str) -> BinaryIO:
+        """Open an input as it was attached, even if an output has taken its name."""
+        self._check_open()
+        if name not in self._inputs.attached:
+            raise FileError(f"There is no input named {name!r}.")
+        return (self.staged / name).open("rb")
 
     def open_stored_output(self, name: str) -> BinaryIO:
         """Open an output, even if it has taken the name of an input."""

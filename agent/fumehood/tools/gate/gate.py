@@ -163,6 +163,11 @@ class Gate:
         if self._metrics:
             self._metrics.count("run_code", origin, result.status, result.duration)
 
+    def count_program(self, origin: str, outcome: str, seconds: float) -> None:
+        """Add a program that has ended to the metrics, where it counts as a cell."""
+        if self._metrics:
+            self._metrics.count("run_code", origin, outcome, seconds)
+
     def close(self) -> None:
         """Cancel the calls under way, and wait for their records, but never for a tool."""
         self._closed.set()
