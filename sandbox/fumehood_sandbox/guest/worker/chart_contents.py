@@ -56,18 +56,17 @@ def _texts(artist: Any) -> Iterator[str]:
         return
     if isinstance(artist, Axis):
         is_drawn = artist.axes.axison or artist.axes.name == "3d"  # Those draw their own.
-        children = [artist.label, *_given_tick_labels(artist)] if is_drawn else []
+        labels = artist.get_majorticklabels() if is_drawn and has_given_labels(artist) else []
+        children = [artist.label, *labels] if is_drawn else []
     else:
         children = [artist.get_text()] if isinstance(artist, Cell) else artist.get_children()
     for child in children:
         yield from _texts(child)
 
 
-def _given_tick_labels(axis: Any) -> list[Any]:
-    """Return an axis's tick labels if they are categories, or if `set_ticklabels` gave them."""
+def has_given_labels(axis: Any) -> bool:
+    """Return whether an axis's tick labels are categories, or `set_ticklabels` gave them."""
     formatter = axis.get_major_formatter()
     function = getattr(getattr(formatter, "func", None), "func", None)
     is_given = type(formatter).__name__ in ("FixedFormatter", "StrCategoryFormatter")
-    if is_given or getattr(function, "__name__", "") == "_format_with_dict":
-        return list(axis.get_majorticklabels())
-    return []
+    return is_given or getattr(function, "__name__", "") == "_format_with_dict"
