@@ -70,13 +70,15 @@ class AuditTrail:
             return
         self.sandbox = self.sandbox or os.urandom(6).hex()
         match kind:
-            case "cell":
+            case "cell" | "program":
                 # The redacted code is hashed, since a short secret could be guessed from the original's hash.
                 code = self._redact(details["code"])
                 digest = hashlib.sha256(code.encode(errors="replace")).hexdigest()
                 fields = {"code": head_and_tail(code, MAX_CODE), "code_sha256": digest}
                 fields |= {"author": author} if (author := details.get("author")) else {}
-                writing.append(self._path, [self._encode(kind, {"cell": details["number"], **fields})])
+                more = {name: details[name] for name in details if name not in ("number", "code", "author")}
+                fields |= self._sanitize_details(more)
+                writing.append(self._path, [self._encode(kind, {kind: details["number"], **fields})])
             case "result":
                 self._result(details["number"], details["result"])
             case "denial":

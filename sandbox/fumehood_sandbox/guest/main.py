@@ -2,14 +2,15 @@
 
 import math
 import os
+import platform
 import resource
 import sys
 from typing import Any
 
-from .confinement import mounts, seccomp
+from .confinement import container, mounts, seccomp
 from .confinement.commands import CommandGuard
 from .frames import frame
-from .layout import HOME, WORK
+from .layout import HOME, INPUTS, PACKAGES, WORK
 from .linux import set_dumpable
 from .supervisor.supervisor import Supervisor
 from .worker import spilling
@@ -36,6 +37,8 @@ def main(settings: dict[str, Any]) -> None:
     _apply_limits(settings)
     _set_environment(settings)
     gaps = mounts.confine(settings, has_seccomp)
+    if cgroup := settings.get("cgroup"):
+        gaps |= container.find_gaps(cgroup)
     commands = CommandGuard(settings["commands"])
     if settings["in_pod"]:
         from .confinement import pod
@@ -45,6 +48,7 @@ def main(settings: dict[str, Any]) -> None:
     hello = frame(
         "hello",
         python=sys.version.split()[0],
+        platform=[os.uname().machine, *platform.libc_ver()],
         libraries=_installed_libraries(),
         seccomp=has_seccomp,
         commands=commands.found,
@@ -74,6 +78,7 @@ def _set_environment(settings: dict[str, Any]) -> None:
         MPLBACKEND="agg",
         MPLCONFIGDIR=f"{HOME}/.matplotlib",
         PYTHONDONTWRITEBYTECODE="1",
+        PYTHONPATH=f"{INPUTS}/{PACKAGES}/startup",
         PYTHONUNBUFFERED="1",
         SLURM_MEM_PER_NODE=str(settings["memory"] // 10**6),  # DuckDB reads its memory limit here.
     )

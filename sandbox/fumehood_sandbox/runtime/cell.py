@@ -64,6 +64,8 @@ class HostCell:
         self._outcome: Result | Exception | None = None
         self.cancelled = CancellationToken()
         self._written: dict[str, None] = {}
+        self._sent_early: list[str] = []
+        """The outputs that changed while the cell ran, and reached the host along with a program's."""
         self._notes: list[str] = []
         self.calls = ToolCalls(handler, self._reply)
         self._began = time.monotonic()
@@ -164,6 +166,10 @@ class HostCell:
             case _:
                 raise ProtocolError("a frame of an unknown kind")
 
+    def on_outputs(self, names: list[str]) -> None:
+        kept = self._outputs.among(dict.fromkeys([*self._sent_early, *names]))
+        self._sent_early = [file.name for file in kept]
+
     def on_disconnect(self, reason: str) -> bool:
         if self._outcome:
             return False
@@ -205,7 +211,8 @@ class HostCell:
     def _set_result(self, ending: endings.CellEnding, text: str | None) -> None:
         ending.state = endings.worse_state(ending.state, self.earlier_state)
         ending.notes[:0] = self.earlier_notes
-        items, files = self._transcript.finish(text), self._outputs.among(self._written)
+        items = self._transcript.finish(text)
+        files = self._outputs.among(dict.fromkeys(self._sent_early) | self._written)
         self._outcome = result = Result(
             status=ending.status,
             state=ending.state,

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import queue
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from fumehood_sandbox.backends.base import Process, ProcessLost
@@ -16,13 +16,27 @@ _ATOMIC_WRITE = 4096
 
 
 class FrameListener(Protocol):
-    """Receives the frames that answer no request. The running cell is the listener."""
+    """Receives the frames that answer no request."""
 
     def on_frame(self, message: Frame) -> None:
         """Handle a frame, or raise `ProtocolError` if it is not valid here."""
 
     def on_disconnect(self, reason: str) -> bool:
         """Handle the loss of the guest, and return whether a result will report it."""
+
+
+class CellListener(FrameListener, Protocol):
+    """Receives the frames of the running cell."""
+
+    def on_outputs(self, names: list[str]) -> None:
+        """Count these outputs as the cell's. They were sent for a program while the cell ran."""
+
+
+class JobListener(FrameListener, Protocol):
+    """Receives the frames of the jobs."""
+
+    def wants(self, message: Frame) -> bool:
+        """Return whether this frame is for the jobs, and not for the cell."""
 
 
 class Connection:
@@ -33,7 +47,8 @@ class Connection:
         self.ended: str | None = None
         """Why the guest is gone."""
         self.loss_reported = False
-        self._listener: FrameListener | None = None
+        self._listener: CellListener | None = None
+        self._jobs: JobListener | None = None
         self._awaited = {"hello", "ready"}
         self._lock = threading.Lock()
         self._writing = threading.Lock()
@@ -62,12 +77,23 @@ class Connection:
         else:
             self._unsent.put([data])
 
-    def listen(self, listener: FrameListener) -> None:
+    def listen(self, listener: CellListener) -> None:
         """Pass further frames to `listener`, and tell it at once if the guest is gone."""
         with self._lock:
             self._listener, ended = listener, self.ended
         if ended:
             self.loss_reported = listener.on_disconnect(ended)
+
+    def job_listener(self, make: Callable[[], JobListener]) -> JobListener:
+        """Return the listener for jobs, which `make` makes on first use. Until then, their frames are bad."""
+        with self._lock:
+            self._jobs = self._jobs or make()
+            return self._jobs
+
+    def credit_cell(self, names: list[str]) -> None:
+        """Count these outputs as the running cell's."""
+        if self._listener:
+            self._listener.on_outputs(names)
 
     def ask(self, frames: Iterable[Frame], answer: str) -> Frame:
         """Send frames, and return the guest's reply of the kind `answer`."""
@@ -115,6 +141,8 @@ class Connection:
             with self._lock:
                 self.ended, listener = self._closed_for or reason, self._listener
             self._answers.put(None)
+            if self._jobs:
+                self._jobs.on_disconnect(self.ended)
             if listener:
                 self.loss_reported = listener.on_disconnect(self.ended)
 
@@ -130,6 +158,8 @@ class Connection:
         if message.kind in self._awaited:
             self._awaited.remove(message.kind)
             self._answers.put(message)
+        elif self._jobs and self._jobs.wants(message):
+            self._jobs.on_frame(message)
         elif self._listener:
             self._listener.on_frame(message)
         else:

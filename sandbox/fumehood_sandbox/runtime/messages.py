@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from fumehood_sandbox.guest.frames import ProtocolError
 
 _Short = Annotated[str, Field(max_length=2000)]
+_Path = Annotated[str, Field(max_length=8192)]
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
@@ -30,6 +31,8 @@ class HelloMessage(GuestMessage):
     """What a guest that has started reports of its libraries and its protections."""
 
     python: _Short
+    platform: list[_Short] = Field(default=["", "", ""], min_length=3, max_length=3)
+    """The processor, and the C library with its version."""
     libraries: dict[_Short, _Short]
     seccomp: bool
     commands: list[_Short] | None = None
@@ -145,6 +148,46 @@ class ReportMessage(GuestMessage):
     text: str | None = None
     error: RaisedError | None = None
     hint: str = ""
+
+
+class JobMessage(GuestMessage):
+    """A frame that the supervisor relays from a job. With the last, it adds its own account."""
+
+    id: _Count
+    kind: Literal["started", "data", "stdout", "stderr", "more", "result", "lost"]
+    stopped_by: Literal["timeout", "cancelled", "scratch", "processes"] | None = None
+    oom: bool = False
+    refused: list[_Short] = Field(default_factory=list, max_length=100)
+
+
+class StartedMessage(GuestMessage):
+    """What a job has begun with: a program's PID, the most that a read will send, or where a write lands."""
+
+    pid: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    size: _Count = 0
+    path: _Path = ""
+
+
+class EntryMessage(GuestMessage):
+    """A file or a folder in the sandbox."""
+
+    path: _Path
+    is_folder: bool
+    size: _Count
+    mode: Annotated[int, Field(ge=0, le=0o7777)]
+    modified: Annotated[float, Field(ge=0, le=2**33)]
+    link_target: _Path | None
+
+
+class OutcomeMessage(GuestMessage):
+    """A job's own account of its work."""
+
+    error: _Short | None = None
+    """The name of an `errno`, which `problem` puts in words."""
+    problem: _Short = ""
+    entries: list[EntryMessage] = Field(default_factory=list, max_length=50_000, fail_fast=True)
+    code: Annotated[int, Field(ge=-128, le=255)] = 0
+    dropped: _Count = 0
 
 
 def strict_json(body: bytes) -> Any:

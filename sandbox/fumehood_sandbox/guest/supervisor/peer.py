@@ -1,10 +1,14 @@
-"""The supervisor's connections to the host and to the worker."""
+"""The supervisor's connections to the host, the worker and the jobs."""
 
 import os
+import signal
+import socket
+import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..frames import CHUNK, Decoder, Frame
+from ..linux import set_dumpable, set_oom_score
 
 
 class Peer:
@@ -73,3 +77,39 @@ class Peer:
                 pass
         except OSError:
             pass
+
+
+def fork_peer(serve: Callable[[int, bytes], object], outputs: Sequence[int] = ()) -> tuple[int, Peer]:
+    """Fork a process that has only a cell's rights, and return its PID and the connection to it.
+
+    It runs `serve` with its end of the socket and the marker. `outputs` become its stdout and stderr.
+    """
+    # A cell can write to the worker's socket. Without this marker, what it writes is no frame.
+    marker = os.urandom(8)
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        if pid := os.fork():
+            return pid, Peer(descriptor := ours.detach(), descriptor, marker)
+        try:
+            ours.close()
+            _leave_supervisor(control := theirs.detach(), outputs)
+            serve(control, marker)
+        except BaseException:
+            sys.__excepthook__(*sys.exc_info())
+        finally:
+            os._exit(70)
+
+
+def _leave_supervisor(control: int, outputs: Sequence[int]) -> None:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setsid()
+    # Nothing of the supervisor's stays open, least of all the stream to the host.
+    outputs = outputs or [os.open(os.devnull, os.O_WRONLY)] * 2
+    for target, source in enumerate([os.open(os.devnull, os.O_RDONLY), *outputs]):
+        os.dup2(source, target)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor != control:
+            os.closerange(descriptor, descriptor + 1)
+    set_dumpable(True)
+    set_oom_score(1000)

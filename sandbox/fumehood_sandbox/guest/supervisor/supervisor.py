@@ -14,6 +14,7 @@ from ..confinement.commands import CommandGuard
 from ..confinement.scratch import ScratchMonitor
 from ..frames import HOST_MARKER, Frame, ProtocolError, frame
 from ..layout import MAX_DISPLAY_BYTES, MAX_DISPLAYS
+from .jobs import Jobs
 from .limits import CellClock, MemoryMonitor
 from .output import OutputBuffer
 from .peer import Peer
@@ -58,7 +59,10 @@ class Supervisor:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        self._worker = WorkerProcess(settings, self._output.writers)
+        self._jobs = Jobs(
+            self._host, self._workspace, self._memory, lambda: bool(self._cell and self._cell.sent)
+        )
+        self._worker = WorkerProcess(settings, self._output.writers, self._jobs.pids)
         settings["warm"] = False  # A replacement must be quick.
 
     def serve(self, hello: Frame) -> None:
@@ -74,17 +78,19 @@ class Supervisor:
             if self._worker.peer.incoming in ready:
                 self._read_worker_frames()
             if self._commands.listener in ready:
-                self._commands.answer()
+                self._commands.answer(self._jobs.reporter_for)
             if self._child_ended in ready:
                 self._reap()
             if self._cell and "death" not in self._deaths:
                 self._advance_cell(self._cell)
+            if self._jobs.running:
+                self._jobs.step(ready)
             self._worker.peer.flush()
             self._host.flush()
             self._worker.tick()
             self._memory.tick()
             if self._scratch.tick():
-                self._worker.kill("scratch")
+                self._on_scratch_full()
         self._scratch.close()
         os._exit(0)  # The kernel ends every other process along with PID 1.
 
@@ -93,10 +99,16 @@ class Supervisor:
         times = [self._worker.due, self._worker.nudge_at, self._memory.due, self._scratch.due]
         if self._cell and "death" not in self._deaths:
             times += [self._cell.clock.due, self._output.due]
+        incoming = [peer.incoming for peer in peers]
+        if self._jobs.running:
+            times += self._jobs.times
+            peers += self._jobs.peers
+            if not self._host.has_unsent:  # A job can send only as fast as the host reads.
+                incoming += [peer.incoming for peer in self._jobs.peers]
         due = min(filter(None, times), default=None)
         others = filter(None, [self._child_ended, self._commands.listener])
         readable, _, _ = select.select(
-            [*others, *self._output.readers, *(peer.incoming for peer in peers)],
+            [*others, *self._output.readers, *incoming],
             [peer.outgoing for peer in peers if peer.has_unsent],
             [],
             due and max(due - time.monotonic(), 0),
@@ -115,6 +127,8 @@ class Supervisor:
             case "reply", _ActiveCell() as cell if self._worker.phase is Phase.RUNNING:
                 cell.clock.resume()
                 self._worker.peer.send(request)
+            case "job", _:
+                self._jobs.on_host_frame(request)
             case "link", _:
                 self._host.send(frame("linked", problem=self._workspace.link(json.loads(request.body))))
             case "tools", _:
@@ -177,10 +191,14 @@ class Supervisor:
             cell.clock.await_clean_up()
             self._worker.clean_up()
         elif self._scratch.ran_out_during_cell():
-            self._worker.kill("scratch")
+            self._on_scratch_full()
         else:
             self._worker.on_cell_done()
             self._finish_cell(cell)
+
+    def _on_scratch_full(self) -> None:
+        self._jobs.end_all("scratch")
+        self._worker.kill("scratch")
 
     def _on_cleaned_up(self, cell: _ActiveCell, message: Frame) -> None:
         """End a stopped cell if nothing of it runs on, or else kill the worker, which rolls the cell back."""
@@ -189,7 +207,7 @@ class Supervisor:
         cell.facts["ended"] = cell.facts.get("ended") or message.fields.get("ended", [])
         if message.fields.get("is_quiet") is not True:
             worker.kill("busy")
-        elif cell.clean_ups == 1 and processes.running() - worker.earlier_pids:
+        elif cell.clean_ups == 1 and worker.processes_but(worker.earlier_pids):
             worker.clean_up()  # A thread or a pool started another process before it was ended.
         else:
             worker.on_cell_done()
@@ -218,6 +236,7 @@ class Supervisor:
             self._finish_cell(cell)
             return
         if not cell.sent and self._worker.try_start_cell(cell.request):
+            self._jobs.before_cell()
             cell.sent = True
             self._worker.peer.send(cell.request)
             self._worker.peer.flush()
@@ -246,10 +265,11 @@ class Supervisor:
         os.read(self._child_ended, 4096)
         ended, worker = processes.reap(), self._worker
         worker.forget_ended(ended)
+        self._jobs.end_stopped()
         if worker.pid in ended:
             self._read_worker_frames()  # Its last frames may end the cell, or name its successor.
         if worker.phase is Phase.WAKING:
-            if not processes.running():
+            if not worker.processes_but(set()):
                 self._scratch.on_worker_exit()
                 self._replace_worker()
         elif worker.pid in ended:
@@ -274,7 +294,7 @@ class Supervisor:
             "recoverable": recoverable,
         }
         self._memory.watch(0)
-        processes.kill_all_but({worker.checkpoint})
+        worker.kill_all_but({worker.checkpoint})
         self._scratch.on_worker_exit()
         worker.forget_ended(processes.reap())
         if worker.checkpoint:
@@ -284,7 +304,7 @@ class Supervisor:
 
     def _replace_worker(self) -> None:
         self._worker.close()
-        self._worker = WorkerProcess(self._settings, self._output.writers)
+        self._worker = WorkerProcess(self._settings, self._output.writers, self._jobs.pids)
         self._worker.peer.send_all(self._tools)
         if self._cell and "death" in self._deaths:
             self._finish_cell(self._cell)

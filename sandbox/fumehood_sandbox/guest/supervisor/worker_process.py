@@ -1,17 +1,16 @@
 """The supervisor's handle on the worker and its checkpoint."""
 
 import enum
+import functools
 import os
 import signal
-import socket
-import sys
 import time
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any
 
 from .. import processes
 from ..frames import Frame, frame
-from ..linux import set_dumpable, set_oom_score
-from .peer import Peer
+from .peer import fork_peer
 
 # The fork waits this long, so that it does not compete with the reply on its way to the host.
 # When cells come back to back, it starts at once.
@@ -34,9 +33,12 @@ class Phase(enum.Enum):
 
 
 class WorkerProcess:
-    """Forks the worker, tracks its phase, and tells it when to make a checkpoint."""
+    """Forks the worker, tracks its phase, and tells it when to make a checkpoint.
 
-    def __init__(self, settings: dict[str, Any], outputs: list[int]) -> None:
+    `jobs` returns the PIDs of the jobs, whose processes are no cell's and outlive the worker.
+    """
+
+    def __init__(self, settings: dict[str, Any], outputs: list[int], jobs: Callable[[], set[int]]) -> None:
         self.phase = Phase.STARTING
         self.due: float | None = None
         self.killed_for: str | None = None
@@ -55,14 +57,8 @@ class WorkerProcess:
         self.earlier_pids: set[int] = set()
         """The processes that existed before the current cell."""
         self.is_saving = self._is_back_to_back = False
-        # A cell can write to the worker's socket. Without this marker, what it writes is no frame.
-        marker = os.urandom(8)
-        ours, theirs = (end.detach() for end in socket.socketpair())
-        self.pid = os.fork()
-        if not self.pid:
-            _become_worker(settings, outputs, theirs, marker)
-        os.close(theirs)
-        self.peer = Peer(ours, ours, marker)
+        self._jobs = jobs
+        self.pid, self.peer = fork_peer(functools.partial(_run_worker, settings), outputs)
 
     def on_ready(self, pid: int) -> None:
         """Record that the worker has started, or that its checkpoint has taken over under a new PID."""
@@ -144,9 +140,17 @@ class WorkerProcess:
         processes.send_signal([self.pid], signal.SIGCONT)
         processes.send_signal([self.pid], signal.SIGUSR1)
 
+    def processes_but(self, spared: set[int]) -> set[int]:
+        """Return the PIDs of the worker and of all that came from it, except those in `spared`."""
+        return processes.outside(self._jobs()) - spared
+
+    def kill_all_but(self, spared: set[int]) -> None:
+        """Kill the processes that `processes_but` returns."""
+        processes.kill_found(lambda: self.processes_but(spared))
+
     def interrupt(self) -> None:
         """Send SIGINT to the worker's group, as Ctrl-C does, and to all that the cell started."""
-        started = processes.running() - self.earlier_pids
+        started = self.processes_but(self.earlier_pids)
         processes.send_signal(
             [-self.pid, *(pid for pid in started if _process_group(pid) != self.pid)], signal.SIGINT
         )
@@ -154,7 +158,7 @@ class WorkerProcess:
 
     def clean_up(self) -> None:
         """Kill the processes that a stopped cell started, and have the worker end the rest of its work."""
-        processes.kill_all_but(self.earlier_pids)
+        self.kill_all_but(self.earlier_pids)
         self.phase = Phase.STOPPING
         self.peer.send(frame("stop"))
 
@@ -162,7 +166,10 @@ class WorkerProcess:
         """Kill the worker, and record the reason for the cell's result."""
         self.killed_for = self.killed_for or reason
         self.peer.open, self.due = False, None
-        processes.send_signal([-1 if self.phase is Phase.WAKING else self.pid], signal.SIGKILL)
+        if self.phase is Phase.WAKING:
+            self.kill_all_but(set())
+        else:
+            processes.send_signal([self.pid], signal.SIGKILL)
 
     def close(self) -> None:
         """Close the socket to the worker."""
@@ -196,24 +203,7 @@ def _process_group(pid: int) -> int | None:
         return None
 
 
-def _become_worker(settings: dict[str, Any], outputs: list[int], control: int, marker: bytes) -> NoReturn:
-    """Run the worker in this newly forked process."""
-    try:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        os.setsid()
-        # Nothing of the supervisor's stays open, least of all the stream to the host.
-        for target, source in enumerate([os.open(os.devnull, os.O_RDONLY), *outputs]):
-            os.dup2(source, target)
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            if descriptor > 2 and descriptor != control:
-                os.closerange(descriptor, descriptor + 1)
-        set_dumpable(True)
-        set_oom_score(1000)
-        from ..worker.worker import Worker  # IPython is loaded here, so the supervisor stays small.
+def _run_worker(settings: dict[str, Any], control: int, marker: bytes) -> None:
+    from ..worker.worker import Worker  # IPython is loaded after the fork, so the supervisor stays small.
 
-        Worker(settings, control, marker).serve()
-    except BaseException:
-        sys.__excepthook__(*sys.exc_info())
-    finally:
-        os._exit(70)
+    Worker(settings, control, marker).serve()

@@ -1,13 +1,19 @@
 """Manages the working folder, which holds links to the inputs and the outputs that go back to the host."""
 
+import contextlib
 import os
 import stat
 from collections.abc import Iterator
 
+from .. import trees
 from ..frames import CHUNK, Frame, frame
 from ..layout import INPUTS, MAX_NAME_BYTES, MAX_OUTPUTS, WORK, is_safe_name
 
+PARTIAL = ".fumehood-partial-"
+"""The start of the name of a file that a job is still writing."""
 _Version = tuple[int, int, int]
+_Entry = tuple[str, str, int, bool]
+"""A name in the working folder, its path from an open folder, that folder, and whether it is a link."""
 _MAX_REPORTED = 20
 
 
@@ -35,16 +41,27 @@ class Workspace:
     def restore(self, name: str, data: bytes) -> None:
         """Append to an output that the host kept from an earlier sandbox."""
         path = f"{WORK}/{name}"
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        if os.path.islink(path):  # A cell had put this output in an input's place.
-            os.unlink(path)
+        if name not in self._sent:
+            _clear_way(name)
         with open(path, "ab") as file:
             file.write(data)
         self._sent[name] = _version(os.stat(path))
 
-    def changes(self) -> Iterator[Frame]:
-        """Yield frames for the outputs that were removed, changed or skipped since the last call."""
-        found, skipped = self._scan()
+    def changes(self, *, with_skipped: bool = True) -> Iterator[Frame]:
+        """Look at the outputs now, and return frames for those that were removed, changed or skipped."""
+        found, skipped = self._scan(_walk(self._root, ""), {})
+        return self._frames(found, skipped, with_skipped)
+
+    def changes_at(self, names: list[str]) -> Iterator[Frame]:
+        """Yield frames for the outputs that were removed or changed at these names, or below them."""
+        folders = tuple(f"{name}/" for name in names)
+        others = {name: version for name, version in self._sent.items() if not f"{name}/".startswith(folders)}
+        entries = (each for name in dict.fromkeys(names) for each in _at_and_below(self._root, name))
+        yield from self._frames(*self._scan(entries, others), with_skipped=False)
+
+    def _frames(
+        self, found: dict[str, _Version], skipped: dict[str, str], with_skipped: bool
+    ) -> Iterator[Frame]:
         if found == self._sent and skipped.keys() == self._reported:
             return
         for name in [name for name in self._sent if name not in found]:
@@ -59,20 +76,25 @@ class Workspace:
                 self._sent[name] = found[name]
             except OSError as error:
                 skipped[name] = f"it cannot be read ({error.strerror})"
-        for name in sorted(skipped.keys() - self._reported)[:_MAX_REPORTED]:
-            yield frame("skipped", name=ascii(name[:200]), reason=skipped[name])
-        self._reported = set(skipped)
+        if with_skipped:
+            for name in sorted(skipped.keys() - self._reported)[:_MAX_REPORTED]:
+                yield frame("skipped", name=ascii(name[:200]), reason=skipped[name])
+            self._reported = set(skipped)
 
-    def _scan(self) -> tuple[dict[str, _Version], dict[str, str]]:
-        found: dict[str, _Version] = {}
+    def _scan(
+        self, entries: Iterator[_Entry], found: dict[str, _Version]
+    ) -> tuple[dict[str, _Version], dict[str, str]]:
+        """Add the outputs among `entries` to those `found` already. Also return why others are skipped."""
         skipped = {}
-        room = self._capacity
-        for name, entry, parent in _walk(self._root):
+        room = self._capacity - sum(size for size, _, _ in found.values())
+        for name, path, parent, is_link in entries:
             try:
-                if entry.is_symlink() and os.readlink(entry.name, dir_fd=parent) == f"{INPUTS}/{name}":
+                if is_link and os.readlink(path, dir_fd=parent) == f"{INPUTS}/{name}":
                     continue
-                status = entry.stat(follow_symlinks=False)
+                status = os.lstat(path, dir_fd=parent)
             except OSError:
+                continue
+            if PARTIAL in name and os.path.basename(name).startswith(PARTIAL):
                 continue
             if not is_safe_name(name):
                 skipped[name] = "its name is too long, or has a control character or a backslash"
@@ -80,7 +102,7 @@ class Workspace:
                 skipped[name] = "the folder cannot be read"
             elif not stat.S_ISREG(status.st_mode):
                 skipped[name] = "it is not a regular file"
-            elif len(found) == MAX_OUTPUTS:
+            elif len(found) >= MAX_OUTPUTS:
                 skipped["..."] = f"a sandbox returns at most {MAX_OUTPUTS:,} files; put them in an archive"
                 break
             elif status.st_size > room:  # Possible with sparse files and hard links.
@@ -91,12 +113,30 @@ class Workspace:
         return found, skipped
 
 
-def _walk(root: int) -> Iterator[tuple[str, os.DirEntry[str], int]]:
-    """Yield the path, entry and open parent folder of all but the readable folders under the open `root`.
+def _clear_way(name: str) -> None:
+    """Make an output's folders, and remove the inputs' links whose place it had taken."""
+    path = WORK
+    for part in name.split("/"):
+        os.makedirs(path, exist_ok=True)
+        if os.path.islink(path := f"{path}/{part}"):
+            os.unlink(path)
+    if os.path.isdir(path):
+        trees.empty(path)
+        os.rmdir(path)
+
+
+def _at_and_below(root: int, name: str) -> Iterator[_Entry]:
+    with contextlib.suppress(OSError):
+        mode = os.lstat(name, dir_fd=root).st_mode
+        yield from _walk(root, f"{name}/") if stat.S_ISDIR(mode) else [(name, name, root, stat.S_ISLNK(mode))]
+
+
+def _walk(root: int, top: str) -> Iterator[_Entry]:
+    """Yield all but the readable folders in `top`, which is "" or a path from the open `root` and a slash.
 
     Folders are open because looking up a whole path is slow where the root is a FUSE mount.
     """
-    folders = [""]
+    folders = [top]
     while folders:
         folder = folders.pop()
         try:
@@ -110,7 +150,7 @@ def _walk(root: int) -> Iterator[tuple[str, os.DirEntry[str], int]]:
                 if is_folder and os.access(entry.name, os.R_OK | os.X_OK, dir_fd=parent):
                     folders.append(name + "/")
                 else:
-                    yield name, entry, parent
+                    yield name, entry.name, parent, entry.is_symlink()
         except OSError:
             continue
         finally:
