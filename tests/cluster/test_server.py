@@ -22,6 +22,7 @@ from serving import events
 from support import eventually
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(900)]
+from toolkits.sql.servers import build_image
 
 IMAGE = "fumehood-test-server"
 SERVER = "deployment/fumehood", "--namespace=fumehood"
@@ -29,7 +30,8 @@ SERVER = "deployment/fumehood", "--namespace=fumehood"
 
 def load_image(cluster):
     with contextlib.closing(docker.from_env(timeout=900)) as engine:
-        engine.images.build(
+        build_image(
+            engine,
             path=str(images.CHECKOUT),
             dockerfile="deploy/Dockerfile",
             tag=f"{IMAGE}:1",

@@ -11,6 +11,7 @@ import docker
 from fumehood_sandbox.image import base_image, bootstrap, builds, engine
 from fumehood_sandbox.image.docker_image import OFFICIAL_BASE
 from fumehood_sandbox.log import notice
+from toolkits.sql.servers import build_image
 
 CHECKOUT = Path(__file__).parents[2]
 _WITH_PIP = """\
@@ -54,7 +55,7 @@ def _ensure(client, name, recipe, base, fetch, *more) -> str:
                 fetched = fetch(scratch, base_image.inspect_python(client, base))
                 (scratch / ".dockerignore").write_text(f"*\n!{fetched.name}\n")
                 options = {"network_mode": "none", "forcerm": True, "use_config_proxy": False}
-                client.images.build(path=str(scratch), tag=tag, buildargs={"BASE": base}, **options)
+                build_image(client, path=str(scratch), tag=tag, buildargs={"BASE": base}, **options)
     return tag
 
 

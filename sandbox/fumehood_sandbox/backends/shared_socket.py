@@ -1,4 +1,4 @@
-"""Makes a TLS socket safe to use from two threads."""
+"""Makes a TLS socket or a Windows named pipe safe to use from two threads."""
 
 import selectors
 import socket
@@ -6,9 +6,40 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+
+
+def for_two_threads(connection: Any) -> Any:
+    """Return a connection to the Docker engine in a form that one thread can read while another writes."""
+    if isinstance(connection, ssl.SSLSocket):
+        return SharedSocket(connection)
+    # The class can be imported only on Windows.
+    return SharedPipe(connection) if type(connection).__name__ == "NpipeSocket" else connection
+
+
+class SharedPipe:
+    """The Docker SDK's named pipe, whose own `recv` may take the end of a write for the end of its read."""
+
+    def __init__(self, pipe: Any) -> None:
+        self._pipe = pipe
+
+    def recv(self, size: int) -> bytes:
+        """Wait for data, and return up to `size` bytes, or none if the pipe has ended."""
+        buffer = bytearray(size)
+        try:
+            count = self._pipe.recv_into(buffer)  # This read is overlapped, with an event of its own.
+        except Exception:  # Windows reports the end as an error, and pywin32's is not an OSError.
+            return b""
+        return bytes(buffer[:count])
+
+    def send(self, data: bytes) -> int:
+        """Send some of the data, and return how many bytes were sent."""
+        try:
+            return int(self._pipe.send(data))
+        except Exception as error:
+            raise BrokenPipeError(str(error)) from error
 
 
 class SharedSocket:

@@ -12,7 +12,7 @@ from docker.errors import APIError
 from fumehood_sandbox.errors import SandboxError
 from fumehood_sandbox.log import notice
 
-from . import bootstrap
+from . import bootstrap, engine
 from .builds import exclusive, failure
 from .engine import build_container, image_id, pull
 from .libraries import TargetPython
@@ -47,7 +47,7 @@ def default_base(
             notice(f"Building on {bootstrap.TAG}, the base that was bootstrapped on this machine.")
             return bootstrap.TAG
         problem = pull(
-            client, official, lambda: prefetch_for(official, client.info()["Architecture"], "glibc", "2.40")
+            client, official, lambda: prefetch_for(official, engine.machine(client), "glibc", "2.40")
         )
         if image_id(client, official):
             if problem:

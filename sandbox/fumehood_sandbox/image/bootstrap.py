@@ -11,7 +11,7 @@ from fumehood_sandbox.errors import SandboxError
 
 from . import system_packages
 from .builds import content_key, failure, run
-from .engine import image_id
+from .engine import image_id, machine
 
 REPOSITORY = "fumehood-base"
 _PACKAGES = "python3,libstdc++6,tzdata"
@@ -28,7 +28,7 @@ def bootstrap(client: DockerClient) -> str:
         raise SandboxError(
             f"No registry answers, and only Debian or Ubuntu can bootstrap a base image. {_ADVICE}"
         )
-    if (engine := client.info()["Architecture"]) != platform.machine():
+    if (engine := machine(client)) != platform.machine():
         raise SandboxError(f"No registry answers, and a base made here would not run on {engine}. {_ADVICE}")
     program = system_packages.require("mmdebstrap", package="mmdebstrap", install=True)
     release = platform.freedesktop_os_release()

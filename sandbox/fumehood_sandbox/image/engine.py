@@ -3,15 +3,18 @@
 import contextlib
 import copy
 import os
+import re
 import tarfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from docker import DockerClient
-from docker.errors import APIError, NotFound
+from docker import DockerClient, auth
+from docker.errors import APIError, DockerException, NotFound
 from docker.models.containers import Container
 from docker.types import LogConfig
+from docker.utils import parse_repository_tag
 
 from fumehood_sandbox.files import cleanup
 from fumehood_sandbox.log import notice
@@ -19,6 +22,7 @@ from fumehood_sandbox.log import notice
 from .builds import failure
 
 _BUILD_SUFFIX = "_build"
+_REFUSED_LOGIN = re.compile(r"unauthorized|authenticat|denied|forbidden|password", re.IGNORECASE)
 
 
 def image_id(client: DockerClient, name: str) -> str | None:
@@ -29,11 +33,26 @@ def image_id(client: DockerClient, name: str) -> str | None:
         return None
 
 
+def machine(client: DockerClient) -> str:
+    """Return the engine's processor as `uname` names it. Podman gives Go's names."""
+    name = str(client.info()["Architecture"])
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
+
+
 def pull(client: DockerClient, name: str, on_start: Callable[[], None] = lambda: None) -> str | None:
     """Pull an image, and return the reason if that fails. `on_start` is called once a registry answers."""
     notice(f"Pulling {name}.")
+    login = _find_login(name)
+    problem = _pull(client, name, login, on_start)
+    # A registry refuses a login that has expired even for a public image.
+    if login and problem and _REFUSED_LOGIN.search(problem) and not _pull(client, name, {}, on_start):
+        return None
+    return problem
+
+
+def _pull(client: DockerClient, name: str, login: dict[str, str], on_start: Callable[[], None]) -> str | None:
     try:
-        events = client.api.pull(name, stream=True, decode=True)
+        events = client.api.pull(name, stream=True, decode=True, auth_config=login)
         on_start()
         for event in events:
             if "errorDetail" in event:
@@ -41,6 +60,19 @@ def pull(client: DockerClient, name: str, on_start: Callable[[], None] = lambda:
     except APIError as error:
         return str(error.explanation)
     return None
+
+
+def _find_login(name: str) -> dict[str, str]:
+    """Return the user's login for the registry of an image. It is empty if a credential helper fails."""
+    registry, _ = auth.resolve_repository_name(parse_repository_tag(name)[0])
+    config = auth.load_config()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The SDK also warns of a missing helper.
+            return config.resolve_authconfig(registry) or {}
+    except (DockerException, ValueError, LookupError, TypeError):  # The SDK does not check a helper's reply.
+        helper = f"docker-credential-{config.get_credential_store(registry)}"
+        notice(f"{helper}, which Docker's config.json names, is missing or failed. Pulling with no login.")
+        return {}
 
 
 @contextlib.contextmanager

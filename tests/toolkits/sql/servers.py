@@ -8,12 +8,14 @@ import tempfile
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import docker
 import sqlalchemy
 
 from fumehood_sandbox.errors import SandboxError
-from fumehood_sandbox.image import base_image, bootstrap, builds
+from fumehood_sandbox.image import base_image, bootstrap, builds, debian_layer
 from fumehood_sandbox.image.docker_image import OFFICIAL_BASE
 from fumehood_sandbox.image.engine import image_id
 from fumehood_sandbox.log import notice
@@ -51,8 +53,13 @@ def _build(client: docker.DockerClient, tag: str) -> None:
             _fetch_packages(client, base, context)
         try:
             # On the host's network, a base's own apt reaches its mirror as it does on the host.
-            client.images.build(
-                path=str(context), tag=tag, buildargs={"BASE": base}, network_mode="host", forcerm=True
+            build_image(
+                client,
+                path=str(context),
+                tag=tag,
+                buildargs={"BASE": base},
+                network_mode="host",
+                forcerm=True,
             )
         except docker.errors.BuildError as error:
             log = "".join(event.get("stream", "") for event in error.build_log)
@@ -60,31 +67,19 @@ def _build(client: docker.DockerClient, tag: str) -> None:
 
 
 def _fetch_packages(client: docker.DockerClient, base: str, context: Path) -> None:
-    """Download what the base image lacks with the host's apt. No setting of the host enters the image."""
-
-    def in_base(script: str) -> str:
-        return client.containers.run(base, ["sh", "-c", script], network_mode="none", remove=True).decode()
-
+    """Download what the base image lacks. No setting of the host enters the image."""
+    (context / "archives").mkdir()
     with tempfile.TemporaryDirectory() as scratch:
-        sources, status, lists = (Path(scratch, name) for name in ("sources.list", "status", "lists"))
-        release = in_base(". /etc/os-release; echo $VERSION_CODENAME $ID").split()
-        sources.write_text(bootstrap.system_sources(*release))
-        status.write_text(in_base("cat /var/lib/dpkg/status"), encoding="utf-8")
-        for folder in (lists, context / "archives"):
-            (folder / "partial").mkdir(parents=True)
-        places = {
-            "Etc::sourcelist": sources,
-            "Etc::sourceparts": "-",
-            "State::status": status,
-            "State::lists": lists,
-            "Cache": scratch,
-            "Cache::archives": context / "archives",
-        }
-        apt = ["apt-get", "-y", *(f"-oDir::{key}={place}" for key, place in places.items())]
-        packages = (RECIPE / "packages").read_text().split()
-        for step in (["update"], ["install", "--download-only", "--no-install-recommends", *packages]):
-            if (result := builds.run([*apt, *step])).returncode:
-                raise builds.failure("apt-get did not fetch the servers", result.stdout + result.stderr)
+        for file in debian_layer.download(
+            client, base, (RECIPE / "packages").read_text().split(), Path(scratch)
+        ):
+            shutil.move(file, context / "archives")
+
+
+def build_image(client: docker.DockerClient, **options: Any) -> None:
+    """Build from a Dockerfile, with no logins. The SDK would ask every credential helper for its own."""
+    with mock.patch.object(client.api, "_set_auth_headers"):
+        client.images.build(**options)
 
 
 def compose_command() -> str:

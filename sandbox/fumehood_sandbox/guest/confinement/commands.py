@@ -47,8 +47,8 @@ class CommandGuard:
         self.found, self._allowed = list(paths), {_file_id(os.stat(path)) for path in programs}
         grants = [(os.path.realpath(path), landlock.EXECUTE) for path in (*programs, *_dynamic_loader())]
         has_landlock = landlock.restrict(landlock.EXECUTE, grants)
-        has_filter, self.listener = seccomp.watch_programs()
-        self.gap = _describe_gap(has_landlock, has_filter, self.listener is not None, programs)
+        has_filter, self.listener, why_unwatched = seccomp.watch_programs()
+        self.gap = _describe_gap(has_landlock, has_filter, why_unwatched, programs)
 
     def answer(self, reporter_for: Callable[[int], Callable[[str], None] | None] = lambda pid: None) -> None:
         """Answer one seccomp notification: let the waiting process continue, or refuse it.
@@ -135,14 +135,16 @@ def _dynamic_loader() -> list[str]:
         ]
 
 
-def _describe_gap(has_landlock: bool, has_filter: bool, is_watched: bool, programs: list[str]) -> str | None:
-    if not has_landlock and not is_watched:
-        return "not limited, as the kernel has no Landlock"
+def _describe_gap(
+    has_landlock: bool, has_filter: bool, why_unwatched: str, programs: list[str]
+) -> str | None:
+    if not has_landlock and why_unwatched:
+        return f"not limited, as the kernel has no Landlock, and {why_unwatched}"
     if not has_landlock:
         return "checked at each start, but with no Landlock determined code can get past"
-    if not is_watched:
+    if why_unwatched:
         ways = "the dynamic loader" if has_filter else "the dynamic loader or a memfd"
-        return f"limited, but {ways} can start others, as the kernel has no seccomp notifications"
+        return f"limited, but {ways} can start others, as {why_unwatched}"
     for path in map(os.path.realpath, programs):
         if os.path.basename(path) in _MULTI_CALL or os.stat(path).st_nlink >= _MULTI_CALL_LINKS:
             return f"limited, but {path} holds many programs in one file, and all of them can start"

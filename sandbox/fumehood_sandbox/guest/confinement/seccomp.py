@@ -44,6 +44,10 @@ _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _SET_FILTER, _NEW_LISTENER, _MFD_NOEXEC_SEAL = 1, 8, 8
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
+_LISTENER_TAKEN = (
+    "a process outside the sandbox holds the only seccomp listener. WSL2 does so with mirrored networking: "
+    "set networkingMode=nat in .wslconfig, and run wsl --shutdown"
+)
 
 _Program = list[bytes]
 
@@ -57,14 +61,17 @@ def install(*, unix_only: bool = False) -> bool:
     return False
 
 
-def watch_programs() -> tuple[bool, int | None]:
-    """Add the filter for `commands.allow`. Return whether it loaded, and its listener if it has one."""
+def watch_programs() -> tuple[bool, int | None, str]:
+    """Add the filter for `commands.allow`. Return whether it loaded, its listener, and why it has none."""
+    reason = "the kernel has no seccomp notifications"
     with contextlib.suppress(OSError, KeyError):
-        with contextlib.suppress(OSError):
-            return True, _load(_exec_filter(_machine_index(), _NOTIFY), _NEW_LISTENER)
+        try:
+            return True, _load(_exec_filter(_machine_index(), _NOTIFY), _NEW_LISTENER), ""
+        except OSError as error:
+            reason = _LISTENER_TAKEN if error.errno == errno.EBUSY else reason
         _load(_exec_filter(_machine_index(), _ALLOW))
-        return True, None
-    return False, None
+        return True, None, reason
+    return False, None, reason
 
 
 def is_exec(call: int) -> bool:

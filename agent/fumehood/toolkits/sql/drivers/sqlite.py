@@ -1,10 +1,12 @@
 """Opens SQLite files. Their statements run inside this process."""
 
+import os
 import sqlite3
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
 from fumehood.policy.database_url import DatabaseAddress
 
@@ -14,6 +16,11 @@ _MAX_VALUE_BYTES = 64 * 2**20
 # The wait for another program's lock cannot be interrupted.
 _LOCK_SECONDS = 5.0
 _USER_TABLES = r"type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
+
+
+def _file_uri(path: PurePath) -> str:
+    """Return a path as a URI with no host. `as_uri` makes one of a Windows share, and SQLite refuses that."""
+    return "file:///" + quote(os.fsencode(path.as_posix().removeprefix("/")), safe="/:")
 
 
 class SqliteConnection(DatabaseConnection):
@@ -31,7 +38,7 @@ class SqliteConnection(DatabaseConnection):
 
     def __init__(self, address: DatabaseAddress, *, writes: bool, timeout: float) -> None:
         # Neither mode creates a missing file.
-        uri = f"{Path(address.name or '').as_uri()}?mode={'rw' if writes else 'ro'}"
+        uri = f"{_file_uri(Path(address.name or ''))}?mode={'rw' if writes else 'ro'}"
         self.raw = sqlite3.connect(
             uri, uri=True, timeout=min(timeout, _LOCK_SECONDS), isolation_level=None, check_same_thread=False
         )
