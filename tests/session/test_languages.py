@@ -9,10 +9,10 @@ import pytest
 from fumehood import Sandbox, UsageError
 
 
-def sandbox_with(make_policy, program, package):
+def sandbox_with(make_policy, program, package, **sections):
     if not shutil.which(program) and not os.environ.get("CI"):
         pytest.skip(f"{package} is not installed")
-    return Sandbox(make_policy(sandbox={"system_packages": [package]}))
+    return Sandbox(make_policy(sandbox={"system_packages": [package]}, **sections))
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,10 @@ def test_bash_stops_at_an_interrupt_and_at_its_time_limit(box):
     result = interrupted(box, "bash", "echo begun; tail -f /dev/null")
     assert (result.status, result.state, result.error.traceback) == ("cancelled", "kept", "")
     result = box.run("trap '' INT; while :; do :; done", language="bash", timeout=0.5)
-    assert (result.status, result.state) == ("timeout", "kept")
+    assert (result.status, result.notes) == (
+        "timeout",
+        ["The variables are kept, as they were before this cell."],
+    )
     assert ok(box, "bash", "tail -f /dev/null & echo on; kill $!").stdout == "on\n"
 
 
@@ -135,6 +138,13 @@ def test_r_reports_errors_and_warnings_and_can_be_stopped(r_box):
     result = interrupted(r_box, "r", "cat('begun\\n'); repeat {}")
     assert (result.status, result.state) == ("cancelled", "kept")
     assert ok(r_box, "r", "y").stdout == "[1] 1\n"
+
+
+def test_a_state_too_large_to_load_again_is_not_kept(make_policy):
+    with sandbox_with(make_policy, "Rscript", "r-base-core", limits={"memory": "384MiB"}) as box:
+        ok(box, "r", "setClass('P', list(a = 'numeric')); setMethod('show', 'P', function(object) cat('P'))")
+        assert "64 MiB, a sixth of limits.memory" in ok(box, "r", "large <- runif(9e6)").notes[0]
+        assert ok(box, "r", "ls(); new('P')").stdout == "character(0)\nP"
 
 
 def test_javascript_keeps_data_functions_classes_and_modules(node_box):

@@ -79,7 +79,12 @@ def interpret(done: DoneMessage, report: ReportMessage, policy: SandboxPolicy, l
                 "then lose all variables."
             )
     elif done.stopped_by:
-        ending.notes.append("The variables are kept, as the cell left them.")
+        how = (
+            "as they were before this cell"
+            if raised and raised.cause == "unsaved"
+            else "as the cell left them"
+        )
+        ending.notes.append(f"The variables are kept, {how}.")
         if done.ended:
             ending.notes.append(f"The stop ended these, so create them again: {', '.join(done.ended)}.")
     if done.no_checkpoint:
@@ -185,7 +190,7 @@ def _describe_exit(death: WorkerExit, limits: Limits) -> str:
 
 def _advice(cause: str, limits: Limits) -> str | None:
     return {
-        "input": "Inputs are read-only. Write to another name.",
+        "input": "Inputs are read-only. Write to another name. Only an upload that is writable can be changed.",
         "read_only": f"Only {WORK}{f', {SCRATCH}' if limits.scratch else ''} and /tmp can be written to.",
         "disk": f"The disk limit is {format_size(limits.writable)}, three quarters of it in {WORK}.",
     }.get(cause)

@@ -22,7 +22,7 @@ from pathlib import Path
 
 from ..layout import SCRATCH, SPILL
 from ..snapshots import tracking
-from ..worker import hints
+from ..worker import hints, spilling
 from ..worker.contexts import CELL_FILES, Context
 from ..worker.shell import Shell
 from ..worker.tracebacks import CellFailure
@@ -31,6 +31,8 @@ from . import bash, javascript, r
 _LANGUAGES = {"bash": bash, "r": r, "javascript": javascript}
 # A stopped process has this long to save its state. The supervisor kills the worker soon after.
 _STOP_SECONDS = 0.4
+# The worker, its checkpoint, the file and the process may each hold a copy. A larger one might never load.
+_MEMORY_PER_STATE = 6
 
 
 def execute(
@@ -50,23 +52,12 @@ def _run(shell: Shell, context: Context, code: str, own_env: Collection[str]) ->
         (files / "driver").write_text(language.DRIVER)
         (files / "state").write_bytes(bash.script(state, own_env) if language is bash else state)
         child = _start(language.PROGRAM, language.PACKAGE, language.arguments(files), context.folder)
-        try:
-            status = child.wait()
-        except KeyboardInterrupt:
-            with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-                child.wait(_STOP_SECONDS)
-            raise
-        finally:
-            child.kill()
-            child.wait()
-            if folder := _read(files / "folder"):
-                saved = (files / "state").read_bytes()
-                context.variables["state"] = (
-                    bash.changes(saved, state, own_env) if language is bash else saved
-                )
-                context.folder = os.fsdecode(folder)
-            else:
-                hints.add(f"{language.PROGRAM} saved nothing, so its variables are as before this cell.")
+        status = _wait(child)
+        problem = _keep_state(context, files, own_env)
+        if status is None:
+            raise CellFailure("KeyboardInterrupt", cause="unsaved" if problem else "")
+        if problem:
+            hints.add(f"The variables are as they were before this cell, because {problem}.")
         for chart in sorted(files.glob("*.png")):
             picture = base64.b64encode(chart.read_bytes()).decode()
             shell.show({"text/plain": "<R plot>", "image/png": picture}, False)
@@ -81,6 +72,38 @@ def _run(shell: Shell, context: Context, code: str, own_env: Collection[str]) ->
         how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
         raise CellFailure("CalledProcessError", f"{language.PROGRAM} {how}.")
     return text or None
+
+
+def _wait(child: subprocess.Popen[bytes]) -> int | None:
+    """Return the exit status, or None if the cell was stopped."""
+    try:
+        return child.wait()
+    except KeyboardInterrupt:
+        with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            child.wait(_STOP_SECONDS)
+        return None
+    finally:
+        child.kill()
+        child.wait()
+        for descriptor in (1, 2):  # Node.js changes this for all who share the pipe.
+            with contextlib.suppress(OSError):
+                os.set_blocking(descriptor, True)
+
+
+def _keep_state(context: Context, files: Path, own_env: Collection[str]) -> str | None:
+    """Take the state that the process has saved, or return why that cannot be done."""
+    if not (folder := _read(files / "folder")):
+        return "its process ended without saving them"
+    if (files / "state").stat().st_size > (limit := spilling.memory_limit() // _MEMORY_PER_STATE):
+        return (
+            f"they took more than {limit // 2**20:,} MiB, a sixth of limits.memory. "
+            "Remove large ones at the end of the cell, or keep them in files"
+        )
+    state = (files / "state").read_bytes()
+    if context.language == "bash":
+        state = bash.changes(state, context.variables.get("state", b""), own_env)
+    context.variables["state"], context.folder = state, os.fsdecode(folder)
+    return None
 
 
 def _start(program: str, package: str, arguments: list[str], folder: str) -> subprocess.Popen[bytes]:

@@ -28,7 +28,7 @@ for (let round = 0; round < 2; round++) {
       if (kind === "source") value = vm.runInThisContext(`(${value})`);
       if (kind === "source") Object.defineProperty(value, "name", { value: name });
       if (kind === "module") value = member ? globalThis.require(value)[member] : globalThis.require(value);
-      globalThis[name] = value;
+      Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
       builtIn.delete(name);
     } catch {
       return true;
@@ -72,6 +72,7 @@ function fail(error) {
   const frames = String(error?.stack).split("\n").filter((line) => /^ +at .*<cell>/.test(line));
   const traceback = [`${name}: ${message}`, ...frames, ""].join("\n");
   fs.writeFileSync(path("error"), [name, message, traceback].join("\0"));
+  if (/import (statement|callback)/.test(message)) fs.writeFileSync(path("note"), "Use require().");
   process.exit(1);
 }
 process.on("uncaughtException", fail);

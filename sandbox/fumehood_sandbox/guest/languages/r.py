@@ -25,6 +25,7 @@ local(envir = new.env(parent = baseenv()), {
     options(unserialize(saved))
     list2env(unserialize(saved), globalenv())
     close(saved)
+    if (any(startsWith(names(globalenv()), ".__"))) methods::cacheMetaData(globalenv())  # For S4.
   }
 
   save_state <- function(...) {
@@ -39,7 +40,7 @@ local(envir = new.env(parent = baseenv()), {
     put("folder", charToRaw(getwd()))
   }
   # A finalizer also runs after quit().
-  options(fumehood.driver = environment())
+  options(fumehood.driver = environment())  # Or a collection could run it early.
   reg.finalizer(environment(), save_state, onexit = TRUE)
 
   top_level <- quote(eval(statement, globalenv()))

@@ -13,8 +13,8 @@ _INTERNAL_FILES = ("<fumehood/", "<frozen importlib")
 class CellFailure(Exception):
     """A cell failed outside Python, so Python's own traceback would only mislead."""
 
-    def __init__(self, name: str, message: str = "", traceback: str = "") -> None:
-        self.details = {"name": name, "message": message, "traceback": traceback, "cause": ""}
+    def __init__(self, name: str, message: str = "", traceback: str = "", cause: str = "") -> None:
+        self.details = {"name": name, "message": message, "traceback": traceback, "cause": cause}
 
 
 def describe(error: BaseException) -> dict[str, str]:
