@@ -25,6 +25,15 @@ def test_a_script_saved_on_windows_runs_on_a_terminal_without_chinese(fumehood):
     assert (done.returncode, done.stdout) == (0, "2 \\u9500\n\n")
 
 
+def test_a_script_in_another_language_gets_its_variables(fumehood, refusal):
+    Path("count.sh").write_text('echo "$A"; wc -l sales.csv > /dev/null; exit 3')
+    done = fumehood("run", "count.sh", "--env", "A=b=c", "-f", "sales.csv")
+    assert (done.returncode, done.stdout) == (1, "b=c\n") and "status 3" in done.stderr
+    assert fumehood("run", "--language", "bash", "-c", "echo hi").stdout == "hi\n"
+    assert "NAME=VALUE" in refusal(2, "run", "count.sh", "--env", "A")
+    assert "bash, r, javascript" in refusal(2, "run", "count.sh", "--language", "java")
+
+
 def test_a_script_that_is_not_utf8_is_refused(refusal):
     assert "Save it as UTF-8" in refusal(2, "run", stdin="print('销')".encode("utf-16"))
 

@@ -25,6 +25,9 @@ def test_one_sandbox_serves_and_its_outputs_reach_the_disk(launch, command, plac
         peer.call("run_code", code="import PIL.Image; PIL.Image.new('RGB', (9, 9))")
         assert sorted(each.name for each in saved.parent.iterdir()) == ["figure.png", "n.txt"]
 
+        assert peer.call("run_code", code="cat n.txt", language="bash").text.startswith("4")
+        assert "bash, r, javascript" in peer.call("run_code", code="1", language="java").text
+
         # With no roots, no path of the host is within reach, even one that was attached.
         assert "attach_file" not in tools
         assert "files.roots is not set" in peer.call("attach_file", path=str(place / "data/open.csv")).text

@@ -124,6 +124,29 @@ def test_a_form_is_not_taken_for_the_file(ann, box):
     assert "curl -T" in reply.text
 
 
+def test_variables_and_other_languages_reach_a_fork_and_a_snapshot(stranger):
+    def opened(path, **body):
+        return f"/v1/sandboxes/{stranger.post(path, json=body).json()['id']}"
+
+    box, probe = opened("/v1/sandboxes", env={"A": "1", "B": "2"}), "echo $A$B$C$kept"
+    assert run(stranger, box, f"kept=4; {probe}", language="bash", env={"C": "3"})["stdout"] == "1234\n"
+    snapshot = stranger.post(f"{box}/snapshots").json()["id"]
+    copies = {
+        "124\n": opened(f"{box}/fork"),
+        "154\n": opened("/v1/sandboxes", snapshot=snapshot, env={"B": "5"}),
+    }
+    for printed, each in copies.items():
+        assert run(stranger, each, probe, language="bash")["stdout"] == printed
+    for path, body in [
+        ("/v1/sandboxes", {"env": {"a b": ""}, "snapshot": snapshot}),
+        (f"{box}/run", {"code": "1", "env": {"A": "x" * 30_000}}),
+        (f"{box}/run", {"code": "1", "language": "java", "stream": True}),
+    ]:
+        assert refusal(stranger.post(path, json=body)) == (400, "invalid")
+    for each in (box, *copies.values()):
+        stranger.delete(each)
+
+
 def test_a_failure_of_the_code_is_a_result(ann, box):
     run(ann, box, "x = 1")
     assert run(ann, box, "1 / 0")["error"]["name"] == "ZeroDivisionError"

@@ -166,6 +166,7 @@ def test_javascript_keeps_data_functions_classes_and_modules(node_box):
 def test_javascript_reports_errors_and_can_be_stopped(node_box):
     error = node_box.run("let z = 1;\nnull.x", language="node").error
     assert error.name == "TypeError" and "<cell>:2" in error.traceback and "driver" not in error.traceback
+    assert len(node_box.run("console.log('x'.repeat(300000)); throw 1", language="js").stdout) == 300_001
     assert node_box.run("let = = 1", language="node").error.name == "SyntaxError"
     assert node_box.run("setTimeout(() => { throw 5 })", language="node").error.message == "5"
     result = interrupted(node_box, "js", "console.log('begun'); for (;;);")

@@ -190,7 +190,7 @@ def _describe_exit(death: WorkerExit, limits: Limits) -> str:
 
 def _advice(cause: str, limits: Limits) -> str | None:
     return {
-        "input": "Inputs are read-only. Write to another name. Only an upload that is writable can be changed.",
+        "input": "Inputs are read-only. Write to another name, or have the file uploaded as writable.",
         "read_only": f"Only {WORK}{f', {SCRATCH}' if limits.scratch else ''} and /tmp can be written to.",
         "disk": f"The disk limit is {format_size(limits.writable)}, three quarters of it in {WORK}.",
     }.get(cause)

@@ -68,7 +68,7 @@ def save(runner: Runner, path: Path, options: SaveOptions, **provenance: Any) ->
                 raise SnapshotError(f"The variables could not be saved. {failure}") from None
         outputs = [SavedFile(name=file.name, size=file.size) for file in runner.outputs]
         for number, file in enumerate(inputs if options.with_inputs else []):
-            with runner.open_output(file.name) as content:
+            with runner.open_input(file.name) as content:
                 writer.add_file("inputs", number, content)
         for number, file in enumerate(outputs):
             with runner.open_stored_output(file.name) as content:

@@ -85,9 +85,6 @@ def _wait(child: subprocess.Popen[bytes]) -> int | None:
     finally:
         child.kill()
         child.wait()
-        for descriptor in (1, 2):  # Node.js changes this for all who share the pipe.
-            with contextlib.suppress(OSError):
-                os.set_blocking(descriptor, True)
 
 
 def _keep_state(context: Context, files: Path, own_env: Collection[str]) -> str | None:

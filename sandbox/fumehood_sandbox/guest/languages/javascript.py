@@ -18,6 +18,8 @@ globalThis.require = Object.assign((name) => {
 }, load);
 const builtIn = new Set(Object.getOwnPropertyNames(globalThis)), lost = [];
 inspector.connect();
+// Or an exit would lose what a full pipe has yet to take.
+for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
 
 const saved = fs.readFileSync(path("state"));
 let pending = saved.length ? v8.deserialize(saved) : [];
