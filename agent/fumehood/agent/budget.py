@@ -33,14 +33,17 @@ class TokenQuota(Protocol):
 class Budget:
     """Counts what one question has spent, and says when its work must stop."""
 
-    def __init__(self, limits: AgentSection, quota: TokenQuota | None = None) -> None:
+    def __init__(
+        self, limits: AgentSection, quota: TokenQuota | None = None, *, max_output: int | None = None
+    ) -> None:
+        """`max_output` limits the tokens that the model writes, in all of its replies together."""
         self.usage = Usage()
         self.token = CancellationToken()
         self.stopped_by: str | None = None
         """Who or what first called `stop`."""
         self.began: float | None = None
         """When the model was first asked, by `time.monotonic`."""
-        self._limits, self._quota = limits, quota
+        self._limits, self._quota, self._max_output = limits, quota, max_output
         self._deadline = math.inf
         self._pausing = threading.Lock()
         self._pauses, self._paused_at, self._waited = 0, 0.0, 0.0
@@ -74,11 +77,16 @@ class Budget:
         return bool(self._quota and self._quota.is_spent)
 
     @property
+    def output_left(self) -> int | None:
+        """How many more tokens the model may write, if that is limited."""
+        return None if self._max_output is None else max(self._max_output - self.usage.output_tokens, 0)
+
+    @property
     def limit(self) -> str | None:
         """The limit that allows no further step: `cancelled`, `time`, `tokens`, `steps` or None."""
         if interruption := self.interruption:
             return interruption
-        if self.is_overdrawn:
+        if self.is_overdrawn or self.output_left == 0:
             return "tokens"
         if self.usage.steps >= self._limits.max_steps:
             return "steps"

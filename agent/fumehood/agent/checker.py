@@ -32,9 +32,11 @@ class AnswerChecker:
         history: History,
         cancel: CancellationToken,
         notes: Sequence[str] | None = None,
+        *,
+        is_on: bool = True,
     ) -> None:
         """`notes` are the project's, whose numbers count as given. They are None outside a project."""
-        self._notes = notes
+        self._notes, self._is_on = notes, is_on
         self._session, self._artifacts, self._history, self._cancel = session, artifacts, history, cancel
         self._charts: dict[str, str] = {}
 
@@ -48,6 +50,8 @@ class AnswerChecker:
 
     def answer(self, text: str, limit: str | None) -> Answer:
         """Return the text as an `Answer`, with each of its numbers traced to the evidence."""
+        if not self._is_on:
+            return Answer(text=text, limit=limit)
         *earlier, asked = self._history.questions
         if self._notes is not None:
             text, asked = without_proposals(text), "\n\n".join([*self._notes, asked])

@@ -86,8 +86,9 @@ class Dispatcher:
         window: int,
         middleware: ToolMiddleware | None,
         with_helpers: Callable[[str], str] = str,
+        has_sandbox: bool = True,
     ) -> None:
-        self._with_helpers = with_helpers
+        self._with_helpers, self._has_sandbox = with_helpers, has_sandbox
         self._session, self._gate, self._policy = session, session.gate, session.policy
         self._context, self._budget, self._middleware = context, budget, middleware
         self._artifacts, self._history, self._checker, self._question = artifacts, history, checker, question
@@ -130,6 +131,8 @@ class Dispatcher:
             raise _MalformedCall(
                 f"The arguments are not a valid JSON object ({error}). Send the call again."
             ) from None
+        if not self._has_sandbox:
+            raise _MalformedCall("There is no such tool here. Use those that you are shown, if any.")
         if not call.name:
             raise _MalformedCall(f"The call names no tool. The tools are {', '.join(self._gate.for_model)}.")
         code = arguments.get("code")

@@ -7,7 +7,7 @@ from typing import TypeVar
 from fumehood.events import Answer, Answered, Event, Retrying, TextDelta
 from fumehood.evidence import guesses
 from fumehood.models.client import Model
-from fumehood.models.messages import AssistantMessage, Request, ToolMessage
+from fumehood.models.messages import AssistantMessage, Request, ToolCall, ToolMessage
 from fumehood.policy import Policy
 from fumehood.privacy import withholding
 from fumehood_sandbox.errors import FumehoodError, ModelError, SandboxError
@@ -16,6 +16,7 @@ from . import prompt
 from .budget import Budget, Stopped
 from .checker import AnswerChecker
 from .dispatcher import Dispatcher
+from .functions import NO_FUNCTIONS, CallsPending, Functions
 from .history import History
 from .output_type import OutputType, SchemaMismatchError
 
@@ -40,9 +41,10 @@ class Loop:
     output: OutputType | None
     explain: Callable[[FumehoodError], str]
     """Puts an error into words for the user."""
+    functions: Functions = NO_FUNCTIONS
 
     def run(self, request: Request) -> _Work[None]:
-        """Yield the events of the work, of which `Answered` is the last."""
+        """Yield the events of the work, of which `Answered` is the last, or raise `CallsPending`."""
         yield Answered((yield from self._answer(request)))
 
     def _answer(self, request: Request) -> _Work[Answer]:
@@ -98,15 +100,23 @@ class Loop:
                 continue
             if not reply.calls or (reply.text and request.tool_choice == "none"):
                 return self.checker.answer(reply.text, reply.limit)
-            for call in reply.calls:
+            for at, call in enumerate(reply.calls):
                 if request.tool_choice == "none":
                     self.history.add(ToolMessage(call.id, "[not run] Tools are off. Answer without them."))
+                elif self.functions.takes(call):
+                    raise self._pause_for(reply.calls[at:])
                 else:
                     work = self.dispatcher.dispatch(call, advises=self.model.traits.guesses)
                     self.history.add((yield from work))
             if request.tool_choice != "none":
                 request = self._after_calls(request)
         return None
+
+    def _pause_for(self, calls: tuple[ToolCall, ...]) -> CallsPending:
+        taken = calls if self.functions.is_parallel else calls[:1]
+        for call in calls[len(taken) :]:
+            self.history.add(ToolMessage(call.id, "[not run] Make one call at a time."))
+        return CallsPending(taken)
 
     def _after_calls(self, request: Request) -> Request:
         """Return the request with what the next reply must be."""
@@ -119,8 +129,9 @@ class Loop:
         return replace(request, tool_choice="auto", purpose=None)
 
     def _step(self, request: Request) -> _Work[AssistantMessage]:
-        reply = yield from self.model.reply(replace(request, messages=self.history.messages), self.budget)
-        self.history.add(reply := self.history.with_unused_ids(reply))
+        request = replace(request, messages=self.history.messages, max_tokens=self.budget.output_left)
+        reply = yield from self.model.reply(request, self.budget)
+        self.history.add(reply := self.functions.last_in(self.history.with_unused_ids(reply)))
         self.budget.count_step()
         return reply
 
@@ -168,7 +179,7 @@ class Loop:
         text = f"The {limit} limit was reached before the model gave an answer."
         if self.budget.is_overdrawn:
             text = "Today's tokens were used up before the model gave an answer."
-        elif not self.budget.cancelled:
+        elif not (self.budget.cancelled or self.budget.output_left == 0):
             self.history.add_note(prompt.wrap_up(limit))
             self.budget.start_clock(self.policy.model.timeout)
             schema = self.output.schema if self.output else None

@@ -120,6 +120,13 @@ def system(
     return "\n\n".join(filter(None, parts))
 
 
+def plain_system(*instructions: str | None) -> str:
+    """Return the system prompt of a model that has no sandbox, and is no analyst unless it is told so."""
+    return "\n\n".join(
+        filter(None, ["You cannot run code here.", f"Today is {date.today()}.", *instructions])
+    )
+
+
 def question(text: str, uploads: list[File], profile: str = "", schema: str | None = None) -> str:
     """Return the message for a question, with any new files, their profile and the answer's schema."""
     attached = f"[Newly attached: {list_files(uploads)}]" if uploads else ""

@@ -20,6 +20,7 @@ from . import prompt, proposals, user_cells
 from .budget import Budget
 from .checker import AnswerChecker
 from .dispatcher import Dispatcher
+from .functions import NO_FUNCTIONS, Functions
 from .history import History
 from .loop import Loop
 from .notes import Briefing, ConversationNotes
@@ -53,6 +54,10 @@ class Questions:
     """In a project, this opens it anew. It returns None once the caller has left, or the project is gone."""
     unannounced: list[File] = field(default_factory=list)
     """The inputs that the model has yet to hear of."""
+    functions: Functions = NO_FUNCTIONS
+    """Those of the tools that the caller runs."""
+    has_sandbox: bool = True
+    """False keeps the model from the session's tools, and its sandbox from starting."""
     _notes: ConversationNotes | None = field(default=None, init=False)
     _briefing: Briefing = field(default=Briefing(), init=False)
     """The notes for the latest question."""
@@ -61,7 +66,7 @@ class Questions:
         if not isinstance(self.instructions, str | None):
             raise UsageError("instructions must be text.")
         gate = self.session.gate
-        choices = ["auto", "none", *(["required"] if self.tools else []), *gate.for_model]
+        choices = ["auto", "none", *(["required"] if self.tools else []), *(tool.name for tool in self.tools)]
         if self.tool_choice not in choices:
             is_for_code = any(tool.name == self.tool_choice for tool in gate.for_code)
             raise UsageError(
@@ -70,26 +75,41 @@ class Questions:
             )
 
     def begin(
-        self, question: str, window: int, budget: Budget, output: OutputType | None, *, news: str, note: str
+        self,
+        question: str | None,
+        window: int,
+        budget: Budget,
+        output: OutputType | None,
+        *,
+        news: str,
+        note: str,
     ) -> str:
         """Add the question to the history, and return it with the profile of any new files.
 
         The message opens with `news` of a resume, and has `note` just ahead of the user's words.
+        Without a question, the work on the last one goes on, and the model is told only what is new.
         """
+        is_new, question = question is not None, self.history.questions[-1] if question is None else question
         project = self.project and self.project()
         profile = self.profiles.describe_new(question, window, budget.token) if self._runs_code else ""
         self._briefing = notes = self._brief(project, question, window)
         uploads, self.unannounced = self.unannounced, []
-        self.recorder.on_question(question, profile, self.profiles.columns, budget, notes)
+        self.recorder.on_question(question * is_new, profile, self.profiles.columns, budget, notes)
+        self.artifacts.begin_question()
+        if not is_new:
+            self.recorder.begin_turn()
+            self.history.add_profile(profile)
+            if text := _joined(news, prompt.question("", uploads, profile, output.text if output else None)):
+                self.history.add_note(text)
+            return question
         cells = user_cells.describe_untold(
             self.session, self.history, profile, self.recorder.column_names, window
         )
-        has_remark = window <= prompt.SMALL_WINDOW and not output
+        has_remark = window <= prompt.SMALL_WINDOW and self.has_sandbox and not output
         remark = prompt.on_memory(question, in_project=bool(project)) if has_remark else ""
         words = _joined(note, remark, notes.message, question)
         text = prompt.question(words, uploads, profile, output.text if output else None)
         self.history.begin_question(_joined(news, cells, text), asked=question, profile=profile)
-        self.artifacts.begin_question()
         return text
 
     def answer(
@@ -100,7 +120,12 @@ class Questions:
         notes, start = self._briefing, len(history.messages)
         with budget.with_timeout(policy.agent.max_time + _OVERTIME_SECONDS) as cancel:
             checker = AnswerChecker(
-                self.session, self.artifacts, history, cancel, notes.texts if notes.is_in_project else None
+                self.session,
+                self.artifacts,
+                history,
+                cancel,
+                notes.texts if notes.is_in_project else None,
+                is_on=self.has_sandbox or _has_run_code(history),
             )
             dispatcher = Dispatcher(
                 self.session,
@@ -113,8 +138,11 @@ class Questions:
                 window=model.window,
                 middleware=self.recorder.record_tool_call,
                 with_helpers=notes.with_helpers,
+                has_sandbox=self.has_sandbox,
             )
-            loop = Loop(policy, model, dispatcher, history, checker, budget, output, self.explain)
+            loop = Loop(
+                policy, model, dispatcher, history, checker, budget, output, self.explain, self.functions
+            )
             events = loop.run(self._request(model.window))
             with closing(proposals.hiding_proposals(events) if notes.is_in_project else events) as events:
                 while not isinstance(event := next(events), Answered):
@@ -148,12 +176,15 @@ class Questions:
 
     @property
     def _runs_code(self) -> bool:
-        return "run_code" in self.session.gate.for_model
+        return self.has_sandbox and "run_code" in self.session.gate.for_model
 
     def _request(self, window: int) -> Request:
         """Return what each request for a question holds, apart from the messages."""
         policy, is_brief = self.session.policy, window <= prompt.SMALL_WINDOW
-        inputs = self.session.runner.inputs if self._runs_code else []
+        if not self.has_sandbox:
+            system = prompt.plain_system(policy.agent.instructions, self.instructions)
+            return Request(system, (), self.tools, self.tool_choice if self.tools else "none")
+        inputs = self.profiles.catalog.files if self._runs_code else []
         system = prompt.system(
             self.session.describe(brief=is_brief, with_inputs=False) if self._runs_code else prompt.NO_CODE,
             policy.agent.instructions,
@@ -172,6 +203,11 @@ def check_question(question: object) -> None:
     """Raise a `UsageError` unless the question is text that says something."""
     if not isinstance(question, str) or not question.strip():
         raise UsageError("The question must be text, and not empty.")
+
+
+def _has_run_code(history: History) -> bool:
+    replies = (message for message in history.messages if isinstance(message, AssistantMessage))
+    return any(call.name == "run_code" for reply in replies for call in reply.calls)
 
 
 def _joined(*paragraphs: str) -> str:

@@ -56,13 +56,16 @@ class Recorder:
         room: Callable[[], int] | None,
         project: ProjectLink | None = None,
         library: Sequence[StoredInput] = (),
+        *,
+        is_borrowed: bool = False,
     ) -> None:
-        self._project, self._library = project, library
+        """If the session `is_borrowed`, the record is open already, and gets no files and no replies."""
+        self._project, self._library, self._is_borrowed = project, library, is_borrowed
         self.writer, self._session, self._artifacts = writer, session, artifacts
         self._model, self._resumed = model, resumed
         self.turns = len(resumed.conversation.turns) if resumed else 0
         self.cells = len(resumed.conversation.cells) if resumed else 0
-        self._outputs_size = self._replies_size = 0
+        self._outputs_size, self._replies_size = 0, tool_calls.MAX_REPLIES * is_borrowed
         self._whole_tables = TableKeeper(writer, session, room)
         self._has_begun = False
         self.steps, self.last_step = 0, ""
@@ -104,6 +107,12 @@ class Recorder:
                 "withdrawn_notes": notes.withdrawn,
                 "provenance": notes.provenance,
             }
+
+    def begin_turn(self) -> None:
+        """Begin the turn of the latest question. Its message does this, if it has one."""
+        self.writer.add("question", **self._question)
+        self._question = {}
+        self.turns += 1
 
     def on_user_cell(self, id: str, edits: int | None) -> None:
         """Hear that a turn begins which is one cell of the user's, ahead of its events."""
@@ -158,9 +167,7 @@ class Recorder:
         fields.pop("images", None)
         if isinstance(message, UserMessage) and message.is_question:
             # Only now: the messages that close a stopped question come first, and belong to that one.
-            self.writer.add("question", **self._question)
-            self._question = {}
-            self.turns += 1
+            self.begin_turn()
         elif isinstance(message, AssistantMessage):
             self._open_calls = list(message.calls)
         elif isinstance(message, ToolMessage):
@@ -251,6 +258,10 @@ class Recorder:
     def _begin(self) -> None:
         if self._has_begun:
             return
+        if self._is_borrowed:
+            self.writer.add("session", **asdict(replace(setup_of(self._session.gate), model=self._model)))
+            self._has_begun = True
+            return
         gate, runner = self._session.gate, self._session.runner
         setup = replace(setup_of(gate), model=self._model, backend=runner.backend, image=runner.image)
         if resumed := self._resumed:
@@ -293,7 +304,7 @@ class Recorder:
 
     def _store_files(self, files: Iterable[File]) -> list[StoredFile]:
         entries = []
-        for file in files:
+        for file in () if self._is_borrowed else files:
             # An agent that is closed in mid-question has lost its outputs.
             with contextlib.suppress(FumehoodError, OSError), self._artifacts.peek(file.name) as content:
                 sha256 = sha256_of(content)
@@ -306,7 +317,7 @@ class Recorder:
 
     def _add_new_inputs(self, *, is_mid_turn: bool = False) -> None:
         room, later = _MAX_BYTES_HASHED_AT_ONCE, []
-        for file in self._session.runner.inputs:
+        for file in () if self._is_borrowed else self._session.runner.inputs:
             if file.name not in self.input_hashes:
                 self.input_hashes[file.name] = None
                 path = self._session.runner.input_paths.get(file.name)

@@ -59,7 +59,13 @@ class Model:
         return self._window.tokens
 
     @property
-    def _is_fenced(self) -> bool:
+    def name(self) -> str:
+        """The model's name at its endpoint."""
+        return self._endpoint.model
+
+    @property
+    def is_fenced(self) -> bool:
+        """Whether it writes fenced code in place of calling tools, as far as is known."""
         return self._endpoint.api == "fenced" or self.traits.needs_fences
 
     def load(self) -> None:
@@ -145,15 +151,17 @@ class Model:
     @property
     def _uses_grammar(self) -> bool:
         is_accepted = self.traits.takes_grammar and "grammar" not in self.traits.refused
-        return self._is_fenced and is_accepted and not self._uses_responses
+        return self.is_fenced and is_accepted and not self._uses_responses
 
     def _prepare(self, request: Request, room: int) -> Request:
-        if not self._is_fenced:
+        if not self.is_fenced:
             return replace(request, messages=context.move_images_to_end(context.fit(request, room).messages))
         # The rules for fences take the place of the tools' definitions.
         plain = replace(request, system=fenced.system_prompt(request), tools=())
         fitted = replace(request, messages=context.move_images_to_end(context.fit(plain, room).messages))
-        return fenced.without_tools(fitted, has_grammar=self._uses_grammar)
+        return replace(
+            fenced.without_tools(fitted, has_grammar=self._uses_grammar), max_tokens=request.max_tokens
+        )
 
     def _build_body(self, adapter: ApiAdapter, request: Request, sent: Request) -> Json:
         body = {"model": self._endpoint.model, "stream": True, **adapter.encode(sent)}
@@ -163,7 +171,7 @@ class Model:
 
     def _new_reader(self, request: Request) -> TextReader:
         # A server may drop the tools unannounced, and its model then writes code in the only way left.
-        may_fence = self._is_fenced or (request.needs_code and not self._has_called)
+        may_fence = self.is_fenced or (request.needs_code and not self._has_called)
         names, fences = [tool.name for tool in request.tools], may_fence and request.tool_choice != "none"
         return TextReader(names, fences=fences, starts_thinking=self._starts_thinking)
 
@@ -217,7 +225,7 @@ class Model:
             self.learn(takes_grammar=True)
         if reply.calls and not reader.used_fences:
             self.learn(calls_tools=True)
-        elif reader.used_fences and not (self._is_fenced or self.traits.calls_tools):
+        elif reader.used_fences and not (self.is_fenced or self.traits.calls_tools):
             self._use_fences()
 
     def _simplify(self, request: Request, failure: RequestFailure) -> Request | None:

@@ -148,6 +148,8 @@ class Request:
     """A heading, then texts that the model must have. Any that no message still holds joins the preface."""
     grammar: str | None = None
     """The form of a reply that calls no tool, in llama.cpp's notation, where the server can enforce that."""
+    max_tokens: int | None = None
+    """The most tokens that the reply may have."""
 
 
 def with_echoes_of(origin: str | None, messages: Sequence[Message]) -> list[Message]:

@@ -43,7 +43,8 @@ class Artifacts:
     @property
     def recent(self) -> list[File]:
         """The files that were made or changed since `begin_question`, and are still there."""
-        return [file for file in self.all if file.name in self._recent]
+        # Asking for the outputs would start a sandbox that may not be needed.
+        return [file for file in self.all if file.name in self._recent] if self._recent else []
 
     def begin_question(self) -> None:
         """Start a new list of `recent` files."""

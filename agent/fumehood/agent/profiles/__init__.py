@@ -10,6 +10,7 @@ from typing import Any
 from fumehood.session.session import Session
 from fumehood.store.catalog_cache import CatalogCache
 from fumehood_sandbox.guest.catalog.names import kind_of
+from fumehood_sandbox.result import File
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
 from ..prompt import SMALL_WINDOW
@@ -32,10 +33,16 @@ class TableProfiles:
     """Tells the model of each input once, and later of those that a question needs in more detail."""
 
     def __init__(
-        self, session: Session, cache: CatalogCache | None = None, library: LibraryCatalog | None = None
+        self,
+        session: Session,
+        cache: CatalogCache | None = None,
+        library: LibraryCatalog | None = None,
+        *,
+        files: Sequence[File] | None = None,
     ) -> None:
+        """`files` are files of the working folder, to describe in place of the inputs."""
         self._session = session
-        self.catalog = Catalog(session, cache, library)
+        self.catalog = Catalog(session, cache, library, files=files)
         self._announced: set[str] = set()
         self._surveyed: set[str] = set()
         self._mentioned: set[str] = set()

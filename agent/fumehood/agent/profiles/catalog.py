@@ -12,6 +12,8 @@ from fumehood.session.session import Session
 from fumehood.store.catalog_cache import CatalogCache
 from fumehood_sandbox.backends.payload import payload
 from fumehood_sandbox.guest.catalog.names import is_manual, kind_of, suffix_of
+from fumehood_sandbox.guest.layout import INPUTS, WORK
+from fumehood_sandbox.result import File
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.hooks import ToolFailure
 
@@ -31,9 +33,15 @@ class Catalog:
     """The entries that have been read so far, reduced to what the policy lets a model see."""
 
     def __init__(
-        self, session: Session, cache: CatalogCache | None = None, library: LibraryCatalog | None = None
+        self,
+        session: Session,
+        cache: CatalogCache | None = None,
+        library: LibraryCatalog | None = None,
+        *,
+        files: Sequence[File] | None = None,
     ) -> None:
-        self._session, self._cache, self._library = session, cache, library
+        """`files` are files of the working folder, to read in place of the inputs."""
+        self._session, self._cache, self._library, self._files = session, cache, library, files
         self.entries: dict[str, Entry] = {}
         self._digests: dict[str, str] = {}
         self._unsaved: dict[str, str] = {}
@@ -48,9 +56,14 @@ class Catalog:
         return kept
 
     @property
+    def files(self) -> list[File]:
+        """The inputs, or the files that stand in for them."""
+        return self._session.runner.inputs if self._files is None else list(self._files)
+
+    @property
     def sizes(self) -> dict[str, int]:
         """The size of each input."""
-        return {file.name: file.size for file in self._session.runner.inputs}
+        return {file.name: file.size for file in self.files}
 
     def has_in_full(self, name: str) -> bool:
         """Return whether a file has been read, and not only glanced at."""
@@ -66,7 +79,7 @@ class Catalog:
         shared, fresh = set(names) - set(unread), {}
         unread = self._add_cached(unread, keys, self._cache)
         while unread and not cancel.is_set():
-            entries = self._ask(unread, is_full, cancel)
+            entries = self._ask(unread, is_full, cancel, INPUTS if self._files is None else WORK)
             for name, entry in zip(unread, entries, strict=False):
                 entry.file, entry.is_full = name, is_full
                 known[name] = entry = self._protected(entry)
@@ -84,7 +97,7 @@ class Catalog:
 
     def sample(self, paths: Sequence[str], cancel: CancellationToken) -> list[Entry]:
         """Return the entries of the first of some other files, given by their paths from the inputs."""
-        return list(map(self._protected, self._ask(paths, True, cancel))) if paths else []
+        return list(map(self._protected, self._ask(paths, True, cancel, INPUTS))) if paths else []
 
     def save(self, conversation: str) -> None:
         """Cache the new entries, for as long as this conversation is stored."""
@@ -92,9 +105,10 @@ class Catalog:
         if self._cache and unsaved:
             self._cache.put(unsaved, conversation)
 
-    def _ask(self, names: Sequence[str], is_full: bool, cancel: CancellationToken) -> list[Entry]:
+    def _ask(self, names: Sequence[str], is_full: bool, cancel: CancellationToken, root: str) -> list[Entry]:
         """Return the entries of one or more of the first files, or none if the question is stopped."""
-        request = {"names": names, "is_full": is_full, "memory": self._session.policy.limits.memory}
+        memory = self._session.policy.limits.memory
+        request = {"names": names, "is_full": is_full, "memory": memory, "root": root}
         try:
             answer = self._session.runner.perform("profile", request, cancel, timeout=_MAX_SECONDS)
         except ToolFailure as failure:

@@ -27,6 +27,7 @@ _OPTIONAL_FIELDS = {
     "tool_choice": r"tool[_ ]choice",
     "include": r"\binclude\b|encrypted[_ ]content",
     "grammar": r"grammar",
+    "max_completion_tokens": r"(?=.*(?:unknown|unrecognized|not permitted|support)).*max_completion_tokens",
 }
 _UNSUPPORTED = re.compile(r"not permitted|not allowed|not support|unsupported|unknown|unrecognized", re.I)
 USER_AFTER_TOOL, MISSING_REASONING = "user after tool", "missing reasoning"

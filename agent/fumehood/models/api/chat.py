@@ -65,6 +65,8 @@ class ChatAdapter:
         if request.output_schema is not None:
             schema = {"name": "answer", "schema": request.output_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if request.max_tokens:
+            body["max_completion_tokens"] = request.max_tokens
         return body
 
     def feed(self, event: Json) -> Iterator[Delta]:

@@ -19,6 +19,8 @@ from ..messages import (
 from .adapter import Delta, as_object, as_objects, as_text, read_usage
 from .failures import RequestFailure, classify
 
+_MIN_OUTPUT_TOKENS = 16  # OpenAI refuses a lower limit.
+
 
 class ResponsesAdapter:
     """An `ApiAdapter` for the Responses API. The provider stores nothing, so the whole history is sent."""
@@ -48,6 +50,8 @@ class ResponsesAdapter:
         if request.output_schema is not None:
             schema = {"name": "answer", "schema": request.output_schema, "strict": False}
             body["text"] = {"format": {"type": "json_schema", **schema}}
+        if request.max_tokens:
+            body["max_output_tokens"] = max(request.max_tokens, _MIN_OUTPUT_TOKENS)
         return body
 
     def feed(self, event: Json) -> Iterator[Delta]:

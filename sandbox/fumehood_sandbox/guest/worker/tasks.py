@@ -119,12 +119,12 @@ def write_file(name: str, text: str, encoding: str, mode: str) -> int:
     return os.path.getsize(path)
 
 
-def profile(names: list[str], is_full: bool, memory: int) -> list[dict[str, Any]]:
-    """Return the catalogue's entries for these inputs, or for as many of the first as one answer holds."""
+def profile(names: list[str], is_full: bool, memory: int, root: str = INPUTS) -> list[dict[str, Any]]:
+    """Return the catalogue's entries for these files, or for as many of the first as one answer holds."""
     from ..catalog.entries import Describer
     from ..catalog.isolation import describe_each
 
-    describer, paths = Describer(INPUTS, memory), [f"{INPUTS}/{name}" for name in names]
+    describer, paths = Describer(root, memory), [f"{root}/{name}" for name in names]
     found, size = [], 0
     with contextlib.closing(
         describe_each(describer.describe if is_full else describer.glance, paths)
