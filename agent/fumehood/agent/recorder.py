@@ -336,7 +336,7 @@ class Recorder:
         """Record the hash of the sandbox's copy of each input. One that has no path is stored whole."""
         runner = self._session.runner
         for name in names:
-            with contextlib.suppress(FumehoodError, OSError), runner.open_output(name) as content:
+            with contextlib.suppress(FumehoodError, OSError), runner.open_input(name) as content:
                 digest = sha256_of if runner.input_paths.get(name) else self.writer.keep
                 self.input_hashes[name] = sha256 = digest(content)
                 self.writer.add("hash", name=name, sha256=sha256)

@@ -158,7 +158,7 @@ class Catalog:
                 and not cancel.is_set()
             ):
                 room -= sizes[name]
-                with runner.open_output(name) as content:
+                with runner.open_input(name) as content:
                     self._digests[name] = hashlib.sha256(content.read()).hexdigest()
             # A SQLite database with a log beside it has more than its own content.
             if (digest := self._digests.get(name)) and f"{name}-wal" not in sizes:

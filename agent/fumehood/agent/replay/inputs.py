@@ -94,7 +94,7 @@ class InputRestorer:
         if known := self._session.runner.input_hashes.get(name):
             return known
         if name not in self._hashes:
-            with self._session.runner.open_output(name) as content:
+            with self._session.runner.open_input(name) as content:
                 self._hashes[name] = sha256_of(content)
         return self._hashes[name]
 
@@ -144,7 +144,7 @@ class InputRestorer:
         if name in self._replacements:
             return RestoredInput(name, "replaced")
         recorded = self.recorded[name]
-        with self._session.runner.open_output(name) as content:
+        with self._session.runner.open_input(name) as content:
             is_same = os.fstat(content.fileno()).st_size == recorded.size
         if is_same and not recorded.sha256:
             return RestoredInput(

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from ..frames import MAX_BODY, to_json
 from ..layout import INPUTS, WORK
+from . import contexts
 from .channel import Channel
 from .shell import Shell
 from .whole_tables import send_table
@@ -29,6 +30,9 @@ def perform(request: bytes, shell: Shell, channel: Channel) -> bytes:
             return to_json({"value": _TASKS[name](**arguments)})
         if name == "send_table":
             return to_json({"value": send_table(channel, **arguments)})
+        if name == "forget_context":
+            contexts.forget(shell, **arguments)
+            return to_json({"value": None})
         if name == "analysis":
             from ..analysis import perform_step
 
