@@ -33,6 +33,18 @@ class SnapshotTooLargeError(SnapshotError):
     """A snapshot would be larger than there is room for."""
 
 
+class PackageError(UsageError):
+    """A package cannot be installed, for example because it has no wheel or conflicts with another."""
+
+
+class PackageDeniedError(PackageError):
+    """The policy does not allow a package, or an option of pip. `rule` names the key."""
+
+    def __init__(self, subject: str, rule: str, advice: str = "") -> None:
+        super().__init__(f"{subject} is denied: {rule}. {advice}".strip())
+        self.subject, self.rule = subject, rule
+
+
 class SandboxError(FumehoodError):
     """The sandbox cannot be built, started or reached, for example because Docker is not running."""
 

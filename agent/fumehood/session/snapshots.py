@@ -9,10 +9,17 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from fumehood.tools.gate import Gate
-from fumehood_sandbox.errors import FileDeniedError, SnapshotDeniedError, SnapshotError, UsageError
+from fumehood_sandbox.errors import (
+    FileDeniedError,
+    PackageDeniedError,
+    PackageError,
+    SnapshotDeniedError,
+    SnapshotError,
+    UsageError,
+)
 from fumehood_sandbox.files.inputs import Input, Inputs, PathLike
 from fumehood_sandbox.files.snapshots import Manifest, Snapshot, SnapshotReader, checked_path
-from fumehood_sandbox.runtime import snapshots
+from fumehood_sandbox.runtime import package_rules, snapshots
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.hooks import ToolStub
 from fumehood_sandbox.runtime.runner import Runner
@@ -28,6 +35,12 @@ class _Provenance(BaseModel, frozen=True, defer_build=True):
     """The tools that have run."""
     python: dict[str, Any] | None
     """The settings of restricted Python, if that was on."""
+    sources: list[str] = []
+    """The host's paths of the files that were uploaded as writable."""
+    packages: dict[str, str] = {}
+    """The version of each package that `%pip install` has added."""
+    requested: list[str] = []
+    """Of those, the ones that were asked for, and did not come as a dependency."""
 
 
 class Snapshots:
@@ -38,6 +51,8 @@ class Snapshots:
         self._earlier_tools: tuple[ToolStub, ...] = ()
         """The program's own tools that the loaded snapshot had."""
         self._restored_inputs: set[str] = set()
+        self.sources: set[str] = set()
+        """The host's paths of the files that were uploaded as writable, and so are no inputs."""
 
     def save(self, runner: Runner, path: PathLike, options: snapshots.SaveOptions) -> Snapshot:
         """Write a snapshot of the sandbox."""
@@ -48,6 +63,9 @@ class Snapshots:
                 allowed=replace(allowed, offered=tuple(offered.values())),
                 tools=sorted(gate.used_tools - {"calculate"}),
                 python=self._restriction,
+                sources=sorted(self.sources),
+                packages=runner.packages.added,
+                requested=sorted(runner.packages.requested),
             )
             owner = {"owner": gate.caller.name, "role": gate.caller.role}
             saved = snapshots.save(runner, path, options, permissions=provenance.model_dump(), **owner)
@@ -71,8 +89,9 @@ class Snapshots:
             new = [each for each in reader.inputs if each.name not in self._restored_inputs]
             runner.attach(self._input_rules.select_copies(new))
             self._restored_inputs.update(each.name for each in new)
-            missing = snapshots.load(runner, reader, with_variables, cancel)
+            missing = _load(runner, reader, provenance, with_variables, cancel)
         self._gate.used_tools.update(provenance.tools)
+        self.sources.update(provenance.sources)
         self._earlier_tools = provenance.allowed.offered
         return missing
 
@@ -101,13 +120,23 @@ class Snapshots:
         gate, allowed = self._gate, provenance.allowed
         if manifest.owner != gate.caller.name:
             return f"it belongs to {manifest.owner!r:.80}"
-        if manifest.cells and not (cells := gate.policy.ruling_on_tool("run_code")).allowed:
+        cells = gate.policy.ruling_on_tool("run_code")
+        if (manifest.cells or provenance.packages) and not cells.allowed:
             return f"run_code is denied ({cells.rule})"
         if provenance.python != self._restriction:
             return "the policy's [python] is not as it was"
         try:
+            for name in provenance.requested:
+                package_rules.require_allowed(gate.policy, name)
+            for name, version in provenance.packages.items():
+                package_rules.require_within_bounds(gate.policy, name, version)
+        except PackageDeniedError as error:
+            return f"it has the package {error.subject}, and {error.rule}"
+        try:
             inputs = [Input(file.name, file.size, b"", origin=file.path) for file in manifest.inputs]
             Inputs(gate.policy).select_copies(inputs)
+            for path in provenance.sources:
+                Inputs(gate.policy).select_copies([Input(Path(path).name, 0, b"", origin=path)])
         except FileDeniedError as error:
             return f"its input {error}".removesuffix(".")
         check = PermissionCheck(gate)
@@ -117,3 +146,24 @@ class Snapshots:
             if why := (PermissionCheck(gate, lenient=True) if is_own else check).why_unusable(allowed, tool):
                 return f"it used {tool}, and {why}"
         return check.why_datasets_unusable(allowed)
+
+
+def _load(
+    runner: Runner,
+    reader: SnapshotReader,
+    provenance: _Provenance,
+    with_variables: bool,
+    cancel: CancellationToken,
+) -> dict[str, str]:
+    """Add the snapshot's packages, which its variables may need, and then load it."""
+    if provenance.packages:
+        try:
+            runner.packages.restore(provenance.packages, provenance.requested, cancel)
+        except PackageError as error:
+            raise SnapshotError(f"The snapshot {reader.path.name} could not be loaded. {error}") from None
+    try:
+        return snapshots.load(runner, reader, with_variables, cancel)
+    except SnapshotError:
+        if runner.packages.added:
+            runner.reset()
+        raise

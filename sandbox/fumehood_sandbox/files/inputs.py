@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fumehood_sandbox.errors import FileDeniedError, FileError, UsageError
-from fumehood_sandbox.guest.layout import is_safe_name
+from fumehood_sandbox.guest.layout import PACKAGES, is_safe_name
 from fumehood_sandbox.log import Observer, ignore, notice
 from fumehood_sandbox.policy import SandboxPolicy
 from fumehood_sandbox.result import File
@@ -55,7 +55,7 @@ class Inputs:
     """Selects the inputs of one sandbox, and tracks those attached so far for the limits on their total."""
 
     def __init__(self, policy: SandboxPolicy, observer: Observer = ignore) -> None:
-        self._observer = observer
+        self.policy, self._observer = policy, observer
         self._limits, self._key_of = policy.files, policy.key_of
         self._rules = FileRules(policy)
         self.attached: dict[str, File] = {}
@@ -201,6 +201,8 @@ def _check_name(name: str) -> str:
             f"{name!r:.200} cannot name a file in the sandbox. Use a relative name in UTF-8, "
             "without '..', backslashes or control characters."
         )
+    if name.partition("/")[0].lower() == PACKAGES:
+        raise FileError(f"The name {PACKAGES} is kept for installed packages. Use another.")
     return name
 
 

@@ -5,10 +5,12 @@ so that later changes to the original do not reach the sandbox unchecked. The ex
 which is readable and never changes. No backend lets a sandbox write to the folder or change a mode in it.
 """
 
+import contextlib
 import os
 import shutil
 import stat
 import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -44,11 +46,40 @@ def stage(inputs: list[Input], folder: Path) -> None:
 
 def unstage(inputs: list[Input], folder: Path) -> None:
     """Delete the copies of these inputs from a folder."""
-    for item in inputs:
-        if (folder / item.name).is_file():
+    remove_files([item.name for item in inputs], folder)
+
+
+def stage_files(files: Mapping[str, Path | bytes], folder: Path) -> None:
+    """Put all of these files of fumehood's own, which never change, into a folder, or none of them."""
+    with contextlib.ExitStack() as undo:
+        for name, source in files.items():
+            make_readable_folder((target := folder / name).parent)
+            undo.callback(remove_files, [name], folder)
+            if isinstance(source, bytes):
+                target.write_bytes(source)
+                target.chmod(_READ_ONLY)
+            else:
+                link_or_copy(source, target)
+        undo.pop_all()
+
+
+def remove_files(names: Iterable[str], folder: Path) -> None:
+    """Delete staged files from a folder."""
+    for name in names:
+        if (folder / name).is_file():
             if os.name == "nt":  # Windows does not delete a read-only file. Elsewhere it may be a link.
-                (folder / item.name).chmod(0o600)
-            (folder / item.name).unlink()
+                (folder / name).chmod(0o600)
+            (folder / name).unlink()
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Make a hard link, or a copy where there can be none. A file that is in the way is never written to."""
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        raise
+    except OSError:
+        shutil.copy(source, target)
 
 
 def _link(item: Input, target: Path) -> bool:

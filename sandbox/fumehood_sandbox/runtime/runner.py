@@ -18,6 +18,7 @@ from fumehood_sandbox.files import cleanup, datasets, staging
 from fumehood_sandbox.files.inputs import Input, Inputs, PathLike
 from fumehood_sandbox.files.outputs import Outputs
 from fumehood_sandbox.guest.frames import MAX_BODY, ProtocolError, frame, to_json
+from fumehood_sandbox.guest.pip import INSTALL_CALL
 from fumehood_sandbox.log import Observer, ignore, notice_once
 from fumehood_sandbox.policy import SandboxPolicy
 from fumehood_sandbox.result import CellEvent, File, Result
@@ -27,9 +28,10 @@ from .cancellation import CancellationToken
 from .cell import HostCell
 from .connection import Connection
 from .endings import CLOSED, describe_loss, worse_state
-from .hooks import Admission, Denial, GuestCall, ToolFailure, ToolHandler, ToolStub, refuse_all
+from .hooks import Admission, Denial, GuestCall, ToolFailure, ToolHandler, ToolReply, ToolStub, refuse_all
 from .launch import launching, partial_protections
 from .messages import HelloMessage, PerformedMessage
+from .packages import Packages
 
 MAX_CODE = 4 * 2**20
 _READING_TASKS = ("profile", "read_outputs", "save_state", "send_table")
@@ -72,6 +74,7 @@ class Runner:
         self._scratch = cleanup.new_scratch()
         self.staged = self._scratch / "inputs"
         self.output_store = Outputs(self._scratch, policy.limits.writable)
+        self.packages = Packages(self)
         self._cell: HostCell | None = None
         self._admitting: set[HostCell] = set()
         self._tasks = itertools.count(1)
@@ -149,6 +152,7 @@ class Runner:
     def bind(self, inputs: Inputs, tools: Sequence[ToolStub], observer: Observer) -> None:
         """Take the caller's file rules, tools and observer, which a pooled sandbox starts without."""
         self._inputs, self._tools, self.observer = inputs, tools, observer
+        self.packages.bind(inputs.policy)
         if not all(dataset.is_current() for dataset in self.datasets):
             self.reset()  # It has waited in a pool, and would miss the files that came meanwhile.
             self._live_connection()
@@ -163,6 +167,12 @@ class Runner:
         """Return the connection to the guest, after replacing a sandbox that was lost."""
         with self._guest:
             return self._live_connection()
+
+    @contextlib.contextmanager
+    def connected(self) -> Iterator[Connection]:
+        """Provide that connection, and keep the sandbox from being replaced or closed during the block."""
+        with self._guest:
+            yield self._live_connection()
 
     def upload(self, source: PathLike | bytes, name: str | None = None) -> list[File]:
         """Check a file, a folder or bytes against the file rules, and attach it."""
@@ -200,9 +210,10 @@ class Runner:
             self.revision += 1
 
     def reset(self) -> None:
-        """Discard the variables and the outputs. The next use starts a new sandbox with the inputs."""
+        """Discard the variables, outputs and packages. The next use starts a new sandbox with the inputs."""
         with self._guest:
             self._connection.close("it was reset")
+            self.packages.clear()
             self._connection.loss_reported, self.unreported = True, ("kept", [])
             for file in self.outputs if not self._closed else ():
                 self.output_store.remove(file.name)
@@ -272,7 +283,11 @@ class Runner:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise UsageError(f"The timeout must be a number of seconds above zero, not {timeout!r}.")
         seconds = min(timeout or math.inf, self.policy.limits.cell_timeout)
-        cell = HostCell(encoded, seconds, self.policy, self.output_store, on_tool_call)
+
+        def answer(call: GuestCall) -> ToolReply:
+            return (self.packages.answer if call.name == INSTALL_CALL else on_tool_call)(call)
+
+        cell = HostCell(encoded, seconds, self.policy, self.output_store, answer)
         cell.admit, cell.requested_timeout = admit, timeout
         cell.checkpoint = bool(checkpoint) and not _NO_CHECKPOINT.match(code)
         return cell
@@ -342,6 +357,7 @@ class Runner:
         if self._closed or os.getpid() != self._owner:
             return
         self._closed = True
+        self.packages.closing.set()
         self.interrupt()
         with self._guest:
             if self._started:
@@ -397,6 +413,7 @@ class Runner:
                     (cell.earlier_state, cell.earlier_notes), self.unreported = self.unreported, ("kept", [])
                 if self.env:
                     cell.options["env"] = self.env
+                cell.options |= self.packages.for_worker
                 cell.start(connection)
 
     def _live_connection(self) -> Connection:
@@ -412,6 +429,7 @@ class Runner:
         self.datasets = datasets.check_all(self.policy)
         process = self._backend.start(self.staged, self.policy.limits, self.datasets)
         with launching(process, self.policy, self.datasets, warm=warm) as (connection, self.hello):
+            process.publish(self.packages.files)
             self._send_tools(connection)
             if self._inputs.attached or self._tools:
                 _show_inputs(connection, list(self._inputs.attached))

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from ..layout import INPUTS
+from ..layout import INPUTS, PACKAGES
 from . import reading, relevance
 from .entries import Describer
 from .isolation import Entry, describe_each
@@ -42,7 +42,10 @@ def find(words: str, like: str | None, limit: int | None) -> FoundFiles:
         raise TypeError('find_files takes its words as one text, as in find_files("sales 2024").')
     if limit is not None and not (isinstance(limit, int) and limit > 0):
         raise ValueError(f"limit must be a whole number above zero, not {limit!r}.")
-    root = INPUTS if os.path.isdir(INPUTS) else os.getcwd()  # An exported script has no sandbox.
+    # An exported script has no sandbox, and a sandbox may have only files that were uploaded as writable.
+    root = INPUTS if any(_walk(INPUTS)) else os.getcwd()
+    if root != INPUTS:
+        _entries.clear()  # These files can change.
     names = sorted(_walk(root), key=natural_key)
     if like is not None:
         names = _with_same_columns(root, names, os.path.relpath(like))
@@ -62,6 +65,8 @@ def _walk(root: str) -> Iterator[str]:
     for folder, folders, files in os.walk(root):
         if root != INPUTS:
             folders[:] = [name for name in folders if not name.startswith(".")]
+        elif folder == root and PACKAGES in folders:
+            folders.remove(PACKAGES)
         prefix = "" if folder == root else os.path.relpath(folder, root).replace(os.sep, "/") + "/"
         yield from (prefix + name for name in files)
 

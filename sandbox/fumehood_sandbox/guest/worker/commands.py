@@ -8,13 +8,16 @@ import subprocess
 import sys
 from typing import Any
 
-_PIP_INSTALL = re.compile(r"(?:\S*python[\d.]* -m )?pip3? install((?: +[\w.-]+)+)")
+from ..pip import split_install
+from . import packages
+
+_THEN = re.compile(r"\s*(?:&&|;|\n)(.*)", re.DOTALL)
 
 
 def run(command: str, variables: dict[str, Any], *, capture: bool = False) -> str:
     """Run a line of shell, and set `_exit_code`. With `capture`, return its output unprinted."""
-    if installed := _already_installed(command):
-        command = f"echo Already installed: {installed}"
+    if install := split_install(command):
+        return _install(*install, variables, capture)
     streams: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} if capture else {}
     ended = subprocess.run(command, shell=True, check=False, errors="replace", **streams)
     variables["_exit_code"], output = ended.returncode, ended.stdout or ""
@@ -24,17 +27,17 @@ def run(command: str, variables: dict[str, Any], *, capture: bool = False) -> st
     return output
 
 
-def _already_installed(command: str) -> str:
-    """Return the packages of a `pip install` that has nothing to do, so that the cell can go on, or ""."""
-    if not (install := _PIP_INSTALL.fullmatch(command.strip())):
-        return ""
-    from importlib import metadata
-
-    names = [word for word in install[1].split() if not word.startswith("-")]
-    try:
-        return shlex.quote(", ".join(f"{name} {metadata.version(name)}" for name in names)) if names else ""
-    except metadata.PackageNotFoundError:
-        return ""
+def _install(arguments: list[str], rest: str, variables: dict[str, Any], capture: bool) -> str:
+    """Have the host do the `pip install` that starts a line, and then run the `rest` of that line."""
+    variables["_exit_code"] = 1
+    printed = packages.install(arguments)
+    variables["_exit_code"] = 0
+    then = _THEN.fullmatch(rest)
+    if rest and not then:  # A pipe or a redirection.
+        return run(f"printf %s {shlex.quote(printed)} {rest}", variables, capture=capture)
+    if not capture:
+        print(printed, end="")
+    return printed * capture + (run(then[1], variables, capture=capture) if then else "")
 
 
 def require_interpreter(module: Any) -> None:
