@@ -305,8 +305,8 @@ class SandboxPolicy(Section):
 
     def allowed_commands(self) -> tuple[str, ...]:
         """Return `commands.allow`, and the preset of any system packages. `Policy` lets a role drop that."""
-        listed = tuple(name for name in self.commands.allow if name != SYSTEM_PACKAGES)
-        return (*listed, SYSTEM_PACKAGES) if self.sandbox.system_packages else listed
+        added = [SYSTEM_PACKAGES] if self.sandbox.system_packages else []
+        return tuple(dict.fromkeys([*self.commands.allow, *added]))
 
     def package_layers(self) -> Sequence[tuple[str, Sequence[str]]]:
         """Return each list that a package must pass, with its key. `Policy` adds the role's list."""

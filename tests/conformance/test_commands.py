@@ -134,8 +134,7 @@ def test_a_refused_command_denies_the_cell(listed, code):
         ("%%capture\n!exit 6", "exit status 6"),
         ("!no-such-program", "not found"),
         ("%%script no-such-program\n1", "'no-such-program' is not installed"),
-        ("%pip install lightgbm", "There is no network"),
-        ("!python -m pip -q install pandas lightgbm", "There is no network"),
+        ("%pip download lightgbm", "There is no network"),
         ("%conda install lightgbm", "There is no network"),
     ],
 )
@@ -147,6 +146,8 @@ def test_a_failed_command_fails_the_cell(listed, code, told):
 def test_the_model_reads_that_pip_has_no_network(listed):
     for code in (
         "!pip install lightgbm",
+        "!python -m pip -q install pandas lightgbm",
+        "import lightgbm",
         "subprocess.run([sys.executable, '-m', 'pip', 'install', 'lightgbm'])",
     ):
         assert "There is no network" in run(listed, code).for_model()

@@ -234,7 +234,7 @@ def test_wheels_past_the_limits_or_with_unsafe_paths_leave_nothing(index, tmp_pa
     assert "4 MiB (packages.max_size)" in failure(box, "%pip install bomb")
     assert "more than 100 files" in failure(box, "%pip install many")
     assert re.search("not safe|unacceptable filename", failure(box, "%pip install odd"))
-    assert "Check the wheel" in failure(box, "%pip install broken")
+    assert "invalid package format" in failure(box, "%pip install broken")
     assert box._session.runner.packages.added == {} and not run(box, "import alpha").ok
     run(box, "%pip install climber")
     run(box, "%pip install launcher")

@@ -144,7 +144,7 @@ def _raised_limits(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]
 
 
 def _added_names(base: SandboxPolicy, role: Role) -> Iterator[tuple[str, str]]:
-    known = {"*", SYSTEM_PACKAGES, *base.commands.allow}
+    known = {"*", *base.allowed_commands()}
     if SHELL in known:
         known.update(SHELL_PROGRAMS)
     added = [name for name in role.commands.allow or () if name not in known]

@@ -39,10 +39,12 @@ def launching(
     connection = Connection(process, payload(settings))
     try:
         hello = HelloMessage.read(connection.expect("hello").fields)
-        if hello.commands_gap and policy.commands.required:
+        if (gap := hello.commands_gap) and policy.commands.required:
+            # Any other cause names its own fix.
+            fix = "Use Linux 5.13 or later with Landlock on" if "kernel has no" in gap else "Mend that"
             raise SandboxError(
-                f"The policy sets commands.required, but here programs are {hello.commands_gap}. "
-                "Use Linux 5.13 or later with Landlock on, or set commands.required = false."
+                f"The policy sets commands.required, but here programs are {gap}. "
+                f"{fix}, or set commands.required = false."
             )
         connection.expect("ready")
         yield connection, hello
