@@ -54,6 +54,8 @@ def stage_files(files: Mapping[str, Path | bytes], folder: Path) -> None:
     with contextlib.ExitStack() as undo:
         for name, source in files.items():
             make_readable_folder((target := folder / name).parent)
+            if target.exists():  # On a file system that ignores case, it belongs to another package.
+                raise FileError(f"Two files are named {name}.")
             undo.callback(remove_files, [name], folder)
             if isinstance(source, bytes):
                 target.write_bytes(source)

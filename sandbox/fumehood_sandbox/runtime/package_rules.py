@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
+from typing import TYPE_CHECKING
 
 from fumehood_sandbox.errors import PackageDeniedError, PackageError
 from fumehood_sandbox.image.builds import redact
 from fumehood_sandbox.policy import SandboxPolicy
+
+# It is slow to import, and most sandboxes install nothing.
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _MAX_ARGUMENTS = 100
 _MAX_CHARS = 200
@@ -28,7 +29,7 @@ _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
 _ONLY_NAMES = "only packages from the host's index can be installed, by name, as packages.allow lists them"
 
 
-def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> list[Requirement]:
+def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> list["Requirement"]:
     """Return the requirements among the arguments, in normal form, whose markers hold in `environment`."""
     if len(arguments) > _MAX_ARGUMENTS or any(len(each) > _MAX_CHARS for each in arguments):
         raise PackageError(f"pip install takes {_MAX_ARGUMENTS} arguments, of {_MAX_CHARS} characters each.")
@@ -41,6 +42,11 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> list[Requ
     if not found:
         raise PackageError("Name a package to install, as in: %pip install networkx")
     return list(filter(None, found))
+
+
+def normalise(name: str) -> str:
+    """Return the form in which the names of packages and extras are compared."""
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def require_allowed(policy: SandboxPolicy, name: str) -> None:
@@ -58,7 +64,7 @@ def require_within_bounds(policy: SandboxPolicy, name: str, version: str) -> Non
                 raise PackageDeniedError(f"{name} {version}", f"{key} has {bound}")
 
 
-def bounds(policy: SandboxPolicy) -> list[Requirement]:
+def bounds(policy: SandboxPolicy) -> list["Requirement"]:
     """Return the policy's bounds on versions. They hold for a package that comes as a dependency too."""
     return [bound for _, entries in policy.package_layers() for bound in _bounds(entries)]
 
@@ -82,7 +88,10 @@ def offer(policy: SandboxPolicy) -> str:
     return listed and f", but a line `%pip install NAME` can add these packages: {listed}"
 
 
-def _requirement(word: str, environment: Mapping[str, str]) -> Requirement | None:
+def _requirement(word: str, environment: Mapping[str, str]) -> "Requirement | None":
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.specifiers import SpecifierSet
+
     shown = repr(redact(word))
     if word.startswith("-"):
         raise PackageDeniedError(f"The option {shown}", _ONLY_NAMES)
@@ -99,8 +108,8 @@ def _requirement(word: str, environment: Mapping[str, str]) -> Requirement | Non
         raise PackageError(
             f'{shown} is not a requirement. Write one like networkx, or "networkx>=3".'
         ) from None
-    asked.name, asked.marker = canonicalize_name(asked.name), None
-    asked.extras = set(map(canonicalize_name, asked.extras))
+    asked.name, asked.marker = normalise(asked.name), None
+    asked.extras = set(map(normalise, asked.extras))
     asked.specifier = SpecifierSet(",".join(each.operator + each.version.strip() for each in asked.specifier))
     return asked
 
@@ -112,11 +121,13 @@ def _key_lacking(policy: SandboxPolicy, name: str) -> str | None:
     return None
 
 
-def _bounds(entries: Sequence[str]) -> list[Requirement]:
+def _bounds(entries: Sequence[str]) -> list["Requirement"]:
     return [entry for each in entries if each != "*" and (entry := _entry(each)).specifier]
 
 
-def _entry(text: str) -> Requirement:
+def _entry(text: str) -> "Requirement":
+    from packaging.requirements import Requirement
+
     entry = Requirement(text)
-    entry.name, entry.extras = canonicalize_name(entry.name), set()
+    entry.name, entry.extras = normalise(entry.name), set()
     return entry

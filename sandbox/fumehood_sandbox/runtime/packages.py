@@ -5,6 +5,7 @@ That folder is read-only to code and outlasts a lost sandbox, and native librari
 
 import contextlib
 import re
+import shutil
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -119,6 +120,7 @@ class Packages:
     def clear(self) -> None:
         """Remove every package, once the sandbox that had them has ended."""
         staging.remove_files(self.files, self._runner.staged)
+        shutil.rmtree(self._runner.staged / PACKAGES, ignore_errors=True)  # An empty folder can be imported.
         self.added, self.requested, self.files = {}, set(), []
 
     @contextlib.contextmanager
@@ -141,7 +143,7 @@ class Packages:
 
     def _present(self) -> dict[str, str]:
         """Return the version of every package that is there. The guest listed its own before any cell ran."""
-        found = {re.sub(r"[-_.]+", "-", name): each for name, each in self._runner.hello.libraries.items()}
+        found = {package_rules.normalise(name): each for name, each in self._runner.hello.libraries.items()}
         # xgboost-cpu is xgboost, and a second copy would never be imported.
         found = {name.removesuffix("-cpu"): version for name, version in found.items()} | found
         valid = {
