@@ -315,11 +315,12 @@ def test_calls_under_way_are_bounded(stranger):
 def test_the_example_in_the_docs_runs(server, stranger):
     checkout = Path(__file__).parents[2]
     script = "".join(
-        re.findall(r"(?s)```sh\n(.*?)```", (checkout / "docs/guide/http.md").read_text("utf-8"))[:2]
+        re.findall(r"(?s)```sh\n(.*?)```", (checkout / "docs/guide/http.md").read_text("utf-8"))[:3]
     )
     variables = {"PATH": os.environ["PATH"], "KEY": stranger.token, "URL": server.url}
     printed = subprocess.check_output(["sh", "-ec", script], cwd=checkout, env=variables, text=True)
     assert '"text": "(1846, ' in printed
     assert '"stdout": "1846\\n"' in printed
+    assert "East 2025\n" in printed
     assert '"text": "20"' in printed and '"text": "11"' in printed
     assert stranger.get("/v1/sandboxes").json() == {"sandboxes": []}

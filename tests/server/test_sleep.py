@@ -139,6 +139,16 @@ def test_a_snapshot_and_a_fork_are_independent_and_their_owners_alone(server, cl
     assert taken["id"] in {each.get("snapshot") for each in audited(server, "deletion")}
 
 
+def test_environment_variables_bash_and_writable_uploads_survive_sleep(client):
+    box = Box(client, client.post("/v1/sandboxes", json={"env": {"A": "1"}}))
+    box.put("b.txt?writable=true", b"2")
+    assert box.post("run", code="c=3", language="bash").json()["ok"]
+    for _ in range(2):
+        Box(client)
+    assert box.summary()["asleep"]
+    assert box.post("run", code="echo $A$c >> b.txt; cat b.txt", language="bash").json()["stdout"] == "213\n"
+
+
 def test_a_full_server_puts_the_longest_idle_to_sleep_and_requests_wake_it_once(server, client):
     boxes = []
     for number in range(3):

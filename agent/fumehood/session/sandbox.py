@@ -15,6 +15,7 @@ from fumehood_sandbox.files.snapshots import Snapshot
 from fumehood_sandbox.result import CellEvent, File, Result
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 
+from . import uploads
 from .session import CellRequest, Session
 
 
@@ -121,14 +122,18 @@ class Sandbox:
         """Stop the running cell, if any. Safe from another thread or a signal handler."""
         self._session.interrupt()
 
-    def upload(self, source: PathLike | bytes, *, name: str | None = None) -> list[File]:
-        """Add read-only inputs, and return them.
+    def upload(
+        self, source: PathLike | bytes, *, name: str | None = None, writable: bool = False
+    ) -> list[File]:
+        """Add files, and return them. By default they are read-only inputs.
 
         Args:
             source: The path of a file or a folder, or a file's content.
             name: Its name in the sandbox. Content needs one; a path keeps its own by default.
+            writable: Let code change them, and replace any file of the same name. They then count as
+                outputs, and toward `limits.disk`.
         """
-        return self._session.runner.upload(source, name)
+        return uploads.upload(self._session, source, name, writable=writable)
 
     def open_output(self, name: str) -> BinaryIO:
         """Open the output called `name` for reading. Use this for one too large to hold in memory."""
@@ -192,9 +197,11 @@ class Sandbox:
             async for event in relayed:
                 yield event
 
-    async def aupload(self, source: PathLike | bytes, *, name: str | None = None) -> list[File]:
-        """Add inputs as `upload` does, without blocking the event loop."""
-        return await aio.call(lambda: self.upload(source, name=name))
+    async def aupload(
+        self, source: PathLike | bytes, *, name: str | None = None, writable: bool = False
+    ) -> list[File]:
+        """Add files as `upload` does, without blocking the event loop."""
+        return await aio.call(lambda: self.upload(source, name=name, writable=writable))
 
     async def adownload(self, name: str) -> bytes:
         """Return an output as `download` does, without blocking the event loop."""

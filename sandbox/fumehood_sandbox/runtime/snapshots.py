@@ -66,13 +66,14 @@ def save(runner: Runner, path: Path, options: SaveOptions, **provenance: Any) ->
             except ToolFailure as failure:
                 check(0)
                 raise SnapshotError(f"The variables could not be saved. {failure}") from None
-        outputs = [SavedFile(name=file.name, size=file.size) for file in runner.outputs]
         for number, file in enumerate(inputs if options.with_inputs else []):
             with runner.open_input(file.name) as content:
                 writer.add_file("inputs", number, content)
-        for number, file in enumerate(outputs):
-            with runner.open_stored_output(file.name) as content:
-                writer.add_file("outputs", number, content)
+        with runner.output_store.pinned() as stored:
+            outputs = [SavedFile(name=file.name, size=file.size) for file, _ in stored]
+            for number, (_, stored_path) in enumerate(stored):
+                with stored_path.open("rb") as content:
+                    writer.add_file("outputs", number, content)
         manifest = Manifest(
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
             labels=options.labels,

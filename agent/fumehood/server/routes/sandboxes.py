@@ -9,6 +9,7 @@ from pydantic import Field
 
 from fumehood.policy.caller import Caller
 from fumehood.session.session import CellRequest, Session
+from fumehood.session.uploads import upload
 from fumehood.tools.context import CallContext
 from fumehood.utils import aio
 from fumehood_sandbox.result import File, Finished, Result
@@ -206,13 +207,15 @@ async def list_files(id: str, caller: CallerDep, services: ServicesDep) -> Files
 
 
 @router.put("/{id}/files/{name:path}", status_code=201, openapi_extra=UPLOADED)
-async def upload_file(id: str, name: str, request: Request, caller: CallerDep, services: ServicesDep) -> File:
-    """Attach the body as a read-only input."""
+async def upload_file(
+    id: str, name: str, request: Request, caller: CallerDep, services: ServicesDep, writable: bool = False
+) -> File:
+    """Attach the body as a read-only input. With `writable`, code can change it, and it replaces any file."""
     async with (
         services.sandboxes.using(caller, id) as session,
         services.storage.receive(caller, request) as content,
     ):
-        return (await aio.call(lambda: session.runner.upload(content, name)))[0]
+        return (await aio.call(lambda: upload(session, content, name, writable=writable)))[0]
 
 
 @router.get("/{id}/files/{name:path}", response_class=Response, responses=DOWNLOADED)
