@@ -20,9 +20,9 @@ from deployment.stack import KEY
 from fumehood.models.scripted import Reply
 from serving import events
 from support import eventually
+from toolkits.sql.servers import build_image
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(900)]
-from toolkits.sql.servers import build_image
 
 IMAGE = "fumehood-test-server"
 SERVER = "deployment/fumehood", "--namespace=fumehood"

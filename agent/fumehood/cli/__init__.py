@@ -44,9 +44,12 @@ def _prepare_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # As stderr does already: a terminal that lacks a character shows its code.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    # Windows gives a file or a pipe an old code page, which lacks most of the world's letters.
+    encoding = "utf-8" if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING") else None
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A terminal that lacks a character shows its code.
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def _print_error(message: str) -> None:

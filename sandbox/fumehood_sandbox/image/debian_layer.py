@@ -35,15 +35,20 @@ _DOWNLOAD = (
 )
 _UPDATE = ("update", "-oAcquire::Retries=1", "-oAcquire::http::Timeout=15")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+_DPKG = "dpkg --abort-after=9999 --auto-deconfigure --force-unsafe-io --force-confold"
 # dpkg does not sort by Pre-Depends, so a package that it turns down goes in on a later pass.
 _INSTALL = f"""
 set -e
 export DEBIAN_FRONTEND=noninteractive
-install() {{ dpkg --install --skip-same-version --auto-deconfigure --force-unsafe-io --force-confold "$@"; }}
 mkdir -p /usr/share/man/man1 {os.path.dirname(FONT_LINK)}
 ln -sfn {ROOT}/fonts {FONT_LINK}
-for first in {_FOLDER}/*.deb; do break; done
-[ ! -e "$first" ] || install {_FOLDER}/*.deb || install {_FOLDER}/*.deb || install {_FOLDER}/*.deb
+for pass in 1 2 3 4 5; do
+    failed=
+    find {_FOLDER} -name '*.deb' -exec {_DPKG} --install --skip-same-version {{}} + || failed=yes
+    {_DPKG} --configure --pending || failed=yes
+    [ "$failed" ] || break
+done
+[ ! "$failed" ]
 python3 -I -B {_FOLDER}/dpkg.py "$@" > {PROGRAM_LIST}
 rm -r {_FOLDER}
 find / -xdev -type f -perm /6000 -exec chmod a-s {{}} +
