@@ -8,8 +8,13 @@ import psutil
 import pytest
 
 from fumehood import Sandbox
+from fumehood_sandbox.backends.docker import Docker
 from sandbox.image.wheel_mirror import add_wheel, own_cache, serve
 from support import ok, run
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux", reason="They take an extension module from the host."
+)
 
 CHILD = "print(subprocess.check_output([sys.executable, '-c', {!r}], text=True), end='')"
 
@@ -29,7 +34,6 @@ def policy(tmp_path, policy_for):
         yield policy_for(sandbox={"package_index": address}, packages={"allow": ["native"]})
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="It takes a Linux extension module from the host.")
 def test_a_native_package_works_at_once_and_outlasts_the_worker_and_the_sandbox(policy):
     use = """
         import os, subprocess, sys
@@ -64,3 +68,13 @@ def test_a_package_outlasts_the_rollback_of_the_cell_that_installed_it(policy):
         ok(box, "kept = 1")
         assert run(box, "%pip install native\nimport os; os._exit(1)").state == "rolled_back"
         assert ok(box, "import helper; helper.VERSION, kept").text == "('1.0', 1)"
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("backend", ["docker"], indirect=True)
+def test_packages_reach_a_sandbox_that_does_not_share_the_host_s_folder(policy, monkeypatch):
+    monkeypatch.setattr(Docker, "_may_bind_mount", lambda _: False)
+    with Sandbox(policy) as box:
+        ok(box, "%pip install native\nimport compiled._psutil_linux")
+        box._session.runner._connection.close("it was ended")
+        ok(box, f"import subprocess, sys, compiled._psutil_linux\n{CHILD.format('import native')}")

@@ -20,7 +20,9 @@ import requests
 from fumehood import Agent, FileError, Policy, PolicyError, Sandbox, SandboxPool
 from fumehood.audit import log_path
 from fumehood.models.scripted import Reply, ScriptedServer
+from fumehood.session.contexts import Contexts
 from fumehood.session.packages import install, pip_requirements
+from fumehood.session.programs import Programs
 from fumehood.session.session import CellRequest, Session
 from fumehood.store.conversation import SNAPSHOT
 from fumehood.tools.context import CallContext
@@ -294,6 +296,29 @@ def test_the_cache_spares_the_index_and_stays_within_its_size(index, monkeypatch
     ok(first, "import alpha, large, larger")
 
 
+def test_processes_that_share_a_small_cache_get_whole_entries(tmp_path):
+    script = """if True:
+        import contextlib
+        from fumehood_sandbox.image import wheel_cache
+        wheel_cache.MAX_SIZE, found = 3 * 11 * wheel_cache.BLOCK, 0
+        for turn in range(100):
+            with contextlib.closing(wheel_cache.WheelCache()) as cache:
+                if folder := cache.get(key := f"key{turn // 2 % 5}"):
+                    assert [path.read_text() for path in folder.iterdir()] == [key] * 10
+                    found += 1
+                else:
+                    folder = cache.new_folder()
+                    for number in range(10):
+                        (folder / str(number)).write_text(key)
+                    cache.put(key, folder)
+        assert found
+    """
+    variables = os.environ | {"FUMEHOOD_CACHE": str(tmp_path)}
+    processes = [subprocess.Popen([sys.executable, "-c", script], env=variables) for _ in range(3)]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    assert len(os.listdir(tmp_path / "packages/version-1")) == 3
+
+
 def test_a_snapshot_keeps_the_versions_under_a_policy_that_allows_them(index, tmp_path):
     box = index.open("alpha")
     ok(box, "%pip install alpha\nimport beta; thing = beta.Thing(); thing.size = 3")
@@ -360,6 +385,9 @@ def test_a_command_installs_through_the_gate(index):
         assert install(session, pip_requirements("pip install -q alpha"), context) == ALPHA
         assert session.runner.revision > revision  # So a sandbox that goes to sleep is saved again.
         assert session.run(CellRequest("import alpha; alpha.NAME"), context).text == "'alpha'"
+        assert session.run(CellRequest("import beta", context=Contexts(session).create().id), context).ok
+        program = Programs(session).start(["python", "-c", "import alpha"], context)
+        assert list(program.events())[-1].code == 0
     for key, sections in {
         "python.restricted": {"python": {"restricted": True}},
         "tools.deny": {"tools": {"deny": ["run_code"]}},

@@ -240,9 +240,9 @@ class Runner:
             yield
 
     def open_output(self, name: str, *, is_download: bool = True) -> BinaryIO:
-        """Open an output or an input. The observer hears of an output only if this `is_download`."""
+        """Open an output, or else an input. The observer hears of an output only if this `is_download`."""
         self._check_open()
-        if name in self._inputs.attached:
+        if name in self._inputs.attached and not self.output_store.among([name]):
             return self.open_input(name)
         if is_download:
             self.observer("download", {"name": name})
