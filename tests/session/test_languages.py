@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from fumehood import Sandbox, UsageError
+from sandbox.image.wheel_mirror import add_wheel, own_cache, serve
 
 
 def sandbox_with(make_policy, program, package, **sections):
@@ -99,6 +100,22 @@ def test_bash_stops_at_an_interrupt_and_at_its_time_limit(box):
         ["The variables are kept, as they were before this cell."],
     )
     assert ok(box, "bash", "tail -f /dev/null & echo on; kill $!").stdout == "on\n"
+
+
+def test_a_bash_cell_installs_what_the_policy_allows(make_policy, tmp_path):
+    add_wheel(tmp_path / "index", "alpha")
+    with (
+        serve(tmp_path / "index") as url,
+        own_cache(tmp_path),
+        Sandbox(make_policy({"package_index": url}, packages={"allow": ["alpha"]})) as box,
+    ):
+        assert "%pip install" in box.describe()
+        assert ok(box, "bash", "pip install alpha").stdout == "Successfully installed alpha-1.0\n"
+        code = "pip install alpha > /dev/null && python -c 'import alpha; print(1)'; [[ -n $BASH ]]"
+        assert ok(box, "bash", code, env={"PYTHONPATH": "/tmp"}).stdout == "1\n"
+        result = box.run("pip install other\necho no", language="bash")
+        assert (result.status, result.stdout) == ("denied", "") and "packages.allow" in result.error.message
+        assert "File " not in result.error.traceback
 
 
 def test_a_refusal_names_the_key(box, make_policy):

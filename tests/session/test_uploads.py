@@ -35,6 +35,14 @@ def test_the_default_is_read_only_and_its_errors_name_the_option(box):
             assert ok(each, "open('input.txt', 'r+').read()").text == "'new'"
 
 
+def test_a_snapshot_does_not_open_once_the_uploads_path_is_denied(box, make_policy, tmp_path):
+    (tmp_path / "later.txt").write_text("1")
+    box.upload(tmp_path / "later.txt", name="renamed.txt", writable=True)
+    saved = box.snapshot(tmp_path / "saved")
+    with pytest.raises(FileError, match=r"files\.deny"):
+        Sandbox(make_policy(files={"deny": ["**/later.txt"]}), snapshot=saved)
+
+
 def test_a_hosts_path_passes_the_file_rules_and_the_original_stays(box, tmp_path):
     for name in ("open/a.txt", "open/deep/b.txt", "hr/pay.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -14,6 +14,7 @@ from fumehood_sandbox.errors import FumehoodError, SandboxError, SnapshotError
 from fumehood_sandbox.guest.layout import WORK
 from fumehood_sandbox.guest.restricted.imports import DEFAULT_IMPORTS
 from fumehood_sandbox.result import head_and_tail, list_files
+from fumehood_sandbox.runtime.package_rules import offer
 from fumehood_sandbox.units import format_size
 
 from . import sandbox_tools
@@ -220,7 +221,8 @@ def _describe_run_code(host: McpHost, gate: Gate) -> str:
         withholding.withholds_values(policy) and _WITHHELD,
         f"The working folder is {WORK}. Uploads there are read-only; files written there go to the user.",
         host.attached and f"Attached: {list_files(list(host.attached))}.",
-        f"There is no network, and nothing can be installed. Limits: {limits.cell_timeout:g} s per cell, "
+        f"There is no network{offer(policy) or ', and nothing can be installed'}. "
+        f"Limits: {limits.cell_timeout:g} s per cell, "
         f"{format_size(limits.memory)} of memory, {format_size(limits.writable)} of disk.",
         not policy.sandbox.image
         and f"Libraries include {_LIBRARIES}{packages}. load_table(name) needs no import, and reads a CSV, "

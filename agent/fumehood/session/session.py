@@ -115,6 +115,8 @@ class Session:
         )
         self.input_rules = Inputs(policy, self.gate.audit.observer)
         self._snapshots = Snapshots(self.gate, self.input_rules)
+        self.writable_sources = self._snapshots.sources
+        """The host's paths of the writable uploads. A snapshot opens only while the policy allows them."""
         self._initial_snapshot = None if snapshot is None else self._snapshots.check(snapshot)
         own = {each.name: each for each in self.input_rules.select(files)}
         kept = self.input_rules.select_copies([each for each in copies if each.name not in own])

@@ -40,5 +40,7 @@ def _write(session: Session, item: Input) -> File:
         )
     except OSError as error:
         raise FileError(f"Cannot copy {item.name} into the sandbox: {error.strerror}.") from None
+    if item.path:
+        session.writable_sources.add(item.path)
     with content:
         return File(item.name, SandboxFiles(session).write(item.name, content, source=item.path).size)

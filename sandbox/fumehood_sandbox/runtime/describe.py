@@ -31,7 +31,7 @@ def describe(runner: Runner, *, brief: bool = False) -> str:
         f"Code runs in Python {runner.hello.python}, as in a notebook: variables last from cell to cell, "
         "the last expression is shown, and figures are shown to the user.",
         f"The working folder is {WORK}. Inputs there are read-only; files written there go to the user.",
-        "There is no network, and nothing can be installed.",
+        f"There is no network{runner.packages.offer or ', and nothing can be installed'}.",
         f"Libraries: {', '.join(libraries) or 'the standard library'}.",
         f"Limits: {limits.cell_timeout:g} s per cell, {format_size(limits.memory)} of memory, "
         f"{format_size(limits.writable)} of disk, {limits.cpus:g} CPUs.",
@@ -43,7 +43,7 @@ def describe(runner: Runner, *, brief: bool = False) -> str:
         )
     if brief:
         names = ", ".join(each if each.startswith("pandas") else each.split()[0] for each in libraries)
-        lines = [f"There is no network. Libraries: {names or 'the standard library'}."]
+        lines = [f"There is no network{runner.packages.offer}. Libraries: {names or 'the standard library'}."]
     elif runner.hello.commands is not None and not runner.policy.python.restricted:
         lines.append(f"Only these programs can be started: {startable(runner.hello.commands)}.")
     if (python := runner.policy.python).restricted:

@@ -47,10 +47,12 @@ def execute(
 
 def _run(shell: Shell, context: Context, code: str, own_env: Collection[str]) -> str | None:
     language, state = _LANGUAGES[context.language], context.variables.get("state", b"")
+    if language is bash:
+        code, state = bash.install_packages(code), bash.script(state, own_env)
     with _exchange_folder() as files:
         (files / "cell").write_bytes(code.encode())
         (files / "driver").write_text(language.DRIVER)
-        (files / "state").write_bytes(bash.script(state, own_env) if language is bash else state)
+        (files / "state").write_bytes(state)
         child = _start(language.PROGRAM, language.PACKAGE, language.arguments(files), context.folder)
         status = _wait(child)
         problem = _keep_state(context, files, own_env)

@@ -1,8 +1,12 @@
 """The driver of a bash cell. It keeps variables, functions, aliases, `shopt` and the umask."""
 
 import re
+import shlex
 from collections.abc import Collection
 from pathlib import Path
+
+from ..pip import split_install
+from ..worker import packages
 
 PROGRAM = PACKAGE = "bash"
 
@@ -29,6 +33,7 @@ trap '{ __fumehood_save; } 2> /dev/null' EXIT
 _COMMAND = (
     '. "$1/driver" "$1"; set --; eval "$(< "$__fumehood_files/cell")"; { __fumehood_save; } 2> /dev/null'
 )
+_THEN = re.compile(r"[ \t]*(?:&&|;|\n|$)")
 _DECLARATION = re.compile(rb"^(?=(?:declare -\S+|unset) \w+(?:=|$))", re.MULTILINE)
 _NAME = re.compile(rb"(?:declare -\S+|unset) (\w+)")
 _SET_BY_BASH = re.compile(
@@ -40,6 +45,17 @@ _SET_BY_BASH = re.compile(
 def arguments(files: Path) -> list[str]:
     """Return the program's arguments."""
     return ["--norc", "-c", _COMMAND, "bash", str(files)]
+
+
+def install_packages(code: str) -> str:
+    """Have the host do each `pip install` at the start of a cell, and return the rest of the cell."""
+    while install := split_install(code):
+        printed, rest = packages.install(install[0]), install[1]
+        if not (then := _THEN.match(rest)):  # A pipe or a redirection.
+            return f"printf %s {shlex.quote(printed)} {rest}"
+        print(printed, end="")
+        code = rest[then.end() :]
+    return code
 
 
 def script(state: bytes, own_env: Collection[str]) -> bytes:

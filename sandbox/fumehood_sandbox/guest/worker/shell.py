@@ -93,6 +93,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         shell._own_events.callbacks = {name: list(hooks) for name, hooks in shell.events.callbacks.items()}
         shell.loop_runner = shell.run_async_cell
         shell.register_magic_function(lambda line: shell.system(f"python -m pip {line}"), "line", "pip")
+        shell.register_magic_function(lambda line: shell.system(f"uv {line}"), "line", "uv")
         shell.predefine(exit=sys.exit, quit=sys.exit, _="")  # Else IPython's `_` would pass for the user's.
         if settings["python"]["restricted"]:
             shell._restrict(settings["python"]["imports"])
