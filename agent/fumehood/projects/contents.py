@@ -16,7 +16,7 @@ from fumehood_sandbox import paths
 
 from .database import Database
 from .errors import NotFoundError, StorageError
-from .tables import FileRow, IdentityRow, RunFileRow
+from .tables import FileRow, IdentityRow, PersonalFileRow, RunFileRow
 
 _CHUNK_BYTES = 2**20
 _ANY_HASH = "?" * 64
@@ -98,7 +98,8 @@ class Contents:
             if not self._claim():
                 return
             with self._database.reading() as session:
-                named = set(session.scalars(union(select(FileRow.sha256), select(RunFileRow.sha256))))
+                hashes = (select(table.sha256) for table in (FileRow, RunFileRow, PersonalFileRow))
+                named = set(session.scalars(union(*hashes)))
             for path in self.folder.glob(_ANY_HASH):
                 if path.name not in named:
                     _remove(path)

@@ -19,7 +19,7 @@ from fumehood_sandbox import paths
 
 from .errors import StorageError
 
-REVISION = "1"
+REVISION = "2"
 """The latest revision in `migrations/versions`. A database that has it needs no import of Alembic."""
 _WAIT_SECONDS = 30
 _MIGRATION_LOCK = 0x66756D65

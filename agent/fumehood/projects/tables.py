@@ -212,3 +212,14 @@ class ShareRow(Authored):
     """`read` or `continue`."""
     project_id: Mapped[str | None] = _part_of("projects")
     person: Mapped[str | None] = mapped_column(index=True)
+
+
+class PersonalFileRow(Authored):
+    """A file that a caller has uploaded outside any project."""
+
+    __tablename__ = "personal_files"
+    name: Mapped[str]
+    sha256: Mapped[str] = mapped_column(index=True)
+    content_size: Mapped[int]
+    purpose: Mapped[str]
+    expires: Mapped[datetime] = mapped_column(index=True)

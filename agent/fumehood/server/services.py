@@ -5,6 +5,7 @@ import secrets
 from dataclasses import dataclass, field
 
 from fumehood.policy.caller import Caller
+from fumehood.projects.personal_files import PersonalFiles
 from fumehood.session.sources import PoolSource
 from fumehood.tools.context import ApprovalRequest, Approver
 from fumehood_sandbox.runtime.cancellation import CancellationToken
@@ -13,6 +14,7 @@ from .auth.credentials import Credentials
 from .errors import ApiError
 from .leases import Leases
 from .metrics import ServerMetrics
+from .openai.containers import Containers
 from .projects import ServedProjects
 from .quotas import ConcurrencyLimiter, DailyTokens, StorageQuota
 from .responses import Emit
@@ -31,6 +33,8 @@ class Services:
         self.approvals = Approvals(self.policy.server.approval_timeout)
         self.limiter = ConcurrencyLimiter()
         self.projects = ServedProjects(self.policy, self.storage, self.limiter)
+        self.files = PersonalFiles(self.projects.all)
+        self.containers = Containers(self.sandboxes, self.files, self.storage)
         self.tokens = DailyTokens(self.policy)
         self.credentials = Credentials(self.policy)
 
