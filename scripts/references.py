@@ -5,6 +5,7 @@ from pathlib import Path
 
 from command_reference import commands_page
 from policy_reference import policy_page
+from sdk_reference import sdk_page
 
 from fumehood import Policy
 from fumehood.diagnostics.policy.schema import schema_text
@@ -60,6 +61,7 @@ def _entry(tool: Definition) -> str:
 REFERENCES = {
     "docs/reference/commands.md": commands_page,
     "docs/reference/policy-keys.md": policy_page,
+    "docs/reference/sdk-methods.md": sdk_page,
     "docs/reference/tools.md": tools_page,
     "policies/policy.schema.json": schema_text,
 }
