@@ -94,6 +94,28 @@ def snapshot_table(ours):
     return _table(rows)
 
 
+def e2b_table(ours, theirs):
+    """Return the figures of E2B's SDK as Markdown. `ours` has those of each backend."""
+    peer = theirs["llm-sandbox"]
+    first = [f"{_time(f['first_result'])}, {peer / f['first_result']:.3g}× sooner" for f in ours.values()]
+    added = [
+        f"{_time(f['sdk_cell'])} vs. {_time(f['cell'])}, adds {f['sdk_cell'] / f['cell'] - 1:.2f}"
+        for f in ours.values()
+    ]
+    return _table(
+        [
+            ["Work", "Compared with", "Target", *ours],
+            [
+                "`create()`, write a CSV, first pandas result",
+                f"llm-sandbox, open: {_time(peer)}",
+                "10× sooner",
+                *first,
+            ],
+            ["Trivial cell", "the same in `Sandbox`", "adds 3 cells", *added],
+        ]
+    )
+
+
 def large_table(inside, outside):
     """Return the times of the join and sort as Markdown."""
     row = ["Join and sort 10 GB", _time(inside), _time(outside), f"{inside / outside:.2f}×", "1.5×"]

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import baselines
+import e2b_sdk
 import large
 import measure
 import report
@@ -16,7 +17,7 @@ import waking
 from fumehood import FumehoodError, Policy
 from fumehood_sandbox import backends, paths
 
-PARTS = ("speed", "snapshots", "sleep", "large")
+PARTS = ("speed", "e2b", "snapshots", "sleep", "large")
 
 
 def step(function, *arguments):
@@ -49,6 +50,12 @@ def speed(policies, folder, image):
     return ours, theirs
 
 
+def through_e2b(policies, image):
+    """Measure E2B's SDK on each backend, and llm-sandbox."""
+    ours = {name: step(e2b_sdk.first_result_and_cells, policy) for name, policy in policies.items()}
+    return ours, step(baselines.peers, image)
+
+
 def snapshots_and_sleep(policies, folder):
     """Measure forks, snapshots and waking on each backend."""
     ours = {}
@@ -75,6 +82,8 @@ def main():
                 text = report.tables(*(figures := speed(policies, folder, image)))
                 if arguments.write:
                     report.draw_chart(*figures)
+            elif part == "e2b":
+                text = report.e2b_table(*through_e2b(policies, image))
             elif part == "snapshots":
                 text = report.snapshot_table(snapshots_and_sleep(policies, folder))
             elif part == "sleep":
