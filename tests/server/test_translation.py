@@ -22,7 +22,11 @@ NOT_FOR_THE_PAGE |= {"e2b", "openai"}
 # These hold text for a model, a sandbox or the operator.
 NOT_FOR_PEOPLE = {"prompt.py", "database.py"}
 MODULES = [
-    *(path for path in SOURCE.glob("server/**/*.py") if not NOT_FOR_THE_PAGE & {*path.parts[-2:]}),
+    *(
+        path
+        for path in SOURCE.glob("server/**/*.py")
+        if not NOT_FOR_THE_PAGE & {*path.relative_to(SOURCE).parts}
+    ),
     *(SOURCE / "agent" / f"{name}.py" for name in ("branch", "loop", "resume", "snapshots")),
     SOURCE / "agent/replay/snapshot.py",
     *(path for path in SOURCE.glob("projects/**/*.py") if path.name not in NOT_FOR_PEOPLE),

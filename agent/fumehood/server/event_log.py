@@ -53,11 +53,11 @@ class EventLog:
                 self._move_to_file()
             self._loop.call_soon_threadsafe(self._wake_readers)
 
-    def end(self, last: dict[str, Any] | ApiError) -> None:
-        """Append the last event. An error becomes an `error` event, or the `refusal` of an empty log."""
-        if not isinstance(last, ApiError):
+    def end(self, last: dict[str, Any] | ApiError | None = None) -> None:
+        """Append any last event. An error becomes an `error` event, or the `refusal` of an empty log."""
+        if isinstance(last, dict):
             self.add(last)
-        elif self.size:
+        elif last and self.size:
             self.add(last.to_event())
         else:
             self.refusal = last
@@ -72,6 +72,14 @@ class EventLog:
             return None
         position = int(digits)
         return position if 0 < position <= self.size and self._read(position - 1, 1) == b"\n" else None
+
+    async def position_of(self, number: int) -> int:
+        """Return the position of the event with this number, from 0, or else the end of the log."""
+        position = 0
+        while number and position < self.size:
+            events = (await self.read(position))[0][:number]
+            number, position = number - len(events), self.position_after(events[-1].id) or self.size
+        return position
 
     async def wait(self, position: int = 0) -> bool:
         """Wait for an event at this position, and return False if the log ends without one."""

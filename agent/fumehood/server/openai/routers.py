@@ -12,6 +12,7 @@ from ..retention import sweeping
 from ..services import Services
 from . import container_routes, file_routes
 from .errors import unsupported
+from .responses import routes as response_routes
 
 _USUAL_LIFETIME_SECONDS = 20 * 60
 _rest = APIRouter(include_in_schema=False)
@@ -24,7 +25,7 @@ async def refuse(request: Request) -> None:
     raise unsupported(f"{request.method} {request.url.path:.100}", advice)
 
 
-ROUTERS = (file_routes.router, container_routes.router, _rest)
+ROUTERS = (file_routes.router, container_routes.router, response_routes.router, _rest)
 
 
 def expiring(services: Services) -> contextlib.AbstractAsyncContextManager[None]:
