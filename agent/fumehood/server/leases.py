@@ -34,6 +34,10 @@ class _Closable(Protocol):
 class Sleeper(Protocol):
     """Saves a lease's sandbox, so that it can end and come back."""
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether work goes on in the sandbox, although no request may wait for it."""
+
     async def prepare(self) -> bool:
         """Save the sandbox, and return whether it could now end with nothing lost."""
 
@@ -218,7 +222,7 @@ class Leases:
 
 
 def _is_idle(lease: Lease[Any]) -> bool:
-    return lease.is_ready and not lease.requests
+    return lease.is_ready and not lease.requests and not (lease.sleeper and lease.sleeper.is_busy)
 
 
 def _is_evictable(lease: Lease[Any], caller: Caller) -> bool:

@@ -115,3 +115,15 @@ def Sandbox(sdk):
 @pytest.fixture
 def sandbox(Sandbox):
     return Sandbox.create()
+
+
+@pytest.fixture
+def value():
+    """Runs a cell through the server's own API, and returns what it printed."""
+
+    def value(client, sandbox, code):
+        result = client.post(f"/v1/sandboxes/{sandbox.sandbox_id}/run", json={"code": code}).json()
+        assert result.get("ok"), result
+        return result["stdout"].strip()
+
+    return value

@@ -3,12 +3,12 @@
 Control routes take a key, and manage sandboxes. Sandbox routes take one sandbox's token, and work inside it.
 """
 
-from . import code, control, refusals, snapshots
+from . import code, commands, control, files, refusals, snapshots
 from .auth import authenticators
 from .errors import error_response
 from .sandboxes import E2BSandboxes
 
 # The refusals come last, since they match every path.
-ROUTERS = (code.router, control.router, snapshots.router, refusals.router)
+ROUTERS = (code.router, files.router, commands.router, control.router, snapshots.router, refusals.router)
 
 __all__ = ["ROUTERS", "E2BSandboxes", "authenticators", "error_response"]

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 from pydantic import AwareDatetime
 
 from fumehood_sandbox.errors import FumehoodError
+from fumehood_sandbox.guest.layout import WORK_ALIAS
 
 from ..errors import ApiError, to_api_error
 from ..responses import Json, cancel_on_disconnect
@@ -49,7 +50,7 @@ async def create(
 ) -> Response:
     """Open an empty sandbox, or a copy of the snapshot that is given as its template."""
     new.check_offered()
-    new.check_size(services.policy.for_role(caller.role))
+    new.check_size(policy := services.policy.for_role(caller.role))
     snapshot = None
     if new.template not in _TEMPLATES:
         if not (found := await find_snapshots(services.sandboxes, caller, new.template)):
@@ -66,7 +67,9 @@ async def create(
         auto_resume=bool(new.auto_resume and new.auto_resume.enabled),
         paused_retention=new.paused_retention_seconds,
     )
-    start = functools.partial(services.sandboxes.open, caller, snapshot, env=new.env_vars, may_displace=True)
+    # Restricted Python takes no variables, and has no shell that would expand `~`.
+    env = ({} if policy.python.restricted else {"HOME": WORK_ALIAS}) | (new.env_vars or {})
+    start = functools.partial(services.sandboxes.open, caller, snapshot, env=env, may_displace=True)
     sandbox = await cancel_on_disconnect(request, sandboxes.add(caller, key, facts, start))
     return Json(_connection(request, key, sandbox), 201)
 

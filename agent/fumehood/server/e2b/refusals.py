@@ -20,6 +20,10 @@ _MISSING = {
     "terminals": ("terminals (PTYs)", "Use `commands.run`, with `stdin=True` to send it input."),
     "network": ("internet access or exposed ports", "Sandboxes are offline, so leave that option out."),
     "mcp": ("E2B's MCP gateway", "Add the server as [mcp.NAME] in the policy, and cells can call its tools."),
+    "git": (
+        "git or git remotes",
+        "Use `files.write`. For local repositories, add git to sandbox.system_packages.",
+    ),
     "iam": ("workload identities", "Sandboxes are offline, so leave `iam` out."),
     "reboot": ("saving or resuming the files alone", "Leave the mode out, which keeps the variables too."),
 }

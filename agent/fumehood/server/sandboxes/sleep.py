@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
+from fumehood.session.programs import Programs
 from fumehood.session.session import Session
 from fumehood.utils import aio
 from fumehood_sandbox.errors import (
@@ -71,9 +72,14 @@ class AwakeSandbox:
         self._background: tuple[asyncio.Task[None], CancellationToken] | None = None
 
     @property
+    def is_busy(self) -> bool:
+        """Whether a program runs in the background."""
+        return bool(Programs(self.session).running())
+
+    @property
     def is_saved(self) -> bool:
-        """Whether nothing has changed since the last save."""
-        return self._saved_revision == self.session.runner.revision
+        """Whether nothing has changed since the last save. A running program may have changed anything."""
+        return not self.is_busy and self._saved_revision == self.session.runner.revision
 
     @property
     def size(self) -> int:
@@ -93,9 +99,7 @@ class AwakeSandbox:
             self._changes -= 1
             self._mark_if_saved()
             if self._settings.is_durable and not (self._changes or self.is_saved or self.is_ending):
-                self._timer = asyncio.get_running_loop().call_later(
-                    self._quiet_seconds, self._start_background
-                )
+                self._wait_for_quiet()
 
     async def save(self, cancel: CancellationToken) -> None:
         """Bring the stored copy up to date, or raise an `ApiError`. The caller holds `lock`."""
@@ -126,6 +130,9 @@ class AwakeSandbox:
             stop.set()
         self.interrupt()
         try:
+            if not self.is_deleted:  # They end first, so that all that they wrote is saved.
+                for program in Programs(self.session).running():
+                    await aio.call(program.kill)
             if self._settings.is_durable and not (self.is_deleted or self.is_saved):
                 saving = self._start_background()
                 await asyncio.wait(
@@ -170,6 +177,16 @@ class AwakeSandbox:
     def _mark_if_saved(self) -> None:
         if self.is_saved and not self._changes:
             self.stored.mark_current()
+
+    def _wait_for_quiet(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self._quiet_seconds, self._on_quiet)
+
+    def _on_quiet(self) -> None:
+        if self.is_busy:  # No request may be there to see the program end.
+            self._wait_for_quiet()
+            if self.session.runner.revision in (self._saved_revision, self._failed_revision):
+                return
+        self._start_background()
 
     def _start_background(self) -> asyncio.Task[None]:
         if not self._background or self._background[0].done():
