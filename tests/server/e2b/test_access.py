@@ -147,4 +147,4 @@ def test_commands_pass_the_gate_under_the_role_of_the_key(strict_server, point_a
         with pytest.raises(SandboxException, match="run_code"):
             sandbox.commands.run(command)
     assert not sandbox.files.exists("ran")
-    assert f"key:{client.name}" in {each["caller"] for each in audited(strict_server, "call")}
+    assert f"key:{client.name}" in {each["caller"] for each in audited(strict_server, "denial")}

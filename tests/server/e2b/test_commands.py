@@ -10,6 +10,13 @@ from conversing import audited
 from sandbox.image.wheel_mirror import add_wheel, serve
 from support import eventually
 
+# This keeps the test's wheels out of the developer's cache.
+OWN_CACHE = """
+import pathlib, types
+from fumehood_sandbox.image import wheel_cache
+wheel_cache.paths = types.SimpleNamespace(cache=lambda: pathlib.Path({!r}))
+"""
+
 
 @pytest.mark.works(
     "e2b.Commands.run", note="Only the programs of `commands.allow` start, for at most `commands.timeout`."
@@ -116,13 +123,18 @@ def test_pip_install_gets_what_the_policy_allows(make_server, point_at, tmp_path
         add_wheel(tmp_path, name)
     with serve(tmp_path) as index:
         settings = {"sandbox": {"package_index": index}, "packages": {"allow": ["allowed"]}}
-        with make_server(**settings, commands={"timeout": "3s"}) as server:
+        server = make_server(**settings, commands={"timeout": "3s"})
+        server.program = ("-c", OWN_CACHE.format(str(tmp_path / "cache")) + server.program[1])
+        with server:
             client, sandbox = point_at(server), e2b.Sandbox.create()
             result = sandbox.commands.run("pip install -q allowed && echo after")
             assert "allowed" in result.stdout and result.stdout.endswith("after\n")
             assert sandbox.commands.run("pip install allowed").stdout.startswith("Already installed")
             cell = {"code": "import allowed; print(allowed.NAME)"}
-            assert client.post(f"/v1/sandboxes/{sandbox.sandbox_id}/run", json=cell).json()["stdout"] == "allowed\n"
+            assert (
+                client.post(f"/v1/sandboxes/{sandbox.sandbox_id}/run", json=cell).json()["stdout"]
+                == "allowed\n"
+            )
             with pytest.raises(CommandExitException, match=r"packages\.allow"):
                 sandbox.commands.run("pip install other && echo > after")
             assert not sandbox.files.exists("after")

@@ -48,7 +48,9 @@ def test_code_changes_an_upload_and_the_sdk_replaces_it(client, value):
     value(client, sandbox, "with open('/home/user/data.csv', 'a') as file: file.write('b')")
     assert sandbox.files.read("/home/user/data.csv") == "a\nb"
     sandbox.files.write("data.csv", "new")
-    assert value(client, sandbox, "print(open(__import__('os').path.expanduser('~/data.csv')).read())") == "new"
+    assert (
+        value(client, sandbox, "print(open(__import__('os').path.expanduser('~/data.csv')).read())") == "new"
+    )
 
 
 @pytest.mark.works(

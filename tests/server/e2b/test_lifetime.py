@@ -165,3 +165,15 @@ def test_lifetimes_pauses_and_tokens_outlast_a_restart(make_server, point_at):
         assert (sample.state, sample.metadata) == ("paused", {"job": "sample"})
         assert e2b.Sandbox.connect(sample.sandbox_id, api_key=key).files.read("out.txt") == "output"
         assert [each.names for each in e2b.Sandbox.list_snapshots(api_key=key).next_items()] == [["sample"]]
+
+
+def test_a_server_that_stores_nothing_still_pauses(make_server, point_at):
+    with make_server(agent={"store": False}, server={"warm_sandboxes": 0}) as server:
+        point_at(server)
+        sandbox = e2b.Sandbox.create()
+        command = sandbox.commands.run("echo kept > a.txt; read line", background=True, stdin=True)
+        eventually(lambda: sandbox.files.exists("a.txt"))
+        assert sandbox.pause()
+        with pytest.raises(SandboxNotRunningException, match="paused"):
+            command.wait()
+        assert sandbox.connect().files.read("a.txt") == "kept\n"

@@ -148,3 +148,10 @@ def test_watching_and_terminals(sandbox):
         with pytest.raises(SandboxException, match="does not offer terminals"):
             call()
     sandbox.commands.kill(pid)
+
+
+@pytest.mark.refused("e2b.Pty.connect", "e2b.Pty.kill", note="No terminal can be made, so none is found.")
+def test_no_terminal_is_found(sandbox):
+    with pytest.raises(e2b.NotFoundException):
+        sandbox.pty.connect(999, *[print] * hasattr(sandbox, "target"))
+    assert sandbox.pty.kill(999) is False

@@ -96,7 +96,7 @@ class E2BSandboxes:
     def __init__(self, services: Services) -> None:
         self._policy, self._sandboxes = services.policy, services.sandboxes
         self._all: dict[str, E2BSandbox] = {}
-        self._tasks: set[asyncio.Future[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._openings = weakref.WeakValueDictionary[tuple[Caller, str | None], asyncio.Semaphore]()
         self._sandboxes.on_delete.append(self._forget)
 
@@ -116,12 +116,6 @@ class E2BSandboxes:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def spawn(self, work: Awaitable[None]) -> asyncio.Future[None]:
-        """Run work that outlasts its request. It is cancelled when the server stops."""
-        self._tasks.add(task := asyncio.ensure_future(work))
-        task.add_done_callback(self._tasks.discard)
-        return task
 
     def get(self, id: str) -> E2BSandbox | None:
         """Return anyone's sandbox of this id, unless it has ended."""
@@ -156,10 +150,11 @@ class E2BSandboxes:
                 if earlier.facts.idempotency_key == facts.idempotency_key:
                     await self.connect(caller, key, earlier, 0)
                     return earlier
-            sandbox = E2BSandbox(await start(), facts.model_copy(update=_period(facts.lifetime)))
-            self._all[sandbox.id] = sandbox
+            stored = await start()
+            own = {"is_paused": False, **_period(facts.lifetime), **_access(key, stored.id)}
+            self._all[stored.id] = sandbox = E2BSandbox(stored, facts.model_copy(update=own))
             try:
-                await self._update(sandbox, is_paused=False, **_access(key, sandbox))
+                await self._update(sandbox)
             except BaseException:
                 await self._sandboxes.delete(caller, sandbox.id)
                 raise
@@ -171,7 +166,7 @@ class E2BSandboxes:
             if was_paused := sandbox.facts.is_paused:
                 await self._resume(caller, sandbox, seconds)
             ends = max(sandbox.facts.ends, time.time() + seconds)
-            await self._update(sandbox, ends=ends, **_access(key, sandbox))
+            await self._update(sandbox, ends=ends, **_access(key, sandbox.id))
         return was_paused
 
     async def auto_resume(self, caller: Caller, sandbox: E2BSandbox) -> None:
@@ -219,6 +214,7 @@ class E2BSandboxes:
             sandbox.stored.is_paused = sandbox.facts.is_paused
 
     async def _update(self, sandbox: E2BSandbox, **changes: Any) -> None:
+        """Store the facts with these changes, and set the timer by them."""
         facts = sandbox.facts.model_copy(update=changes)
 
         def write() -> None:
@@ -238,9 +234,11 @@ class E2BSandboxes:
             sandbox.timer.cancel()
         if sandbox.facts.deadline is not None and sandbox.id in self._all:
             delay = max(sandbox.facts.deadline - time.time(), delay)
-            sandbox.timer = asyncio.get_running_loop().call_later(
-                delay, lambda: self.spawn(self._end(sandbox))
-            )
+            sandbox.timer = asyncio.get_running_loop().call_later(delay, self._on_deadline, sandbox)
+
+    def _on_deadline(self, sandbox: E2BSandbox) -> None:
+        self._tasks.add(task := asyncio.create_task(self._end(sandbox)))
+        task.add_done_callback(self._tasks.discard)
 
     async def _end(self, sandbox: E2BSandbox) -> None:
         async with sandbox.lock:
@@ -264,8 +262,8 @@ def _period(seconds: int) -> dict[str, float]:
     return {"started": (now := time.time()), "ends": now + seconds}
 
 
-def _access(key: str, sandbox: E2BSandbox) -> dict[str, Any]:
-    return {"key_digest": digest(key), "token_digests": list(map(digest, tokens_of(key, sandbox.id)))}
+def _access(key: str, id: str) -> dict[str, Any]:
+    return {"key_digest": digest(key), "token_digests": list(map(digest, tokens_of(key, id)))}
 
 
 def _facts_file(stored: Stored) -> StoredJson[Facts]:

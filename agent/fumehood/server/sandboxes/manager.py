@@ -255,6 +255,9 @@ class Sandboxes:
         self.interrupt(awake.stored.owner, awake.stored.id)
         try:
             async with awake.lock:
+                if awake.is_busy:  # A sandbox that turns out not to fit keeps its programs.
+                    await awake.save(CancellationToken())
+                    await awake.end_programs()
                 await awake.save(CancellationToken())
         except FumehoodError:
             if must_save:

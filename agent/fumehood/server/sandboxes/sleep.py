@@ -130,9 +130,8 @@ class AwakeSandbox:
             stop.set()
         self.interrupt()
         try:
-            if not self.is_deleted:  # They end first, so that all that they wrote is saved.
-                for program in Programs(self.session).running():
-                    await aio.call(program.kill)
+            if not self.is_deleted:
+                await self.end_programs()
             if self._settings.is_durable and not (self.is_deleted or self.is_saved):
                 saving = self._start_background()
                 await asyncio.wait(
@@ -147,6 +146,11 @@ class AwakeSandbox:
         finally:
             async with self.lock:
                 self._on_asleep(self)
+
+    async def end_programs(self) -> None:
+        """Kill the programs in the background, so that the next save has all that they wrote."""
+        for program in Programs(self.session).running():
+            await aio.call(program.kill)
 
     def interrupt(self) -> None:
         """Stop the running cell, but not a save in the background."""
