@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fumehood import UsageError
+from fumehood import SandboxError, UsageError
 from fumehood.audit import log_path
 from fumehood.session.files import SandboxFileError, SandboxFiles
 from fumehood.session.programs import Exit, ProgramDeniedError, Programs
@@ -137,8 +137,9 @@ def test_a_kill_or_a_timeout_ends_all_that_a_program_started(open_box):
     program = python(box, DAEMON.format("killed") + "time.sleep(100)")
     next(program.events())
     eventually(lambda: has_process(box, "killed"))
-    program.kill()
-    assert finish(program)[2].outcome == "cancelled" and not has_process(box, "killed")
+    program.kill(reason="it is late")
+    assert finish(program)[2] == Exit(137, "The program was killed, because it is late.", "cancelled")
+    assert not has_process(box, "killed")
     end = finish(python(box, "while True: pass", timeout=0.2))[2]
     assert end == Exit(137, "The program was killed at its time limit of 0.2 s.", "timeout")
     # What a program leaves behind runs on, but only until the policy's limit.
@@ -179,9 +180,25 @@ def test_code_that_attacks_a_job_costs_only_its_program(box, signal):
     ok(box, f"import os, signal; os.kill(os.getsid({victim.pid}), signal.{signal})")
     end = finish(victim)[2]
     assert end.outcome == "crashed" and "killed or stopped" in end.note
-    assert ok(box, f"os.path.exists('/proc/{victim.pid}')").text == "False"
+    eventually(lambda: ok(box, f"os.path.exists('/proc/{victim.pid}')").text == "False")
     other.close_stdin()
     assert finish(other)[2] == finish(start(box, "ls"))[2] == Exit(0)
+
+
+def test_a_program_that_uses_up_a_limit_costs_no_cell(open_box):
+    box = open_box(limits={"memory": "256MiB", "processes": 32})
+    ok(box, "kept = 1")
+    if "memory" not in box._session.runner.partial:
+        end = finish(python(box, "data = b'x' * 2**29"))[2]
+        assert end.outcome == "out_of_memory" and "limits.memory" in end.note
+    code = "import os, time\ntry:\n for _ in range(100): os.fork() or (time.sleep(100), os._exit(0))\nexcept OSError: print('full')\ntime.sleep(100)"
+    program = python(box, code)
+    assert next(program.events()).data.startswith(b"full")
+    with pytest.raises(SandboxError, match=r"limits\.processes"):
+        start(box, "ls")
+    program.kill()
+    result = ok(box, "import time; time.sleep(0.05); kept")
+    assert (result.text, result.notes, finish(start(box, "ls"))[2]) == ("1", [], Exit(0))
 
 
 def test_programs_pass_the_gate_and_are_audited_and_counted(policy_for):

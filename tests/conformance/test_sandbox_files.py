@@ -48,7 +48,7 @@ def failure(action, *arguments):
 
 
 def outputs(box):
-    return {name: path.read_bytes() for name, path in box._session.runner.output_versions}
+    return {file.name: box.download(file.name) for file in box.outputs}
 
 
 def test_files_are_written_listed_moved_and_removed(open_box):
@@ -120,6 +120,7 @@ def test_a_replaced_input_stays_replaced(open_box, policy_for, tmp_path):
     with box.fork() as fork, Sandbox(policy_for(), snapshot=box.snapshot(tmp_path / "state")) as woken:
         for other in (fork, woken):
             assert outputs(other) == expected
+            assert ok(other, "open('/mnt/inputs/data').read()").text == "'old'"
             assert [each.name for each in files_of(other).list(".")] == ["data", "elsewhere", "place"]
     box._session.runner.process.close()
     eventually(lambda: box._session.runner.has_ended)

@@ -16,7 +16,6 @@ from fumehood.tools.gate.call import Failure, GateCall
 from fumehood.tools.gate.gate import Gate
 from fumehood_sandbox.errors import SandboxError, UsageError
 from fumehood_sandbox.guest.layout import WORK
-from fumehood_sandbox.result import Result
 from fumehood_sandbox.runtime.cancellation import CancellationToken
 from fumehood_sandbox.runtime.command_rules import startable
 from fumehood_sandbox.runtime.environment import checked_env
@@ -100,8 +99,10 @@ class Program:
                 self._has_stdin = False
                 self._job.tell("close")
 
-    def kill(self) -> None:
-        """Kill the program and all that it started, and wait for its end."""
+    def kill(self, *, reason: str = "") -> None:
+        """Kill the program and all that it started, and wait for its end. Readers hear the `reason`."""
+        if not self._job.ending:
+            self._launch.kill_reason = reason
         self._job.tell("stop")
         self._job.wait()
 
@@ -174,9 +175,9 @@ class Programs:
         return program
 
     def running(self) -> list[Program]:
-        """Return the programs that have not ended, oldest first."""
-        runner = self._session.runner
-        owners = [] if runner.has_ended else [job.owner for job in Jobs.of(runner).running]
+        """Return the programs that have not ended, oldest first. This never waits or raises."""
+        jobs = Jobs.existing(self._session.runner)
+        owners = [job.owner for job in jobs.running] if jobs else []
         return [owner for owner in owners if isinstance(owner, Program)]
 
     def find(self, pid: int) -> Program | None:
@@ -187,7 +188,7 @@ class Programs:
         gate = self._session.gate
         if gate.policy.python.restricted:
             gate.audit.record("denial", what="command", subject=call.given["code"], rule="python.restricted")
-            gate.count_cell(call.context.origin, Result(status="denied"))
+            gate.count_program(call.context.origin, "denied", 0)
             raise ProgramDeniedError("Programs are denied: the policy sets python.restricted.")
         try:
             gate.admit_cell(call)
@@ -208,6 +209,7 @@ class _Launch:
     """The policy's key, if that set the timeout."""
     policy: Policy
     began: float = 0.0
+    kill_reason: str = ""
 
     def exit_of(self, ending: JobEnding, dropped: int = 0) -> Exit:
         """Put an ending into words. `dropped` is the bytes that one reader has missed besides."""
@@ -227,7 +229,7 @@ class _Launch:
             notes.append(f"The program was killed at its time limit of {self.timeout:g} s{key}.")
         elif stopped_by == "cancelled":
             outcome = "cancelled"
-            notes.append("The program was killed on request.")
+            notes.append(f"The program was killed, because {self.kill_reason or 'that was asked for'}.")
         elif account and account.oom:
             outcome = "out_of_memory" if code else outcome
             notes.append(f"A process was killed at limits.memory ({format_size(self.policy.limits.memory)}).")
@@ -245,7 +247,7 @@ def _record_end(gate: Gate, jobs: Jobs, number: int, origin: str, launch: _Launc
     ended, seconds = launch.exit_of(ending), time.monotonic() - launch.began
     if ending.account:  # Otherwise the sandbox has gone, and the last snapshot may be all there is.
         jobs.mark_changed()
-    gate.count_cell(origin, Result(status=ended.outcome, duration=seconds))
+    gate.count_program(origin, ended.outcome, seconds)
     for path in ending.account.refused if ending.account else ():
         gate.audit.record("denial", what="command", subject=path, rule="commands.allow")
     gate.audit.record(

@@ -28,6 +28,7 @@ _LOST_TO = {
     "processes": "the sandbox has no process to spare (limits.processes)",
     "scratch": "the sandbox passed limits.scratch",
 }
+_newest = weakref.WeakKeyDictionary[Runner, "weakref.ref[Jobs]"]()
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class Job:
             elif account.kind == "started" or not self.started:
                 raise ProtocolError("frames out of order")
             elif account.kind == "more":
-                if not (len(body) < 10 and body.isdigit() and self._room + int(body) <= WINDOW):
+                if not (len(body) < 10 and body.isdigit() and 0 < int(body) <= WINDOW - self._room):
                     raise ProtocolError("an answer to input that it never got")
                 self._room += int(body)
             elif body and len(body) <= CHUNK and cost(body) <= self._unread.room:
@@ -193,6 +194,7 @@ class Jobs:
         self._running: dict[int, Job] = {}
         self._ids = itertools.count(1)
         self._file_slots = threading.Semaphore(_MAX_FILE_JOBS)
+        _newest[runner] = weakref.ref(self)
         self._batch: Outputs | None = None
         self._removed: set[str] = set()
 
@@ -201,6 +203,12 @@ class Jobs:
         """Return the jobs of a runner's sandbox, after replacing that if it was lost."""
         connection = runner.connection()
         return cast(Jobs, connection.job_listener(lambda: cls(runner, connection)))
+
+    @staticmethod
+    def existing(runner: Runner) -> "Jobs | None":
+        """Return the jobs that a runner used last, if any, with no wait and no new sandbox."""
+        newest = _newest.get(runner)
+        return newest() if newest else None
 
     @property
     def running(self) -> list[Job]:
@@ -267,10 +275,10 @@ class Jobs:
     def _on_job_frame(self, account: JobMessage, body: bytes) -> None:
         if not (job := self._running.get(account.id)):
             raise ProtocolError("a frame of a job that does not run")
-        if account.kind in ("result", "lost"):
-            del self._running[account.id]
         try:
             if not job.ending:
                 job.on_frame(account, body)
         except ProtocolError as error:  # Code may have taken the job over. That must cost nothing else.
             job.abandon(f"its process sent {error}")
+        if account.kind in ("result", "lost"):
+            del self._running[account.id]

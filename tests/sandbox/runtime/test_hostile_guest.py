@@ -46,6 +46,9 @@ class ScriptedGuest:
             self.pending.put(self.answer)
             self.close()
 
+    def publish(self, names):
+        pass
+
     def receive(self):
         return self.pending.get()
 

@@ -3,8 +3,8 @@
 A job has a cell's rights, and code can kill it or take it over. So the supervisor only relays its frames, and
 the host validates them. See docs/internals/sandbox.md.
 
-To a job:    `data` and `close` carry its input, `more` lets it send on, `stop` and `bye` end it.
-From a job:  `started`, then `data`, `stdout`, `stderr`, `more` and `changed`, and last `result`.
+To a job:    `data` and `close` carry its input, `more` and `noted` let it go on, `stop` and `bye` end it.
+From a job:  `started`, then `data`, `stdout`, `stderr`, `more` and `changing`, and last `result`.
 """
 
 import socket

@@ -69,8 +69,7 @@ class _Operations:
         real = self._new_place(path)
         self._channel.report("started", path=real)
         first = self._receive()  # The host sends nothing before the real path has passed the file rules.
-        _replace(real, self._incoming(first))
-        self._changed(real)
+        _replace(real, self._incoming(first, real))
         return {"entries": [_entry(path)]}
 
     def make_dir(self, path: str) -> _Facts:
@@ -80,6 +79,8 @@ class _Operations:
     def move(self, path: str, destination: str) -> _Facts:
         old, new = self._place(path), self._new_place(destination)
         os.lstat(old)
+        self._announce(old)
+        self._announce(new)
         _make_parents(new)
         try:
             os.rename(old, new)
@@ -94,12 +95,10 @@ class _Operations:
         for link in _moved_inputs(old, new):
             with contextlib.suppress(OSError):  # With no room for a copy, the link still works.
                 _copy(link, link)
-        self._changed(old)
-        self._changed(new)
         return {"entries": [_entry(destination)]}
 
     def remove(self, path: str) -> _Facts:
-        real = self._place(path)
+        self._announce(real := self._place(path))
         try:
             (os.rmdir if stat.S_ISDIR(os.lstat(real).st_mode) else os.unlink)(real)
         except OSError as error:
@@ -107,8 +106,6 @@ class _Operations:
                 raise
             trees.empty(real)
             os.rmdir(real)
-        finally:
-            self._changed(real)
         return {}
 
     def _check(self, real: str) -> str:
@@ -127,20 +124,23 @@ class _Operations:
             raise OSError(errno.EINVAL, "Use a shorter name, without backslashes or control characters")
         return real
 
-    def _changed(self, real: str) -> None:
+    def _announce(self, real: str) -> None:
+        """Tell the supervisor of a change before it is made, so that it is never taken for a cell's."""
         if real.startswith(f"{WORK}/"):
-            self._channel.send("changed", os.fsencode(real.removeprefix(f"{WORK}/")))
+            self._channel.send("changing", os.fsencode(real.removeprefix(f"{WORK}/")))
+            self._receive()
 
     def _receive(self) -> Frame:
         if (message := self._channel.receive()).kind == "stop":
             raise OSError(errno.ECANCELED, "It was cancelled")
         return message
 
-    def _incoming(self, message: Frame) -> Iterator[bytes]:
+    def _incoming(self, message: Frame, real: str) -> Iterator[bytes]:
         while message.kind == "data":
             yield message.body
             self._channel.acknowledge(message.body)
             message = self._receive()
+        self._announce(real)
 
 
 def _entry(path: str) -> _Facts:

@@ -65,6 +65,10 @@ class Jobs:
         """Return the PIDs of the jobs' own processes."""
         return {job.pid for job in self.running.values()}
 
+    def changing(self) -> list[str]:
+        """Return the names in the working folder that jobs are changing, and will send by themselves."""
+        return [name for job in self.running.values() if not job.has_result for name in job.changed]
+
     @property
     def peers(self) -> list[Peer]:
         """The connections to the jobs."""
@@ -109,10 +113,10 @@ class Jobs:
         if self._has_programs:
             self._host.send_all(self._sync())
 
-    def end_stopped(self) -> None:
-        """End each job that code has stopped with a signal, since it would never answer."""
+    def end_inactive(self) -> None:
+        """End each job whose process is gone, so that its PID spares no other, or was stopped by code."""
         for job in list(self.running.values()):
-            if processes.state(job.pid) == "T":
+            if processes.state(job.pid) in "TZ":
                 self._end(job)
 
     def end_all(self, reason: str) -> None:
@@ -156,9 +160,10 @@ class Jobs:
             if message.kind == "started" and job.timeout and job.due and not job.stopped_by:
                 job.due = min(job.due, time.monotonic() + job.timeout)
             self._host.send(frame("job", message.body, id=job.id, kind=message.kind))
-        elif message.kind == "changed" and len(job.changed) < _MAX_CHANGED:
+        elif message.kind == "changing" and len(job.changed) < _MAX_CHANGED:
             if is_safe_name(name := os.fsdecode(message.body[: MAX_NAME_BYTES + 1])):
                 job.changed.append(name)
+            job.peer.send(frame("noted"))
         elif message.kind == "result":
             self._finish(job, "result", message.body)
             job.peer.send(frame("bye"))
@@ -203,7 +208,9 @@ class Jobs:
             self._sync_at = None
 
     def _sync(self) -> Iterator[Frame]:
-        return _enclosed(self._workspace.changes(with_skipped=False), in_cell=self._in_cell())
+        return _enclosed(
+            self._workspace.changes(self.changing(), with_skipped=False), in_cell=self._in_cell()
+        )
 
     def _timed_sync(self, frames: Iterator[Frame], began: float) -> Iterator[Frame]:
         yield from frames

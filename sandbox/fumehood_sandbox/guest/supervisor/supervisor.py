@@ -265,7 +265,7 @@ class Supervisor:
         os.read(self._child_ended, 4096)
         ended, worker = processes.reap(), self._worker
         worker.forget_ended(ended)
-        self._jobs.end_stopped()
+        self._jobs.end_inactive()
         if worker.pid in ended:
             self._read_worker_frames()  # Its last frames may end the cell, or name its successor.
         if worker.phase is Phase.WAKING:
@@ -317,7 +317,7 @@ class Supervisor:
             **cell.facts,
         }
         self._host.send_all(self._output.take_rest())
-        self._host.send_all(self._workspace.changes())
+        self._host.send_all(self._workspace.changes(self._jobs.changing()))
         # A recovery that is still under way is reported with the next cell.
         deaths = {} if self._worker.phase is Phase.WAKING else self._deaths
         self._host.send(frame("done", cell.report, **facts, **deaths))

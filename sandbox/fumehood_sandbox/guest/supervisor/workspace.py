@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from .. import trees
 from ..frames import CHUNK, Frame, frame
@@ -47,15 +47,27 @@ class Workspace:
             file.write(data)
         self._sent[name] = _version(os.stat(path))
 
-    def changes(self, *, with_skipped: bool = True) -> Iterator[Frame]:
-        """Look at the outputs now, and return frames for those that were removed, changed or skipped."""
-        found, skipped = self._scan(_walk(self._root, ""), {})
-        return self._frames(found, skipped, with_skipped)
+    def changes(self, ignored: list[str], *, with_skipped: bool = True) -> Iterator[Frame]:
+        """Look at the outputs now, and return frames for those that were removed, changed or skipped.
+
+        What is at the `ignored` names, or below them, stays as the host has it.
+        """
+        entries = _walk(self._root, "")
+        if not ignored:
+            return self._frames(*self._scan(entries, {}), with_skipped)
+        is_ignored = _matcher(ignored)
+        found, skipped = self._scan((each for each in entries if not is_ignored(each[0])), {})
+
+        def frames() -> Iterator[Frame]:  # Frames that are queued ahead of these may yet change `_sent`.
+            kept = {name: version for name, version in self._sent.items() if is_ignored(name)}
+            yield from self._frames(found | kept, skipped, with_skipped)
+
+        return frames()
 
     def changes_at(self, names: list[str]) -> Iterator[Frame]:
         """Yield frames for the outputs that were removed or changed at these names, or below them."""
-        folders = tuple(f"{name}/" for name in names)
-        others = {name: version for name, version in self._sent.items() if not f"{name}/".startswith(folders)}
+        is_meant = _matcher(names)
+        others = {name: version for name, version in self._sent.items() if not is_meant(name)}
         entries = (each for name in dict.fromkeys(names) for each in _at_and_below(self._root, name))
         yield from self._frames(*self._scan(entries, others), with_skipped=False)
 
@@ -123,6 +135,12 @@ def _clear_way(name: str) -> None:
     if os.path.isdir(path):
         trees.empty(path)
         os.rmdir(path)
+
+
+def _matcher(names: list[str]) -> Callable[[str], bool]:
+    """Return a test of whether a name is one of these, or below one."""
+    folders = tuple(f"{name}/" for name in names)
+    return lambda name: f"{name}/".startswith(folders)
 
 
 def _at_and_below(root: int, name: str) -> Iterator[_Entry]:
