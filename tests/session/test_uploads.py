@@ -33,6 +33,7 @@ def test_the_default_is_read_only_and_its_errors_name_the_option(box):
     with box.fork() as other:
         for each in (box, other):
             assert ok(each, "open('input.txt', 'r+').read()").text == "'new'"
+            assert each.download("input.txt") == b"new"
 
 
 def test_a_snapshot_does_not_open_once_the_uploads_path_is_denied(box, make_policy, tmp_path):
