@@ -26,6 +26,8 @@ from .auth.middleware import AuthMiddleware, BoundedConnection
 from .conversations.manager import Conversations, open_conversations
 from .errors import ERROR_RESPONSES, add_error_handlers
 from .metrics import MetricsMiddleware
+from .openai import routers as openai_routers
+from .openai.responses.manager import open_responses
 from .responses import Json
 from .routes import ROUTERS, mcp
 from .scheduler import Scheduler
@@ -93,10 +95,10 @@ async def _open_app(services: Services, host: str) -> AsyncIterator[FastAPI]:
         generate_unique_id_function=lambda route: route.name,
     )
     add_error_handlers(app)
-    for router in ROUTERS:
-        app.include_router(router)
-    for router in e2b.ROUTERS:
+    for router in e2b.ROUTERS:  # First, since trying the other routes would add to the time of each cell.
         app.include_router(router, prefix="/e2b", include_in_schema=False)
+    for router in (*ROUTERS, *openai_routers.ROUTERS):
+        app.include_router(router)
     app.state.e2b = e2b.E2BSandboxes(services)
     app.add_middleware(
         AuthMiddleware,
@@ -111,9 +113,11 @@ async def _open_app(services: Services, host: str) -> AsyncIterator[FastAPI]:
         stack.callback(services.projects.all.close)
         await stack.enter_async_context(services.sandboxes.running())
         await stack.enter_async_context(app.state.e2b.running())
+        await stack.enter_async_context(openai_routers.expiring(services))
         stack.callback(asyncio.create_task(_expire_leases(services)).cancel)
         app.state.services = services
         app.state.conversations = await stack.enter_async_context(open_conversations(services))
+        app.state.responses = await stack.enter_async_context(open_responses(services))
         app.state.scheduler = Scheduler(services)
         await stack.enter_async_context(app.state.scheduler.running())
         app.router.routes.append(await stack.enter_async_context(mcp.open_route(services)))
