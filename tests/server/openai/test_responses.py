@@ -325,6 +325,14 @@ def test_in_the_background(client, model):
         assert stream.get_final_response().output_text == "Done."
 
 
+def test_deleting_its_container_stops_a_response(client, model):
+    with ask(client, model, Reply(code=ENDLESS), stream=True) as events:
+        cell = next(event.item for event in events if event.type == "response.output_item.added")
+        client.containers.delete(cell.container_id)
+        *_, last = events
+    assert last.response.status == "cancelled", last.response.error
+
+
 def test_closing_the_connection_stops_the_work(client, model, server):
     with ask(client, model, Reply(code=ENDLESS), stream=True) as events:
         id = next(events).response.id

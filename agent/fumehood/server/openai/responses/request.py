@@ -133,6 +133,7 @@ class NewResponse(BaseModel):
         names = ["run_code" if isinstance(tool, CodeInterpreter) else tool.name for tool in self.tools]
         if len(set(names)) < len(names) or self.functions.has("run_code"):
             raise ApiError(400, "invalid", "Give each tool once, and name no function run_code.")
+        self.choice()
         if self.background and not self.store:
             raise ApiError(400, "invalid", "A response in the background must be stored. Leave store out.")
         if "message.output_text.logprobs" in self.include:
