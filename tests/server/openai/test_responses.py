@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 
 import httpx2
 import openai
@@ -393,6 +394,14 @@ def test_what_is_not_offered_is_refused(client, model, fields, message):
     with pytest.raises(openai.BadRequestError, match=message):
         ask(client, model, stream=True, **fields)
     assert not list(client.containers.list())
+
+
+@pytest.mark.parametrize("value", ["NaN", "[" * 400 + "]" * 400], ids=["nan", "deep"])
+def test_a_schema_that_cannot_be_sent_on_is_refused(client, server, value):
+    body = json.dumps({"input": "Go on.", "tools": [RATE | {"parameters": {"a": "?"}}]}).replace('"?"', value)
+    headers = {"Content-Type": "application/json", **client.auth_headers}
+    reply = server.client().post("/openai/v1/responses", content=body, headers=headers)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (400, "invalid")
 
 
 @pytest.mark.refused(

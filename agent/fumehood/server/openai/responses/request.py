@@ -1,5 +1,6 @@
 """The body that creates a response, and what it asks of the agent."""
 
+import json
 import time
 from typing import Annotated, Any, Literal
 
@@ -134,6 +135,11 @@ class NewResponse(BaseModel):
         if len(set(names)) < len(names) or self.functions.has("run_code"):
             raise ApiError(400, "invalid", "Give each tool once, and name no function run_code.")
         self.choice()
+        try:
+            json.dumps(self.new_body("", ""), allow_nan=False)
+        except (ValueError, RecursionError):
+            message = "The request is nested too deeply, or has NaN or broken text. Send plain JSON."
+            raise ApiError(400, "invalid", message) from None
         if self.background and not self.store:
             raise ApiError(400, "invalid", "A response in the background must be stored. Leave store out.")
         if "message.output_text.logprobs" in self.include:
