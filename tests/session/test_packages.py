@@ -114,7 +114,9 @@ def test_each_way_of_typing_it_installs(index):
     for number, line in enumerate(lines):
         index.add(name := f"one_{number}")
         result = ok(box, f"{line.format(name.title().replace('_', '.'))}\nimport {name}")
-        assert result.stdout.startswith(f"Successfully installed one-{number}-1.0\n") and not result.notes
+        assert (result.stdout, result.notes) == (f"Successfully installed one-{number}-1.0\n", []), line
+    result = ok(box, "pip install beta", language="bash")
+    assert (result.stdout, result.notes) == ("Successfully installed beta-1.0\n", [])
     assert ok(box, "!pip install alpha > /dev/null\nimport alpha").stdout == ""
     assert ok(box, "%pip install \"absent; sys_platform == 'win32'\"").stdout == ""
 
@@ -151,6 +153,11 @@ def test_what_is_installed_is_never_changed(index):
     assert ok(box, "import beta, pandas; beta.VERSION").text == "'1.0'"
     with pytest.raises(FileError, match="kept for installed packages"):
         box.upload(b"", name=".fumehood-packages/site/beta.py")
+
+
+def test_a_package_that_lacks_a_system_library_names_the_key(index):
+    index.add("linked", files={"linked.py": "import ctypes; ctypes.CDLL('libabsent.so.1')"})
+    assert "sandbox.system_packages" in failure(index.open("linked"), "%pip install linked\nimport linked")
 
 
 def test_anything_else_is_refused_with_its_key_and_audited(index):
@@ -361,9 +368,11 @@ def test_a_role_narrows_the_list_also_in_a_pool(index):
         with pool.acquire(role="some") as box:
             told = failure(box, "%pip install gamma", "denied")
             assert "roles.some.packages.allow does not list it" in told and "packages: alpha." in told
+            assert "can add these packages: alpha." in box.describe()
             assert ok(box, "%pip install alpha").stdout == ALPHA
         with pool.acquire(role="none") as box:
             assert "nothing can be installed" in failure(box, "%pip install alpha", "denied")
+            assert "%pip" not in box.describe()
             assert ok(box, "%pip install -U pandas").stdout.startswith("Already installed: pandas")
     with pytest.raises(PolicyError, match=r"packages.allow lacks Alpha; a role cannot add a package"):
         index.policy("gamma", roles=roles)

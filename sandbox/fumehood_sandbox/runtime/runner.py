@@ -429,7 +429,8 @@ class Runner:
         self.datasets = datasets.check_all(self.policy)
         process = self._backend.start(self.staged, self.policy.limits, self.datasets)
         with launching(process, self.policy, self.datasets, warm=warm) as (connection, self.hello):
-            process.publish(self.packages.files)
+            if self.packages.files:
+                process.publish(self.packages.files)
             self._send_tools(connection)
             if self._inputs.attached or self._tools:
                 _show_inputs(connection, list(self._inputs.attached))

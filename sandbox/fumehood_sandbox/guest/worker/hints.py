@@ -11,6 +11,7 @@ from subprocess import CalledProcessError
 from typing import Any
 
 from ..layout import DATASETS
+from ..pip import split_install
 from . import packages
 from .tracebacks import CELL_PREFIX
 
@@ -54,6 +55,8 @@ _KNOWN_FIXES = {
     r"(?i)kaleido": "Plotly cannot write pictures here. Use fig.show(), or matplotlib for a picture file.",
     r"(?i)graphviz|pydot": "Graphviz is not installed. Use xgboost.plot_importance, or networkx.draw.",
     r"No module named '(fpdf|weasyprint|pdfkit|docx2pdf|xhtml2pdf)'": 'Use reportlab, as guide("pdf") shows.',
+    r"\blib[\w.+-]+: cannot open shared object file": "A system library is missing, and no cell can add it. "
+    "The policy's sandbox.system_packages can, as libgomp1 gives libgomp.so.1.",
     r"^unsupported operating system": "fit_text does not work here. Set the font's size yourself.",
 }
 _MISSING = re.compile(r"contains? NaN|infs or NaNs|inf or nans|non-finite values|NaN to integer")
@@ -87,7 +90,7 @@ def for_cell(code: str, error: BaseException | None, variables: dict[str, Any]) 
     if (
         isinstance(error, ModuleNotFoundError)
         or (isinstance(error, CalledProcessError) and _NEEDS_NETWORK.search(str(error.cmd)))
-        or ("install" in code and _INSTALLS.search(_HOST_INSTALLS.sub("", code)))
+        or ("install" in code and not split_install(code) and _INSTALLS.search(_HOST_INSTALLS.sub("", code)))
     ):
         add(_no_network())
     found = [*_added.values(), _for_outcome(code, error, variables)]
