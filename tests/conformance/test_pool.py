@@ -117,7 +117,7 @@ def test_closing_ends_those_in_use_and_wakes_those_waiting(policy_for):
 
 
 def test_a_start_that_fails_reaches_the_caller(policy_for, monkeypatch):
-    monkeypatch.setattr("fumehood_sandbox.runtime.runner.payload", lambda settings: b"not a size")
+    monkeypatch.setattr("fumehood_sandbox.runtime.launch.payload", lambda settings: b"not a size")
     with SandboxPool(policy_for(), size=1) as pool:
         for use in (pool.wait_ready, pool.acquire):
             with pytest.raises(SandboxError, match="ValueError"):

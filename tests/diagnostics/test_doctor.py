@@ -11,7 +11,7 @@ import pytest
 from fumehood.diagnostics import doctor
 from fumehood.diagnostics.doctor import checks
 from fumehood_sandbox.files.rules import FileRules
-from fumehood_sandbox.runtime import runner
+from fumehood_sandbox.runtime import launch
 from support import unconfined
 
 
@@ -61,7 +61,7 @@ def test_limits_without_cgroups_are_partial_and_the_policy_is_not_met(command, w
 
 @pytest.mark.docker
 def test_each_protection_that_is_taken_away_is_missing(command, write, monkeypatch):
-    create, payload = docker.APIClient.create_container, runner.payload
+    create, payload = docker.APIClient.create_container, launch.payload
 
     def weakened(api, image, *, host_config, **options):
         for key in ("Memory", "MemorySwap", "CpuQuota", "PidsLimit", "ReadonlyRootfs", "CapDrop", "Runtime"):
@@ -80,7 +80,7 @@ def test_each_protection_that_is_taken_away_is_missing(command, write, monkeypat
     shared.chmod(0o755)
     monkeypatch.setenv("FUMEHOOD_HOME", str(shared / "home"))
     monkeypatch.setattr(docker.APIClient, "create_container", weakened)
-    monkeypatch.setattr(runner, "payload", lax)
+    monkeypatch.setattr(launch, "payload", lax)
     monkeypatch.setattr(checks, "_SCRATCH_WAIT", 0.1)
     monkeypatch.setattr(FileRules, "refusal", lambda *_: None)
     write(
