@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable
 
 from fumehood_sandbox.guest.confinement.presets import SHELL, SHELL_PROGRAMS, SYSTEM_PACKAGES
+from fumehood_sandbox.image.dpkg import LAUNCHER_UTILITIES
 from fumehood_sandbox.policy import SandboxPolicy
 
 ALWAYS = ("python", "python3", "sh", "/bin/sh")
@@ -17,7 +18,8 @@ _DESCRIPTIONS = {
     SYSTEM_PACKAGES: "the programs of the added system packages",
 }
 # Only a built sandbox has a package's list of files, so these and the package's own name are all we know.
-_PROGRAMS_OF = {"r-base": ("R", "Rscript"), "r-base-core": ("R", "Rscript"), "nodejs": ("node", "nodejs")}
+_R = ("R", "Rscript", "bash", *LAUNCHER_UTILITIES)
+_PROGRAMS_OF = {"r-base": _R, "r-base-core": _R, "nodejs": ("node", "nodejs")}
 
 
 def decide(policy: SandboxPolicy, name: str) -> tuple[bool, str]:
