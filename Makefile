@@ -37,7 +37,7 @@ lint: setup ## Check style, formatting and types
 check: lint ## Lint, and run the quick tests; ARGS goes to pytest
 	$(BIN)/python scripts/prepare.py backend
 	$(BIN)/fumehood image build >/dev/null
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(addprefix tests/,$(QUICK_TESTS)) $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not podman" $(addprefix tests/,$(QUICK_TESTS)) $(ARGS)
 
 test: setup ## Run the tests on every backend that works here; ARGS goes to pytest
 	$(BIN)/python scripts/prepare.py tests

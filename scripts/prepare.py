@@ -2,7 +2,7 @@
 
 `prepare.py backend` installs bubblewrap if no Docker engine answers.
 `prepare.py tests` builds what each backend needs, the database servers and the server's image, so that no
-test waits for that. It also installs Chromium, in which a test opens a report, and makes the tiny model.
+test waits for that. It also installs Podman, R and Chromium, and makes the tiny model.
 """
 
 import contextlib
@@ -31,7 +31,6 @@ def provide_backend() -> None:
 
 def prepare_images() -> None:
     """Build the images that the tests of the databases and of the deployment run."""
-    sys.path.insert(0, str(TESTS))
     importlib.import_module("toolkits.sql.servers").ensure_image()
     try:
         importlib.import_module("deployment.stack").prepare()
@@ -39,8 +38,20 @@ def prepare_images() -> None:
         notice(f"Carrying on without the server's image. {error}")
 
 
+def prepare_r(backend: str) -> None:
+    """Build the image with R, or install R on this machine for bubblewrap."""
+    try:
+        if backend == "bubblewrap":
+            system_packages.require("Rscript", package="r-base-core", install=True)
+        settings = {"backend": backend, "system_packages": ["r-base-core"]}
+        backends.prepare(SandboxPolicy(sandbox=SandboxSection.model_validate(settings)))
+    except SandboxError as error:
+        notice(f"Carrying on without R on {backend}. {error}")
+
+
 def prepare_tests() -> None:
     """Build and install all that the tests need, and skip what this machine cannot have."""
+    sys.path.insert(0, str(TESTS))
     for name in ("docker", "bubblewrap"):
         try:
             backend = backends.connect(SandboxPolicy(sandbox=SandboxSection(backend=name)), install=True)
@@ -51,6 +62,11 @@ def prepare_tests() -> None:
             backend.prepare()
         if name == "docker":
             prepare_images()
+        prepare_r(name)
+    try:
+        importlib.import_module("podman_service").prepare()
+    except SandboxError as error:
+        notice(f"Carrying on without Podman. {error}")
     try:
         system_packages.require("chromium", package="chromium", install=True)
     except SandboxError as error:

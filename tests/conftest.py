@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import os
 import shutil
@@ -7,14 +8,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from hypothesis import settings
 
+import podman_service
 from fumehood import Policy, SandboxError
 from fumehood_sandbox import backends
 from fumehood_sandbox.runtime.runner import Runner
 
 pytest_plugins = ["databases"]
 
-BACKENDS = ("docker", "bubblewrap")
+# Podman is a second engine of the Docker backend.
+BACKENDS = ("docker", "podman", "bubblewrap")
 HAS_CLUSTER = bool(os.environ.get("FUMEHOOD_TEST_CLUSTER"))
+_PATCH = pytest.StashKey()
+_podman = contextlib.ExitStack()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -22,6 +27,8 @@ settings.load_profile("seeded")
 
 @functools.cache
 def why_missing(backend):
+    if backend == "podman":
+        return podman_service.why_missing()
     try:
         backends.connect(Policy(sandbox={"backend": backend})).close()
     except SandboxError as error:
@@ -34,6 +41,12 @@ def need(backend):
         if os.environ.get("CI"):
             pytest.fail(f"CI must test {backend}: {reason}", pytrace=False)
         pytest.skip(f"{backend} is not available")
+
+
+@functools.cache
+def podman_address():
+    """Start this process's Podman service, which runs until the tests end."""
+    return _podman.enter_context(podman_service.service())
 
 
 def pytest_configure(config):
@@ -57,6 +70,21 @@ def pytest_runtest_setup(item):
     for backend in BACKENDS:
         if item.get_closest_marker(backend):
             need(backend)
+    if item.get_closest_marker("podman"):
+        # Not in a fixture: shared sandboxes start before any test's own fixtures, and outlive the test.
+        item.stash[_PATCH].setenv("DOCKER_HOST", podman_address())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with pytest.MonkeyPatch.context() as item.stash[_PATCH]:
+        return (yield)
+
+
+def pytest_unconfigure(config):
+    _podman.close()
+    if not hasattr(config, "workerinput") and not why_missing("podman"):
+        podman_service.remove_cgroups()
 
 
 def pytest_terminal_summary(terminalreporter):

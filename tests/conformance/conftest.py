@@ -1,4 +1,4 @@
-"""Every test in this folder runs against every backend."""
+"""Every test in this folder runs against every backend, and on both engines of the Docker backend."""
 
 import contextlib
 
@@ -12,11 +12,11 @@ from support import sandbox_on
     scope="session",
     params=[
         pytest.param(name, marks=getattr(pytest.mark, name))
-        for name in ("docker", "bubblewrap", "kubernetes")
+        for name in ("docker", "podman", "bubblewrap", "kubernetes")
     ],
 )
 def backend(request):
-    return request.param
+    return "docker" if request.param == "podman" else request.param
 
 
 @pytest.fixture(scope="session")

@@ -72,8 +72,8 @@ def test_nothing_outlives_a_killed_host(backend, open_box, moment):
             assert processes_of(name) and name in scratch_names(), "a living owner's sandbox was swept"
         owner.kill()
         owner.wait()
-        if (backend, moment) == ("kubernetes", "create"):
-            open_box().close()  # The pod runs, and waits kubernetes.start_timeout for a stream unless swept.
+        if moment == "create":
+            open_box().close()  # A pod, or Podman's runtime, waits to be started until it is swept.
         eventually(lambda: not processes_of(name))
     open_box().close()
     assert scratch_names() == before and not leftovers(backend, owner.pid)

@@ -37,8 +37,9 @@ def main(settings: dict[str, Any]) -> None:
     _apply_limits(settings)
     _set_environment(settings)
     gaps = mounts.confine(settings, has_seccomp)
-    if cgroup := settings.get("cgroup"):
-        gaps |= container.find_gaps(cgroup)
+    container.refuse_additions()
+    if settings["cgroup"]:
+        gaps |= container.find_gaps(settings["cgroup"])
     commands = CommandGuard(settings["commands"])
     if settings["in_pod"]:
         from .confinement import pod

@@ -16,6 +16,7 @@ from fumehood_sandbox import paths
 from fumehood_sandbox.backends.base import writable_mounts
 from fumehood_sandbox.errors import FileDeniedError
 from fumehood_sandbox.files.inputs import Input, PathLike
+from fumehood_sandbox.guest.confinement.container import NOT_LIMITED
 from fumehood_sandbox.guest.layout import INPUTS, SCRATCH, is_safe_name
 from fumehood_sandbox.guest.restricted.imports import is_allowed
 from fumehood_sandbox.runtime import command_rules
@@ -274,6 +275,8 @@ def _judge_limit(
     harness: Harness, name: str, holds: bool, trial: str, show: Callable[[float], str]
 ) -> CheckResult:
     """Judge the trial of a mechanism, and then compare the kernel's limit with the policy's."""
+    # On a busy machine, a trial can pass with no limit at all.
+    holds = holds and harness.main.runner.partial.get(name) != NOT_LIMITED
     status, reason = harness.judge(name, holds, trial)
     if status != ENFORCED:
         return status, reason

@@ -1,8 +1,34 @@
-"""Checks a container's limits from inside, since an engine may accept a limit and then not apply it."""
+"""Checks a container from inside, since an engine may drop a limit or add a mount and not say so."""
 
+import os
+import re
+import sys
 from pathlib import Path
 
+from ..layout import DATASETS, INPUTS, SCRATCH, WORK
+
 NOT_LIMITED = "not limited, as the engine has no cgroup for it"
+PODMAN_UPLOADS = "/var/lib/fumehood/inputs"
+_DEVICES = "core|fd|full|mqueue|null|ptmx|pts|random|shm|stderr|stdin|stdout|tty|urandom|zero"
+# What the backend asks for, and what Podman makes for the container itself. Code cannot see into /run.
+_EXPECTED = (
+    f"/|/tmp|{WORK}|{INPUTS}|{SCRATCH}|{PODMAN_UPLOADS}|{os.path.dirname(PODMAN_UPLOADS)}"
+    f"|({DATASETS}|/proc|/sys|/run)(/.*)?|/dev(/({_DEVICES}))?|/usr/share/zoneinfo/.*"
+    "|/etc/(crypto-policies/.*|group|hostname|hosts|localtime|passwd|resolv.conf)"
+)
+
+
+def refuse_additions() -> None:
+    """On Podman, exit if its settings have added a mount or a device. A request cannot decline those."""
+    with open("/proc/self/mounts", errors="replace") as file:
+        paths = {line.split(" ")[1] for line in file}
+    if "/run/.containerenv" in paths:
+        paths.update(f"/dev/{name}" for name in os.listdir("/dev"))
+        if added := sorted(path for path in paths if not re.fullmatch(_EXPECTED, path)):
+            sys.exit(
+                f"Podman added {', '.join(added)} to the sandbox. "
+                "Remove that from the volumes or devices in containers.conf, or from mounts.conf."
+            )
 
 
 def find_gaps(limits: dict[str, int], root: Path = Path("/")) -> dict[str, str]:

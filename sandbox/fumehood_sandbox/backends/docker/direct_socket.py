@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fumehood_sandbox.guest.layout import INPUTS
 
-from .base import close_in_forks
+from ..base import close_in_forks
 
 # Runs ahead of the bootstrap. It fails to connect under a runtime with a kernel of its own, such as gVisor.
 _PRELUDE = """\
