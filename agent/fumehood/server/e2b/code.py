@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable
 
 from fastapi import APIRouter, Request, Response
@@ -21,9 +22,10 @@ from ..responses import cancel_on_disconnect
 from .common import SandboxDep
 from .execution import KEEP_ALIVE, Execution, failure_line
 
+# Text is gathered for this long, as in Jupyter, so a quick cell's output is one piece and one write.
+_GATHER_SECONDS = 0.1
 _KEEP_ALIVE_SECONDS = 5.0
 _HEADERS = [(b"content-type", b"application/x-ndjson"), (b"x-accel-buffering", b"no")]
-_Emit = Callable[[bytes], None]
 
 router = APIRouter()
 
@@ -52,26 +54,25 @@ async def execute(body: ExecuteRequest, access: SandboxDep) -> Response:
     language, id = body.language or "python", body.context_id or None
     cell = CellRequest(body.code, language=language, env=body.env_vars, context=id, full_results=True)
     context = CallContext("api")  # With no approver, since the protocol cannot ask.
+    execution = Execution()
 
-    def run(session: Session, emit: _Emit) -> tuple[str, bytes]:
-        execution = Execution()
+    def run(session: Session) -> Finished:
         with contextlib.closing(session.stream(cell, context)) as events:
             while not isinstance(event := next(events), Finished):
-                if line := execution.line(event):
-                    emit(line)
-        return event.result.status, execution.last_lines(event)
+                execution.add(event)
+        return event
 
-    async def work(emit: _Emit) -> bytes:
+    async def work() -> None:
         access.services.storage.check(access.caller)
         async with access.using(context.cancel) as session:
             if id:
                 _require(Contexts(session), id)
-            status, last_lines = await aio.call(lambda: run(session, emit), context.cancel.set)
-        if status == "cancelled":
+            finished = await aio.call(lambda: run(session), context.cancel.set)
+        if finished.result.status == "cancelled":
             access.check_running()
-        return last_lines
+        execution.add(finished)
 
-    return _LineStream(work)
+    return _LineStream(work, execution)
 
 
 @router.post("/contexts")
@@ -118,57 +119,41 @@ def _describe(context: Context) -> dict[str, str]:
 
 
 class _LineStream(Response):
-    """Sends the lines that `work` emits from any thread, and then those that it returns.
+    """Sends an execution's lines while `work` adds to it. A refusal before the first is an ordinary reply."""
 
-    A refusal before the first line is an ordinary reply. The cell's limits bound what a slow reader leaves.
-    """
-
-    def __init__(self, work: Callable[[_Emit], Awaitable[bytes]]) -> None:
+    def __init__(self, work: Callable[[], Awaitable[None]], execution: Execution) -> None:
         super().__init__()
-        self._work = work
-        self._unsent: list[bytes] = []
+        self._work, self._execution = work, execution
+        self._unsent = b""
         self._has_begun = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[STREAM_END_KEY] = failure_line
+        relaying, last_line = asyncio.create_task(self._relay(send)), b""
         try:
-            last_lines = await cancel_on_disconnect(Request(scope, receive), self._run(send))
+            await cancel_on_disconnect(Request(scope, receive), self._work())
         except Exception as failure:
             if not self._has_begun:
                 raise
             if (error := to_reported_error(failure)).status == 502:
                 return  # Only a broken connection makes the SDK report that the sandbox has ended.
-            last_lines = failure_line(error)
-        self._unsent.append(last_lines)
-        await self._flush(send, is_last=True)
-
-    async def _run(self, send: Send) -> bytes:
-        loop, has_lines = asyncio.get_running_loop(), asyncio.Event()
-
-        def emit(line: bytes) -> None:
-            self._unsent.append(line)
-            loop.call_soon_threadsafe(has_lines.set)
-
-        async def relay() -> None:
-            while True:
-                try:
-                    async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
-                        await has_lines.wait()
-                except TimeoutError:
-                    self._unsent.append(KEEP_ALIVE)
-                has_lines.clear()
-                await self._flush(send)
-
-        relaying = asyncio.create_task(relay())
-        try:
-            return await self._work(emit)
+            last_line = failure_line(error)
         finally:
             relaying.cancel()
+        await self._write(send, self._unsent + self._execution.take() + last_line, is_last=True)
 
-    async def _flush(self, send: Send, *, is_last: bool = False) -> None:
+    async def _relay(self, send: Send) -> None:
+        last_write = time.monotonic()
+        while True:
+            await asyncio.sleep(_GATHER_SECONDS)
+            # They are kept until they are written, since a wait for a slow reader may be cancelled.
+            self._unsent = self._execution.take()
+            if self._unsent or time.monotonic() > last_write + _KEEP_ALIVE_SECONDS:
+                await self._write(send, self._unsent or KEEP_ALIVE)
+                self._unsent, last_write = b"", time.monotonic()
+
+    async def _write(self, send: Send, lines: bytes, *, is_last: bool = False) -> None:
         if not self._has_begun:
             await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
             self._has_begun = True
-        lines = self._unsent.copy()
-        await send({"type": "http.response.body", "body": b"".join(lines), "more_body": not is_last})
-        del self._unsent[: len(lines)]  # Only now, since a send that waits for the reader may be cancelled.
+        await send({"type": "http.response.body", "body": lines, "more_body": not is_last})

@@ -1,12 +1,14 @@
 """Turns a cell's events into the lines of JSON from which E2B's SDKs build an `Execution`."""
 
+import collections
+import itertools
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from fumehood.tools.result import to_json
 from fumehood_sandbox.guest.layout import COLUMNS_TYPE, PLOT_TYPE, RESULT_TYPE
-from fumehood_sandbox.result import Display, Finished, Output
+from fumehood_sandbox.result import Display, Finished, Output, Result
 
 from ..errors import ApiError
 
@@ -35,30 +37,46 @@ KEEP_ALIVE = _line("keepalive")
 
 
 class Execution:
-    """The lines of one cell."""
+    """The output of one cell that has yet to be sent. One thread may add while another takes."""
 
     def __init__(self) -> None:
+        self._unsent = collections.deque[Output | bytes]()
         self._has_main_result = False
 
-    def line(self, event: object) -> bytes:
-        """Return the line for an event of the running cell, or nothing if E2B has no such event."""
+    def add(self, event: object) -> None:
+        """Keep an event of the cell, unless E2B has no such event."""
         if isinstance(event, Output) and event.text:
-            return _printed(event.type, event.text)
-        if isinstance(event, Display):
+            self._unsent.append(event)
+        elif isinstance(event, Display):
             self._has_main_result |= event.is_result
-            return _result(event.data, is_main=event.is_result)
-        return b""
+            self._unsent.append(_result(event.data, is_main=event.is_result))
+        elif isinstance(event, Finished):
+            self._finish(event.result, event.number)
 
-    def last_lines(self, finished: Finished) -> bytes:
-        """Return the lines for the cell's end. Notes go to stderr, so the error stays as it was raised."""
-        result = finished.result
-        lines = [_line("number_of_executions", execution_count=finished.number)] if finished.number else []
+    def take(self) -> bytes:
+        """Return the lines so far. Printed text is joined, since programs take each piece for a line."""
+        items: list[Any] = [self._unsent.popleft() for _ in range(len(self._unsent))]
+        parts: list[Output | bytes] = []
+        for stream, run in itertools.groupby(items, lambda item: isinstance(item, Output) and item.type):
+            pieces = list(run)
+            parts += [Output(stream, "".join(piece.text for piece in pieces))] if stream else pieces
+        if parts and isinstance(last := parts[-1], Output):
+            whole, newline, rest = last.text.rpartition("\n")
+            if newline and rest:  # The end of that line may be on its way.
+                parts[-1] = Output(last.type, whole + newline)
+                self._unsent.appendleft(Output(last.type, rest))
+        return b"".join(part if isinstance(part, bytes) else _printed(part) for part in parts)
+
+    def _finish(self, result: Result, number: int) -> None:
         if result.text is not None and not self._has_main_result:
-            lines.append(_result({"text/plain": result.text}, is_main=True))
-        lines += [_printed("stderr", f"[note] {note}\n") for note in result.notes]
+            self._unsent.append(_result({"text/plain": result.text}, is_main=True))
+        # On stderr, so that the error stays as it was raised.
+        self._unsent += [Output("stderr", f"[note] {note}\n") for note in result.notes]
         if error := result.error:
-            lines.append(_error(error.name, error.message, error.traceback))
-        return b"".join([*lines, _line("end_of_execution")])
+            self._unsent.append(_error(error.name, error.message, error.traceback))
+        if number:
+            self._unsent.append(_line("number_of_executions", execution_count=number))
+        self._unsent.append(_line("end_of_execution"))
 
 
 def failure_line(error: ApiError) -> bytes:
@@ -66,8 +84,8 @@ def failure_line(error: ApiError) -> bytes:
     return _error("SandboxError", str(error))
 
 
-def _printed(stream: str, text: str) -> bytes:
-    return _line(stream, text=text, timestamp=time.time_ns())
+def _printed(output: Output) -> bytes:
+    return _line(output.type, text=output.text, timestamp=time.time_ns())
 
 
 def _error(name: str, value: str, traceback: str = "") -> bytes:

@@ -22,16 +22,17 @@ _UNIT = re.compile(r"\s\(([^()]*)\)|\[([^\[\]]*)\]")
 _Chart = dict[str, Any]
 
 
-def describe(figure: Any, check_size: Callable[[int], None]) -> _Chart:
-    """Return a figure's chart. `check_size` is first told how many numbers it has, and may raise."""
+def describe(figure: Any, check_size: Callable[[int], None]) -> _Chart | None:
+    """Return a figure's chart, if any. `check_size` is first told how many numbers it has, and may raise."""
     plots = [axes for axes in figure.axes if axes.get_visible() and axes.get_label() != "<colorbar>"]
     lines = sum(line.get_xydata().size for axes in plots for line in axes.lines)
     check_size(lines + sum(each.get_offsets().size for axes in plots for each in axes.collections))
     with warnings.catch_warnings(action="ignore"):  # They would not be about the cell's own code.
         charts = [_chart(axes) for axes in plots if axes.has_data()]
-    if len(charts) == 1:
-        return charts[0] | {"title": charts[0]["title"] or figure.get_suptitle() or None}
-    return {"type": "superchart", "title": figure.get_suptitle() or None, "elements": charts}
+    title = figure.get_suptitle() or None
+    if len(charts) > 1:
+        return {"type": "superchart", "title": title, "elements": charts}
+    return charts[0] | {"title": charts[0]["title"] or title} if charts else None
 
 
 def _chart(axes: Any) -> _Chart:
