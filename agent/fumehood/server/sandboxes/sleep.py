@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import errno
+import functools
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -150,7 +151,7 @@ class AwakeSandbox:
     async def end_programs(self) -> None:
         """Kill the programs in the background, so that the next save has all that they wrote."""
         for program in Programs(self.session).running():
-            await aio.call(program.kill)
+            await aio.call(functools.partial(program.kill, reason="the sandbox went to sleep"))
 
     def interrupt(self) -> None:
         """Stop the running cell, but not a save in the background."""
