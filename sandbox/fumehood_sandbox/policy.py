@@ -15,7 +15,7 @@ from .units import Duration, Size, SizeOrZero, format_size
 _MIN_MEMORY = 128 * 2**20
 _MIN_DISK = 2**20
 _MAX_ALTERNATIVES = 200
-_DEFAULT_COMMANDS = ("bash", "cat", "cut", "grep", "head", "ls", "sort", "tail", "tr", "uniq", "wc")
+_DEFAULT_COMMANDS = ("cat", "cut", "grep", "head", "ls", "sort", "tail", "tr", "uniq", "wc")
 
 Count = Annotated[int, Field(gt=0, strict=True)]
 Flag = Annotated[bool, Field(strict=True)]
@@ -249,7 +249,8 @@ class Commands(Section):
     """Decides which programs a cell may start."""
 
     allow: tuple[CommandName, ...] = _DEFAULT_COMMANDS
-    """Programs besides Python and /bin/sh, by name or path. `"@shell"` is the usual utilities, `"*"` any."""
+    """Programs that code may start besides Python and /bin/sh, by name or absolute path. `"@shell"` is bash
+    and the usual utilities, and `"*"` is any. With the default list, bash may start too."""
     required: Flag = False
     """Refuse to start where the kernel cannot enforce the list. Otherwise there is only a warning."""
     timeout: Duration = 3600.0
@@ -304,8 +305,10 @@ class SandboxPolicy(Section):
         return *fixed, self.datasets, self.folder, rules, self.own_files(), self.withheld_datasets()
 
     def allowed_commands(self) -> tuple[str, ...]:
-        """Return `commands.allow`, and the preset of any system packages. `Policy` lets a role drop that."""
-        added = [SYSTEM_PACKAGES] if self.sandbox.system_packages else []
+        """Return `commands.allow`, and what comes with it. `Policy` lets a role drop that."""
+        # bash can do no more than /bin/sh, but an operator's own list is taken at its word.
+        added = ["bash"] if self.commands.allow == _DEFAULT_COMMANDS else []
+        added += [SYSTEM_PACKAGES] if self.sandbox.system_packages else []
         return tuple(dict.fromkeys([*self.commands.allow, *added]))
 
     def package_layers(self) -> Sequence[tuple[str, Sequence[str]]]:

@@ -220,7 +220,7 @@ class _Launch:
             outcome = "denied" if code else outcome
             notes.append(
                 f"The policy's commands.allow kept {', '.join(map(repr, account.refused))} from starting. "
-                f"Only these programs may start: {startable(list(self.policy.commands.allow))}."
+                f"Only these programs may start: {startable(self.policy.allowed_commands())}."
             )
         stopped_by = account.stopped_by if account and code == _KILLED else None
         if stopped_by == "timeout":

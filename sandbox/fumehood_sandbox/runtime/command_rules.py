@@ -27,6 +27,8 @@ def decide(policy: SandboxPolicy, name: str) -> tuple[bool, str]:
     allow, program = policy.allowed_commands(), _short(name)
     if program in ALWAYS:
         return True, "Python and /bin/sh are always allowed"
+    if program == "bash" and program in allow and program not in policy.commands.allow:
+        return True, "it comes with the default commands.allow"
     for entry in allow:
         if entry == "*" or program in (SHELL_PROGRAMS if entry == SHELL else [_short(entry)]):
             return True, f'commands.allow lists "{entry}"'
