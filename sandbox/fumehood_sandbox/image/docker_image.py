@@ -13,11 +13,10 @@ from fumehood_sandbox.policy import SandboxSection
 
 from . import debian_layer
 from .builds import ROOT, content_key, exclusive, extras_key, failure, recipe, redact, scratch_folder
-from .engine import add_layer, image_id, pull
+from .engine import add_layer, environment_of, image_id, pull
 
 _REPOSITORY = "fumehood"
 OFFICIAL_BASE = "python:3.13-slim"
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # With --system-site-packages, the libraries of a custom base stay importable, behind the pinned ones.
 _FINISH_PINNED = (
     f"python3 -m venv --without-pip --system-site-packages {ROOT}/venv"
@@ -108,10 +107,7 @@ def _build_pinned(client: DockerClient, settings: SandboxSection, tag: str, *, r
         site_packages = f"root/venv/lib/python{target.version.rpartition('.')[0]}/site-packages"
         libraries.install_pinned(scratch / site_packages, settings, target)
         files = {ROOT: scratch / "root", f"{ROOT}/finish.py": recipe("finish.py")}
-        inherited = dict(
-            entry.partition("=")[::2] for entry in client.images.get(base).attrs["Config"].get("Env") or ()
-        )
-        path = f"{ROOT}/venv/bin:{inherited.get('PATH') or _DEFAULT_PATH}"
+        path = f"{ROOT}/venv/bin:{environment_of(client, base)['PATH']}"
         add_layer(client, base, tag, files, _FINISH_PINNED, PATH=path, LANG="C.UTF-8")
 
 

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from docker import DockerClient, auth
 from docker.errors import APIError, DockerException, NotFound
@@ -22,6 +23,7 @@ from fumehood_sandbox.log import notice
 from .builds import failure
 
 _BUILD_SUFFIX = "_build"
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _REFUSED_LOGIN = re.compile(r"unauthorized|authenticat|denied|forbidden|password", re.IGNORECASE)
 
 
@@ -31,6 +33,12 @@ def image_id(client: DockerClient, name: str) -> str | None:
         return client.images.get(name).id
     except NotFound:
         return None
+
+
+def environment_of(client: DockerClient, image: str) -> dict[str, str]:
+    """Return an image's variables, with the usual PATH if it has none."""
+    entries = (client.images.get(image).attrs.get("Config") or {}).get("Env") or ()
+    return {"PATH": _DEFAULT_PATH} | dict(entry.partition("=")[::2] for entry in entries)
 
 
 def machine(client: DockerClient) -> str:
@@ -93,18 +101,23 @@ def build_container(
         if cleanup.is_abandoned(old["Names"][0].lstrip("/")):
             with contextlib.suppress(APIError):
                 client.api.remove_container(old["Id"], force=True)
-    container = client.containers.create(
-        image,
-        command,
-        entrypoint=[""],  # Clears the image's own.
-        name=cleanup.new_name() + _BUILD_SUFFIX,
-        user="0" if as_root else None,
-        environment=variables,
-        healthcheck={"test": ["NONE"]},
-        network_mode="host" if online else "none",
-        log_config=LogConfig(type="json-file"),
-        use_config_proxy=online,  # The client's proxy addresses may hold passwords.
-    )
+    api, name = client.api, cleanup.new_name() + _BUILD_SUFFIX
+    options: dict[str, Any] = {
+        "entrypoint": [""],  # Clears the image's own.
+        "user": "0" if as_root else None,
+        "environment": environment_of(client, image) | variables,
+        "healthcheck": {"test": ["NONE"]},
+        "host_config": api.create_host_config(
+            network_mode="host" if online else "none", log_config=LogConfig(type="json-file")
+        ),
+    }
+    if online:
+        created = api.create_container(image, command, name=name, **options)
+    else:
+        # The client's proxies, and the variables that Podman's settings add, may hold passwords.
+        config = api.create_container_config(image, command, **options) | {"UnsetEnvAll": True}
+        created = api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
+    container = client.containers.get(created["Id"])
     try:
         yield container
     finally:

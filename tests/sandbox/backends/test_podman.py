@@ -14,6 +14,7 @@ import podman_service
 from fumehood import Policy, Sandbox, SandboxError
 from fumehood_sandbox import backends
 from fumehood_sandbox.backends.docker import engine, specification
+from fumehood_sandbox.image.engine import add_layer
 from support import ok, run
 
 DOCKER = {"backend": "docker"}
@@ -58,6 +59,15 @@ def test_nothing_of_the_engines_host_reaches_the_sandbox(client):
     for sign in (podman_service.SECRET, "FROM_SETTINGS", "/run/secrets", "/run/.containerenv"):
         assert sign in control and sign not in seen
     assert "http_proxy" not in seen and "CONTAINERS_CONF" not in seen
+
+
+@pytest.mark.podman
+def test_an_image_that_podman_builds_keeps_none_of_its_variables(client):
+    base, tag = backends.prepare(Policy(sandbox=DOCKER)), "fumehood-test:layer"
+    add_layer(client, base, tag, {}, "echo built > /note", OWN="kept")
+    with Sandbox(Policy(sandbox={"image": tag})) as box:
+        assert ok(box, "import os; open('/note').read(), os.environ['OWN']").text == "('built\\n', 'kept')"
+    assert podman_service.SECRET not in json.dumps(client.images.get(tag).attrs)
 
 
 @pytest.mark.podman

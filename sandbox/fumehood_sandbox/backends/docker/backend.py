@@ -156,15 +156,14 @@ class Docker:
             name=name,
             labels={LABEL: name, SCRATCH_LABEL: scratch},
             image=image,
-            image_config=self._client.images.get(image).attrs.get("Config") or {},
             arguments=[*PYTHON_ARGUMENTS[:-1], prelude + PYTHON_ARGUMENTS[-1]],
             mounts=[inputs, *(mount for dataset in datasets for mount in _dataset_mounts(dataset))],
             limits=limits,
             runtime=self._policy.sandbox.runtime,
         )
         if self._is_podman:
-            return specification.create_on_podman(self._api, wanted)
-        return specification.create_on_docker(self._api, wanted, is_snap=self._is_snap)
+            return specification.create_on_podman(self._client, wanted)
+        return specification.create_on_docker(self._client, wanted, is_snap=self._is_snap)
 
 
 def _engine_path(dataset: Dataset) -> str:

@@ -11,6 +11,7 @@ from docker.types import LogConfig, Mount
 
 from fumehood_sandbox.guest.confinement.container import PODMAN_UPLOADS
 from fumehood_sandbox.guest.layout import SCRATCH, WORK
+from fumehood_sandbox.image.engine import environment_of
 from fumehood_sandbox.policy import Limits
 
 from ..base import CPU_PERIOD, NOBODY, writable_mounts
@@ -41,7 +42,6 @@ class Specification:
     name: str
     labels: dict[str, str]
     image: str
-    image_config: dict[str, Any]
     arguments: list[str]
     """The arguments of python3."""
     mounts: list[Mount]
@@ -55,16 +55,17 @@ def cgroup_limits(limits: Limits) -> dict[str, int]:
     return {"memory": limits.memory, "cpus": round(limits.cpus * CPU_PERIOD), "processes": limits.processes}
 
 
-def create_on_docker(api: docker.APIClient, wanted: Specification, *, is_snap: bool) -> str:
+def create_on_docker(client: docker.DockerClient, wanted: Specification, *, is_snap: bool) -> str:
     """Create the container on Docker's engine, and return its id."""
-    mounts, cgroup = list(wanted.mounts), cgroup_limits(wanted.limits)
+    api, mounts, cgroup = client.api, list(wanted.mounts), cgroup_limits(wanted.limits)
     if wanted.limits.scratch:
         # The engine removes this volume with the container, even after fumehood has died. Its top
         # belongs to root, so it is mounted one level up, and `Container` makes a writable folder in it.
         mounts.append(Mount(ABOVE_SCRATCH, None, type="volume", no_copy=True))
     mounted = {mount["Target"] for mount in mounts}
     # An image's own volumes would be writable space on the engine's disk, with no limit.
-    tmpfs = {path: "ro" for path in wanted.image_config.get("Volumes") or () if path not in mounted} | {
+    volumes = (client.images.get(wanted.image).attrs.get("Config") or {}).get("Volumes") or {}
+    tmpfs = {path: "ro" for path in volumes if path not in mounted} | {
         path: ",".join(["rw", *_TMPFS, f"uid={NOBODY}", f"gid={NOBODY}", f"size={size}"])
         for path, size in writable_mounts(wanted.limits.writable).items()
     }
@@ -105,13 +106,14 @@ def create_on_docker(api: docker.APIClient, wanted: Specification, *, is_snap: b
     return str(created["Id"])
 
 
-def create_on_podman(api: docker.APIClient, wanted: Specification) -> str:
+def create_on_podman(client: docker.DockerClient, wanted: Specification) -> str:
     """Create the container on Podman, and return its id.
 
     This uses Podman's own API. Its imitation of Docker's adds writable folders and the host's settings,
     and reads a comma in a path as the start of an option.
     """
-    container = str(ask_podman(api, "POST", "containers/create", _podman_body(wanted))["Id"])
+    api, body = client.api, _podman_body(wanted) | {"env": environment_of(client, wanted.image)}
+    container = str(ask_podman(api, "POST", "containers/create", body)["Id"])
     with contextlib.ExitStack() as undo:
         undo.callback(remove, api, container)
         hosts = tarfile.TarInfo("hosts")
@@ -164,7 +166,6 @@ def _podman_body(wanted: Specification) -> dict[str, Any]:
         "log_configuration": {"driver": "none"},
         # The environment is the image's alone.
         "unsetenvall": True,
-        "env": dict(entry.partition("=")[::2] for entry in wanted.image_config.get("Env") or ()),
         "env_host": False,
         "httpproxy": False,
         "netns": {"nsmode": "none"},
