@@ -5,6 +5,7 @@ import time
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic_core import from_json
 
 from fumehood.agent.functions import Functions
 from fumehood.agent.output_type import OutputType, output_type
@@ -136,7 +137,8 @@ class NewResponse(BaseModel):
             raise ApiError(400, "invalid", "Give each tool once, and name no function run_code.")
         self.choice()
         try:
-            json.dumps(self.new_body("", ""), allow_nan=False)
+            # Much of the request is written out again. This parser is stricter than the one that read it.
+            from_json(json.dumps(self.new_body("", ""), allow_nan=False))
         except (ValueError, RecursionError):
             message = "The request is nested too deeply, or has NaN or broken text. Send plain JSON."
             raise ApiError(400, "invalid", message) from None
