@@ -20,7 +20,7 @@ GUIDES = {
     "limits": "../operations/policy.md#limit-resources-and-files",
     "mcp": "../operations/data-sources.md#add-an-mcp-server",
     "model": "../guide/models.md",
-    "packages": "../operations/policy.md",
+    "packages": "../operations/policy.md#let-cells-install-packages",
     "privacy": "../operations/security.md#what-leaves-the-machine",
     "python": "../operations/security.md#restrict-python",
     "roles": "../operations/policy.md#give-people-roles",

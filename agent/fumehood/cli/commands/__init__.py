@@ -29,7 +29,8 @@ AUDIT_FILTERS = {
     "role": "the caller's role",
     "kind": "cell, result, input, output, download, view, deletion, call, tool, approval, denial, key, "
     "start, close, snapshot, restore, sleep, wake, copy, dataset, task, branch, check, rename, report, "
-    "project, file, note, analysis, run, schedule, share, doctor or torn",
+    "project, file, note, analysis, run, schedule, share, program, exit, move, fetch, install, response, "
+    "doctor or torn",
     "tool": "the calls, approvals and denials of a tool",
     "outcome": "such as ok, error, timeout or denied",
     "sandbox": "a sandbox's name in the log",
