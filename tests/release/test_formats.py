@@ -159,6 +159,26 @@ def test_a_project_opens_whole_and_goes_on(make_server):
         assert viewer.post(f"/v1/conversations/{copied}/run", json={"code": "len(df)"}).json()["text"] == "4"
 
 
+def test_a_file_and_a_container_of_openais_protocol_open(make_server):
+    """The time at which the file would expire is in the year 2999."""
+    server, content = make_server(server={"warm_sandboxes": 0}), "地区,金额\n华东,1\n".encode()
+    copy("openai", server.home)
+    with server:
+        client = server.client("ann")
+
+        def only(path):
+            (item,) = client.get(f"/openai/v1/{path}").json()["data"]
+            return item, f"{path}/{item['id']}"
+
+        file, file_path = only("files")
+        container, container_path = only("containers")
+        inside, inside_path = only(f"{container_path}/files")
+        assert (file["filename"], container["name"]) == ("销售.csv", "sample")
+        assert (inside["path"], inside["source"]) == ("/mnt/data/销售.csv", "user")
+        for path in (file_path, inside_path):
+            assert client.get(f"/openai/v1/{path}/content").content == content
+
+
 def test_exported_notes_are_imported(capsys):
     for words in (
         ["new", "copy"],

@@ -19,8 +19,8 @@ SOURCE = Path(fumehood.__file__).parent
 # The page calls nothing in these parts of the server.
 NOT_FOR_THE_PAGE = {"sandboxes", "sandboxes.py", "mcp.py", "status.py", "metrics.py", "keys.py", "app.py"}
 NOT_FOR_THE_PAGE |= {"e2b", "openai"}
-# These hold text for a model, a sandbox or the operator.
-NOT_FOR_PEOPLE = {"prompt.py", "database.py"}
+# These hold text for a model, a sandbox, a program or the operator.
+NOT_FOR_PEOPLE = {"prompt.py", "database.py", "personal_files.py"}
 MODULES = [
     *(
         path
