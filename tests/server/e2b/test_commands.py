@@ -162,7 +162,7 @@ def test_pip_install_gets_what_the_policy_allows(make_server, point_at, tmp_path
     "e2b.Git.restore",
     "e2b.Git.set_config",
     "e2b.Git.status",
-    note="Unless the policy adds git. Remotes are never reachable.",
+    note="Local repositories need git in `sandbox.system_packages`.",
 )
 def test_git(sandbox):
     calls = {
