@@ -40,7 +40,7 @@ UNSEEN_NAMES = re.compile(r"\w*(for_model|_POLICY|RESPONSES|REPLIES|HEADERS)|_HI
 UNSEEN_TEXTS = (
     *("Nothing runs", "sandbox allow-scripts", "<!doctype", "Attach it again"),
     # Mistakes in a request that the page never makes.
-    *("Send the file as a form", "The form cannot"),
+    *("Send the file as a form", "The form cannot", "fumehood does not offer"),
     *("The request's headers", "give either `cell`", "every row needs", "only a request with"),
     # For the model.
     *("nobody answered", "These variables could not be kept, so", "Its variables are", "Some or all of its"),

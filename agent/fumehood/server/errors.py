@@ -75,6 +75,11 @@ def server_failure(action: str = "do this now", status: int = 503, code: str = "
     return ApiError(status, code, f"The server cannot {action}. Its log tells the operator why.")
 
 
+def unsupported(what: str, advice: str = "") -> ApiError:
+    """Return the error for a part of another product's protocol that fumehood does not offer."""
+    return ApiError(400, "unsupported", f"fumehood does not offer {what}. {advice}".strip())
+
+
 def disk_failure() -> ApiError:
     """Return the error for a conversation or a sandbox that cannot be written."""
     return server_failure("write to its disk", 507, "disk")

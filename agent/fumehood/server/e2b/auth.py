@@ -12,8 +12,8 @@ from fumehood.policy.caller import Caller
 from ..auth.credentials import Credentials
 from ..auth.keys import digest
 from ..auth.middleware import Authenticator
-from ..errors import ApiError
-from .errors import RPC_PREFIXES, not_running, unsupported
+from ..errors import ApiError, unsupported
+from .errors import RPC_PREFIXES, not_running
 from .sandboxes import E2BSandboxes
 
 API_KEY = "fumehood.e2b.key"

@@ -23,11 +23,6 @@ _RPC_CODES = {
 _OWN_RPC_CODES = {"unsupported": "unimplemented", "exists": "already_exists", "invalid": "invalid_argument"}
 
 
-def unsupported(what: str, advice: str = "") -> ApiError:
-    """Return the error for a part of E2B that fumehood does not offer."""
-    return ApiError(400, "unsupported", f"fumehood does not offer {what}. {advice}".strip())
-
-
 def not_running(id: str, *, is_paused: bool = False) -> ApiError:
     """Return what a sandbox route says of a sandbox that has ended. The SDKs look for "was not found"."""
     cause = "It is paused. Call `connect` to resume it" if is_paused else "It has ended, or is not yours"

@@ -7,7 +7,7 @@ from fastapi import Request
 
 from fumehood_sandbox.guest.layout import WORK, WORK_ALIAS
 
-from .errors import unsupported
+from ..errors import unsupported
 
 USER = "user"
 

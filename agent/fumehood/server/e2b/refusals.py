@@ -4,8 +4,7 @@ from typing import NoReturn
 
 from fastapi import APIRouter, Request
 
-from ..errors import ApiError
-from .errors import unsupported
+from ..errors import ApiError, unsupported
 
 router = APIRouter()
 

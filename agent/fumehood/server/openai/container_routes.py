@@ -10,13 +10,12 @@ from fumehood.policy.caller import Caller
 from fumehood.utils import aio
 from fumehood_sandbox.units import format_size
 
-from ..errors import ApiError
+from ..errors import ApiError, unsupported
 from ..quotas import is_form
 from ..responses import cancel_on_disconnect, download
 from ..routes.common import Body, CallerDep, ServicesDep
 from .common import PagingDep, file_in, new_router
 from .containers import Container, ContainerFile
-from .errors import unsupported
 
 router = new_router("containers")
 _MAX_FILE_IDS = 1000

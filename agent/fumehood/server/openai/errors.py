@@ -12,11 +12,6 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 _MAX_RETRY_SECONDS = 60
 
 
-def unsupported(what: str, advice: str = "") -> ApiError:
-    """Return the error for a part of OpenAI's API that fumehood does not offer."""
-    return ApiError(400, "unsupported", f"fumehood does not offer {what}. {advice}".strip())
-
-
 def error_body(error: ApiError) -> dict[str, Any]:
     """Return the fields that OpenAI puts under `error`."""
     kind = _TYPES.get(error.status, "server_error" if error.status >= 500 else "invalid_request_error")

@@ -8,10 +8,10 @@ from fumehood.utils import aio
 from fumehood_sandbox.errors import FumehoodError
 from fumehood_sandbox.log import notice_once
 
+from ..errors import unsupported
 from ..retention import sweeping
 from ..services import Services
 from . import container_routes, file_routes
-from .errors import unsupported
 from .responses import routes as response_routes
 
 _USUAL_LIFETIME_SECONDS = 20 * 60

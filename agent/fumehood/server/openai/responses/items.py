@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, model_validator
 
-from ...errors import ApiError
-from ..errors import unsupported
+from ...errors import ApiError, unsupported
 
 _ITEM_TYPES = ("message", "code_interpreter_call", "function_call", "function_call_output", "item_reference")
 

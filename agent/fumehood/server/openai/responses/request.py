@@ -13,9 +13,8 @@ from fumehood.models.messages import ToolDefinition
 from fumehood.policy import Policy
 from fumehood.privacy import withholding
 
-from ...errors import ApiError
+from ...errors import ApiError, unsupported
 from ..container_routes import ContainerOptions
-from ..errors import unsupported
 from .items import Items
 
 CODE_OUTPUTS = "code_interpreter_call.outputs"

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request, Response
 
+from ...errors import unsupported
 from ...event_log import EventLog
 from ...responses import EventStream, Json, cancel_on_disconnect
 from ...routes.common import CallerDep, ServicesDep
 from ..common import PagingDep, new_router
-from ..errors import unsupported
 from .manager import Responses
 from .output import replay, shown, shown_item
 from .request import CODE_OUTPUTS, NewResponse

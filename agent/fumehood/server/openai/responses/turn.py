@@ -19,8 +19,7 @@ from fumehood.tools.context import ApprovalRequest
 from fumehood_sandbox.errors import FileError, FumehoodError
 from fumehood_sandbox.result import Finished
 
-from ...errors import to_conversation_error
-from ..errors import unsupported
+from ...errors import to_conversation_error, unsupported
 from .answers import message_for
 from .context import Transcript
 from .items import files_in

@@ -14,10 +14,9 @@ from fumehood_sandbox.errors import ModelError
 from fumehood_sandbox.log import notice
 
 from ...conversations.work import DailyTokenQuota
-from ...errors import ApiError, conversation_errors, disk_failure, to_reported_error
+from ...errors import ApiError, conversation_errors, disk_failure, to_reported_error, unsupported
 from ...event_log import EventLog
 from ...services import Services
-from ..errors import unsupported
 from .context import Context, Transcript, find_context
 from .items import as_listed, digest_after, files_in, read_items
 from .output import Output
