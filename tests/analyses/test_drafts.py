@@ -64,10 +64,10 @@ class Bench:
         model = Model(resolve_endpoint(self.policy), self.policy.model)
         self.model = stack.enter_context(contextlib.closing(model))
 
-    def talk(self, folder, *turns, **options):
+    def talk(self, folder, *turns, name="sales.csv", **options):
         """Hold a conversation. A turn is a question with the model's replies, or a cell of the user's."""
-        (folder / "sales.csv").write_bytes(NOVEMBER)
-        files = [] if "resume" in options else [folder / "sales.csv"]
+        (folder / name).write_bytes(NOVEMBER)
+        files = [] if "resume" in options else [folder / name]
         with Agent(policy=self.policy, files=files, **options) as agent:
             for first, *replies in turns:
                 self.scripted.script.extend(replies)
@@ -489,3 +489,14 @@ def test_a_float_s_last_digits_need_not_be_reproduced(report, found):
     text = "The mean was 0.04642857142857143."
     (figure,) = Expected(0, "", text, list(stated_numbers(text)), True).compared(f"Mean: {report}", "")
     assert bool(figure.found) == found
+
+
+def test_an_input_whose_accent_is_spelt_apart_does_not_replace_the_librarys_file(make_bench, tmp_path):
+    bench, name = make_bench(), "cafe\u0301.csv"  # As macOS writes it.
+    turn = (QUESTION, Reply(code=CELL.replace("sales.csv", name)), Reply(text=ANSWER))
+    conversation = bench.talk(tmp_path, turn, name=name)
+    Library(bench.project).add(DECEMBER, "caf\u00e9.csv")
+    draft = bench.draft(conversation, draft_reply(SCRIPT.replace("sales.csv", name)))
+    assert (draft.adds, draft.differs) == ((), (name,))
+    bench.drafts.save(draft.id, draft.digest, "monthly")
+    assert [file.version for file in Library(bench.project).files()] == [1]

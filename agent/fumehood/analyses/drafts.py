@@ -17,7 +17,7 @@ from fumehood.models.client import Model
 from fumehood.policy.caller import Caller
 from fumehood.privacy import withholding
 from fumehood.projects.errors import ConflictError, NotFoundError
-from fumehood.projects.library import Library
+from fumehood.projects.library import Library, file_key
 from fumehood.projects.names import checked_name, key_of
 from fumehood.projects.project import Project
 from fumehood.projects.projects import Projects
@@ -234,8 +234,8 @@ class Drafts:
                     )
                 received.append((each.name, content, each.path))
             # A large file takes a while, and must not become the version after one that came meanwhile.
-            present = {each.name.lower() for each in library.files()}
-            library.keep([each for each in received if each[0].lower() not in present])
+            present = {file_key(each.name) for each in library.files()}
+            library.keep([each for each in received if file_key(each[0]) not in present])
 
     def _repaired_in(self, origin: Origin) -> SavedAnalysis | None:
         conversation = origin.conversation
@@ -260,12 +260,12 @@ class Drafts:
     def _drafts(self, rows: list[DraftRow]) -> list[Draft]:
         if not rows:
             return []
-        library = {each.name.lower(): each.sha256 for each in Library(self._project).files()}
+        library = {file_key(each.name): each.sha256 for each in Library(self._project).files()}
         names = {each.id: each.name for each in Analyses(self._project).all()}
         drafts = []
         for row in rows:
             body = _Body.model_validate(row.body)
-            inputs = [(each, library.get(each.name.lower())) for each in body.baseline.inputs]
+            inputs = [(each, library.get(file_key(each.name))) for each in body.baseline.inputs]
             adds = tuple(each.name for each, sha256 in inputs if not sha256)
             repairs = names.get(body.repairs or "")
             drafts.append(

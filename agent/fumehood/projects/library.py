@@ -136,7 +136,7 @@ class Library:
                 rows[0].id = upload
             kept = []
             for row, (_, content, _) in zip(rows, files, strict=True):
-                row.sha256, before = content.sha256, latest.get(_key(row.name))
+                row.sha256, before = content.sha256, latest.get(file_key(row.name))
                 kept.append(before if before and before.sha256 == row.sha256 else self._append(session, row))
             return list(map(_file, kept))
 
@@ -158,7 +158,7 @@ class Library:
             if rows[0].version == last:
                 self._mark(session, name, last)
             latest = self._latest(session)
-            restored = latest.get(_key(name))
+            restored = latest.get(file_key(name))
             if restored and restored.version < rows[0].version and restored.size > rows[0].size:
                 self._check_totals(latest, name)
             project.record("deletion", "file", name=name, version=version, reason="request")
@@ -183,16 +183,18 @@ class Library:
         is_newest = (FileRow.name == newest.c.name) & (FileRow.version == newest.c.version)
         query = select(FileRow).join(newest, is_newest).where(here)
         rows = session.scalars(query if with_columns else query.options(defer(FileRow.columns)))
-        return {_key(row.name): row for row in rows}
+        return {file_key(row.name): row for row in rows}
 
     def _find(
         self, session: Session, name: str, version: int | None, may_use: Callable[[FileRow], bool]
     ) -> list[FileRow]:
         """Return the versions of a file that the caller may use, the newest first, or only the given one."""
         here = FileRow.project_id == self._project.id
-        key = _key(name) if isinstance(name, str) else None
+        key = file_key(name) if isinstance(name, str) else None
         names = session.scalars(select(FileRow.name).where(here, FileRow.sha256 != "").distinct())
-        query = select(FileRow).where(here, FileRow.name.in_([each for each in names if _key(each) == key]))
+        query = select(FileRow).where(
+            here, FileRow.name.in_([each for each in names if file_key(each) == key])
+        )
         rows = session.scalars(query.order_by(FileRow.version.desc())).all()
         if not rows or not may_use(rows[0]):
             raise NotFoundError(f"The library has no file {name!r:.200}. Check the name, or add the file.")
@@ -206,7 +208,7 @@ class Library:
         """Check new files against the rules and the files in `latest`. Return an unsaved row for each."""
         rows: dict[str, FileRow] = {}
         for given, size, path in files:
-            key = _key(name := _checked_name(given))
+            key = file_key(name := _checked_name(given))
             if key in rows:
                 raise ConflictError(f"{rows[key].name} and {name} count as the same name. Rename one.")
             before = latest.get(key)
@@ -311,14 +313,15 @@ def _checked_name(name: object) -> str:
     )
 
 
-def _key(name: str) -> str:
+def file_key(name: str) -> str:
+    """Return the form in which the names of a library's files are compared."""
     # Not casefold, for which Maße and Masse are one word.
     return unicodedata.normalize("NFC", name).lower()
 
 
 def _marker(name: str) -> str:
     """Return what stands for a deleted name. It does not spell the name, and no file can have it."""
-    return f"/{hashlib.sha256(_key(name).encode()).hexdigest()}"
+    return f"/{hashlib.sha256(file_key(name).encode()).hexdigest()}"
 
 
 def _passed_limit(policy: Policy, rows: Sequence[FileRow]) -> str | None:
