@@ -25,20 +25,14 @@ _ROOT_PODMAN = Path("/run/podman/podman.sock")
 
 
 def connect() -> tuple[docker.DockerClient, bool]:
-    """Return a client of the engine, and whether that is Podman.
-
-    An engine that the user has named is never replaced by another.
-    """
-    try:
-        return _connect_to({})
-    except SandboxError:
-        for path in [] if _is_named() else _podman_sockets():
-            if os.access(path, os.W_OK):
-                with contextlib.suppress(SandboxError):
-                    found = _connect_to({"DOCKER_HOST": f"unix://{path}"})
-                    notice_once(f"No Docker engine answers, so the sandbox uses Podman at {path}.")
-                    return found
-        raise
+    """Return a client of the engine, and whether that is Podman."""
+    client, version = _find()
+    client.api.timeout = _SLOW_TIMEOUT
+    is_podman = any(part["Name"] == "Podman Engine" for part in version.get("Components") or ())
+    if is_podman and int(version["Version"].partition(".")[0]) < 4:
+        client.close()
+        raise SandboxError(f"Podman {version['Version']} is too old. Install version 4 or later, or Docker.")
+    return client, is_podman
 
 
 def ask_podman(api: docker.APIClient, method: str, path: str, body: Any = None) -> dict[str, Any]:
@@ -60,18 +54,25 @@ def as_sandbox_error(action: str) -> Iterator[None]:
         raise SandboxError(_unreachable_message(error)) from None
 
 
-def _connect_to(environment: dict[str, str]) -> tuple[docker.DockerClient, bool]:
+def _find() -> tuple[docker.DockerClient, dict[str, Any]]:
+    """Return the first engine that answers, and its version. One that the user names is never replaced."""
+    try:
+        return _connect_to({})
+    except SandboxError:
+        for path in [] if _is_named() else _podman_sockets():
+            with contextlib.suppress(SandboxError):
+                found = _connect_to({"DOCKER_HOST": f"unix://{path}"})
+                notice_once(f"No Docker engine answers, so the sandbox uses Podman at {path}.")
+                return found
+        raise
+
+
+def _connect_to(environment: dict[str, str]) -> tuple[docker.DockerClient, dict[str, Any]]:
     try:
         client = docker.from_env(environment=environment, timeout=QUICK_TIMEOUT, max_pool_size=64)
-        version = client.version()
+        return client, client.version()
     except Exception as error:  # The SDK lets its transports' own errors through.
         raise SandboxError(_unreachable_message(error)) from None
-    client.api.timeout = _SLOW_TIMEOUT
-    is_podman = any(part["Name"] == "Podman Engine" for part in version.get("Components") or ())
-    if is_podman and int(version["Version"].partition(".")[0]) < 4:
-        client.close()
-        raise SandboxError(f"Podman {version['Version']} is too old. Install version 4 or later, or Docker.")
-    return client, is_podman
 
 
 def _is_named() -> bool:
