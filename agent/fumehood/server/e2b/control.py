@@ -9,7 +9,7 @@ from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 from pydantic import AwareDatetime
 
 from fumehood_sandbox.errors import FumehoodError
-from fumehood_sandbox.guest.layout import WORK_ALIAS
+from fumehood_sandbox.guest.layout import HOME, WORK_ALIAS
 
 from ..errors import ApiError, to_api_error
 from ..responses import Json, cancel_on_disconnect
@@ -28,6 +28,8 @@ router = APIRouter()
 _TEMPLATES = ("base", "code-interpreter-v1")
 # The SDKs choose their features by this. It has raw uploads, and lacks metadata on files.
 _ENVD_VERSION = "0.5.7"
+# The home is the working folder, so caches go elsewhere, or they would be among the caller's files.
+_HOME_VARIABLES = {"HOME": WORK_ALIAS, "XDG_CACHE_HOME": f"{HOME}/.cache"}
 
 
 async def _find(id: str, caller: CallerDep, sandboxes: SandboxesDep) -> E2BSandbox:
@@ -68,7 +70,7 @@ async def create(
         paused_retention=new.paused_retention_seconds,
     )
     # Restricted Python takes no variables, and has no shell that would expand `~`.
-    env = ({} if policy.python.restricted else {"HOME": WORK_ALIAS}) | (new.env_vars or {})
+    env = ({} if policy.python.restricted else _HOME_VARIABLES) | (new.env_vars or {})
     start = functools.partial(services.sandboxes.open, caller, snapshot, env=env, may_displace=True)
     sandbox = await cancel_on_disconnect(request, sandboxes.add(caller, key, facts, start))
     return Json(_connection(request, key, sandbox), 201)
