@@ -307,9 +307,9 @@ class SandboxPolicy(Section):
     def allowed_commands(self) -> tuple[str, ...]:
         """Return `commands.allow`, and what comes with it. `Policy` lets a role drop that."""
         # bash can do no more than /bin/sh, but an operator's own list is taken at its word.
-        added = ["bash"] if self.commands.allow == _DEFAULT_COMMANDS else []
-        added += [SYSTEM_PACKAGES] if self.sandbox.system_packages else []
-        return tuple(dict.fromkeys([*self.commands.allow, *added]))
+        shell = ["bash"] if self.commands.allow == _DEFAULT_COMMANDS else []
+        added = [SYSTEM_PACKAGES] if self.sandbox.system_packages else []
+        return tuple(dict.fromkeys([*shell, *self.commands.allow, *added]))
 
     def package_layers(self) -> Sequence[tuple[str, Sequence[str]]]:
         """Return each list that a package must pass, with its key. `Policy` adds the role's list."""

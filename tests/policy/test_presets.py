@@ -68,3 +68,9 @@ def test_a_role_with_its_own_list_must_keep_the_system_packages():
 def test_bash_and_the_preset_need_no_warning(template):
     found = review(str(shipped("policies") / f"{template}.toml"))
     assert (found.problems, found.warnings) == ([], [])
+
+
+def test_bash_comes_with_the_default_list_and_with_no_list_of_the_operators():
+    assert decide(Policy(), "bash") == (True, "it comes with the default commands.allow")
+    assert not decide(Policy(commands={"allow": ["cat"]}), "bash")[0]
+    assert not decide(Policy(roles={"guest": {"commands": {"allow": ["cat"]}}}).for_role("guest"), "bash")[0]
