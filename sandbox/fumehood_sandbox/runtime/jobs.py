@@ -201,8 +201,8 @@ class Jobs:
     @classmethod
     def of(cls, runner: Runner) -> "Jobs":
         """Return the jobs of a runner's sandbox, after replacing that if it was lost."""
-        connection = runner.connection()
-        return cast(Jobs, connection.job_listener(lambda: cls(runner, connection)))
+        with runner.connected() as connection:
+            return cast(Jobs, connection.job_listener(lambda: cls(runner, connection)))
 
     @staticmethod
     def existing(runner: Runner) -> "Jobs | None":

@@ -163,14 +163,9 @@ class Runner:
         for dataset in self.datasets:
             observer("dataset", dataset.for_audit())
 
-    def connection(self) -> Connection:
-        """Return the connection to the guest, after replacing a sandbox that was lost."""
-        with self._guest:
-            return self._live_connection()
-
     @contextlib.contextmanager
     def connected(self) -> Iterator[Connection]:
-        """Provide that connection, and keep the sandbox from being replaced or closed during the block."""
+        """Provide the connection to a live guest, which is not replaced or closed during the block."""
         with self._guest:
             yield self._live_connection()
 

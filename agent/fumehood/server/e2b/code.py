@@ -13,7 +13,6 @@ from fumehood.session.contexts import Context, Contexts
 from fumehood.session.session import CellRequest, Session
 from fumehood.tools.context import CallContext
 from fumehood.utils import aio
-from fumehood_sandbox.guest.layout import WORK, WORK_ALIAS
 from fumehood_sandbox.result import Finished
 
 from ..auth.middleware import STREAM_END_KEY
@@ -21,6 +20,7 @@ from ..errors import ApiError, to_reported_error
 from ..responses import cancel_on_disconnect
 from .common import SandboxDep
 from .execution import KEEP_ALIVE, Execution, failure_line
+from .home import shown_path
 
 # Text is gathered for this long, as in Jupyter, so a quick cell's output is one piece and one write.
 _GATHER_SECONDS = 0.1
@@ -112,10 +112,7 @@ def _require(contexts: Contexts, id: str) -> None:
 
 
 def _describe(context: Context) -> dict[str, str]:
-    folder = context.folder
-    if f"{folder}/".startswith(f"{WORK}/"):
-        folder = WORK_ALIAS + folder.removeprefix(WORK)
-    return {"id": context.id, "language": context.language, "cwd": folder}
+    return {"id": context.id, "language": context.language, "cwd": shown_path(context.folder)}
 
 
 class _LineStream(Response):

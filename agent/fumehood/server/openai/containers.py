@@ -5,7 +5,7 @@ import hashlib
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO
 
 from pydantic import BaseModel
 
@@ -13,6 +13,7 @@ from fumehood.policy.caller import Caller
 from fumehood.projects.personal_files import PersonalFiles
 from fumehood.session.files import SandboxFiles
 from fumehood.session.session import Session
+from fumehood.store.writer import sha256_of
 from fumehood.utils import aio
 from fumehood.utils.stored_json import StoredJson, StoreError
 from fumehood_sandbox.guest.layout import WORK, is_safe_name
@@ -168,8 +169,7 @@ class Containers:
             raise ApiError(400, "invalid", f"{name!r:.200} cannot name a file. Send it with a plain name.")
 
         def write() -> ContainerFile:
-            sha256 = hashlib.file_digest(cast(Any, content), "sha256").hexdigest()
-            upload = Upload(created=int(time.time()), sha256=sha256, file_id=file_id)
+            upload = Upload(created=int(time.time()), sha256=sha256_of(content), file_id=file_id)
             content.seek(0)
             size = SandboxFiles(session).write(name, content).size
             _note_upload(container, name, upload)

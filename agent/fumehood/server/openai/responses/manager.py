@@ -98,13 +98,13 @@ class Responses:
 @contextlib.asynccontextmanager
 async def open_responses(services: Services) -> AsyncIterator[Responses]:
     """Provide the server's responses, and delete those that expire while it runs."""
-    policy, settings = services.policy, services.policy.server
+    policy, settings, audit = services.policy, services.policy.server, services.projects.all.audit
     async with contextlib.AsyncExitStack() as stack:
-        store = ResponseStore(policy, ConversationStore(paths.home().absolute() / "responses"))
+        store = ResponseStore(ConversationStore(paths.home().absolute() / "responses"), audit)
         # Those that were stored earlier expire even if storing is now off.
         await stack.enter_async_context(store.expiring(settings.retention))
         if not policy.agent.store:
-            store = ResponseStore(policy, stack.enter_context(temporary_store()))
+            store = ResponseStore(stack.enter_context(temporary_store()), audit)
             await stack.enter_async_context(store.expiring(min(settings.retention, settings.idle_timeout)))
         services.storage.meters.append(store.stored_bytes)
         responses = Responses(services, store)

@@ -4,15 +4,14 @@ import asyncio
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from fumehood.audit import AuditTrail
-from fumehood.policy import Policy
 from fumehood.policy.caller import Caller
-from fumehood.privacy.redaction import Redactor
 from fumehood.store.conversation import RECORD, Conversation, RecordError
 from fumehood.store.reader import read_entries
 from fumehood.store.store import ConversationInfo, ConversationStore
@@ -59,8 +58,8 @@ class StoredResponse:
 class ResponseStore:
     """The responses of all callers. Only `owned`, `find` and `stored_bytes` never wait for the disk."""
 
-    def __init__(self, policy: Policy, records: ConversationStore) -> None:
-        self._policy, self.records, self._index = policy, records, ConversationIndex(records)
+    def __init__(self, records: ConversationStore, audit: Callable[[Caller], AuditTrail]) -> None:
+        self._audit, self.records, self._index = audit, records, ConversationIndex(records)
 
     def owned(self, caller: Caller, id: str) -> ConversationInfo:
         """Return the entry of the caller's response, or raise a 404. Owning it is enough to delete it."""
@@ -114,7 +113,7 @@ class ResponseStore:
 
     def delete(self, caller: Caller, id: str, reason: str = "request") -> None:
         """Delete a response that is not running."""
-        audit = AuditTrail(self._policy, caller, Redactor(self._policy).value)
+        audit = self._audit(caller)
         try:
             self.records.delete(
                 self.owned(caller, id).id, lambda: audit.record("deletion", response=id, reason=reason)
