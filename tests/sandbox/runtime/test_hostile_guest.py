@@ -2,16 +2,15 @@
 
 import contextlib
 import json
-import queue
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fumehood import Policy
-from fumehood_sandbox.backends.base import Confinement
 from fumehood_sandbox.guest.frames import HOST_MARKER, Decoder, Frame, ProtocolError, frame
 from fumehood_sandbox.runtime.runner import Runner
+from sandbox.runtime.scripted_guest import ScriptedGuest
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=8) | st.sampled_from(["stdout", "timeout"]),
@@ -26,40 +25,19 @@ BODIES = st.binary(max_size=20) | st.sampled_from(
 FRAMES = st.builds(Frame, st.sampled_from(KINDS), st.dictionaries(FIELDS, VALUES, max_size=2), BODIES)
 
 
-class ScriptedGuest:
-    """A backend and its process in one. It answers the first cell with given bytes, then ends."""
-
-    name = "scripted"
-    confinement = Confinement()
-
-    def __init__(self, answer):
-        self.answer, self.pending = answer, queue.SimpleQueue()
-
-    def start(self, inputs, limits, datasets=()):
-        self.pending.put(
-            frame("hello", python="3", libraries={}, seccomp=True).encode() + frame("ready").encode()
-        )
-        return self
+class CellGuest(ScriptedGuest):
+    """Answers the first cell with given bytes, then ends."""
 
     def send(self, data):
         if data.startswith(HOST_MARKER):
             self.pending.put(self.answer)
             self.close()
 
-    def publish(self, names):
-        pass
-
-    def receive(self):
-        return self.pending.get()
-
-    def close(self):
-        self.pending.put(b"")
-
 
 def result_of(*parts):
     answer = b"".join(part if isinstance(part, bytes) else part.encode() for part in parts)
     with contextlib.closing(Runner(Policy(limits={"output": 100, "disk": "1MiB"}))) as runner:
-        runner.start(ScriptedGuest(answer))
+        runner.start(CellGuest(answer))
         return runner.run(runner.new_cell("1"))
 
 

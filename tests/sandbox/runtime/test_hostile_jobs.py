@@ -1,17 +1,16 @@
 """The host's side of the jobs, against a guest that says anything."""
 
 import contextlib
-import queue
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fumehood import Policy
-from fumehood_sandbox.backends.base import Confinement
 from fumehood_sandbox.guest.frames import CHUNK, HOST_MARKER, Decoder, Frame, frame
 from fumehood_sandbox.runtime.jobs import Jobs
 from fumehood_sandbox.runtime.runner import Runner
+from sandbox.runtime.scripted_guest import ScriptedGuest
 
 
 def job(kind, body=b"{}", **fields):
@@ -34,40 +33,20 @@ FRAMES = st.builds(
 ) | st.builds(Frame, st.sampled_from(["sync", "synced", "file", "chunk", "removed", "done"]), FIELDS, BODIES)
 
 
-class ScriptedGuest:
-    """A backend and its process in one. It answers the start of a job with given frames."""
-
-    name = "scripted"
-    confinement = Confinement()
-
-    def __init__(self, answer):
-        self.answer, self.pending = answer, queue.SimpleQueue()
-
-    def start(self, inputs, limits, datasets=()):
-        hello = frame("hello", python="3", libraries={}, seccomp=True)
-        self.pending.put(hello.encode() + frame("ready").encode())
-        return self
+class JobGuest(ScriptedGuest):
+    """Answers the start of a job with given frames."""
 
     def send(self, data):
         if data.startswith(HOST_MARKER) and next(Decoder().feed(data)).fields["kind"] == "start":
             for each in self.answer:
                 self.pending.put(each.encode() if each else b"")
 
-    def publish(self, names):
-        pass
-
-    def receive(self):
-        return self.pending.get()
-
-    def close(self):
-        self.pending.put(b"")
-
 
 @contextlib.contextmanager
 def ending_of(*answer):
     """Provide the runner, which had an output `old`, and how its job ended. None ends the stream."""
     with contextlib.closing(Runner(Policy(limits={"output": 100, "disk": "1MiB"}))) as runner:
-        runner.start(ScriptedGuest(answer))
+        runner.start(JobGuest(answer))
         runner.output_store.add("old", [bytes(2**19)])
         yield runner, Jobs.of(runner).start_files({}).wait()
 
