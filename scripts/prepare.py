@@ -2,7 +2,7 @@
 
 `prepare.py backend` installs bubblewrap if no Docker engine answers.
 `prepare.py tests` builds what each backend needs, the database servers and the server's image, so that no
-test waits for that. It also installs Podman, R and Chromium, and makes the tiny model.
+test waits for that. It also installs Podman, R, Node.js and Chromium, and makes the tiny model.
 """
 
 import contextlib
@@ -67,10 +67,11 @@ def prepare_tests() -> None:
         importlib.import_module("podman_service").prepare()
     except SandboxError as error:
         notice(f"Carrying on without Podman. {error}")
-    try:
-        system_packages.require("chromium", package="chromium", install=True)
-    except SandboxError as error:
-        notice(f"Carrying on without Chromium. {error}")
+    for program, package in (("chromium", "chromium"), ("node", "nodejs")):
+        try:
+            system_packages.require(program, package=package, install=True)
+        except SandboxError as error:
+            notice(f"Carrying on without {package}. {error}")
     # If this fails, the tests that need the model say why.
     subprocess.run([sys.executable, Path(__file__).with_name("convert_model.py")], stdout=subprocess.DEVNULL)
 
