@@ -201,7 +201,7 @@ def test_a_program_that_uses_up_a_limit_costs_no_cell(open_box):
     assert (result.text, result.notes, finish(start(box, "ls"))[2]) == ("1", [], Exit(0))
 
 
-def test_programs_pass_the_gate_and_are_audited_and_counted(policy_for):
+def test_programs_pass_the_gate_and_are_audited_and_counted(policy_for, request):
     counted, asked = [], []
 
     class Metrics:
@@ -209,11 +209,12 @@ def test_programs_pass_the_gate_and_are_audited_and_counted(policy_for):
             counted.append((tool, origin, outcome))
 
     def attempt(session, answer):
-        context = CallContext("api", lambda request: asked.append(request.arguments) or answer)
+        context = CallContext("api", lambda call: asked.append(call.arguments) or answer)
         return Programs(session).start(["sh", "-c", "read a"], context, env={"KEY": "hidden"}, has_stdin=True)
 
     policy = policy_for(tools={"require_approval": ["run_code"], "limits": {"run_code": {"rate": "1/hour"}}})
-    with Session(policy, caller=f"programs-{policy.sandbox.backend}", metrics=Metrics()) as session:
+    # A caller's rate lasts for the process, which may run this on several engines.
+    with Session(policy, caller=request.node.name, metrics=Metrics()) as session:
         with pytest.raises(ProgramDeniedError):
             attempt(session, False)
         program = attempt(session, True)
